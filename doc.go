@@ -1,0 +1,20 @@
+// Package shardwatch is the map of a client SDK that gives a kcp controller
+// one informer over every shard. It holds no code; start with package informer.
+//
+//   - [github.com/shardwatch/shardwatch/informer] is the factory, the merged
+//     informer, its listers, handlers and status.
+//   - [github.com/shardwatch/shardwatch/informer/shards] says which endpoints
+//     exist: an APIExport's, the Shard objects', or a fixed list.
+//   - [github.com/shardwatch/shardwatch/informer/metrics] exports a factory's
+//     status to Prometheus.
+//   - [github.com/shardwatch/shardwatch/watchlist] is one resource on one
+//     endpoint, as a stream that heals itself.
+//   - [github.com/shardwatch/shardwatch/identity] finds APIExport identity hashes.
+//   - [github.com/shardwatch/shardwatch/roundtripper] adds those hashes to
+//     requests, derives each endpoint's TLS and credentials, and routes by
+//     logical cluster.
+//   - [github.com/shardwatch/shardwatch/fake] is a multi-shard kcp for unit tests.
+//
+// The provider for multicluster-runtime is a module of its own,
+// github.com/shardwatch/shardwatch/multicluster.
+package shardwatch
