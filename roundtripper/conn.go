@@ -1,0 +1,186 @@
+package roundtripper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"sync"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/internal/kcpurl"
+)
+
+// A Conn is the way to one endpoint: one HTTP/2 connection pool, shared by
+// every client made from its config. It is safe for concurrent use.
+type Conn struct {
+	pool   *Pool
+	host   string
+	url    *url.URL
+	origin string
+
+	// life ends with Close, and every request with it.
+	life   context.Context
+	end    context.CancelFunc
+	dialer *dialer
+	// hop sends one request and follows no redirect.
+	hop http.RoundTripper
+
+	mu sync.Mutex
+	// transports has the endpoint's own route, and those that redirects led
+	// to. It is nil once closed.
+	transports map[route]*lazyTransport
+}
+
+type lazyTransport struct {
+	get func() (http.RoundTripper, error)
+}
+
+func newConn(p *Pool, host string, u *url.URL) *Conn {
+	c := &Conn{pool: p, host: host, url: u, origin: kcpurl.Origin(u), transports: map[route]*lazyTransport{}}
+	c.life, c.end = context.WithCancel(context.Background())
+	c.dialer = newDialer(c.life, p.base.Dial)
+	// The wrappers see published URLs, which tell a shard from a virtual
+	// workspace even when an override moves it.
+	c.hop = Identities(p.resolver)(roundTripFunc(c.send))
+	for _, projection := range p.projections {
+		c.hop = projection.wrap(c.hop)
+	}
+	return c
+}
+
+// Config returns a new config for the endpoint. Its Host is the endpoint's clean
+// URL, with no /clusters/... ending. TLS, credentials and wrappers are inside
+// its Transport. It has no Timeout, which would cut watches short.
+func (c *Conn) Config() *rest.Config {
+	return c.pool.clientConfig(c.host, connTransport{c})
+}
+
+// Close ends the Conn's requests and closes every connection it dialled. Later
+// requests fail with [ErrClosed]. A Transport that the base config brought
+// along stays open, as it is not the Conn's. Calling Close again does nothing.
+func (c *Conn) Close() {
+	c.pool.forget(c)
+	c.end()
+	c.mu.Lock()
+	// client-go stops watching a certificate file once the transport is garbage.
+	c.transports = nil
+	c.mu.Unlock()
+	c.dialer.closeAll()
+}
+
+// connTransport keeps RoundTrip out of Conn's exported methods.
+type connTransport struct{ conn *Conn }
+
+func (t connTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	c := t.conn
+	switch {
+	case c.life.Err() != nil:
+		return refuse(req, ErrClosed)
+	case c.host == "":
+		return refuse(req, errors.New("the base config has no host"))
+	case kcpurl.Origin(req.URL) != c.origin:
+		return refuse(req, fmt.Errorf("the transport for %s was given a request for %q", c.origin, kcpurl.Origin(req.URL)))
+	}
+
+	ctx, cancel := context.WithCancelCause(req.Context())
+	detach := context.AfterFunc(c.life, func() { cancel(ErrClosed) })
+	release := func() {
+		detach()
+		cancel(nil)
+	}
+	resp, err := c.follow(req.WithContext(ctx))
+	if err != nil {
+		release()
+		return nil, c.explain(err)
+	}
+	if resp.Body == nil {
+		resp.Body = http.NoBody
+	}
+	resp.Body = &responseBody{body: resp.Body, conn: c, release: release}
+	return resp, nil
+}
+
+// explain replaces the many ways in which a closed connection shows.
+func (c *Conn) explain(err error) error {
+	if c.life.Err() != nil {
+		return ErrClosed
+	}
+	return err
+}
+
+// send passes a request to its route's transport.
+func (c *Conn) send(req *http.Request) (*http.Response, error) {
+	r, u, err := c.pool.route(req.URL)
+	if err != nil {
+		return refuse(req, err)
+	}
+	transport, err := c.transportFor(r)
+	if err != nil {
+		return refuse(req, err)
+	}
+	// A copy, because client-go's exec wrapper writes its token into the
+	// request it is given, from where a redirect would carry it on.
+	out := req.Clone(req.Context())
+	if u != req.URL {
+		out.URL, out.Host = u, ""
+	}
+	if out.Header == nil {
+		out.Header = http.Header{}
+	}
+	return transport.RoundTrip(out)
+}
+
+func (c *Conn) transportFor(r route) (http.RoundTripper, error) {
+	c.mu.Lock()
+	if c.transports == nil {
+		c.mu.Unlock()
+		return nil, ErrClosed
+	}
+	lazy := c.transports[r]
+	if lazy == nil {
+		lazy = &lazyTransport{get: sync.OnceValues(func() (http.RoundTripper, error) {
+			config := c.pool.configFor(r)
+			// A Dial of its own also keeps client-go's cache from sharing it.
+			config.Dial = c.dialer.dial
+			return rest.TransportFor(config)
+		})}
+		c.transports[r] = lazy
+	}
+	c.mu.Unlock()
+
+	transport, err := lazy.get()
+	if err != nil {
+		// A missing file may be there next time.
+		c.mu.Lock()
+		if c.transports[r] == lazy {
+			delete(c.transports, r)
+		}
+		c.mu.Unlock()
+		return nil, fmt.Errorf("setting up TLS and credentials for %s: %w", r.origin, err)
+	}
+	return transport, nil
+}
+
+// A responseBody keeps its request tied to the Conn until it is closed.
+type responseBody struct {
+	body    io.ReadCloser
+	conn    *Conn
+	release func()
+}
+
+func (b *responseBody) Read(p []byte) (int, error) {
+	n, err := b.body.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = b.conn.explain(err)
+	}
+	return n, err
+}
+
+func (b *responseBody) Close() error {
+	defer b.release()
+	return b.body.Close()
+}

@@ -1,0 +1,69 @@
+package roundtripper
+
+import (
+	"net/http"
+
+	"k8s.io/client-go/transport"
+	"k8s.io/klog/v2"
+
+	"github.com/shardwatch/shardwatch/identity"
+	"github.com/shardwatch/shardwatch/internal/kcpurl"
+)
+
+// Identities returns a wrapper, for rest.Config's Wrap, that adds the identity
+// hash to wildcard requests to a shard or the cache server. A [Pool] takes
+// [WithIdentities] instead.
+//
+// A request that needs a hash waits for it within its own context, and never
+// leaves without it. Requests for one cluster, to a virtual workspace, for a
+// resource with no rule, or with a suffix of their own pass through at once.
+// With a nil resolver, all do.
+//
+// A 404 makes the resolver check the hash again (see
+// [identity.Resolver.Recheck]) and is then returned. The request is not sent
+// again, since its resource version or continue token belongs to the old
+// identity's objects.
+func Identities(resolver *identity.Resolver) transport.WrapperFunc {
+	return func(next http.RoundTripper) http.RoundTripper {
+		if resolver == nil {
+			return next
+		}
+		return &identityTransport{resolver: resolver, next: next}
+	}
+}
+
+type identityTransport struct {
+	resolver *identity.Resolver
+	next     http.RoundTripper
+}
+
+func (t *identityTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	path, ok := kcpurl.ParseRequest(req.URL.Path)
+	if !ok || !path.TakesIdentity() {
+		return t.next.RoundTrip(req)
+	}
+	ctx, resource := req.Context(), path.Resource.GroupResource()
+	if path.Identity == "" {
+		hash, err := t.resolver.Hash(ctx, resource)
+		if err != nil {
+			return refuse(req, err)
+		}
+		if hash != "" {
+			path.Identity = hash
+			req = withPath(req, path.String())
+		}
+	}
+
+	resp, err := t.next.RoundTrip(req)
+	if err == nil && resp.StatusCode == http.StatusNotFound {
+		// Most 404s only mean that the shard does not serve the resource, so
+		// a failed recheck must not take the answer's place.
+		if err := t.resolver.Recheck(ctx, resource); err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Info("Keeping the known identity", "resource", resource.String(), "err", err)
+		}
+	}
+	return resp, err
+}
+
+// WrappedRoundTripper lets client-go reach the transport underneath.
+func (t *identityTransport) WrappedRoundTripper() http.RoundTripper { return t.next }

@@ -1,0 +1,51 @@
+package roundtripper
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/transport"
+
+	"github.com/shardwatch/shardwatch/internal/kcpurl"
+)
+
+// Projection returns a wrapper, for rest.Config's Wrap, that reads source
+// whenever projected is read. It is for a resource that is only a view of
+// another, and that a shard would answer with a redirect or not at all. A
+// [Pool] takes [WithProjection] instead.
+//
+// The answer is the source's, unchanged and of the source's kind, which suits
+// unstructured and metadata-only clients. Writes are left alone. Wrap with
+// [Identities] first and Projection second, so that the identity is the
+// source's.
+//
+// It refuses a name that would change the request's path.
+func Projection(projected, source schema.GroupVersionResource) (transport.WrapperFunc, error) {
+	if err := errors.Join(kcpurl.CheckResource(projected), kcpurl.CheckResource(source)); err != nil {
+		return nil, fmt.Errorf("projection: %w", err)
+	}
+	if projected == source {
+		return nil, fmt.Errorf("projection: %s is its own source", projected.GroupResource())
+	}
+	return func(next http.RoundTripper) http.RoundTripper {
+		return &projectionTransport{projected: projected, source: source, next: next}
+	}, nil
+}
+
+type projectionTransport struct {
+	projected, source schema.GroupVersionResource
+	next              http.RoundTripper
+}
+
+func (t *projectionTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if path, ok := kcpurl.ParseRequest(req.URL.Path); ok && isRead(req) && path.Resource == t.projected {
+		path.Resource = t.source
+		req = withPath(req, path.String())
+	}
+	return t.next.RoundTrip(req)
+}
+
+// WrappedRoundTripper lets client-go reach the transport underneath.
+func (t *projectionTransport) WrappedRoundTripper() http.RoundTripper { return t.next }

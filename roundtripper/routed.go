@@ -1,0 +1,87 @@
+package roundtripper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/internal/kcpurl"
+)
+
+// routedHost never resolves, so a client that bypasses the Transport reaches
+// nothing, rather than the wrong shard.
+const routedHost = "https://shardwatch.invalid"
+
+// Routed returns a config that sends each request for /clusters/<name or
+// path>/... to the Conn that locate returns, as /clusters/<name>/... Its Host
+// is a placeholder with no /clusters/... ending, as kcp's cluster clientsets
+// want it; for other clients append a path's RequestPath. It keeps the base's
+// rate limits, Timeout, user agent, content and warning settings.
+//
+// locate is called once for each request, with the request's context, and its
+// error is the request's. Requests for the wildcard or for no cluster fail.
+//
+// A write is sent once. A redirect fails it, and its answer loses the
+// Retry-After header, on which client-go would send it again by itself.
+func (p *Pool) Routed(locate func(ctx context.Context, cluster logicalcluster.Path) (logicalcluster.Name, *Conn, error)) *rest.Config {
+	config := p.clientConfig(routedHost, &router{locate: locate})
+	config.Timeout = p.base.Timeout
+	return config
+}
+
+type router struct {
+	locate func(context.Context, logicalcluster.Path) (logicalcluster.Name, *Conn, error)
+}
+
+func (r *router) RoundTrip(req *http.Request) (*http.Response, error) {
+	conn, path, err := r.destination(req)
+	if err != nil {
+		return refuse(req, err)
+	}
+	out := withPath(req, conn.url.Path+path)
+	out.URL.Scheme, out.URL.Host, out.Host = conn.url.Scheme, conn.url.Host, ""
+
+	resp, err := connTransport{conn}.RoundTrip(out)
+	if err != nil {
+		return nil, fmt.Errorf("routed to %s: %w", conn.host, err)
+	}
+	if !isRead(req) {
+		resp.Header.Del("Retry-After")
+	}
+	return resp, nil
+}
+
+// destination returns the endpoint for req, and the path below its URL.
+func (r *router) destination(req *http.Request) (*Conn, string, error) {
+	segment, rest, found := kcpurl.CutCluster(req.URL.Path)
+	cluster := logicalcluster.NewPath(segment)
+	switch {
+	case !found:
+		return nil, "", errors.New("cannot route a request that names no cluster: its path must start with /clusters/<name>")
+	case cluster == logicalcluster.Wildcard:
+		return nil, "", errors.New("cannot route a wildcard request: no one shard holds every cluster")
+	case kcpurl.HasDotSegment(rest):
+		return nil, "", errors.New(`cannot route a path with a "." or ".." segment`)
+	case r.locate == nil:
+		return nil, "", errors.New("cannot route: the locate function is nil")
+	}
+	if err := kcpurl.CheckCluster(cluster); err != nil {
+		return nil, "", fmt.Errorf("cannot route: %w", err)
+	}
+
+	name, conn, err := r.locate(req.Context(), cluster)
+	if err != nil {
+		return nil, "", err
+	}
+	if conn == nil {
+		return nil, "", fmt.Errorf("cannot route %s: it was located at no endpoint", cluster)
+	}
+	if err := kcpurl.CheckCluster(name.Path()); err != nil {
+		return nil, "", fmt.Errorf("cannot route %s: %w", cluster, err)
+	}
+	return conn, name.Path().RequestPath() + rest, nil
+}
