@@ -1,0 +1,73 @@
+package shards
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/kcp-dev/sdk/apis/core"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// An Option configures [All].
+type Option func(*options)
+
+type options struct {
+	selector string
+	priority func(*corev1alpha1.Shard) int
+}
+
+// WithLabelSelector keeps only the Shards that match, as in kubectl's -l. A
+// shard whose labels change joins or leaves.
+func WithLabelSelector(selector string) Option {
+	return func(o *options) { o.selector = selector }
+}
+
+// WithPriority sets each endpoint's Priority from its Shard, which it must not
+// change. It is called again whenever any Shard changes. The default is 0.
+func WithPriority(priority func(*corev1alpha1.Shard) int) Option {
+	return func(o *options) { o.priority = priority }
+}
+
+// All follows the Shard objects in the root workspace. Each gives an endpoint
+// with its name and its spec.baseURL, in order of name.
+//
+// Watching a shard directly needs the group system:masters there, and for an
+// exported resource its identity hash.
+//
+// A Shard that does not decode is reported as a failure after the answer, and
+// holds up no other. It keeps its last URL, or has none.
+func All(opts ...Option) Source {
+	var o options
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&o)
+		}
+	}
+	return &watched[*corev1alpha1.Shard]{
+		subject:   "the Shard objects",
+		workspace: core.RootCluster.Path(),
+		resource:  corev1alpha1.SchemeGroupVersion.WithResource("shards"),
+		selector:  watchlist.WithLabelSelector(o.selector),
+		answer:    o.answer,
+	}
+}
+
+func (o options) answer(records map[string]record[*corev1alpha1.Shard]) answer {
+	a := answer{known: true}
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(records)) {
+		r, endpoint := records[name], Endpoint{Name: name}
+		if r.decoded {
+			endpoint.URL = r.object.Spec.BaseURL
+			if o.priority != nil {
+				endpoint.Priority = o.priority(r.object)
+			}
+		}
+		a.endpoints, errs = append(a.endpoints, endpoint), append(errs, r.err)
+	}
+	a.err = errors.Join(errs...)
+	return a
+}

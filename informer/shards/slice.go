@@ -1,0 +1,62 @@
+package shards
+
+import (
+	"fmt"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardwatch/shardwatch/internal/printable"
+)
+
+// APIExport follows the virtual workspaces of an APIExport, one for each shard
+// on which a workspace binds it. It reads the APIExportEndpointSlice that kcp
+// makes under the export's name; for another slice, use [Slice]. An empty
+// workspace is the one that the base's Host ends in.
+//
+// An export that nobody binds has no endpoints, which is an answer.
+func APIExport(workspace logicalcluster.Path, name string) Source {
+	resource := apisv1alpha1.SchemeGroupVersion.WithResource("apiexportendpointslices")
+	return named("APIExportEndpointSlice", resource, workspace, name, func(slice *apisv1alpha1.APIExportEndpointSlice) ([]string, error) {
+		return sliceURLs(&slice.Status)
+	})
+}
+
+// Slice follows status.endpoints[].url of any named object: an
+// APIExportEndpointSlice that is limited to a Partition, say, or the endpoint
+// slice of a cached resource. An empty workspace is the one that the base's
+// Host ends in.
+func Slice(resource schema.GroupVersionResource, workspace logicalcluster.Path, name string) Source {
+	return named(resource.GroupResource().String(), resource, workspace, name, func(object *unstructured.Unstructured) ([]string, error) {
+		// kcp's slices all have this status, or a part of it.
+		var slice struct {
+			Status apisv1alpha1.APIExportEndpointSliceStatus `json:"status"`
+		}
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &slice); err != nil {
+			return nil, fmt.Errorf("its status is not an endpoint slice's: %w", err)
+		}
+		return sliceURLs(&slice.Status)
+	})
+}
+
+func sliceURLs(status *apisv1alpha1.APIExportEndpointSliceStatus) ([]string, error) {
+	var urls []string
+	for _, endpoint := range status.APIExportEndpoints {
+		urls = append(urls, endpoint.URL)
+	}
+	if len(urls) > 0 {
+		return urls, nil
+	}
+	// kcp fills in no slice whose export or partition it cannot find, so such a
+	// slice being empty says nothing about who binds the export.
+	for _, c := range status.Conditions {
+		if c.Status == corev1.ConditionFalse && (c.Type == apisv1alpha1.APIExportValid || c.Type == apisv1alpha1.PartitionValid) {
+			return nil, fmt.Errorf("it has no endpoints, and %s is false: %s", c.Type, printable.String(c.Message))
+		}
+	}
+	return nil, nil
+}

@@ -1,0 +1,35 @@
+package shards
+
+import (
+	"cmp"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+)
+
+// Initializing follows the virtual workspaces that show the workspaces waiting
+// for a WorkspaceType's initializer. Their wildcard serves only
+// logicalclusters. An empty workspace is the one that the base's Host ends in.
+func Initializing(workspace logicalcluster.Path, workspaceType string) Source {
+	return virtualWorkspaces(workspace, workspaceType, tenancyv1alpha1.VirtualWorkspaceTypeInitializing)
+}
+
+// Terminating is [Initializing] for the workspaces that wait for a
+// WorkspaceType's terminator.
+func Terminating(workspace logicalcluster.Path, workspaceType string) Source {
+	return virtualWorkspaces(workspace, workspaceType, tenancyv1alpha1.VirtualWorkspaceTypeTerminating)
+}
+
+func virtualWorkspaces(workspace logicalcluster.Path, name string, want tenancyv1alpha1.VirtualWorkspaceType) Source {
+	resource := tenancyv1alpha1.SchemeGroupVersion.WithResource("workspacetypes")
+	return named("WorkspaceType", resource, workspace, name, func(t *tenancyv1alpha1.WorkspaceType) ([]string, error) {
+		var urls []string
+		for _, virtual := range t.Status.VirtualWorkspaces {
+			// The type is optional, and a kcp with no terminators leaves it out.
+			if cmp.Or(virtual.Type, tenancyv1alpha1.VirtualWorkspaceTypeInitializing) == want {
+				urls = append(urls, virtual.URL)
+			}
+		}
+		return urls, nil
+	})
+}
