@@ -1,0 +1,87 @@
+// Package fake runs a multi-shard kcp inside a test. It speaks kcp's HTTP
+// protocol over real TLS and HTTP/2, so the code under test uses its ordinary
+// constructors and client-go's own transport.
+//
+//	widgets := fake.Resource{GVR: gvr, Kind: "Widget"}
+//	k := fake.New(t, fake.WithShards("a", "b", "c"))
+//	export := k.Export("root:provider", "widgets", widgets)
+//	ws := k.Shard("b").Workspace("root:alpha")
+//	ws.Bind(export)
+//	ws.Create(widgets.New("default", "x")) // its key is "alpha|default/x"
+//	cfg := k.Config()
+//
+// Connections are in memory unless [WithLoopback] is given, so the fake works in
+// a testing/synctest bubble. Every method is safe for concurrent use, takes
+// effect before it returns, and reports misuse through [TB.Fatalf].
+//
+// # URLs
+//
+// The front-proxy ([KCP.Config]) sends /clusters/PATH and /clusters/NAME to the
+// shard that holds the workspace. The wildcard and unknown workspaces get 403.
+//
+// A shard ([Shard.URL]) serves its own workspaces, and /clusters/* for lists and
+// watches. There an exported resource needs ":" and its identity hash, unless
+// only metadata is asked for. A missing, wrong or unbound identity gets 404 in
+// plain text. An identity on a single workspace gets 403.
+//
+// An export's virtual workspace ([Export.URL]) serves its resources, its claims
+// and its APIBindings, never with an identity. A workspace that is on another
+// shard or has no ready binding gets 403, and an unknown export 500. A resource
+// that nothing on the shard binds is [Unserved].
+//
+// On any wildcard, a namespace in the path gets 400. A field selector for one
+// namespace, or for one name of a cluster-scoped resource, matches nothing.
+//
+// # Resources
+//
+// Every workspace has namespaces, configmaps, secrets, serviceaccounts, events
+// of both groups, leases, logicalclusters, the resources of apis.kcp.io and
+// cache.kcp.io, those of root's exports (shards.core.kcp.io, tenancy.kcp.io,
+// topology.kcp.io and migration.kcp.io), and those given to [WithResources].
+//
+// The fake writes what kcp would: APIExports, their endpoint slices, APIBindings,
+// each workspace's LogicalCluster and namespace "default", Shard objects in
+// root, and the identity ConfigMap in system:shard on all but the root shard.
+// They are ordinary objects that a test can change or delete. Objects of these
+// kinds that a test or a client creates are stored and have no effect.
+//
+// # Verbs
+//
+// It serves discovery, get, paged list, watch, WatchList, create, update, the
+// status subresource, delete, merge and JSON patches, and strategic merge patches
+// of Kubernetes' own types. Objects have UIDs, generations, finalizers and the
+// annotation kcp.io/cluster. Versions belong to a shard and are unrelated between
+// shards; an update that changes nothing keeps its version. Selectors work on
+// labels, metadata.name and metadata.namespace.
+//
+// Watches get a bookmark once a minute, and can resume within [WithHistory]. One
+// whose client is 20,000 events behind is closed.
+//
+// # Faults
+//
+// Faults are methods of [Shard]. They also affect what the front-proxy passes on.
+//
+// These strike once: [Shard.Cut], [Shard.CloseWatches], [Shard.SendError],
+// [Shard.GoDead], [Shard.Compact] and [Shard.RollBack].
+//
+// These last until [Shard.Heal]: [Shard.Down], [Shard.Unserve], [Shard.Stall],
+// [Shard.Fail], [Shard.Flap], [Shard.WithholdBookmark], [Shard.RefuseWatchList]
+// and [Shard.Intercept]. All but the first two leave open watches alone, so follow
+// them with Cut to make a client meet them. The newest gets a request first.
+//
+// [KCP.AddShard], [Shard.Remove], [Workspace.BeginMove] and [Export.Recreate]
+// change the installation itself.
+//
+// # Differences from kcp
+//
+//   - There is one user, with a bearer token, who may do everything.
+//   - Nothing is validated, defaulted or pruned, namespaces need not exist, and
+//     there are no managedFields and no garbage collection.
+//   - What kcp's controllers do after a while happens at once.
+//   - Answers are always JSON, though requests may be protobuf.
+//   - Server-side apply, dry runs, deleting a collection, tables, OpenAPI, the
+//     cache server and other virtual workspaces get an error that says so.
+//   - The two groups of events do not share their objects.
+//   - Root's exports need no APIBinding, and claimed objects get no label.
+//   - A list honours its limit even at resourceVersion 0.
+package fake

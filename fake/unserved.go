@@ -1,0 +1,113 @@
+package fake
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Unserved is one of the ways in which kcp answers for a resource that a shard
+// does not serve.
+type Unserved int
+
+const (
+	served Unserved = iota
+	// PlainNotFound answers 404 in plain text, as a shard does when asked directly.
+	PlainNotFound
+	// StatusNotFound answers 404 with a Status, as virtual workspaces do from
+	// kcp v0.28 to v0.32.
+	StatusNotFound
+	// Silent answers a list with 200, no items and no metadata, and a watch with
+	// 200 and then nothing, even once the resource is served. Virtual workspaces
+	// do so after v0.32.
+	Silent
+	// SilentExceptWatchList is Silent, but answers a WatchList with 404, as
+	// virtual workspaces do in later releases of v0.33.
+	SilentExceptWatchList
+)
+
+// String returns the name of the constant.
+func (u Unserved) String() string {
+	switch u {
+	case PlainNotFound:
+		return "PlainNotFound"
+	case StatusNotFound:
+		return "StatusNotFound"
+	case Silent:
+		return "Silent"
+	case SilentExceptWatchList:
+		return "SilentExceptWatchList"
+	default:
+		return fmt.Sprintf("Unserved(%d)", int(u))
+	}
+}
+
+func (u Unserved) validate() error {
+	if u < PlainNotFound || u > SilentExceptWatchList {
+		return fmt.Errorf("%s is not a way to be unserved", u)
+	}
+	return nil
+}
+
+// refusal returns the error to answer with, or nil if the answer is a 200.
+func (u Unserved) refusal(req *request) error {
+	switch {
+	case u == served:
+		return nil
+	case u == PlainNotFound:
+		return errNoPage
+	case u == StatusNotFound,
+		u == SilentExceptWatchList && req.isWatchList(),
+		req.Verb != "list" && req.Verb != "watch":
+		return errNoResource
+	}
+	return nil
+}
+
+// Unserve makes the shard stop serving a resource, whatever binds it, until
+// [Shard.Serve] or [Shard.Heal]. All its URLs answer in the given way, and open
+// watches end. The objects stay, and the test can still change them.
+func (s *Shard) Unserve(resource schema.GroupVersionResource, how Unserved) {
+	s.k.t.Helper()
+	s.must("Unserve", func() error {
+		if err := how.validate(); err != nil {
+			return err
+		}
+		return s.force(resource, how)
+	})
+}
+
+// Serve makes the shard serve a resource even if nothing there binds it, until
+// [Shard.Unserve] or [Shard.Heal].
+func (s *Shard) Serve(resource schema.GroupVersionResource) {
+	s.k.t.Helper()
+	s.must("Serve", func() error { return s.force(resource, served) })
+}
+
+func (s *Shard) force(resource schema.GroupVersionResource, how Unserved) error {
+	if _, err := s.k.knownAPI(resource); err != nil {
+		return err
+	}
+	s.forced[resource.GroupResource()] = how
+	s.endUnservedWatches()
+	return nil
+}
+
+func (s *Shard) binds(e *Export) bool { return e == nil || e.everywhere || s.bound[e] > 0 }
+
+func (s *Shard) unserved(v *view) Unserved {
+	if how, ok := s.forced[v.api.groupResource()]; ok {
+		return how
+	}
+	switch {
+	case s.binds(v.api.export):
+		return served
+	case v.virtual != nil:
+		return s.k.options.unserved
+	}
+	return PlainNotFound
+}
+
+func (s *Shard) endUnservedWatches() {
+	s.endWatches(func(w *watcher) bool { return !w.silent && s.unserved(w.view) != served }, (*watcher).finish)
+}

@@ -1,0 +1,322 @@
+package fake
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+)
+
+const (
+	wildcard      = "*"
+	rootCluster   = "root"
+	systemCluster = "system:shard"
+)
+
+// Workspace is a logical cluster. Its methods go straight to the store: no
+// fault affects them and no request is recorded, but watches see what they do.
+type Workspace struct {
+	k       *KCP
+	path    string
+	cluster string
+
+	shard    *Shard // nil while no shard holds it
+	bindings []*binding
+	move     *Move
+}
+
+// Workspace returns the workspace with a path such as "root:org:team", and
+// first creates it on this shard if there is none. Its parents need not exist.
+// The path "system:shard" gives the shard's own system workspace.
+func (s *Shard) Workspace(path string) (ws *Workspace) {
+	s.k.t.Helper()
+	s.must("Workspace", func() (err error) {
+		if ws, err = s.workspace(path); err == nil && ws.shard != s {
+			return fmt.Errorf("%s exists, but not on this shard", path)
+		}
+		return err
+	})
+	return ws
+}
+
+// Workspace returns the workspace with that path, wherever it is, and first
+// creates it on the root shard if there is none.
+func (k *KCP) Workspace(path string) (ws *Workspace) {
+	k.t.Helper()
+	k.must("Workspace", func() (err error) {
+		ws, err = k.shards[0].workspace(path)
+		return err
+	})
+	return ws
+}
+
+func clusterOfPath(path string) string {
+	return strings.ReplaceAll(strings.TrimPrefix(path, rootCluster+":"), ":", "-")
+}
+
+// findWorkspace looks up a path or a cluster name.
+func (k *KCP) findWorkspace(name string) *Workspace {
+	if ws := k.clusters[clusterOfPath(name)]; ws != nil && (ws.path == name || ws.cluster == name) {
+		return ws
+	}
+	return nil
+}
+
+func (s *Shard) workspace(path string) (*Workspace, error) {
+	if path == systemCluster {
+		return s.system, nil
+	}
+	segments := strings.Split(path, ":")
+	if segments[0] != rootCluster || slices.ContainsFunc(segments, func(s string) bool { return len(validation.IsDNS1123Label(s)) > 0 }) {
+		return nil, fmt.Errorf("%q is not a path such as root:org:team", path)
+	}
+	cluster := clusterOfPath(path)
+	if ws := s.k.clusters[cluster]; ws != nil {
+		if ws.path != path {
+			return nil, fmt.Errorf("%s and %s would both have the cluster name %q", path, ws.path, cluster)
+		}
+		return ws, nil
+	}
+	ws := &Workspace{k: s.k, path: path, cluster: cluster, shard: s}
+	s.k.clusters[cluster] = ws
+	return ws, errors.Join(
+		ws.publish(logicalClustersAPI, &corev1alpha1.LogicalCluster{
+			ObjectMeta: metav1.ObjectMeta{Name: corev1alpha1.LogicalClusterName, Annotations: map[string]string{pathAnnotation: path}},
+			Status:     corev1alpha1.LogicalClusterStatus{URL: s.k.proxy.url + "/clusters/" + cluster, Phase: corev1alpha1.LogicalClusterPhaseReady},
+		}),
+		ws.publish(namespacesAPI, &corev1.Namespace{
+			ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceDefault},
+			Status:     corev1.NamespaceStatus{Phase: corev1.NamespaceActive},
+		}),
+	)
+}
+
+// Path returns the workspace's path.
+func (ws *Workspace) Path() logicalcluster.Path { return logicalcluster.NewPath(ws.path) }
+
+// Cluster returns the name of its logical cluster, which is the path without
+// "root:" and with dashes for colons: "root:org:team" has the name "org-team".
+func (ws *Workspace) Cluster() logicalcluster.Name { return logicalcluster.Name(ws.cluster) }
+
+// Shard returns the shard that holds the workspace. It is nil between
+// [Move.Leave] and a later [Move.Arrive], and after [Shard.Remove].
+func (ws *Workspace) Shard() *Shard {
+	ws.k.mu.Lock()
+	defer ws.k.mu.Unlock()
+	return ws.shard
+}
+
+// Config is [KCP.Config] with this workspace in its Host, as a client that
+// knows nothing of kcp needs it.
+func (ws *Workspace) Config() *rest.Config {
+	if s := ws.Shard(); s != nil && s.system == ws {
+		return ws.k.config(s.URL() + "/clusters/" + ws.path)
+	}
+	return ws.k.config(ws.k.proxy.url + "/clusters/" + ws.path)
+}
+
+// must is KCP.must for what needs the workspace to be on a shard.
+func (ws *Workspace) must(verb string, f func() error) {
+	ws.k.t.Helper()
+	ws.k.must(verb+" in "+ws.path, func() error {
+		if ws.shard == nil {
+			return errors.New("no shard holds the workspace")
+		}
+		if err := f(); err != nil {
+			return err
+		}
+		return ws.settle()
+	})
+}
+
+// Create stores a typed or unstructured object, its status included, and
+// returns a copy of what it stored. A typed object needs no TypeMeta if its Go
+// type is named after its kind. A namespace that is needed and left out is
+// "default".
+func (ws *Workspace) Create(obj runtime.Object) (created *unstructured.Unstructured) {
+	ws.k.t.Helper()
+	ws.must("Create", func() error {
+		a, doc, err := ws.admit(obj)
+		if err != nil {
+			return err
+		}
+		o, err := ws.create(a, doc)
+		if err == nil {
+			created, err = a.copy(o)
+		}
+		return err
+	})
+	return created
+}
+
+// Update replaces an object, its status included, whatever version and UID obj
+// names. It takes and returns what [Workspace.Create] does.
+func (ws *Workspace) Update(obj runtime.Object) (updated *unstructured.Unstructured) {
+	ws.k.t.Helper()
+	ws.must("Update", func() error {
+		a, doc, err := ws.admit(obj)
+		if err != nil {
+			return err
+		}
+		old := ws.get(a, doc.meta().GetNamespace(), doc.meta().GetName())
+		if old == nil {
+			return apierrors.NewNotFound(a.groupResource(), doc.meta().GetName())
+		}
+		o, err := ws.update(a, old, doc)
+		if err == nil {
+			updated, err = a.copy(o)
+		}
+		return err
+	})
+	return updated
+}
+
+// Delete deletes an object, which must exist. One that has finalizers gets a
+// deletionTimestamp, and goes when an update removes the last of them.
+func (ws *Workspace) Delete(resource schema.GroupVersionResource, namespace, name string) {
+	ws.k.t.Helper()
+	ws.must("Delete", func() error {
+		a, err := ws.k.knownAPI(resource)
+		if err != nil {
+			return err
+		}
+		old := ws.get(a, a.namespaceFor(namespace), name)
+		if old == nil {
+			return apierrors.NewNotFound(a.groupResource(), name)
+		}
+		ws.delete(a, old)
+		return nil
+	})
+}
+
+// Get returns a copy of an object, or nil if there is none.
+func (ws *Workspace) Get(resource schema.GroupVersionResource, namespace, name string) (obj *unstructured.Unstructured) {
+	ws.k.t.Helper()
+	ws.must("Get", func() error {
+		a, err := ws.k.knownAPI(resource)
+		if err != nil {
+			return err
+		}
+		if o := ws.get(a, a.namespaceFor(namespace), name); o != nil {
+			obj, err = a.copy(o)
+		}
+		return err
+	})
+	return obj
+}
+
+// List returns copies of the objects of a resource, ordered by namespace and name.
+func (ws *Workspace) List(resource schema.GroupVersionResource) (objects []*unstructured.Unstructured) {
+	ws.k.t.Helper()
+	ws.must("List", func() error {
+		a, err := ws.k.knownAPI(resource)
+		if err == nil {
+			objects, err = a.copies(ws.list(a))
+		}
+		return err
+	})
+	return objects
+}
+
+// admit finds the resource of an object that the test gave, and copies the object.
+func (ws *Workspace) admit(obj runtime.Object) (*api, document, error) {
+	value := reflect.Indirect(reflect.ValueOf(obj))
+	if !value.IsValid() {
+		return nil, nil, errors.New("the object is nil")
+	}
+	gvk := obj.GetObjectKind().GroupVersionKind()
+	if gvk.Kind == "" {
+		gvk = schema.GroupVersionKind{Kind: value.Type().Name()}
+		if known, _, err := scheme().ObjectKinds(obj); err == nil {
+			gvk = known[0]
+		}
+	}
+	var found *api
+	for _, a := range ws.apis(false) {
+		if a.gvk() != gvk && (gvk.Version != "" || a.Kind != gvk.Kind) {
+			continue
+		}
+		if found != nil && found.groupResource() != a.groupResource() {
+			return nil, nil, fmt.Errorf("a %T could be one of %s or of %s; set its apiVersion and kind", obj, found.groupResource(), a.groupResource())
+		}
+		found = a
+	}
+	if found == nil {
+		return nil, nil, fmt.Errorf("kind %q (apiVersion %q) is not served here; bind its export or use WithResources", gvk.Kind, gvk.GroupVersion())
+	}
+	doc, err := documentOf(obj)
+	if err == nil {
+		doc, err = found.stored(doc)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	doc.meta().SetNamespace(found.namespaceFor(doc.meta().GetNamespace()))
+	return found, doc, nil
+}
+
+// apis returns the resources of the workspace, or only those that clients can use yet.
+func (ws *Workspace) apis(readyOnly bool) []*api {
+	apis := slices.Clip(ws.k.common)
+	for _, b := range ws.bindings {
+		if b.ready || !readyOnly {
+			apis = append(apis, b.export.apis...)
+		}
+	}
+	return apis
+}
+
+func (k *KCP) knownAPI(resource schema.GroupVersionResource) (*api, error) {
+	if a := findAPI(k.common, resource); a != nil {
+		return a, nil
+	}
+	for _, e := range k.exports {
+		if a := findAPI(e.apis, resource); a != nil {
+			return a, nil
+		}
+	}
+	return nil, fmt.Errorf("resource %q is not built in, exported or given to WithResources", resource)
+}
+
+func (a *api) namespaceFor(given string) string {
+	switch {
+	case a.ClusterScoped:
+		return ""
+	case given == "":
+		return metav1.NamespaceDefault
+	}
+	return given
+}
+
+func (a *api) copy(o *object) (*unstructured.Unstructured, error) {
+	doc, err := a.served(o.doc)
+	if err != nil {
+		return nil, err
+	}
+	return doc.meta().DeepCopy(), nil
+}
+
+func (a *api) copies(objects []*object) ([]*unstructured.Unstructured, error) {
+	var copies []*unstructured.Unstructured
+	for _, o := range objects {
+		copied, err := a.copy(o)
+		if err != nil {
+			return nil, err
+		}
+		copies = append(copies, copied)
+	}
+	return copies, nil
+}

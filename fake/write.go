@@ -1,0 +1,159 @@
+package fake
+
+import (
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// This file has the rules that every write follows, whether it came from a
+// client, the test or the fake's own bookkeeping. Each function needs the lock
+// and a workspace that is on a shard, and takes over the forked document it is given.
+
+// serverFields are the parts of metadata that no writer can set.
+var serverFields = []string{"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"}
+
+func (ws *Workspace) get(a *api, namespace, name string) *object {
+	return ws.shard.collection(a).get(key{ws.cluster, namespace, name})
+}
+
+func (ws *Workspace) list(a *api) []*object {
+	return ws.shard.collection(a).at(ws.cluster, ws.shard.version)
+}
+
+func (a *api) invalid(name string, cause *field.Error) error {
+	return apierrors.NewInvalid(a.gvk().GroupKind(), name, field.ErrorList{cause})
+}
+
+func (ws *Workspace) create(a *api, doc document) (*object, error) {
+	meta := doc.meta()
+	if prefix := meta.GetGenerateName(); meta.GetName() == "" && prefix != "" {
+		for meta.GetName() == "" || ws.get(a, meta.GetNamespace(), meta.GetName()) != nil {
+			meta.SetName(prefix + rand.String(5))
+		}
+	}
+	name := meta.GetName()
+	if name == "" {
+		return nil, a.invalid(name, field.Required(field.NewPath("metadata", "name"), "give name or generateName"))
+	}
+	for _, part := range [][2]string{{"name", name}, {"namespace", meta.GetNamespace()}} {
+		if problems := content.IsPathSegmentName(part[1]); len(problems) > 0 {
+			return nil, a.invalid(name, field.Invalid(field.NewPath("metadata", part[0]), part[1], strings.Join(problems, "; ")))
+		}
+	}
+	if b := ws.binding(a.export); b != nil && ws.unbinding(b) {
+		return nil, apierrors.NewForbidden(a.groupResource(), name, errors.New("its APIBinding is being deleted"))
+	}
+	if ws.get(a, meta.GetNamespace(), name) != nil {
+		return nil, apierrors.NewAlreadyExists(a.groupResource(), name)
+	}
+	for _, name := range serverFields {
+		delete(doc.metadata(), name)
+	}
+	doc.metadata()["uid"] = ws.k.newUID()
+	meta.SetCreationTimestamp(metav1.Now())
+	if !a.native {
+		meta.SetGeneration(1)
+	}
+	return ws.shard.write(ws.shard.collection(a), nil, ws.newObject(a, doc)), nil
+}
+
+func (ws *Workspace) update(a *api, old *object, doc document) (*object, error) {
+	for _, name := range serverFields {
+		copyField(doc.metadata(), old.doc.metadata(), name)
+	}
+	meta := doc.meta()
+	if old.deleting() {
+		had := old.doc.meta().GetFinalizers()
+		for _, finalizer := range meta.GetFinalizers() {
+			if !slices.Contains(had, finalizer) {
+				return nil, a.invalid(old.Name, field.Forbidden(field.NewPath("metadata", "finalizers"), "an object that is being deleted cannot get the new finalizer "+finalizer))
+			}
+		}
+		if len(meta.GetFinalizers()) == 0 {
+			ws.shard.write(ws.shard.collection(a), old, nil)
+			return ws.newObject(a, doc), nil
+		}
+	}
+	o := ws.newObject(a, doc)
+	if !sameExcept(doc, old.doc, "apiVersion", "metadata", "status") || a.NoStatus && !reflect.DeepEqual(doc["status"], old.doc["status"]) {
+		a.nextGeneration(doc)
+	} else if sameExcept(doc, old.doc, "apiVersion") && slices.Equal(o.claimants, old.claimants) {
+		return old, nil
+	}
+	return ws.shard.write(ws.shard.collection(a), old, o), nil
+}
+
+// delete returns the object if finalizers keep it, and nil if it is gone.
+func (ws *Workspace) delete(a *api, old *object) *object {
+	switch {
+	case len(old.doc.meta().GetFinalizers()) == 0:
+		return ws.shard.write(ws.shard.collection(a), old, nil)
+	case old.deleting():
+		return old
+	}
+	doc := old.doc.fork()
+	doc.meta().SetDeletionTimestamp(new(metav1.Now()))
+	doc.meta().SetDeletionGracePeriodSeconds(new(int64))
+	a.nextGeneration(doc)
+	return ws.shard.write(ws.shard.collection(a), old, ws.newObject(a, doc))
+}
+
+// publish creates one of the objects that kcp would keep up to date, or else
+// replaces all but its metadata, which the test may have changed.
+func (ws *Workspace) publish(a *api, obj runtime.Object) error {
+	doc, err := documentOf(obj)
+	if err != nil {
+		return err
+	}
+	doc.meta().SetGroupVersionKind(a.gvk())
+	old := ws.get(a, doc.meta().GetNamespace(), doc.meta().GetName())
+	if old == nil {
+		_, err = ws.create(a, doc)
+		return err
+	}
+	doc["metadata"] = maps.Clone(old.doc.metadata())
+	_, err = ws.update(a, old, doc)
+	return err
+}
+
+func (ws *Workspace) newObject(a *api, doc document) *object {
+	doc.annotate(clusterAnnotation, ws.cluster)
+	meta := doc.meta()
+	return &object{
+		key:       key{ws.cluster, meta.GetNamespace(), meta.GetName()},
+		doc:       doc,
+		labels:    meta.GetLabels(),
+		export:    a.export,
+		claimants: ws.claimants(a, doc),
+	}
+}
+
+func (o *object) deleting() bool { return o.doc.metadata()["deletionTimestamp"] != nil }
+
+func (a *api) nextGeneration(doc document) {
+	if !a.native {
+		doc.meta().SetGeneration(doc.meta().GetGeneration() + 1)
+	}
+}
+
+func sameExcept(a, b document, ignored ...string) bool {
+	within := func(a, b document) bool {
+		for name, value := range a {
+			if !slices.Contains(ignored, name) && !reflect.DeepEqual(value, b[name]) {
+				return false
+			}
+		}
+		return true
+	}
+	return within(a, b) && within(b, a)
+}
