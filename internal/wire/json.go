@@ -1,0 +1,201 @@
+package wire
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// jsonReader reads the frames and objects of one JSON body.
+type jsonReader[T Object] struct {
+	codec  *Codec[T]
+	window window
+	dec    *jsontext.Decoder
+	values values
+	kind   string // the last kind that was found to fit
+}
+
+func (c *Codec[T]) newJSONReader(body io.Reader) *jsonReader[T] {
+	r := &jsonReader[T]{codec: c, window: window{src: body, limit: c.limit}}
+	r.dec = jsontext.NewDecoder(&r.window, r.values.options())
+	return r
+}
+
+// mark starts a new value, for the size limit and for reading it again.
+func (r *jsonReader[T]) mark() { r.window.mark = r.dec.InputOffset() }
+
+// explain turns the decoder's error into its cause.
+func (r *jsonReader[T]) explain(err error) error {
+	if cause := r.window.err; cause != nil && errors.Is(err, cause) {
+		return cause
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return io.ErrUnexpectedEOF
+	}
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		// Its own text has the whole path, which can be thousands of levels deep.
+		return fmt.Errorf("%w: not valid JSON: %w", ErrMalformed, syntax.Err)
+	}
+	if _, ok := errors.AsType[*json.SemanticError](err); ok {
+		return fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	return err
+}
+
+// open consumes the token that opens an object or an array.
+func (r *jsonReader[T]) open(want jsontext.Kind) error {
+	token, err := r.dec.ReadToken()
+	if err == nil && token.Kind() != want {
+		return fmt.Errorf("%w: found JSON %v where %v should be", ErrMalformed, token.Kind(), want)
+	}
+	return err
+}
+
+// members reads an object, and calls read to consume each member's value.
+func (r *jsonReader[T]) members(read func(name string) error) error {
+	if err := r.open('{'); err != nil {
+		return err
+	}
+	for r.dec.PeekKind() != '}' {
+		name, err := r.values.text(r.dec)
+		if err != nil {
+			return err
+		}
+		if err := read(name); err != nil {
+			return err
+		}
+	}
+	_, err := r.dec.ReadToken()
+	return err
+}
+
+func (r *jsonReader[T]) frame(f *Frame[T]) error {
+	r.mark()
+	var early []byte // the object, if it came before the type
+	err := r.members(func(name string) error {
+		switch {
+		case name == "type":
+			eventType, err := r.values.text(r.dec)
+			f.Type = watch.EventType(eventType)
+			return err
+		case name != "object":
+			return r.dec.SkipValue()
+		case f.Type == "":
+			value, err := r.dec.ReadValue()
+			early = value.Clone()
+			return err
+		}
+		return r.payload(f)
+	})
+	if err != nil {
+		return r.explain(err)
+	}
+	if early != nil {
+		again := r.codec.newJSONReader(bytes.NewReader(early))
+		return again.explain(again.payload(f))
+	}
+	return nil
+}
+
+func (r *jsonReader[T]) payload(f *Frame[T]) error {
+	switch f.Type {
+	case watch.Error:
+		failure := new(apierrors.StatusError)
+		if err := json.UnmarshalDecode(r.dec, &failure.ErrStatus); err != nil {
+			return err
+		}
+		return failure
+	case watch.Bookmark:
+		var bookmark metav1.PartialObjectMetadata
+		if err := json.UnmarshalDecode(r.dec, &bookmark); err != nil {
+			return err
+		}
+		f.Version, f.End = bookmark.ResourceVersion, isEnd(bookmark.Annotations)
+		return r.fits(bookmark.Kind)
+	}
+	return r.object(f)
+}
+
+func (r *jsonReader[T]) fits(kind string) error {
+	if kind == r.kind {
+		return nil
+	}
+	r.kind = kind
+	return r.codec.fits(kind)
+}
+
+// object decodes the next value into f. Its error ends the body; an object
+// that merely does not decode sets f.Err.
+func (r *jsonReader[T]) object(f *Frame[T]) error {
+	r.mark()
+	depth := r.dec.StackDepth()
+	_, before := r.dec.StackIndex(depth)
+
+	obj := r.codec.New()
+	failed := r.decode(obj)
+	// Skip the rest of a failed object. A broken body fails here a second time.
+	for failed != nil {
+		if _, read := r.dec.StackIndex(depth); read > before && r.dec.StackDepth() == depth {
+			break
+		}
+		if _, err := r.dec.ReadToken(); err != nil {
+			return err
+		}
+	}
+	raw := bytes.TrimLeft(r.window.upTo(r.dec.InputOffset()), ":, \t\r\n")
+	if len(raw) > r.codec.limit {
+		return tooLarge(r.codec.limit)
+	}
+	if failed != nil {
+		// The streaming decoder is stricter than client-go's about struct tags,
+		// durations and more, so client-go's has the last word.
+		obj = r.codec.New()
+		if f.Err = utiljson.Unmarshal(raw, obj); f.Err != nil {
+			return r.identify(raw, f)
+		}
+	}
+	f.Object, f.Meta = obj, metaOf(obj)
+	return r.fits(takeKind(obj))
+}
+
+func (r *jsonReader[T]) decode(obj runtime.Object) error {
+	u, ok := obj.(*unstructured.Unstructured)
+	if !ok {
+		return json.UnmarshalDecode(r.dec, obj)
+	}
+	value, err := r.values.read(r.dec)
+	u.Object, _ = value.(map[string]any)
+	return err
+}
+
+// identify finds the key and version of an object that did not decode.
+func (r *jsonReader[T]) identify(raw []byte, f *Frame[T]) error {
+	var head struct {
+		Kind     string `json:"kind"`
+		Metadata struct {
+			Namespace   string    `json:"namespace"`
+			Name        string    `json:"name"`
+			UID         types.UID `json:"uid"`
+			Version     string    `json:"resourceVersion"`
+			Annotations struct {
+				Cluster string `json:"kcp.io/cluster"`
+			} `json:"annotations"`
+		} `json:"metadata"`
+	}
+	err := json.Unmarshal(raw, &head, lenient)
+	m := head.Metadata
+	f.Meta = Meta{Cluster: m.Annotations.Cluster, Namespace: m.Namespace, Name: m.Name, UID: m.UID, Version: m.Version}
+	return cmp.Or(err, r.fits(head.Kind))
+}

@@ -1,0 +1,80 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"io"
+)
+
+// ErrTooLarge marks a frame that passed the size limit.
+var ErrTooLarge = errors.New("object too large")
+
+func tooLarge(limit int) error {
+	return fmt.Errorf("%w: over the limit of %d bytes", ErrTooLarge, limit)
+}
+
+const (
+	minRead = 4 << 10
+	maxRead = 64 << 10
+)
+
+// window buffers a body and keeps the bytes since the last mark. That lets an
+// object that failed to decode be read again, and bounds how far any one value
+// can run.
+type window struct {
+	src   io.Reader
+	limit int
+
+	buf  []byte
+	base int64 // the offset in the body of buf[0]
+	mark int64 // the offset of the first byte to keep
+	next int   // the index in buf of the first byte not handed out
+	err  error // the error that ended src
+}
+
+func (w *window) Read(p []byte) (int, error) {
+	// The decoder reads only when it lacks input, so all that it took since the
+	// mark belongs to one value.
+	if w.base+int64(w.next)-w.mark > int64(w.limit)+minRead {
+		w.err = tooLarge(w.limit)
+		return 0, w.err
+	}
+	for w.next == len(w.buf) {
+		if w.err != nil {
+			return 0, w.err
+		}
+		w.fill()
+	}
+	n := copy(p, w.buf[w.next:])
+	w.next += n
+	return n, nil
+}
+
+// fill drops what lies before the mark and reads once. The buffer grows while
+// reads fill it, so a quiet watch keeps a small one.
+func (w *window) fill() {
+	kept := w.buf[w.mark-w.base:]
+	size := max(cap(w.buf), minRead)
+	switch {
+	case len(kept) > size/2, len(w.buf) == size && size < maxRead:
+		size *= 2
+	case len(kept) < maxRead/2:
+		size = min(size, maxRead)
+	}
+	if size != cap(w.buf) {
+		w.buf = append(make([]byte, 0, size), kept...)
+	} else if len(kept) < len(w.buf) {
+		w.buf = append(w.buf[:0], kept...)
+	}
+	w.base, w.next = w.mark, len(w.buf)
+
+	var n int
+	n, w.err = w.src.Read(w.buf[w.next:size])
+	w.buf = w.buf[:w.next+n]
+}
+
+// upTo returns the bytes from the mark to the offset end. They are valid until
+// the next Read.
+func (w *window) upTo(end int64) []byte {
+	return w.buf[w.mark-w.base : end-w.base]
+}

@@ -1,0 +1,81 @@
+package watchlist
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Object is a pointer to an API type: a generated struct,
+// *unstructured.Unstructured or *metav1.PartialObjectMetadata.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// EventType says what an [Event] means, and which of its fields are set.
+type EventType string
+
+const (
+	// SnapshotBegin starts a snapshot. SnapshotEnd or SnapshotAbort follows,
+	// unless the stream ends first.
+	SnapshotBegin EventType = "SnapshotBegin"
+	// SnapshotEnd completes a snapshot, at Version.
+	SnapshotEnd EventType = "SnapshotEnd"
+	// SnapshotAbort withdraws every event since SnapshotBegin.
+	SnapshotAbort EventType = "SnapshotAbort"
+	// Added has Key, UID, Version and Object.
+	Added EventType = "Added"
+	// Modified has Key, UID, Version and Object.
+	Modified EventType = "Modified"
+	// Deleted has Key, UID and Version, and the object's last state as Object.
+	// If that did not decode, Object is nil and Err says why.
+	Deleted EventType = "Deleted"
+	// Skipped has the Key, UID and Version of an object that exists but does not
+	// decode, and the cause as Err. Keep its last good state.
+	Skipped EventType = "Skipped"
+	// Bookmark says that the stream has caught up to Version.
+	Bookmark EventType = "Bookmark"
+	// Dropped says to forget every object, as the resource has been unserved for
+	// the whole of [Limits.UnservedGrace].
+	Dropped EventType = "Dropped"
+	// Status has State, and comes when that changes and after each failed
+	// attempt, whose cause is Err.
+	Status EventType = "Status"
+)
+
+// Event is one step of a [Stream].
+type Event[T Object] struct {
+	Type EventType
+	// Key is kcp's key, cluster|namespace/name, without the parts that are empty.
+	Key string
+	UID types.UID
+	// Object belongs to the consumer. As with client-go's typed clients, only an
+	// unstructured object keeps its kind and apiVersion.
+	Object  T
+	Version string
+	State   State
+	// Err is nil or an *[Error].
+	Err error
+}
+
+// State is how a stream stands with its endpoint.
+type State string
+
+const (
+	// Syncing is a stream that waits for a snapshot, with nothing wrong so far.
+	// Every stream starts here.
+	Syncing State = "Syncing"
+	// Synced is a stream that has a snapshot and follows the changes since.
+	Synced State = "Synced"
+	// Unserved is a stream whose endpoint does not serve the resource now. In
+	// kcp that is normal until a workspace on the shard binds the export.
+	Unserved State = "Unserved"
+	// Failing is a stream that has no snapshot, and whose last attempt failed.
+	Failing State = "Failing"
+	// Stale is a stream that has a snapshot but cannot follow the changes.
+	Stale State = "Stale"
+	// Stopped is a stream that has ended. A stream does not send this itself; an
+	// informer reports it for a shard that it no longer watches.
+	Stopped State = "Stopped"
+)

@@ -1,0 +1,149 @@
+package watchlist
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/shardwatch/shardwatch/internal/wire"
+)
+
+// watch reads one watch to its end. One that starts in PhaseWatchList passes
+// into PhaseWatch at the bookmark that ends its initial events.
+func (m *machine[T]) watch(ctx context.Context) error {
+	query := url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}}
+	if m.phase == PhaseWatchList {
+		query.Set("sendInitialEvents", "true")
+		query.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
+	} else {
+		query.Set("resourceVersion", m.position.resume)
+	}
+	body, err := m.get(ctx, m.codec.AcceptWatch(), query)
+	if err != nil {
+		return err
+	}
+	defer body.close()
+	if m.phase == PhaseWatchList || !m.justServed {
+		defer m.probeIfSilent(ctx, body)()
+	}
+
+	var following time.Time // since when this watch has been following changes
+	follow := func() {
+		m.phase, body.patience, following = PhaseWatch, m.limits.Idle, time.Now()
+	}
+	defer func() {
+		if !following.IsZero() && time.Since(following) >= m.limits.Stall {
+			m.progressed = true
+		}
+	}()
+	if m.phase == PhaseWatch {
+		follow()
+		m.report(Synced, nil)
+	}
+
+	var endBy time.Time
+	for frame, err := range m.codec.Watch(body, body.contentType) {
+		switch {
+		case err != nil:
+			return err
+		case m.phase == PhaseWatch:
+			m.change(frame)
+		case frame.End:
+			m.endSnapshot(frame.Version)
+			follow()
+		case !endBy.IsZero() && time.Now().After(endBy):
+			return errNoEnd
+		default:
+			// Anything but an add shows that the initial events are over. A busy
+			// resource never stalls, so the end bookmark gets a deadline.
+			if frame.Type != watch.Added && endBy.IsZero() {
+				endBy = time.Now().Add(m.limits.Stall)
+			}
+			if frame.Type != watch.Bookmark {
+				m.beginSnapshot()
+				m.deliver(frame, frame.Key())
+			}
+		}
+	}
+	if m.phase == PhaseWatchList {
+		return errors.New("the watch closed before its initial events ended")
+	}
+	return nil
+}
+
+// probeIfSilent settles whether a watch that sends nothing ever will, and
+// aborts it if not. The function it returns ends the probe and waits for it.
+func (m *machine[T]) probeIfSilent(ctx context.Context, body *response) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	seen := m.position.latest
+	var probing sync.WaitGroup
+	probing.Go(func() {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(m.limits.Silence):
+		}
+		if body.spoke.Load() {
+			return
+		}
+		// Any other failure says nothing about the watch, which has its watchdog.
+		err := m.probe(ctx, seen)
+		unserved := errors.Is(err, ErrUnserved) || statusOf(err).Code == http.StatusNotFound
+		if (unserved || errors.Is(err, errBehind)) && !body.spoke.Load() {
+			body.abort(err)
+		}
+	})
+	return func() {
+		cancel()
+		probing.Wait()
+	}
+}
+
+// change handles a frame that follows the snapshot.
+func (m *machine[T]) change(frame *wire.Frame[T]) {
+	key := frame.Key()
+	switch {
+	case frame.Type == watch.Deleted:
+		if !m.position.advanceDelete(key, frame.Version) {
+			return
+		}
+		m.progressed = true
+	case frame.Version != m.position.latest:
+		m.position.advance(frame.Version)
+		m.progressed = true
+	}
+	if frame.Type == watch.Bookmark || !m.deliver(frame, key) {
+		m.emit(Event[T]{Type: Bookmark, Version: frame.Version})
+	}
+}
+
+// deliver emits an object's event, unless the field selector excludes it.
+func (m *machine[T]) deliver(frame *wire.Frame[T], key string) bool {
+	if m.filter != nil && !m.filter.Matches(fields.Set{"metadata.name": frame.Name, "metadata.namespace": frame.Namespace}) {
+		return false
+	}
+	event := Event[T]{Key: key, UID: frame.UID, Version: frame.Version, Object: frame.Object}
+	if frame.Err != nil {
+		event.Err = m.wrap(PhaseDecode, fmt.Errorf("%s: %w", key, frame.Err))
+	}
+	switch {
+	case frame.Type == watch.Deleted:
+		event.Type = Deleted
+	case frame.Err != nil:
+		event.Type = Skipped
+	case frame.Type == watch.Added:
+		event.Type = Added
+	default:
+		event.Type = Modified
+	}
+	m.emit(event)
+	return true
+}
