@@ -1,0 +1,98 @@
+package informer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/shardwatch/shardwatch/internal/dispatch"
+	"github.com/shardwatch/shardwatch/internal/store"
+)
+
+// Handler is a set of typed callbacks, each of which may be nil.
+type Handler[T any] struct {
+	// OnAdd has initial set for what was there before the handler had synced.
+	OnAdd func(obj T, initial bool)
+	// OnUpdate has the same object twice in a resync.
+	OnUpdate func(old, obj T)
+	// OnDelete has the last state known, which is not the final one if the delete
+	// was found by a snapshot or by a shard's leaving.
+	OnDelete func(obj T)
+}
+
+func (h Handler[T]) handle(note dispatch.Note[T]) {
+	switch {
+	case note.Kind == dispatch.Add && h.OnAdd != nil:
+		h.OnAdd(note.Object, note.Initial)
+	case note.Kind == dispatch.Update && h.OnUpdate != nil:
+		h.OnUpdate(note.Old, note.Object)
+	case note.Kind == dispatch.Delete && h.OnDelete != nil:
+		h.OnDelete(note.Object)
+	}
+}
+
+// Registration is a handler that was added. It is client-go's
+// ResourceEventHandlerRegistration.
+type Registration struct {
+	synced checker
+	done   <-chan struct{}
+	remove func()
+}
+
+func register[T any](name string, listener *dispatch.Listener[T]) *Registration {
+	return &Registration{checker{"handler of " + name, listener.Synced()}, listener.Done(), listener.Remove}
+}
+
+// HasSynced reports whether the informer has synced and the handler has returned
+// from every initial add.
+func (r *Registration) HasSynced() bool { return isClosed(r.synced.done) }
+
+// HasSyncedChecker is HasSynced as something to wait for.
+func (r *Registration) HasSyncedChecker() cache.DoneChecker { return r.synced }
+
+// ShutdownChan is closed once the handler is removed and its last call has returned.
+func (r *Registration) ShutdownChan() <-chan struct{} { return r.done }
+
+type checker struct {
+	name string
+	done <-chan struct{}
+}
+
+func (c checker) Name() string          { return c.name }
+func (c checker) Done() <-chan struct{} { return c.done }
+
+// AddHandler calls handler for every workspace's objects until ctx ends, starting
+// with an add for each one cached. Events still waiting then are dropped.
+func (i *Informer[T]) AddHandler(ctx context.Context, handler Handler[T]) (*Registration, error) {
+	return i.listen(ctx, store.Scope{}, i.options.resync, handler.handle)
+}
+
+// Enqueue adds the key of each object that is cached, added, updated or deleted
+// to a queue, such as client-go's workqueue, until ctx ends. [Lister.GetByKey]
+// takes these keys.
+func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key string) }) (*Registration, error) {
+	if queue == nil {
+		return nil, errors.New("the queue is nil")
+	}
+	return i.listen(ctx, store.Scope{}, i.options.resync, func(note dispatch.Note[T]) { queue.Add(note.Key) })
+}
+
+func (i *Informer[T]) listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[T])) (*Registration, error) {
+	items := func() []store.Item[T] { return i.store.Items(scope) }
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	listener, err := i.dispatcher.Listen(ctx, scope, items(), handle)
+	if err != nil {
+		return nil, fmt.Errorf("the informer of %s has %w", i.tracker.name, ErrStopped)
+	}
+	if isClosed(i.tracker.syncOf(scope)) {
+		listener.EndInitial()
+	}
+	if resync > 0 {
+		listener.Resync(max(resync, time.Second), &i.mu, items)
+	}
+	return register(i.tracker.name, listener), nil
+}

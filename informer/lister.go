@@ -1,0 +1,149 @@
+package informer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Lister reads an informer's cache across all workspaces. Lists are in no order,
+// and their objects are shared: copy one before changing it.
+type Lister[T watchlist.Object] struct {
+	informer *Informer[T]
+}
+
+// Lister returns the informer's lister.
+func (i *Informer[T]) Lister() Lister[T] { return Lister[T]{i} }
+
+// Cluster narrows the lister to one workspace.
+func (l Lister[T]) Cluster(cluster logicalcluster.Name) ScopedLister[T] {
+	return ScopedLister[T]{informer: l.informer, cluster: cluster.String()}
+}
+
+// List returns the objects that match; a nil selector matches all. Until the
+// informer has synced, the error is [ErrNotSynced].
+func (l Lister[T]) List(selector labels.Selector) ([]T, error) {
+	return l.informer.list(store.Scope{}, selector)
+}
+
+// GetByKey is [ScopedLister.Get] for a key, cluster|namespace/name.
+func (l Lister[T]) GetByKey(key string) (T, error) {
+	return l.informer.get(keys.Split(key))
+}
+
+// ByIndex returns the objects that have a value in an index. Until the informer
+// has synced, the error is [ErrNotSynced].
+func (l Lister[T]) ByIndex(index, value string) ([]T, error) {
+	return l.informer.byIndex(store.Scope{}, index, value)
+}
+
+// ScopedLister reads one workspace, or one namespace of it. It answers as soon as
+// that workspace's shard has, whatever the others do.
+type ScopedLister[T watchlist.Object] struct {
+	informer           *Informer[T]
+	cluster, namespace string
+}
+
+// Namespace narrows the lister to one namespace. The empty name means all for a
+// list, and none for Get.
+func (l ScopedLister[T]) Namespace(namespace string) ScopedLister[T] {
+	l.namespace = namespace
+	return l
+}
+
+// Get returns one object. If the cache lacks it, the error tells why:
+//
+//   - apierrors.IsNotFound: it is absent, as of the last event from its shard.
+//   - [ErrNotSynced]: that is unknown. The shard that would hold it has not
+//     answered or is stale, or the object does not decode.
+func (l ScopedLister[T]) Get(name string) (T, error) {
+	return l.informer.get(l.cluster, l.namespace, name)
+}
+
+// List returns the objects that match; a nil selector matches all. Until the
+// workspace's shard has answered, the error is [ErrNotSynced]. A stale shard's
+// objects are listed as they were last seen.
+func (l ScopedLister[T]) List(selector labels.Selector) ([]T, error) {
+	return l.informer.list(l.scope(), selector)
+}
+
+// ByIndex returns the objects that have a value in an index, with List's errors.
+// It takes time for each match in any workspace, so put the cluster into values
+// that many workspaces share.
+func (l ScopedLister[T]) ByIndex(index, value string) ([]T, error) {
+	return l.informer.byIndex(l.scope(), index, value)
+}
+
+func (l ScopedLister[T]) scope() store.Scope {
+	if l.namespace == "" {
+		return store.InCluster(l.cluster)
+	}
+	return store.InNamespace(l.cluster, l.namespace)
+}
+
+func (i *Informer[T]) get(cluster, namespace, name string) (T, error) {
+	if obj, ok := i.store.Get(cluster, namespace, name); ok {
+		return obj, nil
+	}
+	unknown := i.tracker.whyUnknown(cluster, keys.Join(cluster, namespace, name))
+	// The shard's answer may have come since the first look.
+	obj, ok := i.store.Get(cluster, namespace, name)
+	switch {
+	case ok:
+		return obj, nil
+	case unknown != nil:
+		return obj, unknown
+	}
+	return obj, apierrors.NewNotFound(i.tracker.resource.GroupResource(), name)
+}
+
+func (i *Informer[T]) list(scope store.Scope, selector labels.Selector) ([]T, error) {
+	if err := i.tracker.whyIncomplete(scope); err != nil {
+		return nil, err
+	}
+	list := i.store.List(scope)
+	if selector == nil || selector.Empty() {
+		return list, nil
+	}
+	return slices.DeleteFunc(list, func(obj T) bool { return !selector.Matches(labels.Set(obj.GetLabels())) }), nil
+}
+
+func (i *Informer[T]) byIndex(scope store.Scope, index, value string) ([]T, error) {
+	if err := i.tracker.whyIncomplete(scope); err != nil {
+		return nil, err
+	}
+	items, err := i.indexed(scope, index, value)
+	if err != nil {
+		return nil, err
+	}
+	list := make([]T, len(items))
+	for n, item := range items {
+		list[n] = item.Object
+	}
+	return list, nil
+}
+
+// AddIndex adds an index at any time. If the name is taken, the index that has
+// it stays, so a new term of leadership can add the same ones again.
+//
+// values must depend on the object alone. It runs while the informer takes in a
+// change, so it must not add handlers or indexes, or wait.
+func (i *Informer[T]) AddIndex(name string, values func(T) []string) error {
+	if name == "" || values == nil {
+		return errors.New("an index needs a name and a function")
+	}
+	if _, builtIn := builtInIndexes[name]; !builtIn {
+		i.change(func() { i.store.AddIndex(name, values) })
+	}
+	return nil
+}
+
+func noIndex(name string) error { return fmt.Errorf("there is no index named %q", name) }

@@ -1,0 +1,101 @@
+// Package metrics exports an informer factory's status to Prometheus. It is a
+// package of its own so that only its importers link Prometheus.
+//
+// Series are labelled by resource and shard, never by workspace, and go away
+// with their shard or informer. To register two factories, give each a label
+// with prometheus.WrapRegistererWith.
+package metrics
+
+import (
+	"errors"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Collector reads a factory's status at each scrape.
+type Collector struct {
+	factory *informer.Factory
+}
+
+// NewCollector returns a collector to pass to a registry's Register.
+func NewCollector(factory *informer.Factory) *Collector { return &Collector{factory} }
+
+var descs []*prometheus.Desc
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	desc := prometheus.NewDesc("shardwatch_"+name, help, labels, nil)
+	descs = append(descs, desc)
+	return desc
+}
+
+var (
+	sourceUp  = describe("source_up", "Whether the source of shards has answered and is not failing.")
+	endpoints = describe("source_endpoints", "Endpoints that the source last named.")
+	synced    = describe("synced", "Whether the informer has synced.", "resource")
+	handlers  = describe("handlers", "Handlers of the informer.", "resource")
+	backlog   = describe("handler_backlog", "Events that wait for the informer's handlers.", "resource")
+	state     = describe("shard_state", "1 for the state that the informer is in on the shard, else 0.", "resource", "shard", "state")
+	objects   = describe("objects", "Objects that the shard holds.", "resource", "shard")
+	skipped   = describe("skipped_objects", "Objects on the shard that do not decode or transform.", "resource", "shard")
+	events    = describe("events_total", "Changes received after a snapshot.", "resource", "shard")
+	retries   = describe("retries_total", "Attempts that failed or found the resource unserved.", "resource", "shard")
+	snapshots = describe("snapshots_total", "Snapshots completed.", "resource", "shard")
+	progress  = describe("seconds_since_progress", "Time since the last snapshot, event or bookmark. Absent before the first.", "resource", "shard")
+)
+
+var states = []watchlist.State{watchlist.Syncing, watchlist.Synced, watchlist.Unserved, watchlist.Failing, watchlist.Stale}
+
+// Describe implements prometheus.Collector.
+func (c *Collector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range descs {
+		out <- desc
+	}
+}
+
+// Collect implements prometheus.Collector.
+func (c *Collector) Collect(out chan<- prometheus.Metric) {
+	if c.factory == nil {
+		out <- prometheus.NewInvalidMetric(sourceUp, errors.New("the collector's factory is nil"))
+		return
+	}
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	counter := func(desc *prometheus.Desc, value uint64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
+	}
+	status := c.factory.Status()
+	gauge(sourceUp, oneIf(status.Source.Answered && status.Source.Err == nil))
+	gauge(endpoints, float64(status.Source.Endpoints))
+	for _, r := range status.Resources {
+		gauge(synced, oneIf(r.Synced), r.Resource)
+		gauge(handlers, float64(r.Handlers), r.Resource)
+		gauge(backlog, float64(r.Backlog), r.Resource)
+		for _, s := range r.Shards {
+			shard := printable.String(s.Shard) // A label must be valid UTF-8.
+			for _, each := range states {
+				gauge(state, oneIf(s.State == each), r.Resource, shard, string(each))
+			}
+			gauge(objects, float64(s.Objects), r.Resource, shard)
+			gauge(skipped, float64(len(s.Skipped)), r.Resource, shard)
+			counter(events, s.Events, r.Resource, shard)
+			counter(retries, s.Retries, r.Resource, shard)
+			counter(snapshots, s.Snapshots, r.Resource, shard)
+			if !s.LastProgress.IsZero() {
+				gauge(progress, time.Since(s.LastProgress).Seconds(), r.Resource, shard)
+			}
+		}
+	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}

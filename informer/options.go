@@ -1,0 +1,142 @@
+package informer
+
+import (
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/shardwatch/shardwatch/identity"
+	"github.com/shardwatch/shardwatch/roundtripper"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// FactoryOption configures a [Factory].
+type FactoryOption func(*factoryOptions)
+
+type factoryOptions struct {
+	logger      *zap.Logger
+	limits      watchlist.Limits
+	pool        []roundtripper.Option
+	identities  *identity.Resolver
+	strict      bool
+	partial     bool
+	partialWait time.Duration
+	moveGrace   time.Duration
+}
+
+// WithLogger logs to zap. The default is the klog logger of the context given
+// to [Factory.Start].
+func WithLogger(logger *zap.Logger) FactoryOption {
+	return func(o *factoryOptions) { o.logger = logger }
+}
+
+// WithLimits replaces the default timeouts and sizes of every informer's streams.
+func WithLimits(limits watchlist.Limits) FactoryOption {
+	return func(o *factoryOptions) { o.limits = limits }
+}
+
+// WithPoolOptions says how endpoints are reached: overrides, CAs, client
+// certificates, allowed hosts.
+func WithPoolOptions(opts ...roundtripper.Option) FactoryOption {
+	return func(o *factoryOptions) { o.pool = append(o.pool, opts...) }
+}
+
+// WithIdentities adds APIExport identities to wildcard requests that go straight
+// to shards, and takes new snapshots when a hash changes. Virtual workspaces
+// need none.
+func WithIdentities(resolver *identity.Resolver) FactoryOption {
+	return func(o *factoryOptions) {
+		o.identities = resolver
+		o.pool = append(o.pool, roundtripper.WithIdentities(resolver))
+	}
+}
+
+// WithStrictSync counts a shard only once it has sent a snapshot. One that does
+// not serve the resource, or whose URL was refused, then holds up the sync.
+func WithStrictSync() FactoryOption {
+	return func(o *factoryOptions) { o.strict = true }
+}
+
+// WithPartialSync lets an informer sync without the shards that are still
+// missing this long after the source first answered. They are logged, listed in
+// [ResourceStatus.Missing] and retried, and reads of their workspaces give
+// [ErrNotSynced]. A source that has not answered still holds up the sync.
+func WithPartialSync(after time.Duration) FactoryOption {
+	return func(o *factoryOptions) { o.partial, o.partialWait = true, after }
+}
+
+// WithMoveGrace keeps a workspace's move to another shard from looking like a
+// deletion. Each delete waits 250 ms for the sign that its workspace is moving.
+// If it is, the object stays until the destination shows it, which is an update,
+// or the grace ends, which is a delete. While the watch that carries the sign is
+// broken, deletes from that shard wait for it, for at most the grace.
+//
+// The factory then watches APIBindings. The default, zero, delays no delete.
+func WithMoveGrace(grace time.Duration) FactoryOption {
+	return func(o *factoryOptions) { o.moveGrace = grace }
+}
+
+// Option configures one [Informer].
+type Option func(*options)
+
+type options struct {
+	sharing
+	namespaces []string
+	// transform is a func(T) (T, error), for a T that For checks.
+	transform any
+}
+
+// sharing is the options that two calls of For must agree on to share an informer.
+type sharing struct {
+	labels, fields, kind string
+	resync               time.Duration
+	compact              bool
+	private              bool // for the factory's own use
+}
+
+// WithLabelSelector caches only the objects that match, as in kubectl's -l. One
+// that stops matching is deleted from the cache.
+func WithLabelSelector(selector string) Option {
+	return func(o *options) { o.labels = selector }
+}
+
+// WithFieldSelector caches only the objects that match.
+func WithFieldSelector(selector string) Option {
+	return func(o *options) { o.fields = selector }
+}
+
+// WithNamespaces caches only the objects in these namespaces, of every
+// workspace. kcp cannot select them across workspaces, so the others are still
+// sent and decoded. As in client-go, the empty name means all.
+func WithNamespaces(namespaces ...string) Option {
+	return func(o *options) { o.namespaces = append(o.namespaces, namespaces...) }
+}
+
+// WithKind names the kind that the Go type is meant for, when the type's name
+// does not contain it. See [watchlist.WithKind].
+func WithKind(kind string) Option {
+	return func(o *options) { o.kind = kind }
+}
+
+// WithResync sends handlers an update for every cached object at this period,
+// with no request to a server. The least is a second; the default is never.
+func WithResync(period time.Duration) Option {
+	return func(o *options) { o.resync = period }
+}
+
+// WithTransform runs once on each state of each object, before it is cached, and
+// may change it in place. Shards call it concurrently. An error skips that state
+// as if it had not decoded.
+func WithTransform[T watchlist.Object](transform func(T) (T, error)) Option {
+	return func(o *options) {
+		if transform != nil {
+			o.transform = transform
+		}
+	}
+}
+
+// WithCompaction drops managedFields, and shares equal strings and equal label
+// and annotation maps between objects. It comes after any transform.
+func WithCompaction() Option {
+	return func(o *options) { o.compact = true }
+}

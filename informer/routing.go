@@ -1,0 +1,87 @@
+package informer
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/roundtripper"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Config returns a config that sends /clusters/<name or path>/… to the shard
+// that holds that workspace now. Its Host has no /clusters/…, as kcp's cluster
+// clientsets expect; for a plain client, add one with kcp's client.SetCluster.
+//
+// A request for a workspace that no shard holds fails with [ErrWorkspaceUnknown]
+// or [ErrWorkspaceGone], and is not sent. A workspace is found by its cached
+// objects; the first that has none makes the factory watch APIBindings.
+func (f *Factory) Config() *rest.Config { return f.pool.Routed(f.locate) }
+
+func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logicalcluster.Name, *roundtripper.Conn, error) {
+	name := path.String()
+	home, present := f.locations.home(name)
+	for !present {
+		// Wait for the bindings on their way, but not for a shard that is failing.
+		bindings := f.watchBindings()
+		changed, settled := bindings.tracker.changes(), f.settled(bindings.tracker)
+		name = nameOf(bindings, path)
+		if home, present = f.locations.home(name); present {
+			break
+		}
+		if settled {
+			return "", nil, f.whyNowhere(path, home)
+		}
+		select {
+		case <-changed:
+		case <-f.ctx.Done():
+		case <-ctx.Done():
+			return "", nil, fmt.Errorf("%w: %w: %v", workspaceError(path, false), ctx.Err(), bindings.tracker.whyPending())
+		}
+	}
+	l := home.link.Load()
+	return logicalcluster.Name(name), l.conn, l.refused
+}
+
+// nameOf returns the cluster that has a path, or else the path itself.
+func nameOf(bindings *Informer[*apisv1alpha2.APIBinding], path logicalcluster.Path) string {
+	if found, _ := bindings.store.ByIndex(store.Scope{}, pathIndex, path.String()); len(found) > 0 {
+		return keys.Cluster(found[0].Key)
+	}
+	return path.String()
+}
+
+// settled reports whether waiting would show no more of an informer's shards.
+func (f *Factory) settled(t *tracker) bool {
+	f.mu.Lock()
+	hopeless := !f.started || f.stopped || !f.answered && f.sourceErr != nil
+	f.mu.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return hopeless || t.sourced && t.all(func(p *progress) bool { return p.status.State != watchlist.Syncing })
+}
+
+// whyNowhere explains a workspace that no shard holds. last is where it was.
+func (f *Factory) whyNowhere(path logicalcluster.Path, last *shard) error {
+	f.mu.Lock()
+	stopped, answered, workspaces := f.stopped, f.answered, f.workspaces
+	f.mu.Unlock()
+	switch {
+	case stopped:
+		return fmt.Errorf("the factory has %w", ErrStopped)
+	case !answered:
+		return fmt.Errorf("%w: %s", workspaceError(path, false), f.sourcePending().Error())
+	case last != nil:
+		return workspaceError(path, f.moves == nil || !f.moves.mayBeMoving(path.String(), last))
+	case workspaces != nil:
+		if _, err := workspaces.Get(path); err != nil {
+			return err
+		}
+	}
+	return workspaceError(path, false)
+}

@@ -1,0 +1,147 @@
+package informer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardwatch/shardwatch/internal/dispatch"
+	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Status is what a factory knows of its source, informers and shards.
+type Status struct {
+	Source    SourceStatus     `json:"source"`
+	Resources []ResourceStatus `json:"resources"`
+}
+
+// SourceStatus is the state of a factory's source of shards.
+type SourceStatus struct {
+	// Answered says that the source has named its endpoints at least once.
+	Answered bool `json:"answered"`
+	// Endpoints is how many it last named. With none, informers are synced and empty.
+	Endpoints int `json:"endpoints"`
+	// Err is its failure, if it has not answered since.
+	Err error `json:"error,omitzero"`
+}
+
+// ResourceStatus is the state of one informer.
+type ResourceStatus struct {
+	// Resource is such as widgets.v1.demo.example. Further informers of one
+	// resource get #2, #3 and so on.
+	Resource string `json:"resource"`
+	Synced   bool   `json:"synced"`
+	// Missing names the shards that have yet to say what they hold.
+	Missing  []string `json:"missing,omitzero"`
+	Handlers int      `json:"handlers"`
+	// Backlog is the number of events that wait for handlers.
+	Backlog int           `json:"backlog"`
+	Shards  []ShardStatus `json:"shards"`
+}
+
+// ShardStatus is the state of one informer on one shard.
+type ShardStatus struct {
+	Shard    string          `json:"shard"`
+	URL      string          `json:"url"`
+	Resource string          `json:"resource"`
+	State    watchlist.State `json:"state"`
+	// Since is when State began.
+	Since time.Time `json:"since"`
+	// Err is the last attempt's *watchlist.Error, while State is Unserved, Failing
+	// or Stale.
+	Err error `json:"error,omitzero"`
+	// Version is the shard's resource version that the cache has reached.
+	Version string `json:"version,omitzero"`
+	// LastProgress is the time of the last snapshot, event or bookmark.
+	LastProgress time.Time `json:"lastProgress,omitzero"`
+	// Objects counts those that the shard holds, whether or not it owns them.
+	Objects int `json:"objects"`
+	// Skipped has, by key, why each object did not decode or transform.
+	Skipped map[string]error `json:"skipped,omitempty"`
+	// Events counts changes after snapshots.
+	Events uint64 `json:"events"`
+	// Retries counts attempts that failed or found the resource unserved.
+	Retries uint64 `json:"retries"`
+	// Snapshots counts those that completed.
+	Snapshots uint64 `json:"snapshots"`
+}
+
+// Status returns the present state. Informers are in the order they were made,
+// and shards by name.
+func (f *Factory) Status() Status {
+	f.mu.Lock()
+	status := Status{Source: SourceStatus{Answered: f.answered, Endpoints: len(f.shards), Err: f.sourceErr}}
+	f.mu.Unlock()
+	status.Resources = convert(f.members(), member.status)
+	return status
+}
+
+func (i *Informer[T]) status() ResourceStatus {
+	t := i.tracker
+	status := ResourceStatus{Resource: t.name}
+	status.Handlers, status.Backlog = i.dispatcher.Backlog()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	status.Synced, status.Missing = t.latched, t.missing()
+	for _, name := range slices.Sorted(maps.Keys(t.shards)) {
+		status.Shards = append(status.Shards, t.shards[name].snapshot())
+	}
+	return status
+}
+
+func (p *progress) snapshot() ShardStatus {
+	status := p.status
+	status.URL = kcpurl.Redact(p.shard.link.Load().URL)
+	if len(p.skipped) > 0 {
+		status.Skipped = maps.Clone(p.skipped)
+	}
+	return status
+}
+
+// OnStatus calls handler, until ctx ends, with the last change of each informer
+// on each shard so far, and then with each change of state or cause. A shard's
+// last state is Stopped. The calls come one at a time, in order.
+func (f *Factory) OnStatus(ctx context.Context, handler func(ShardStatus)) error {
+	if handler == nil {
+		return errors.New("the handler is nil")
+	}
+	e := f.events
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var replay []store.Item[ShardStatus]
+	for _, key := range slices.Sorted(maps.Keys(e.last)) {
+		replay = append(replay, store.Item[ShardStatus]{Key: key, Object: e.last[key]})
+	}
+	if _, err := e.dispatcher.Listen(ctx, store.Scope{}, replay, func(note dispatch.Note[ShardStatus]) { handler(note.Object) }); err != nil {
+		return fmt.Errorf("the factory has %w", ErrStopped)
+	}
+	return nil
+}
+
+// statusEvents sends changes of state to the handlers of OnStatus.
+type statusEvents struct {
+	dispatcher *dispatch.Dispatcher[ShardStatus]
+	mu         sync.Mutex
+	last       map[string]ShardStatus
+}
+
+func newStatusEvents(running *sync.WaitGroup) *statusEvents {
+	return &statusEvents{dispatcher: dispatch.New[ShardStatus](running), last: map[string]ShardStatus{}}
+}
+
+func (e *statusEvents) publish(status ShardStatus) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	key := status.Resource + " " + status.Shard
+	if e.last[key] = status; status.State == watchlist.Stopped {
+		delete(e.last, key)
+	}
+	e.dispatcher.Send(dispatch.Note[ShardStatus]{Kind: dispatch.Update, Key: key, Object: status})
+	e.dispatcher.Flush()
+}

@@ -1,0 +1,82 @@
+package informer
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/shardwatch/shardwatch/internal/printable"
+)
+
+// StatusHandler serves [Factory.Status] as a table, or as JSON when asked with
+// ?format=json or an Accept header. It shows URLs and error messages and checks
+// no credentials, so serve it where metrics are served.
+func (f *Factory) StatusHandler() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		format := strings.ToLower(strings.TrimSpace(r.URL.Query().Get("format")))
+		if format == "" && strings.Contains(r.Header.Get("Accept"), "application/json") {
+			format = "json"
+		}
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		// A failed write means that the client has left.
+		switch format {
+		case "json":
+			w.Header().Set("Content-Type", "application/json")
+			_ = json.MarshalWrite(w, f.Status(), statusJSON)
+		case "", "table":
+			w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+			_, _ = w.Write(table(f.Status()))
+		default:
+			http.Error(w, fmt.Sprintf("unknown format %q: use json or table", format), http.StatusBadRequest)
+		}
+	})
+}
+
+var statusJSON = json.JoinOptions(
+	json.Deterministic(true), jsontext.AllowInvalidUTF8(true), jsontext.WithIndent("  "),
+	json.WithMarshalers(json.MarshalToFunc(func(enc *jsontext.Encoder, err *error) error {
+		return enc.WriteToken(jsontext.String((*err).Error()))
+	})),
+)
+
+func table(status Status) []byte {
+	var out bytes.Buffer
+	switch source := status.Source; {
+	case !source.Answered:
+		out.WriteString("Source: no answer yet\n")
+	case source.Endpoints == 0:
+		out.WriteString("Source: no endpoints, so every cache is empty\n")
+	default:
+		fmt.Fprintf(&out, "Source: %d endpoints\n", source.Endpoints)
+	}
+	if status.Source.Err != nil {
+		fmt.Fprintf(&out, "Source error: %v\n", status.Source.Err)
+	}
+	for _, r := range status.Resources {
+		fmt.Fprintf(&out, "\n%s: synced %t, %d handlers, backlog %d\n", r.Resource, r.Synced, r.Handlers, r.Backlog)
+		var rows bytes.Buffer
+		rows.WriteString("SHARD\tSTATE\tFOR\tOBJECTS\tVERSION\tERROR\n")
+		for _, s := range r.Shards {
+			fmt.Fprintf(&rows, "%s\t%s\t%v\t%d\t%s\t%s\n", printable.String(s.Shard), s.State,
+				time.Since(s.Since).Round(time.Second), s.Objects, printable.String(cmp.Or(s.Version, "-")), cmp.Or(cause(s.Err), "-"))
+		}
+		columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+		_, _ = rows.WriteTo(columns) // It writes to memory.
+		_ = columns.Flush()
+		for _, s := range r.Shards {
+			for _, key := range slices.Sorted(maps.Keys(s.Skipped)) {
+				fmt.Fprintf(&out, "Skipped: %v\n", s.Skipped[key])
+			}
+		}
+	}
+	return out.Bytes()
+}

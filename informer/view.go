@@ -1,0 +1,173 @@
+package informer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/sharding"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/shardwatch/shardwatch/internal/dispatch"
+	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Informer returns the informer as kcp's and client-go's interface, for
+// generated factories, listers and controller-runtime. Handlers get a
+// cache.DeletedFinalStateUnknown, with kcp's key, for a delete that no shard
+// reported. It differs from theirs in these ways:
+//
+//   - Run starts the factory if nothing has, and then shuts it down on return.
+//     Otherwise it only waits.
+//   - The store is read-only, and LastSyncResourceVersion is empty, as versions
+//     are per shard.
+//   - A transform must return a T. SetIgnoreFunc never hides a delete.
+//   - A Cluster view is scoped in its handlers, its store and its sync, and
+//     refuses the setters, which would affect every workspace.
+func (i *Informer[T]) Informer() kcpcache.ScopeableSharedIndexInformer {
+	return &view[T]{informer: i, ctx: context.Background(), synced: func() <-chan struct{} { return i.tracker.synced }}
+}
+
+// view is an informer, or one cluster of it, behind client-go's interfaces.
+type view[T watchlist.Object] struct {
+	informer *Informer[T]
+	scope    store.Scope
+	ctx      context.Context // its handlers leave with it
+	synced   func() <-chan struct{}
+}
+
+func (v *view[T]) Cluster(cluster logicalcluster.Name) cache.SharedIndexInformer {
+	return v.ClusterWithContext(v.ctx, cluster)
+}
+
+func (v *view[T]) ClusterWithContext(ctx context.Context, cluster logicalcluster.Name) cache.SharedIndexInformer {
+	scope := store.InCluster(cluster.String())
+	return &view[T]{v.informer, scope, ctx, sync.OnceValue(func() <-chan struct{} { return v.informer.tracker.syncOf(scope) })}
+}
+
+func (v *view[T]) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
+	return v.AddEventHandlerWithResyncPeriod(handler, v.informer.options.resync)
+}
+
+func (v *view[T]) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, options cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
+	if options.ResyncPeriod == nil {
+		return v.AddEventHandler(handler)
+	}
+	return v.AddEventHandlerWithResyncPeriod(handler, *options.ResyncPeriod)
+}
+
+func (v *view[T]) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, resync time.Duration) (cache.ResourceEventHandlerRegistration, error) {
+	if handler == nil {
+		return nil, errors.New("the handler is nil")
+	}
+	registration, err := v.informer.listen(v.ctx, v.scope, resync, func(note dispatch.Note[T]) {
+		switch {
+		case note.Kind == dispatch.Add:
+			handler.OnAdd(note.Object, note.Initial)
+		case note.Kind == dispatch.Update:
+			handler.OnUpdate(note.Old, note.Object)
+		case note.Inferred:
+			handler.OnDelete(cache.DeletedFinalStateUnknown{Key: note.Key, Obj: note.Object})
+		default:
+			handler.OnDelete(note.Object)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return registration, nil
+}
+
+func (v *view[T]) RemoveEventHandler(handle cache.ResourceEventHandlerRegistration) error {
+	registration, ok := handle.(*Registration)
+	if !ok || registration == nil || registration.remove == nil {
+		return fmt.Errorf("a %T is not a registration of this informer", handle)
+	}
+	registration.remove()
+	return nil
+}
+
+func (v *view[T]) GetStore() cache.Store           { return v.GetIndexer() }
+func (v *view[T]) GetIndexer() cache.Indexer       { return indexer[T]{v.informer, v.scope} }
+func (v *view[T]) GetController() cache.Controller { return v }
+func (v *view[T]) LastSyncResourceVersion() string { return "" }
+func (v *view[T]) HasSynced() bool                 { return isClosed(v.synced()) }
+func (v *view[T]) IsStopped() bool                 { return v.informer.ctx.Err() != nil }
+
+func (v *view[T]) HasSyncedChecker() cache.DoneChecker {
+	return checker{v.informer.tracker.name, v.synced()}
+}
+
+func (v *view[T]) AddIndexers(indexers cache.Indexers) error {
+	return v.GetIndexer().AddIndexers(indexers)
+}
+
+func (v *view[T]) Run(stop <-chan struct{}) { v.RunWithContext(wait.ContextForChannel(stop)) }
+
+func (v *view[T]) RunWithContext(ctx context.Context) {
+	f, stopped := v.informer.factory, v.informer.ctx.Done()
+	if _, scoped := v.scope.Cluster(); !scoped && f.startOnce(ctx) {
+		stopped = f.ctx.Done()
+		defer f.Shutdown()
+	}
+	select {
+	case <-ctx.Done():
+	case <-stopped:
+	}
+}
+
+// ForceRelist takes a new snapshot of each shard that could hold the view's objects.
+func (v *view[T]) ForceRelist() {
+	t := v.informer.tracker
+	cluster, scoped := v.scope.Cluster()
+	t.refresh(func(p *progress) bool { return !scoped || slices.Contains(t.candidates(cluster), p) })
+}
+
+func (v *view[T]) SetTransform(transform cache.TransformFunc) error {
+	if transform == nil {
+		return nil // kcp's generated factories call it so on every informer.
+	}
+	return v.setHook(func(h *hooks[T]) { h.setTransform = transform })
+}
+
+func (v *view[T]) SetIgnoreFunc(ignore func(any) bool) error {
+	return v.setHook(func(h *hooks[T]) { h.ignore = ignore })
+}
+
+func (v *view[T]) SetWatchErrorHandler(handler cache.WatchErrorHandler) error {
+	if handler == nil {
+		return v.SetWatchErrorHandlerWithContext(nil)
+	}
+	return v.SetWatchErrorHandlerWithContext(func(_ context.Context, r *cache.Reflector, err error) { handler(r, err) })
+}
+
+func (v *view[T]) SetWatchErrorHandlerWithContext(handler cache.WatchErrorHandlerWithContext) error {
+	return v.setHook(func(h *hooks[T]) { h.onError = handler })
+}
+
+// SetShardSelector is for client-go's sharded watches, which split objects among
+// replicas and have nothing to do with kcp's shards.
+func (v *view[T]) SetShardSelector(sharding.Selector) error {
+	return errors.New("shard selectors are not supported: spread the work with a kcp Partition")
+}
+
+func (v *view[T]) setHook(set func(*hooks[T])) error {
+	if _, scoped := v.scope.Cluster(); scoped {
+		return errors.New("this would affect every workspace: set it on the informer, not on a Cluster view")
+	}
+	i := v.informer
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.started {
+		return errors.New("the informer has already started")
+	}
+	set(&i.hooks)
+	return nil
+}

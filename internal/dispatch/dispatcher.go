@@ -1,0 +1,133 @@
+// Package dispatch delivers events to listeners: one call at a time and in
+// order for each, with none waiting for another.
+//
+// Listeners are filed by cluster, so an event costs nothing for those of other
+// clusters, and one with nothing to do has no goroutine.
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/store"
+)
+
+// ErrClosed is the answer to Listen after Close.
+var ErrClosed = errors.New("it has stopped")
+
+// Dispatcher has the listeners of one source of events. Its caller keeps Send
+// and Listen from overlapping, which is what makes a replay exact.
+type Dispatcher[T any] struct {
+	running *sync.WaitGroup
+
+	mu        sync.Mutex
+	listeners map[store.Scope][]*Listener[T]
+	woken     []*Listener[T] // given notes since the last Flush
+	closed    bool
+}
+
+// New returns a dispatcher whose goroutines count in running. None starts after
+// Close has returned.
+func New[T any](running *sync.WaitGroup) *Dispatcher[T] {
+	return &Dispatcher[T]{running: running, listeners: map[store.Scope][]*Listener[T]{}}
+}
+
+// Listen adds a listener for a cluster or for everything. It hears an Add for
+// each item of replay, and then each note sent, until ctx ends.
+func (d *Dispatcher[T]) Listen(ctx context.Context, scope store.Scope, replay []store.Item[T], handle func(Note[T])) (*Listener[T], error) {
+	l := &Listener[T]{
+		dispatcher: d, ctx: ctx, scope: scope, handle: handle, initial: true,
+		synced: make(chan struct{}), done: make(chan struct{}),
+	}
+	for _, item := range replay {
+		l.queue.push(Note[T]{Kind: Add, Key: item.Key, Object: item.Object, Initial: true})
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return nil, ErrClosed
+	}
+	d.listeners[scope] = append(d.listeners[scope], l)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unhook = context.AfterFunc(ctx, l.Remove)
+	l.start()
+	return l, nil
+}
+
+// Send queues a note. An idle listener hears it after Flush, so that a batch
+// starts one goroutine and not one for each note.
+func (d *Dispatcher[T]) Send(note Note[T]) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, scope := range [...]store.Scope{{}, store.InCluster(keys.Cluster(note.Key))} {
+		for _, l := range d.listeners[scope] {
+			if l.push(note) {
+				d.woken = append(d.woken, l)
+			}
+		}
+	}
+}
+
+// Flush starts delivering what was sent.
+func (d *Dispatcher[T]) Flush() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, l := range d.woken {
+		l.mu.Lock()
+		l.start()
+		l.mu.Unlock()
+	}
+	clear(d.woken)
+	d.woken = d.woken[:0]
+}
+
+// EndInitial ends the first list of the listeners in a scope.
+func (d *Dispatcher[T]) EndInitial(scope store.Scope) {
+	for _, l := range d.within(scope) {
+		l.EndInitial()
+	}
+}
+
+func (d *Dispatcher[T]) within(scope store.Scope) []*Listener[T] {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if _, scoped := scope.Cluster(); scoped {
+		return slices.Clone(d.listeners[scope])
+	}
+	return slices.Concat(slices.Collect(maps.Values(d.listeners))...)
+}
+
+// Backlog returns the number of listeners, and of notes that wait for them.
+func (d *Dispatcher[T]) Backlog() (listeners, notes int) {
+	all := d.within(store.Scope{})
+	for _, l := range all {
+		l.mu.Lock()
+		notes += l.queue.length
+		l.mu.Unlock()
+	}
+	return len(all), notes
+}
+
+// Close removes every listener and refuses new ones.
+func (d *Dispatcher[T]) Close() {
+	d.mu.Lock()
+	d.closed = true
+	d.mu.Unlock()
+	for _, l := range d.within(store.Scope{}) {
+		l.Remove()
+	}
+}
+
+func (d *Dispatcher[T]) forget(l *Listener[T]) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	rest := slices.DeleteFunc(d.listeners[l.scope], func(other *Listener[T]) bool { return other == l })
+	if d.listeners[l.scope] = rest; len(rest) == 0 {
+		delete(d.listeners, l.scope)
+	}
+}

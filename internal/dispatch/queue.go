@@ -1,0 +1,116 @@
+package dispatch
+
+// MergeAbove is how many notes may wait for a listener before new ones merge.
+const MergeAbove = 10_000
+
+// Kind is what happened to a key.
+type Kind uint8
+
+// The kinds of note.
+const (
+	Add Kind = iota
+	Update
+	Delete
+)
+
+// Note is one event for a listener.
+type Note[T any] struct {
+	Key string
+	// Old is set in an Update.
+	Old, Object T
+	Kind        Kind
+	// Initial marks an Add that is part of the listener's first list.
+	Initial bool
+	// Inferred marks a Delete whose Object may not be the final state.
+	Inferred bool
+}
+
+type node[T any] struct {
+	Note[T]
+	// task, if set, runs in place of a note.
+	task       func()
+	prev, next *node[T]
+}
+
+// queue is a list of waiting notes. Once it is long it grows by at most two
+// notes a key: a delete of what the listener has seen, and the add that follows.
+type queue[T any] struct {
+	head, tail *node[T]
+	length     int
+	// last has each key's last waiting note. It exists only while merging, which
+	// a first list of nothing but adds never needs.
+	last map[string]*node[T]
+}
+
+func (q *queue[T]) push(note Note[T]) {
+	if q.length >= MergeAbove && note.Kind != Add && q.merge(note) {
+		return
+	}
+	n := &node[T]{Note: note}
+	q.append(n)
+	if q.last != nil {
+		q.last[note.Key] = n
+	}
+}
+
+func (q *queue[T]) merge(note Note[T]) bool {
+	if q.last == nil {
+		q.last = map[string]*node[T]{}
+		for n := q.head; n != nil; n = n.next {
+			if n.task == nil {
+				q.last[n.Key] = n
+			}
+		}
+	}
+	waiting := q.last[note.Key]
+	switch {
+	case waiting == nil || waiting.Kind == Delete:
+		return false
+	case note.Kind == Update:
+		waiting.Object = note.Object
+	case waiting.Kind == Add:
+		q.unlink(waiting)
+	default:
+		waiting.Note = note
+	}
+	return true
+}
+
+func (q *queue[T]) append(n *node[T]) {
+	if n.prev = q.tail; q.tail == nil {
+		q.head = n
+	} else {
+		q.tail.next = n
+	}
+	q.tail = n
+	q.length++
+}
+
+// pop returns the first node, or nil.
+func (q *queue[T]) pop() *node[T] {
+	n := q.head
+	if n != nil {
+		q.unlink(n)
+	}
+	if q.length < MergeAbove/2 {
+		q.last = nil
+	}
+	return n
+}
+
+func (q *queue[T]) unlink(n *node[T]) {
+	if n.prev == nil {
+		q.head = n.next
+	} else {
+		n.prev.next = n.next
+	}
+	if n.next == nil {
+		q.tail = n.prev
+	} else {
+		n.next.prev = n.prev
+	}
+	q.length--
+	if q.last != nil && q.last[n.Key] == n {
+		delete(q.last, n.Key)
+	}
+}
