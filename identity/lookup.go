@@ -119,6 +119,7 @@ func stayOnHost(next *http.Request, via []*http.Request) error {
 	if target := kcpurl.Origin(next.URL); target != kcpurl.Origin(via[0].URL) {
 		return fmt.Errorf("refusing a redirect to another host, %q", target)
 	}
+	next.URL.Host = via[0].URL.Host // equal in lower case may still be another name to DNS
 	if len(via) > maxRedirects {
 		return fmt.Errorf("more than %d redirects", maxRedirects)
 	}

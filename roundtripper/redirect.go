@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
 )
@@ -65,6 +66,8 @@ func (c *Conn) resolve(from *url.URL, location string) (*url.URL, error) {
 	if err != nil {
 		return nil, errors.New("it is not a URL") // err would quote all of it
 	}
+	// Hosts are compared in lower case, so that is the name to dial.
+	target.Host = strings.ToLower(target.Host)
 	if o := r.override; o != nil && o.target != nil && isBelow(target, o.target) {
 		return rebase(target, o.target, o.prefix), nil
 	}

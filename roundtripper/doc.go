@@ -1,0 +1,47 @@
+// Package roundtripper makes HTTP requests reach the right kcp server, under the
+// right path, with the right credentials and no others.
+//
+// [Identities] and [Projection] rewrite paths, and wrap any rest.Config. A
+// [Pool] turns one base config into a [Conn] for each endpoint, and
+// [Pool.Routed] into one config that picks the Conn by logical cluster.
+//
+// # An endpoint's config
+//
+// It is the base config, with its Transport, Dial, Proxy, wrappers, exec and
+// auth providers. On a host and port other than the base's:
+//
+//   - The TLS server name is dropped, so the certificate is checked against the
+//     endpoint's own name. If the base has no Host, the name is kept.
+//   - A loopback config, which is one with the server name
+//     apiserver-loopback-client, also loses its CA and its token. A request that
+//     carries that token by any other means fails before it is sent.
+//   - [WithCAFile] and [WithClientCertificate] apply.
+//
+// Last, on any host, comes the longest matching [WithOverride].
+//
+// If the base is https, nothing is sent over http. [WithAllowedHosts] limits
+// which hosts are used at all.
+//
+// # Redirects
+//
+// A GET or HEAD follows up to ten, each to the base's host, an open endpoint's
+// host or an allowed host, and never from https to http. The target gets the TLS
+// settings and credentials that it would get as an endpoint. Any other redirect,
+// and every redirect of a write, is an error that names the target, and nothing
+// is sent there.
+//
+// # Closing
+//
+// Each Conn has its own connections, so one endpoint's trouble does not reach
+// another, and [Conn.Close] leaves none open. No error holds a token or a key,
+// nor the password or query of an endpoint's or a redirect's URL.
+//
+// # Not promised
+//
+//   - A base config's own Transport is used for every host as it is. TLS
+//     settings and credentials inside it cannot be taken away or replaced.
+//   - For a client certificate given as files, client-go runs goroutines that
+//     watch them. Those end at the first garbage collection after Close.
+//   - Requests that upgrade the connection, such as exec and port-forward, are
+//     not supported.
+package roundtripper
