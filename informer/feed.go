@@ -163,7 +163,7 @@ func (h *hooks[T]) transformed(obj T) (_ T, err error) {
 			return obj, err
 		}
 	}
-	if h.setTransform != nil && !reflect.ValueOf(obj).IsNil() {
+	if h.setTransform != nil && !isNil(obj) {
 		result, err := h.setTransform(obj)
 		if err != nil {
 			return obj, err
@@ -173,10 +173,15 @@ func (h *hooks[T]) transformed(obj T) (_ T, err error) {
 			return obj, fmt.Errorf("it returned a %T, not a %T", result, obj)
 		}
 	}
-	if reflect.ValueOf(obj).IsNil() {
+	if isNil(obj) {
 		return obj, errors.New("it returned nil")
 	}
 	return obj, nil
+}
+
+func isNil(obj watchlist.Object) bool {
+	v := reflect.ValueOf(obj)
+	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 func (f *feed[T]) ignores(event watchlist.Event[T]) bool {
@@ -267,7 +272,7 @@ func (f *feed[T]) setState(state watchlist.State, err error) {
 	if err != nil && state != watchlist.Unserved && i.hooks.onError != nil {
 		// Handlers read the reflector's name, so it has to be a real one.
 		name := i.tracker.name + " on " + f.progress.shard.name
-		i.hooks.onError(i.ctx, cache.NewNamedReflector(name, &cache.ListWatch{}, reflect.New(reflect.TypeFor[T]().Elem()).Interface(), nil, 0), err)
+		i.hooks.onError(i.ctx, cache.NewNamedReflector(name, &cache.ListWatch{}, *new(T), nil, 0), err)
 	}
 }
 

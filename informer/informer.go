@@ -128,7 +128,8 @@ func namespaceSet(names []string) (sets.Set[string], error) {
 
 func newStream[T watchlist.Object](f *Factory, client *watchlist.Client, resource schema.GroupVersionResource, o options) (*watchlist.Stream[T], error) {
 	return watchlist.New[T](client, resource, watchlist.WithLimits(f.options.limits),
-		watchlist.WithLabelSelector(o.labels), watchlist.WithFieldSelector(o.fields), watchlist.WithKind(o.kind))
+		watchlist.WithLabelSelector(o.labels), watchlist.WithFieldSelector(o.fields),
+		watchlist.WithKind(o.kind), watchlist.WithType(o.example))
 }
 
 // checkStream finds bad arguments before any endpoint is known, by making a

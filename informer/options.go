@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"reflect"
 	"time"
 
 	"go.uber.org/zap"
@@ -82,6 +83,7 @@ type Option func(*options)
 type options struct {
 	sharing
 	namespaces []string
+	example    watchlist.Object
 	// transform is a func(T) (T, error), for a T that For checks.
 	transform any
 }
@@ -89,6 +91,7 @@ type options struct {
 // sharing is the options that two calls of For must agree on to share an informer.
 type sharing struct {
 	labels, fields, kind string
+	objectType           reflect.Type
 	resync               time.Duration
 	compact              bool
 	private              bool // for the factory's own use
@@ -116,6 +119,12 @@ func WithNamespaces(namespaces ...string) Option {
 // does not contain it. See [watchlist.WithKind].
 func WithKind(kind string) Option {
 	return func(o *options) { o.kind = kind }
+}
+
+// WithType caches objects of the example's Go type, for a type that is known only
+// at run time, as from a scheme. T is then an interface, such as [watchlist.Object].
+func WithType(example watchlist.Object) Option {
+	return func(o *options) { o.example, o.objectType = example, reflect.TypeOf(example) }
 }
 
 // WithResync sends handlers an update for every cached object at this period,

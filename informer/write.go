@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/labels"
@@ -19,7 +18,7 @@ import (
 // that the server returned, as soon as it has, since its version means something
 // only on the shard that holds the workspace at that time.
 func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
-	if reflect.ValueOf(written).IsNil() || written.GetResourceVersion() == "" {
+	if isNil(written) || written.GetResourceVersion() == "" {
 		return errors.New("the object has no resourceVersion: pass the one that the server returned")
 	}
 	cluster, version := logicalcluster.From(written).String(), written.GetResourceVersion()

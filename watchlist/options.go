@@ -3,6 +3,7 @@ package watchlist
 import (
 	"fmt"
 	"net/url"
+	"reflect"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/fields"
@@ -15,6 +16,7 @@ type Option func(*options)
 type options struct {
 	limits               Limits
 	labels, fields, kind string
+	objectType           reflect.Type
 }
 
 // WithLimits replaces the default timeouts and sizes.
@@ -40,6 +42,12 @@ func WithFieldSelector(selector string) Option {
 // decode into empty objects.
 func WithKind(kind string) Option {
 	return func(o *options) { o.kind = strings.TrimSpace(kind) }
+}
+
+// WithType makes objects of the example's Go type, for a type that is known only
+// at run time. The stream's T is then an interface, such as [Object].
+func WithType(example Object) Option {
+	return func(o *options) { o.objectType = reflect.TypeOf(example) }
 }
 
 // selectors returns the query for the server, and the terms to apply here.

@@ -58,7 +58,7 @@ func New[T Object](client *Client, resource schema.GroupVersionResource, opts ..
 	if s.filter.Empty() {
 		s.filter = nil
 	}
-	if s.codec, err = wire.NewCodec[T](o.kind, s.limits.MaxObjectBytes); err != nil {
+	if s.codec, err = wire.NewCodec[T](o.objectType, o.kind, s.limits.MaxObjectBytes); err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -31,12 +31,20 @@ type Codec[T Object] struct {
 	protobuf bool
 }
 
-// NewCodec returns a codec that refuses objects of more than limit bytes. Only
-// objects of the given kind fit; with no kind, the name of T decides.
-func NewCodec[T Object](kind string, limit int) (*Codec[T], error) {
-	t := reflect.TypeFor[T]()
-	if t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct {
+// NewCodec returns a codec that makes objects of type t, or of T if t is nil,
+// and refuses those of more than limit bytes. Only objects of the given kind
+// fit; with no kind, the name of the type decides.
+func NewCodec[T Object](t reflect.Type, kind string, limit int) (*Codec[T], error) {
+	if t == nil {
+		t = reflect.TypeFor[T]()
+	}
+	switch {
+	case t.Kind() == reflect.Interface:
+		return nil, fmt.Errorf("the type %v is an interface: name the objects' type with WithType", t)
+	case t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct:
 		return nil, fmt.Errorf("the type %v is not a pointer to a struct", t)
+	case !t.AssignableTo(reflect.TypeFor[T]()):
+		return nil, fmt.Errorf("the type %v is not a %v", t, reflect.TypeFor[T]())
 	}
 	c := &Codec[T]{elem: t.Elem(), limit: limit, kind: kind}
 	if err := c.checkZeroValue(); err != nil {
