@@ -1,0 +1,10 @@
+# Apply in a consumer's workspace, with the provider's workspace as the path.
+apiVersion: apis.kcp.io/v1alpha2
+kind: APIBinding
+metadata:
+  name: widgets
+spec:
+  reference:
+    export:
+      path: root:provider
+      name: widgets

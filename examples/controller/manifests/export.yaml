@@ -1,0 +1,13 @@
+# Apply in the provider's workspace. kcp adds an APIExportEndpointSlice of the
+# same name.
+apiVersion: apis.kcp.io/v1alpha2
+kind: APIExport
+metadata:
+  name: widgets
+spec:
+  resources:
+    - group: demo.example
+      name: widgets
+      schema: v1.widgets.demo.example
+      storage:
+        crd: {}

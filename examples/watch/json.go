@@ -1,0 +1,72 @@
+package main
+
+import (
+	"encoding/json"
+	"io"
+
+	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
+	"github.com/kcp-dev/logicalcluster/v3"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// jsonOutput is for programs. What is not an event goes to the log.
+type jsonOutput struct {
+	w   io.Writer
+	log *zap.Logger
+}
+
+// line is one line of the JSON output.
+type line struct {
+	Type   string                     `json:"type"`
+	Key    string                     `json:"key,omitempty"`
+	Object *unstructured.Unstructured `json:"object,omitempty"`
+	Shard  string                     `json:"shard,omitempty"`
+	State  watchlist.State            `json:"state,omitempty"`
+	// Error is in every SHARD line, and empty while nothing is wrong.
+	Error *string `json:"error,omitempty"`
+}
+
+func (o jsonOutput) object(change watch.EventType, _, obj *unstructured.Unstructured) error {
+	return o.write(line{Type: string(change), Key: keyOf(obj), Object: obj})
+}
+
+func (o jsonOutput) shard(status informer.ShardStatus) error {
+	var message string
+	if status.Err != nil {
+		message = status.Err.Error()
+	}
+	return o.write(line{Type: "SHARD", Shard: status.Shard, State: status.State, Error: &message})
+}
+
+func (o jsonOutput) synced() error { return o.write(line{Type: "SYNCED"}) }
+
+func (o jsonOutput) note(n note) error {
+	if n.waiting {
+		n.text = "waiting " + n.text
+	}
+	o.log.Warn(n.text)
+	return nil
+}
+
+func (o jsonOutput) narrate(text string) error {
+	o.log.Info(text)
+	return nil
+}
+
+func (o jsonOutput) write(l line) error { return json.NewEncoder(jsonEscaper{o.w}).Encode(l) }
+
+func keyOf(obj *unstructured.Unstructured) string {
+	return kcpcache.ToClusterAwareKey(logicalcluster.From(obj).String(), obj.GetNamespace(), obj.GetName())
+}
+
+func newLogger(w io.Writer) *zap.Logger {
+	config := zap.NewProductionEncoderConfig()
+	config.EncodeTime = zapcore.ISO8601TimeEncoder
+	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(config), zapcore.Lock(zapcore.AddSync(jsonEscaper{w})), zap.InfoLevel))
+}
