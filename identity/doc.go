@@ -25,7 +25,7 @@
 //     rule's hash.
 //   - A lookup that fails, or has no answer in 10 s, is tried again after
 //     250 ms, doubling to at most 5 s. An export that does not exist yet, or has
-//     no hash yet, is such a failure.
+//     no hash yet, is such a failure. A rule with two servers gives each 5 s.
 //   - A wait ends with the hash or with its context. The error then says what
 //     was asked of which server, and what went wrong last.
 //   - While nobody waits, a Resolver has no goroutine and no connection.

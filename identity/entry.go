@@ -14,6 +14,8 @@ import (
 )
 
 const (
+	// lookupTimeout is split between a rule's servers, so that a waiter with no
+	// more patience than this still gets past a first one that hangs.
 	lookupTimeout = 10 * time.Second
 	// recheckTimeout is short because a 404 is held back while it runs.
 	recheckTimeout  = 3 * time.Second
@@ -113,7 +115,7 @@ func (e *entry) leave(s *search) {
 func (e *entry) find(ctx context.Context) {
 	backoff := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.25, Cap: 4 * time.Second, Steps: math.MaxInt}
 	for {
-		hash, err := e.ask(ctx, lookupTimeout)
+		hash, err := e.ask(ctx, lookupTimeout/time.Duration(len(e.lookups)))
 		if ctx.Err() != nil {
 			return
 		}

@@ -49,7 +49,7 @@ func (l *lookup) String() string {
 
 // run asks once.
 func (l *lookup) run(ctx context.Context, key schema.GroupResource, timeout time.Duration) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %s", timeout))
 	defer cancel()
 
 	body, err := l.get(ctx)
@@ -62,7 +62,7 @@ func (l *lookup) run(ctx context.Context, key schema.GroupResource, timeout time
 		// have got a 404 itself, which would mean "no such objects".
 		return "", fmt.Errorf("%s: not found (%s)", l, err.Error())
 	case err != nil && ctx.Err() != nil:
-		return "", fmt.Errorf("%s: no answer in %s", l, timeout)
+		return "", fmt.Errorf("%s: %w", l, context.Cause(ctx))
 	case err != nil:
 		return "", fmt.Errorf("%s: %w", l, err)
 	}

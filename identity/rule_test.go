@@ -118,7 +118,10 @@ func TestRootExportsOnAnotherShard(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				root, local := rootShard(), newServer().handle(configMapPath, tc.local)
-				wantHash(t, newResolver(t, root.config(), identity.RootExports(local.config())), workspaces, tc.want)
+				r := newResolver(t, root.config(), identity.RootExports(local.config()))
+				if got, err := r.Hash(within(t, 9*time.Second), workspaces); got != tc.want || err != nil {
+					t.Errorf("got %q, %v; want %q", got, err, tc.want)
+				}
 				if got := root.requests(); len(got) != tc.asksRoots {
 					t.Errorf("the root shard was asked for %q", got)
 				}
