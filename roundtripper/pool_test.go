@@ -118,7 +118,6 @@ func TestOpeningAndClosingLeavesGoroutinesAndConnectionsFlat(t *testing.T) {
 	n := newNetwork(t)
 	base := n.hosts("kcp", "shard")
 	base.Proxy = nil // with a Proxy, client-go would bypass its transport cache anyway
-	t.Setenv("NO_PROXY", "*")
 	pool := newPool(t, base)
 	before := goleak.IgnoreCurrent()
 	for i := 1; i <= 100; i++ {

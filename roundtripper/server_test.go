@@ -32,6 +32,14 @@ import (
 
 const loopbackName = "apiserver-loopback-client"
 
+func TestMain(m *testing.M) {
+	// The hosts here are made up, and net/http reads this only once.
+	if err := os.Setenv("NO_PROXY", "*"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
 // A certificate is self-signed, and so its own CA.
 type certificate struct {
 	pair              tls.Certificate
