@@ -60,9 +60,6 @@ func (c *collection) apply(ch change, limit int) {
 		delete(c.clusters, k.Cluster)
 	}
 
-	if ch.version == c.sortedVersion {
-		c.sorted = nil
-	}
 	c.history = append(c.history, ch)
 	if len(c.history) > limit {
 		c.oldest = c.history[0].version

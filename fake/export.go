@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
@@ -15,8 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
-
-	"github.com/kcp-dev/logicalcluster/v3"
 )
 
 // Export is an APIExport. The fake keeps the APIExportEndpointSlice of the same
@@ -252,9 +251,14 @@ func (e *Export) republish() error {
 	errs := []error{e.publish()}
 	for _, name := range slices.Sorted(maps.Keys(e.k.clusters)) {
 		ws := e.k.clusters[name]
-		if b := ws.binding(e); b != nil {
-			errs = append(errs, ws.publishBinding(b), ws.reclaim(e), ws.settle())
+		b := ws.binding(e)
+		if b == nil {
+			continue
 		}
+		if !ws.unbinding(b) {
+			errs = append(errs, ws.publishBinding(b))
+		}
+		errs = append(errs, ws.reclaim(e), ws.settle())
 	}
 	return errors.Join(errs...)
 }

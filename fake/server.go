@@ -20,6 +20,7 @@ import (
 type server struct {
 	url      string
 	listener net.Listener
+	cancel   func()         // ends the contexts of all requests
 	running  sync.WaitGroup // the accept loop, connections and handlers
 
 	mu      sync.Mutex
@@ -43,6 +44,8 @@ func (k *KCP) listen(host string, handler http.Handler) (*server, error) {
 		}
 		s.url = "https://" + s.listener.Addr().String()
 	}
+	ctx, cancel := context.WithCancel(context.Background())
+	s.cancel = cancel
 	srv := &http.Server{ //nolint:gosec // A timeout would close the connections that a test wants silent.
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if !s.admitHandler() {
@@ -51,6 +54,7 @@ func (k *KCP) listen(host string, handler http.Handler) (*server, error) {
 			defer s.running.Done()
 			handler.ServeHTTP(w, r)
 		}),
+		BaseContext: func(net.Listener) context.Context { return ctx },
 		TLSConfig: &tls.Config{
 			Certificates:           []tls.Certificate{cert},
 			MinVersion:             tls.VersionTLS12,
@@ -161,6 +165,7 @@ func (s *server) shut() {
 	s.mu.Unlock()
 	_ = s.Close()
 	s.cut()
+	s.cancel()
 }
 
 func (s *server) stop() {

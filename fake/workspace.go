@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,8 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
-
-	"github.com/kcp-dev/logicalcluster/v3"
 )
 
 const (
@@ -189,7 +188,7 @@ func (ws *Workspace) Update(obj runtime.Object) (updated *unstructured.Unstructu
 func (ws *Workspace) Delete(resource schema.GroupVersionResource, namespace, name string) {
 	ws.k.t.Helper()
 	ws.must("Delete", func() error {
-		a, err := ws.k.knownAPI(resource)
+		a, err := ws.knownAPI(resource)
 		if err != nil {
 			return err
 		}
@@ -206,7 +205,7 @@ func (ws *Workspace) Delete(resource schema.GroupVersionResource, namespace, nam
 func (ws *Workspace) Get(resource schema.GroupVersionResource, namespace, name string) (obj *unstructured.Unstructured) {
 	ws.k.t.Helper()
 	ws.must("Get", func() error {
-		a, err := ws.k.knownAPI(resource)
+		a, err := ws.knownAPI(resource)
 		if err != nil {
 			return err
 		}
@@ -222,7 +221,7 @@ func (ws *Workspace) Get(resource schema.GroupVersionResource, namespace, name s
 func (ws *Workspace) List(resource schema.GroupVersionResource) (objects []*unstructured.Unstructured) {
 	ws.k.t.Helper()
 	ws.must("List", func() error {
-		a, err := ws.k.knownAPI(resource)
+		a, err := ws.knownAPI(resource)
 		if err == nil {
 			objects, err = a.copies(ws.list(a))
 		}
@@ -277,6 +276,14 @@ func (ws *Workspace) apis(readyOnly bool) []*api {
 		}
 	}
 	return apis
+}
+
+// knownAPI prefers the export that the workspace binds, where several have the resource.
+func (ws *Workspace) knownAPI(resource schema.GroupVersionResource) (*api, error) {
+	if a := findAPI(ws.apis(false), resource); a != nil {
+		return a, nil
+	}
+	return ws.k.knownAPI(resource)
 }
 
 func (k *KCP) knownAPI(resource schema.GroupVersionResource) (*api, error) {

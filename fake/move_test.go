@@ -1,0 +1,65 @@
+package fake_test
+
+import (
+	"net/http"
+	"testing"
+)
+
+func TestAMoveThatArrivesFirst(t *testing.T) {
+	inWorld(t, func(w *world) {
+		held := sized("y", 1)
+		held.SetFinalizers([]string{"demo.example/hold"})
+		held = w.alpha.Create(held)
+		w.b.Workspace("root:stays").Bind(w.export)
+		w.c.Workspace("root:beta").Bind(w.export)
+		origin, originBindings := w.follow(w.vw+allWidgets), w.follow(w.vw+allBindings)
+		destination := w.follow(w.export.URL(w.c) + allWidgets)
+
+		move := w.alpha.BeginMove(w.c)
+		move.Arrive()
+		destination.expect("ADDED alpha/x", "ADDED alpha/y")
+		origin.expect()
+		equal(w, "UID", destination.last(1).GetUID(), held.GetUID())
+		equal(w, "same version", destination.last(1).GetResourceVersion() == held.GetResourceVersion(), false)
+		equal(w, "origin", w.get(w.vw+alphaWidgets).code, http.StatusForbidden)
+		equal(w, "proxy", w.do(http.MethodDelete, w.k.Config().Host+alphaWidgets+"/x", "").code, http.StatusOK)
+		destination.expect("DELETED alpha/x")
+
+		move.Leave()
+		origin.expect("DELETED alpha/x", "DELETED alpha/y")
+		equal(w, "one version", origin.last(1).GetResourceVersion(), origin.last(2).GetResourceVersion())
+		originBindings.expect("DELETED alpha/widgets")
+		equal(w, "has a deletionTimestamp", originBindings.last(1).GetDeletionTimestamp() != nil, false)
+		equal(w, "finalizers", originBindings.last(1).GetFinalizers(), []string{"apis.kcp.io/apibinding-finalizer"})
+		equal(w, "shard", w.alpha.Shard().Name(), "c")
+	})
+}
+
+func TestAMoveThatLeavesFirst(t *testing.T) {
+	inWorld(t, func(w *world) {
+		origin, destination := w.follow(w.vw+allWidgets), w.export.URL(w.c)
+		move := w.alpha.BeginMove(w.c)
+		w.expectEndpoints(w.vw, destination)
+
+		move.Leave()
+		origin.expect("DELETED alpha/x", "closed")
+		w.expectEndpoints(destination)
+		equal(w, "unserved", w.get(destination+allWidgets).list().GetResourceVersion(), "")
+		equal(w, "proxy", w.get(w.k.Config().Host+alphaWidgets).code, http.StatusForbidden)
+
+		move.Arrive()
+		equal(w, "keys", w.get(destination+allWidgets).keys(), []string{"alpha/x"})
+		w.alpha.Unbind(w.export)
+		w.expectEndpoints()
+	})
+}
+
+func TestASliceCatchesUpWhenItsWorkspaceArrives(t *testing.T) {
+	inWorld(t, func(w *world) {
+		move := w.k.Workspace("root:provider").BeginMove(w.c)
+		move.Leave()
+		w.alpha.Unbind(w.export)
+		move.Arrive()
+		w.expectEndpoints()
+	})
+}
