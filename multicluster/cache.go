@@ -1,0 +1,126 @@
+package multicluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/shardwatch/shardwatch/informer"
+)
+
+// workspaceCache is one workspace's part of the shared informers.
+type workspaceCache struct {
+	workspace *workspace
+}
+
+func (c workspaceCache) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
+	f, err := formOf(c.workspace.provider.scheme, obj)
+	if err != nil {
+		return err
+	}
+	shared := ptr.Deref(new(client.GetOptions).ApplyOptions(opts).UnsafeDisableDeepCopy, false)
+	return c.read(ctx, f, func(r *resource) error {
+		lister := r.informer.Lister().Cluster(c.workspace.name)
+		if r.namespaced {
+			lister = lister.Namespace(key.Namespace)
+		}
+		cached, err := lister.Get(key.Name)
+		if err != nil {
+			return err
+		}
+		reflect.ValueOf(obj).Elem().Set(reflect.ValueOf(f.handOut(cached, shared)).Elem())
+		return nil
+	})
+}
+
+func (c workspaceCache) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	q, err := c.workspace.provider.newQuery(list, opts)
+	if err != nil {
+		return err
+	}
+	return c.read(ctx, q.form, func(r *resource) error { return q.run(r, c.workspace.name, list) })
+}
+
+// read calls try until the workspace's shard has answered.
+func (c workspaceCache) read(ctx context.Context, f form, try func(*resource) error) error {
+	w := c.workspace
+	return w.provider.patience.wait(ctx, func() trouble { return trouble{f, w.shard()} }, func() error {
+		if err := w.left(); err != nil {
+			return err
+		}
+		r, err := w.resource(ctx, f)
+		if err != nil {
+			return err
+		}
+		return try(r)
+	})
+}
+
+func (c workspaceCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
+	f, err := formOf(c.workspace.provider.scheme, obj)
+	if err != nil {
+		return nil, err
+	}
+	return c.informer(ctx, f, opts)
+}
+
+func (c workspaceCache) GetInformerForKind(ctx context.Context, gvk schema.GroupVersionKind, opts ...cache.InformerGetOption) (cache.Informer, error) {
+	f, err := typedForm(c.workspace.provider.scheme, gvk)
+	if err != nil {
+		return nil, err
+	}
+	return c.informer(ctx, f, opts)
+}
+
+// informer waits only if told to, for the reason given at WaitForCacheSync. It
+// also succeeds for a workspace that has left: a controller that is starting may
+// still have its source queued, and an error there would end the manager.
+func (c workspaceCache) informer(ctx context.Context, f form, opts []cache.InformerGetOption) (cache.Informer, error) {
+	w := c.workspace
+	r, err := w.resource(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	view := r.informer.Informer().ClusterWithContext(w.ctx, w.name)
+
+	var o cache.InformerGetOptions
+	for _, opt := range opts {
+		opt(&o)
+	}
+	if ptr.Deref(o.BlockUntilSynced, false) {
+		err := c.read(ctx, f, func(r *resource) error {
+			if view.HasSynced() {
+				return nil
+			}
+			if _, err := r.informer.Lister().Cluster(w.name).List(nil); err != nil {
+				return err
+			}
+			return fmt.Errorf("%w: %s", informer.ErrNotSynced, f.gvk.Kind)
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return view, nil
+}
+
+// WaitForCacheSync does not wait. multicluster-runtime calls it under a lock that
+// all of a controller's workspaces share, so waiting for one shard would stop the
+// controller from engaging those of any other. Each read waits for itself.
+func (c workspaceCache) WaitForCacheSync(context.Context) bool { return true }
+
+func (c workspaceCache) IndexField(ctx context.Context, obj client.Object, field string, extract client.IndexerFunc) error {
+	return c.workspace.provider.IndexField(ctx, obj, field, extract)
+}
+
+func (c workspaceCache) RemoveInformer(context.Context, client.Object) error {
+	return errors.New("a workspace cannot remove an informer, as all workspaces share it")
+}
+
+func (c workspaceCache) Start(ctx context.Context) error { return c.workspace.Start(ctx) }

@@ -1,0 +1,63 @@
+// Package multicluster is a provider for sigs.k8s.io/multicluster-runtime that
+// serves every workspace bound to an APIExport from one merged cache.
+//
+//	provider, err := multicluster.New(config, "widgets", scheme)
+//	mgr, err := mcmanager.New(config, provider, manager.Options{Scheme: scheme})
+//
+// Each type costs one watch on each shard, however many workspaces there are.
+//
+// # Engagement
+//
+// A workspace is engaged, under its logical cluster name, when its binding is
+// ready. Its context is cancelled when the binding is gone. It stays engaged while
+// its shard is down, while an unbind waits for finalizers, and through a move to
+// another shard.
+//
+// Each workspace is engaged on a goroutine of its own. If Engage fails, its context
+// is cancelled and it is called again, after 250 ms at first and a minute at most.
+//
+// # Reads
+//
+// A cluster's client and cache read typed, unstructured and metadata-only objects
+// from the cache, and hand out deep copies with their kind set. The first read of
+// a type starts its informer. Lists are in no order. They take a namespace, a label
+// selector, a limit, and equality on fields given to IndexField. The API reader
+// asks the shard.
+//
+// NotFound always means absent. If the workspace's shard has not answered, or is
+// stale and the object is not cached, a read waits, and then fails with
+// [informer.ErrNotSynced], naming the shard and the cause. It waits until its
+// context's deadline. Reads with no deadline share one wait of 10 seconds for each
+// type and shard, and after that fail at once, so that a shard that is down does
+// not occupy a controller's workers.
+//
+// As reads wait for themselves, nothing else does: a cache's WaitForCacheSync
+// returns true at once, and GetInformer waits only with BlockUntilSynced(true).
+// multicluster-runtime calls both under a lock that all workspaces share.
+//
+// Once a workspace has left, its cluster's reads and writes fail with
+// multicluster-runtime's ErrClusterNotFound and [informer.ErrWorkspaceGone].
+//
+// # Writes and events
+//
+// Writes go to the export's virtual workspace on the shard that holds the
+// workspace at that moment. So do events, for which the export must claim events
+// in the recorder's API group. A workspace that records none has no goroutine for
+// them. Events not yet sent when it leaves are dropped.
+//
+// # What workspaces share
+//
+// Informers and field indexes are shared: an index added through one cluster
+// serves all, the first function given for a field stays, and RemoveInformer is
+// refused.
+//
+// So is discovery. It runs before the first workspace is engaged, and again when a
+// kind is missing, at most once a second on each shard. Nothing needs it sooner:
+// controllers can be built, fields indexed and [Provider.List] called while no
+// workspace is bound.
+//
+// # Not promised
+//
+// multicluster-runtime v0.24.1 keeps one goroutine for each watch of each
+// engagement until the controller stops, even after the workspace has left.
+package multicluster

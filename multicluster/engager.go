@@ -1,0 +1,87 @@
+package multicluster
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	mc "sigs.k8s.io/multicluster-runtime/pkg/multicluster"
+)
+
+// engager hands workspaces to a manager, each on a goroutine of its own that ends
+// once it has succeeded.
+type engager struct {
+	ctx     context.Context
+	aware   mc.Aware
+	running sync.WaitGroup
+
+	mu sync.Mutex
+	// latest is closed when the newest goroutine for that name ends.
+	latest map[logicalcluster.Name]chan struct{}
+}
+
+func newEngager(ctx context.Context, aware mc.Aware) *engager {
+	return &engager{ctx: ctx, aware: aware, latest: map[logicalcluster.Name]chan struct{}{}}
+}
+
+// engage does not block. A workspace that is bound again waits for the call made
+// for its last binding: a controller keeps whichever cluster it was given last,
+// so a late call with the old one would stop the new one's watches.
+func (e *engager) engage(w *workspace) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	previous, done := e.latest[w.name], make(chan struct{})
+	e.latest[w.name] = done
+	e.running.Go(func() {
+		if previous != nil {
+			<-previous
+		}
+		e.persist(w)
+		close(done)
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if e.latest[w.name] == done {
+			delete(e.latest, w.name)
+		}
+	})
+}
+
+func (e *engager) wait() { e.running.Wait() }
+
+// persist tries until the workspace is engaged or has left.
+func (e *engager) persist(w *workspace) {
+	backoff := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: math.MaxInt, Cap: time.Minute}
+	for w.ctx.Err() == nil {
+		err := e.attempt(w)
+		if err == nil || w.ctx.Err() != nil || e.ctx.Err() != nil {
+			return
+		}
+		delay := backoff.Step()
+		log.FromContext(e.ctx).WithName("shardwatch").Error(err, "Cannot engage a workspace", "cluster", w.name, "retryIn", delay)
+		select {
+		case <-w.ctx.Done():
+		case <-time.After(delay):
+		}
+	}
+}
+
+// attempt cancels its context if it fails, which stops whatever it had started.
+func (e *engager) attempt(w *workspace) error {
+	ctx, cancel := context.WithCancel(e.ctx)
+	detach := context.AfterFunc(w.ctx, cancel)
+	// Discovery comes first. Inside Engage it would run under a controller's lock,
+	// and its failure in a controller that is still starting would end the manager.
+	err := w.mapper().load(ctx)
+	if err == nil {
+		err = e.aware.Engage(ctx, mc.ClusterName(w.name), w)
+	}
+	if err != nil {
+		detach()
+		cancel()
+	}
+	return err
+}

@@ -1,0 +1,111 @@
+package multicluster
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// truncated is the continue token of a list that its limit cut short. A caller
+// that pages gets an error for it, rather than take a part for the whole.
+const truncated = "continue-not-supported"
+
+// query is a List call whose options have been checked.
+type query struct {
+	form    form
+	options client.ListOptions
+	fields  []fieldMatch
+}
+
+type fieldMatch struct {
+	field, value string
+	extract      client.IndexerFunc
+}
+
+func (p *Provider) newQuery(list client.ObjectList, opts []client.ListOption) (*query, error) {
+	f, err := formOfItems(p.scheme, list)
+	if err != nil {
+		return nil, err
+	}
+	q := &query{form: f}
+	if q.options.ApplyOptions(opts).Continue != "" {
+		return nil, errors.New("the cache cannot continue a list: drop the limit, or use the API reader")
+	}
+	if q.options.FieldSelector == nil {
+		return q, nil
+	}
+	for _, term := range q.options.FieldSelector.Requirements() {
+		extract := p.resources.field(f, term.Field)
+		switch {
+		case term.Operator != selection.Equals && term.Operator != selection.DoubleEquals:
+			return nil, fmt.Errorf("the cache matches the field %q only by equality, not by %s", term.Field, term.Operator)
+		case extract == nil:
+			return nil, fmt.Errorf("the field %q of %s has no index: call IndexField with a %v", term.Field, f.gvk.Kind, f.goType)
+		}
+		q.fields = append(q.fields, fieldMatch{term.Field, term.Value, extract})
+	}
+	return q, nil
+}
+
+// run fills list from one workspace, or from everywhere.
+func (q *query) run(r *resource, cluster logicalcluster.Name, list client.ObjectList) error {
+	found, err := q.candidates(r, cluster)
+	if err != nil {
+		return err
+	}
+	found = slices.DeleteFunc(found, func(obj client.Object) bool { return !q.matches(obj) })
+	list.SetContinue("")
+	if limit := q.options.Limit; limit > 0 && int64(len(found)) > limit {
+		found = found[:limit]
+		list.SetContinue(truncated)
+	}
+	items := make([]runtime.Object, len(found))
+	for n, obj := range found {
+		items[n] = q.form.handOut(obj, ptr.Deref(q.options.UnsafeDisableDeepCopy, false))
+	}
+	return meta.SetList(list, items)
+}
+
+// candidates narrows by workspace and by the first field.
+func (q *query) candidates(r *resource, cluster logicalcluster.Name) ([]client.Object, error) {
+	var lister interface {
+		List(labels.Selector) ([]client.Object, error)
+		ByIndex(index, value string) ([]client.Object, error)
+	} = r.informer.Lister()
+	if cluster != everywhere {
+		lister = r.informer.Lister().Cluster(cluster).Namespace(q.options.Namespace)
+	}
+	if len(q.fields) == 0 {
+		return lister.List(nil)
+	}
+	first := q.fields[0]
+	index, err := r.index(first.field, first.extract)
+	if err != nil {
+		return nil, err
+	}
+	return lister.ByIndex(index, indexKey(cluster, first.value))
+}
+
+// matches checks what candidates has not.
+func (q *query) matches(obj client.Object) bool {
+	if namespace := q.options.Namespace; namespace != "" && namespace != obj.GetNamespace() {
+		return false
+	}
+	if selector := q.options.LabelSelector; selector != nil && !selector.Matches(labels.Set(obj.GetLabels())) {
+		return false
+	}
+	for n, match := range q.fields {
+		if n > 0 && !slices.Contains(match.extract(obj), match.value) {
+			return false
+		}
+	}
+	return true
+}

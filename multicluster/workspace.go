@@ -1,0 +1,141 @@
+package multicluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/cluster"
+
+	"github.com/shardwatch/shardwatch/informer"
+)
+
+var _ cluster.Cluster = (*workspace)(nil)
+
+// workspace is one binding of one workspace, as a controller-runtime cluster. It
+// holds no goroutine, watch or connection until it records an event.
+type workspace struct {
+	provider  *Provider
+	name      logicalcluster.Name
+	client    client.Client
+	live      liveReader
+	recorders recorders
+
+	ctx    context.Context // ends when it leaves or the provider stops
+	cancel context.CancelCauseFunc
+}
+
+func newWorkspace(p *Provider, name logicalcluster.Name) (*workspace, error) {
+	w := &workspace{provider: p, name: name}
+	var err error
+	if w.client, err = w.newClient(&client.CacheOptions{Reader: w.GetCache(), Unstructured: true}); err != nil {
+		return nil, err
+	}
+	w.live.client = sync.OnceValues(func() (client.Client, error) { return w.newClient(nil) })
+	w.recorders.workspace = w
+	w.ctx, w.cancel = context.WithCancelCause(p.ctx)
+	return w, nil
+}
+
+func (w *workspace) newClient(cached *client.CacheOptions) (client.Client, error) {
+	return client.New(w.GetConfig(), client.Options{
+		HTTPClient: w.provider.httpClient, Scheme: w.provider.scheme, Mapper: w.mapper(), Cache: cached,
+	})
+}
+
+func (w *workspace) leave() {
+	w.cancel(clusterNotFound(fmt.Errorf("workspace %q is %w", w.name, informer.ErrWorkspaceGone)))
+	w.recorders.stop()
+}
+
+// left returns an error once the binding is gone. The cache would then answer
+// NotFound for objects that are only out of the export's sight.
+func (w *workspace) left() error {
+	if cause := context.Cause(w.ctx); errors.Is(cause, informer.ErrWorkspaceGone) {
+		return cause
+	}
+	return nil
+}
+
+// shard is empty once the workspace has left.
+func (w *workspace) shard() string {
+	ws, _ := w.provider.factory.Workspaces().Get(w.name.Path())
+	return ws.Shard
+}
+
+// resource returns the shared informer of a type, and starts it if it is new.
+func (w *workspace) resource(ctx context.Context, f form) (*resource, error) {
+	if r := w.provider.resources.running(f); r != nil {
+		return r, nil
+	}
+	mapping, err := w.mapper().mapping(ctx, f.gvk.GroupKind(), f.gvk.Version)
+	if err != nil {
+		return nil, err
+	}
+	return w.provider.resources.start(f, mapping)
+}
+
+func (w *workspace) mapper() mapper { return mapper{w} }
+
+func (w *workspace) GetConfig() *rest.Config {
+	config := rest.CopyConfig(w.provider.config)
+	config.Host += w.name.Path().RequestPath()
+	return config
+}
+
+func (w *workspace) GetHTTPClient() *http.Client          { return w.provider.httpClient }
+func (w *workspace) GetScheme() *runtime.Scheme           { return w.provider.scheme }
+func (w *workspace) GetRESTMapper() meta.RESTMapper       { return w.mapper() }
+func (w *workspace) GetCache() cache.Cache                { return workspaceCache{w} }
+func (w *workspace) GetFieldIndexer() client.FieldIndexer { return w.GetCache() }
+func (w *workspace) GetClient() client.Client             { return w.client }
+func (w *workspace) GetAPIReader() client.Reader          { return &w.live }
+
+func (w *workspace) GetEventRecorder(name string) events.EventRecorder {
+	return eventsRecorder{&w.recorders, name}
+}
+
+func (w *workspace) GetEventRecorderFor(name string) record.EventRecorder {
+	return coreRecorder{&w.recorders, name}
+}
+
+// Start only waits, as the provider runs everything.
+func (w *workspace) Start(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+	case <-w.ctx.Done():
+	}
+	return nil
+}
+
+// liveReader reads from the shard. Few reconcilers do, so its client is made on
+// first use.
+type liveReader struct {
+	client func() (client.Client, error)
+}
+
+func (r *liveReader) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
+	c, err := r.client()
+	if err != nil {
+		return err
+	}
+	return c.Get(ctx, key, obj, opts...)
+}
+
+func (r *liveReader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	c, err := r.client()
+	if err != nil {
+		return err
+	}
+	return c.List(ctx, list, opts...)
+}
