@@ -254,14 +254,14 @@ func TestAnEndlessAnswerWaitsForItsReader(t *testing.T) {
 				}
 			}
 		})
-		resp := must(w.send(http.MethodGet, w.vw+allWidgets+watchList, ""))
+		body := w.open(w.vw + allWidgets + watchList)
 		synctest.Wait()
 		select {
 		case <-ended:
 			w.Error("the answer ended while its reader was there")
 		default:
 		}
-		_ = resp.Body.Close()
+		_ = body.Close()
 		<-ended
 	})
 }

@@ -65,7 +65,7 @@ func writeJSON[T any](w http.ResponseWriter, code int, body T) {
 	w.Header().Set("Content-Type", runtime.ContentTypeJSON)
 	w.WriteHeader(code)
 	// Everything here came from JSON, so this fails only if the client has left.
-	_ = json.NewEncoder(w).Encode(body) //nolint:errchkjson
+	_ = json.NewEncoder(w).Encode(body)
 }
 
 // format is the form in which a client wants objects. It is always JSON.

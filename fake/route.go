@@ -210,6 +210,6 @@ func denied(req *request) error {
 	if req.Namespace != "" {
 		where = fmt.Sprintf("in the namespace %q", req.Namespace)
 	}
-	return apierrors.NewForbidden(gr, req.Name, fmt.Errorf(
-		"User %q cannot %s resource %q in API group %q %s: access denied", userName, req.Verb, gr.Resource, gr.Group, where)) //nolint:staticcheck // kcp's spelling.
+	return apierrors.NewForbidden(gr, req.Name, fmt.Errorf( //nolint:staticcheck // kcp capitalizes it.
+		"User %q cannot %s resource %q in API group %q %s: access denied", userName, req.Verb, gr.Resource, gr.Group, where))
 }

@@ -207,7 +207,7 @@ func send(out http.ResponseWriter, f format, a *api, events []event) bool {
 	for _, e := range events {
 		doc, err := e.render(f, a)
 		if err != nil {
-			_ = encoder.Encode(frame[*metav1.Status]{watch.Error, statusOf(err)}) //nolint:errchkjson // The stream ends either way.
+			_ = encoder.Encode(frame[*metav1.Status]{watch.Error, statusOf(err)}) // The stream ends either way.
 			return false
 		}
 		if encoder.Encode(frame[document]{e.kind, doc}) != nil {

@@ -3,7 +3,6 @@ package fake_test
 import (
 	"bytes"
 	"io"
-	"net/http"
 	"runtime"
 	"strings"
 	"testing"
@@ -87,20 +86,15 @@ func TestBookmarksAndTimeout(t *testing.T) {
 
 func TestUnreadEventsWaitUntilTheyAreTooMany(t *testing.T) {
 	inWorld(t, func(w *world) {
-		unread := func(updates int, then func()) int {
-			resp := must(w.send(http.MethodGet, w.vw+allWidgets+watchFrom+w.version(), ""))
-			defer func() { _ = resp.Body.Close() }()
-			for i := range updates {
-				w.alpha.Update(sized("x", int64(i)))
-			}
-			then()
-			return bytes.Count(must(io.ReadAll(resp.Body)), []byte("\n"))
+		body := w.open(w.vw + allWidgets + watchFrom + w.version())
+		for i := range 10_000 {
+			w.alpha.Update(sized("x", int64(i)))
 		}
-		equal(w, "events", unread(10_000, func() { w.b.CloseWatches() }), 10_000)
+		w.b.CloseWatches()
+		equal(w, "events", bytes.Count(must(io.ReadAll(body)), []byte("\n")), 10_000)
 
 		// Large objects fill the transport's buffers after a few events.
-		resp := must(w.send(http.MethodGet, w.vw+allWidgets+watchFrom+w.version(), ""))
-		defer func() { _ = resp.Body.Close() }()
+		w.open(w.vw + allWidgets + watchFrom + w.version())
 		for _, letter := range []string{"a", "b", "c"} {
 			w.alpha.Update(sized("x", strings.Repeat(letter, 2<<20)))
 		}

@@ -110,6 +110,17 @@ func (w *world) send(method, url, body string, header ...string) (*http.Response
 	return w.client.Do(req)
 }
 
+// open returns the body of a GET, unread.
+func (w *world) open(url string) io.ReadCloser {
+	w.Helper()
+	resp, err := w.send(http.MethodGet, url, "")
+	if err != nil {
+		w.Fatal(err)
+	}
+	w.Cleanup(func() { _ = resp.Body.Close() })
+	return resp.Body
+}
+
 type answer struct {
 	code   int
 	header http.Header
