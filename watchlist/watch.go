@@ -83,7 +83,7 @@ func (m *machine[T]) watch(ctx context.Context) error {
 // aborts it if not. The function it returns ends the probe and waits for it.
 func (m *machine[T]) probeIfSilent(ctx context.Context, body *response) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	seen := m.position.latest
+	seen, snapshot := m.position.latest, m.phase == PhaseWatchList
 	var probing sync.WaitGroup
 	probing.Go(func() {
 		select {
@@ -95,8 +95,10 @@ func (m *machine[T]) probeIfSilent(ctx context.Context, body *response) (stop fu
 			return
 		}
 		// Any other failure says nothing about the watch, which has its watchdog.
+		// A resumed watch may have nothing to say, and a server that answers it with
+		// 200 has no 404 for a list: that comes from another replica.
 		err := m.probe(ctx, seen)
-		unserved := errors.Is(err, ErrUnserved) || statusOf(err).Code == http.StatusNotFound
+		unserved := errors.Is(err, ErrUnserved) || snapshot && statusOf(err).Code == http.StatusNotFound
 		if (unserved || errors.Is(err, errBehind)) && !body.spoke.Load() {
 			body.abort(err)
 		}
