@@ -25,7 +25,7 @@ func (f *Factory) watchBindings() *Informer[*apisv1alpha2.APIBinding] {
 	defer f.mu.Unlock()
 	if f.bindings == nil {
 		i := newInformer[*apisv1alpha2.APIBinding](f, bindingResource, options{sharing: sharing{private: true}})
-		i.hooks.transform, i.hooks.observe = slimBinding, f.observeBinding
+		i.hooks.transforms, i.hooks.observe = append(i.hooks.transforms, slimBinding), f.observeBinding
 		i.store.AddIndex(pathIndex, func(b *apisv1alpha2.APIBinding) []string { return []string{pathOf(b)} })
 		f.bindings = i
 		f.add(i)

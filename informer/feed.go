@@ -146,7 +146,7 @@ func (f *feed[T]) prepare(event watchlist.Event[T]) (obj T, err error) {
 	if i.options.compact {
 		f.compactor.Strings(obj)
 	}
-	if i.hooks.transform != nil || i.hooks.setTransform != nil {
+	if len(i.hooks.transforms) > 0 || i.hooks.setTransform != nil {
 		if obj, err = i.hooks.transformed(obj); err != nil {
 			return obj, f.errorIn(watchlist.PhaseDecode, fmt.Errorf("%s: transform: %w", event.Key, err))
 		}
@@ -158,9 +158,12 @@ func (f *feed[T]) prepare(event watchlist.Event[T]) (obj T, err error) {
 }
 
 func (h *hooks[T]) transformed(obj T) (_ T, err error) {
-	if h.transform != nil {
-		if obj, err = h.transform(obj); err != nil {
+	for _, transform := range h.transforms {
+		if obj, err = transform(obj); err != nil {
 			return obj, err
+		}
+		if isNil(obj) {
+			break
 		}
 	}
 	if h.setTransform != nil && !isNil(obj) {
@@ -289,7 +292,7 @@ func (f *feed[T]) Show(change ownership.Change[T]) {
 		return
 	}
 	from, cluster, since := f.progress.shard, keys.Cluster(change.Key), time.Now()
-	i.held.Hold(change, func() time.Time { return moves.holdUntil(cluster, from, since) })
+	i.held.Hold(change, since, func(now time.Time) time.Time { return moves.holdUntil(cluster, from, since, now) })
 	select {
 	case i.wake <- struct{}{}:
 	default:

@@ -53,7 +53,7 @@ type Informer[T watchlist.Object] struct {
 
 // hooks is the code that an informer's streams call.
 type hooks[T watchlist.Object] struct {
-	transform    func(T) (T, error)
+	transforms   []func(T) (T, error)
 	setTransform cache.TransformFunc
 	ignore       func(any) bool
 	onError      cache.WatchErrorHandlerWithContext
@@ -84,9 +84,13 @@ func For[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o
 	if o.resync < 0 {
 		return nil, fmt.Errorf("the resync period %v is negative", o.resync)
 	}
-	transform, fits := o.transform.(func(T) (T, error))
-	if o.transform != nil && !fits {
-		return nil, fmt.Errorf("the transform is a %T, but the informer is of %v", o.transform, reflect.TypeFor[T]())
+	var transforms []func(T) (T, error)
+	for _, given := range o.transforms {
+		transform, fits := given.(func(T) (T, error))
+		if !fits {
+			return nil, fmt.Errorf("the transform is a %T, but the informer is of %v", given, reflect.TypeFor[T]())
+		}
+		transforms = append(transforms, transform)
 	}
 	namespaces, err := namespaceSet(o.namespaces)
 	if err != nil {
@@ -101,12 +105,12 @@ func For[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o
 	for _, m := range f.informers {
 		i, ok := m.(*Informer[T])
 		if ok && i.tracker.resource == resource && i.options.sharing == o.sharing && i.namespaces.Equal(namespaces) &&
-			i.options.transform == nil && transform == nil && i.ctx.Err() == nil {
+			i.options.transforms == nil && transforms == nil && i.ctx.Err() == nil {
 			return i, nil
 		}
 	}
 	i := newInformer[T](f, resource, o)
-	i.namespaces, i.hooks.transform = namespaces, transform
+	i.namespaces, i.hooks.transforms = namespaces, transforms
 	f.add(i)
 	return i, nil
 }

@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -45,6 +46,9 @@ func (l Lister[T]) ByIndex(index, value string) ([]T, error) {
 	return l.informer.byIndex(store.Scope{}, index, value)
 }
 
+// Wait is [ScopedLister.Wait] for all workspaces.
+func (l Lister[T]) Wait(ctx context.Context) error { return l.informer.waitToList(ctx, store.Scope{}) }
+
 // ScopedLister reads one workspace, or one namespace of it. It answers as soon as
 // that workspace's shard has, whatever the others do.
 type ScopedLister[T watchlist.Object] struct {
@@ -80,6 +84,19 @@ func (l ScopedLister[T]) List(selector labels.Selector) ([]T, error) {
 // that many workspaces share.
 func (l ScopedLister[T]) ByIndex(index, value string) ([]T, error) {
 	return l.informer.byIndex(l.scope(), index, value)
+}
+
+// Wait returns nil once List can answer. It is for a worker that reads from an
+// informer that may just have started, so it waits only for first attempts: if
+// the source's or the shard's has failed, it returns List's error at once, and a
+// shard that is down holds no worker. To wait through failures, use
+// [Factory.WaitForSync].
+func (l ScopedLister[T]) Wait(ctx context.Context) error {
+	return l.informer.waitToList(ctx, l.scope())
+}
+
+func (i *Informer[T]) waitToList(ctx context.Context, scope store.Scope) error {
+	return i.tracker.retry(ctx, scope, func() error { return i.tracker.whyIncomplete(scope) })
 }
 
 func (l ScopedLister[T]) scope() store.Scope {

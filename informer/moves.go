@@ -66,8 +66,7 @@ func (m *moves) moving(leaving departure) (until time.Time, moving bool) {
 
 // holdUntil says how long to hold a delete that a shard showed at since. While
 // in doubt it answers a short time, to be asked again.
-func (m *moves) holdUntil(cluster string, origin *shard, since time.Time) time.Time {
-	now := time.Now()
+func (m *moves) holdUntil(cluster string, origin *shard, since, now time.Time) time.Time {
 	if first := since.Add(signWait); now.Before(first) {
 		return first
 	}

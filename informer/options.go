@@ -84,8 +84,8 @@ type options struct {
 	sharing
 	namespaces []string
 	example    watchlist.Object
-	// transform is a func(T) (T, error), for a T that For checks.
-	transform any
+	// Each transform is a func(T) (T, error), for a T that For checks.
+	transforms []any
 }
 
 // sharing is the options that two calls of For must agree on to share an informer.
@@ -135,11 +135,11 @@ func WithResync(period time.Duration) Option {
 
 // WithTransform runs once on each state of each object, before it is cached, and
 // may change it in place. Shards call it concurrently. An error skips that state
-// as if it had not decoded.
+// as if it had not decoded. Several run in the order given.
 func WithTransform[T watchlist.Object](transform func(T) (T, error)) Option {
 	return func(o *options) {
 		if transform != nil {
-			o.transform = transform
+			o.transforms = append(o.transforms, transform)
 		}
 	}
 }

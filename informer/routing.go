@@ -11,7 +11,6 @@ import (
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/roundtripper"
-	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // Config returns a config that sends /clusters/<name or path>/… to the shard
@@ -29,7 +28,7 @@ func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logical
 	for !present {
 		// Wait for the bindings on their way, but not for a shard that is failing.
 		bindings := f.watchBindings()
-		changed, settled := bindings.tracker.changes(), f.settled(bindings.tracker)
+		changed, settled := bindings.tracker.changes(), bindings.tracker.settled(store.Scope{})
 		name = nameOf(bindings, path)
 		if home, present = f.locations.home(name); present {
 			break
@@ -54,16 +53,6 @@ func nameOf(bindings *Informer[*apisv1alpha2.APIBinding], path logicalcluster.Pa
 		return keys.Cluster(found[0].Key)
 	}
 	return path.String()
-}
-
-// settled reports whether waiting would show no more of an informer's shards.
-func (f *Factory) settled(t *tracker) bool {
-	f.mu.Lock()
-	hopeless := !f.started || f.stopped || !f.answered && f.sourceErr != nil
-	f.mu.Unlock()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return hopeless || t.sourced && t.all(func(p *progress) bool { return p.status.State != watchlist.Syncing })
 }
 
 // whyNowhere explains a workspace that no shard holds. last is where it was.

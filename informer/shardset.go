@@ -80,8 +80,8 @@ func (f *Factory) report(endpoints []shards.Endpoint, err error) {
 	}
 	news := err != nil && (f.sourceErr == nil || f.sourceErr.Error() != err.Error())
 	f.sourceErr = err
-	if f.bindings != nil {
-		f.bindings.tracker.announce() // A routed request may be waiting for the source.
+	for _, m := range f.informers {
+		m.tracking().announce() // Someone may be waiting for the source's first attempt.
 	}
 	f.mu.Unlock()
 

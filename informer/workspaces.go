@@ -3,6 +3,7 @@ package informer
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -146,6 +147,22 @@ func (w *Workspaces) Get(path logicalcluster.Path) (Workspace, error) {
 	_, gone := w.gone.Get(path)
 	// A workspace that is binding again is on its way back.
 	return Workspace{}, workspaceError(path, gone && len(w.bindings.store.List(store.InCluster(nameOf(w.bindings, path)))) == 0)
+}
+
+// Wait is Get that waits, as [ScopedLister.Wait] does, for the shards that have
+// yet to show their bindings. If one of them is failing or stale and no other has
+// the workspace, the error is [ErrNotSynced] and names that shard.
+func (w *Workspaces) Wait(ctx context.Context, path logicalcluster.Path) (ws Workspace, err error) {
+	t := w.bindings.tracker
+	var known error
+	err = t.retry(ctx, store.Scope{}, func() error {
+		doubt := t.whyUnknown(path.String(), "")
+		if ws, known = w.Get(path); errors.Is(known, ErrWorkspaceUnknown) {
+			return doubt
+		}
+		return nil
+	})
+	return ws, cmp.Or(err, known)
 }
 
 func workspaceError(path logicalcluster.Path, gone bool) error {

@@ -21,7 +21,7 @@ type Queue[T any] struct {
 type removal[T any] struct {
 	change ownership.Change[T]
 	due    time.Time
-	until  func() time.Time // nil once the removal is settled
+	until  func(now time.Time) time.Time // nil once the removal is settled
 }
 
 // New returns a queue that passes changes to show.
@@ -30,9 +30,9 @@ func New[T any](show func(ownership.Change[T])) *Queue[T] {
 }
 
 // Hold keeps a removal until the time that until returns. It is asked again
-// then, and may name a later time.
-func (q *Queue[T]) Hold(change ownership.Change[T], until func() time.Time) {
-	r := &removal[T]{change: change, until: until, due: until()}
+// then, and may name a later time than the now that it is given.
+func (q *Queue[T]) Hold(change ownership.Change[T], now time.Time, until func(now time.Time) time.Time) {
+	r := &removal[T]{change: change, until: until, due: until(now)}
 	q.byKey[change.Key] = r
 	q.insert(r)
 }
@@ -70,7 +70,7 @@ func (q *Queue[T]) Release(now time.Time) time.Time {
 		if r.until == nil {
 			continue
 		}
-		if r.due = r.until(); r.due.After(now) {
+		if r.due = r.until(now); r.due.After(now) {
 			q.insert(r)
 			continue
 		}

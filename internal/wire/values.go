@@ -10,11 +10,12 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // lenient accepts what client-go accepts.
-var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true), jsonv1.MergeWithLegacySemantics(true))
 
 // options are the decoder's settings for one body.
 func (v *values) options() json.Options {
@@ -25,14 +26,13 @@ func (v *values) options() json.Options {
 		}),
 		// The type's own method starts a second decoder for each timestamp.
 		json.UnmarshalFromFunc(func(dec *jsontext.Decoder, out *metav1.Time) error {
-			var t time.Time
-			if err := json.UnmarshalDecode(dec, &t); err != nil {
-				return err
+			if dec.PeekKind() == 'n' {
+				out.Time = time.Time{}
+				return dec.SkipValue()
 			}
-			if out.Time = t; t != (time.Time{}) {
-				out.Time = t.Local()
-			}
-			return nil
+			err := json.UnmarshalDecode(dec, &out.Time)
+			out.Time = out.Local()
+			return err
 		}),
 	)))
 }

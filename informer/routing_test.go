@@ -1,0 +1,153 @@
+package informer_test
+
+import (
+	"context"
+	"net/http"
+	"testing"
+	"time"
+
+	kcpclient "github.com/kcp-dev/apimachinery/v2/pkg/client"
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
+)
+
+func (r *rig) client(path string) dynamic.ResourceInterface {
+	config := kcpclient.SetCluster(r.factory.Config(), logicalcluster.NewPath(path))
+	return must(dynamic.NewForConfig(config)).Resource(gvr).Namespace("ns")
+}
+
+// create writes a widget through the routed config. With no name, it gets one.
+func (r *rig) create(path, name string) error {
+	obj := widgets.New("ns", name)
+	obj.SetGenerateName("w-")
+	return errorOf(r.client(path).Create(r.within(time.Minute), obj, metav1.CreateOptions{}))
+}
+
+func (r *rig) writes() (writes []string) {
+	for _, request := range r.kcp.Requests() {
+		if request.Verb == "create" || request.Verb == "update" {
+			writes = append(writes, request.Verb+" "+request.Cluster+" on "+request.Shard)
+		}
+	}
+	r.kcp.ForgetRequests()
+	return writes
+}
+
+func TestTheDynamicClientWritesStatusToTheRightShard(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		obj := must(r.client("wb").Get(r.Context(), "x", metav1.GetOptions{}))
+		obj.Object["status"] = map[string]any{"phase": "Ready"}
+		must(r.client("wb").UpdateStatus(r.Context(), obj, metav1.UpdateOptions{}))
+		phase, _, _ := unstructured.NestedString(r.wb.Get(gvr, "ns", "x").Object, "status", "phase")
+		equal(r, "the phase", phase, "Ready")
+		equal(r, "writes", r.writes(), []string{"update wb on b"})
+		equal(r, "watches, with none of bindings", r.b.Watches(), 1)
+	})
+}
+
+func TestATypedClientsetWorksAloneAndInKCPsClientCache(t *testing.T) {
+	bubble(t, func(r *rig) {
+		namespaces := corev1.SchemeGroupVersion.WithResource("namespaces")
+		r.export.Claim(namespaces)
+		r.warm()
+		config := r.factory.Config()
+		clients := kcpclient.NewCache(config, must(rest.HTTPClientFor(config)),
+			&kcpclient.Constructor[*corev1client.CoreV1Client]{NewForConfigAndClient: corev1client.NewForConfigAndClient})
+		for ws, client := range map[*fake.Workspace]*corev1client.CoreV1Client{
+			r.wa: must(corev1client.NewForConfig(kcpclient.SetCluster(r.factory.Config(), r.wa.Path()))),
+			r.wc: clients.ClusterOrDie(r.wc.Cluster().Path()),
+		} {
+			ns := must(client.Namespaces().Create(r.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "made"}}, metav1.CreateOptions{}))
+			ns.Status.Phase = corev1.NamespaceTerminating
+			must(client.Namespaces().UpdateStatus(r.Context(), ns, metav1.UpdateOptions{}))
+			phase, _, _ := unstructured.NestedString(ws.Get(namespaces, "", "made").Object, "status", "phase")
+			equal(r, "the phase", phase, "Terminating")
+		}
+	})
+}
+
+func TestAWorkspaceWithNoObjectsIsFoundByItsBinding(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.c.Down()
+		r.start()
+		equal(r, "by name", r.create("wa", "x"), nil)
+		equal(r, "by path", r.create("root:wb", "x"), nil)
+		equal(r, "on the shard that is down", r.create("wc", "x"), informer.ErrWorkspaceUnknown)
+		equal(r, "writes", r.writes(), []string{"create wa on a", "create wb on b"})
+	})
+}
+
+func TestARequestThatCannotBeRoutedSaysWhy(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.build()
+		mentions(r, r.create("wa", "x"), "has not been started")
+		r.a.Stall()
+		r.factory.Start(r.Context())
+		_, err := r.client("wa").Get(r.within(time.Second), "x", metav1.GetOptions{})
+		mentions(r, err, "a.kcp.test", "apibindings")
+		equal(r, "IsNotFound", apierrors.IsNotFound(err), false)
+		r.factory.Shutdown()
+		equal(r, "after Shutdown", r.create("wb", "x"), informer.ErrStopped)
+	})
+}
+
+func TestWritesFollowAWorkspaceToItsNewShard(t *testing.T) {
+	moving(t, func(r *rig, to *fake.Shard) {
+		r.warm(grace)
+		move := r.wa.BeginMove(to)
+		move.Arrive()
+		pass(5 * time.Second)
+		equal(r, "a write while it is on both", r.create("wa", "y"), nil)
+		move.Leave()
+		pass(time.Second)
+		equal(r, "a write afterwards", r.create("root:wa", "z"), nil)
+		equal(r, "writes", r.writes(), []string{"create wa on " + to.Name(), "create wa on " + to.Name()})
+	})
+}
+
+func TestAWriteIsNotSentTwice(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		r.a.Fail(http.StatusServiceUnavailable, fake.RetryAfter(time.Second))
+		equal(r, "IsServiceUnavailable", apierrors.IsServiceUnavailable(r.create("wa", "y")), true)
+		equal(r, "writes", r.writes(), []string{"create wa on a"})
+	})
+}
+
+func TestWaitForWriteReturnsOnceTheCacheShowsIt(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		all := must(informer.For[*unstructured.Unstructured](r.factory, gvr))
+		selected := must(informer.For[*unstructured.Unstructured](r.factory, gvr, informer.WithLabelSelector("a=b")))
+		byField := must(informer.For[*unstructured.Unstructured](r.factory, gvr, informer.WithFieldSelector("metadata.name=other")))
+		pass(0)
+		r.a.Stall(fake.Verbs("watch"))
+		r.a.Cut()
+		written := r.wa.Update(sized("x", int64(2)))
+		err := all.WaitForWrite(r.within(time.Second), written)
+		equal(r, "the wait", err, context.DeadlineExceeded)
+		mentions(r, err, "wa|ns/x", "a.kcp.test")
+		equal(r, "one that the labels exclude", selected.WaitForWrite(r.within(time.Second), written), nil)
+
+		r.a.Heal()
+		equal(r, "the wait", all.WaitForWrite(r.within(time.Minute), written), nil)
+		equal(r, "the version", must(all.Lister().GetByKey("wa|ns/x")).GetResourceVersion(), written.GetResourceVersion())
+		equal(r, "one that the fields exclude", byField.WaitForWrite(r.within(time.Minute), written), nil)
+
+		r.wa.Delete(gvr, "ns", "x")
+		pass(0)
+		equal(r, "one deleted since", all.WaitForWrite(r.within(time.Second), written), nil)
+		mentions(r, all.WaitForWrite(r.Context(), widgets.New("ns", "x")), "no resourceVersion")
+		mentions(r, all.WaitForWrite(r.Context(), nil), "no resourceVersion")
+	})
+}

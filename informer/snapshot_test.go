@@ -1,0 +1,165 @@
+package informer_test
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// away runs changes that the shard's watches miss and cannot resume past.
+func away(shard *fake.Shard, changes func()) {
+	shard.Down()
+	pass(0)
+	changes()
+	shard.Compact()
+	shard.Heal()
+}
+
+func TestOneNameInThreeWorkspacesIsThreeObjects(t *testing.T) {
+	bubble(t, func(r *rig) {
+		for _, name := range []string{"w1", "w2", "w3"} {
+			r.bound(r.a, name).Create(widgets.New("default", "x"))
+		}
+		r.start()
+		equal(r, "keys", sorted(r.widgets.Informer().GetStore().ListKeys()), []string{"w1|default/x", "w2|default/x", "w3|default/x"})
+	})
+}
+
+func TestADeleteMissedBeforeA410ReachesEveryHandlerOnce(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		scoped, tombstones := record(r.widgets.Informer().Cluster("wb")), new(notes)
+		must(r.widgets.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(obj any) {
+			tombstone, _ := obj.(cache.DeletedFinalStateUnknown)
+			tombstones.Add(fmt.Sprintf("%s %T", tombstone.Key, tombstone.Obj))
+		}}))
+		away(r.b, func() { r.wb.Delete(gvr, "ns", "x") })
+		r.expect(time.Minute, "delete wb|ns/x")
+		r.heard(scoped, "add wb|ns/x", "delete wb|ns/x")
+		equal(r, "tombstones", tombstones.take(), []string{"wb|ns/x *informer_test.Widget"})
+	})
+}
+
+func TestAShardThatWasAwayGivesJustTheDifferences(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		for _, name := range []string{"changed", "deleted", "remade"} {
+			r.wb.Create(widgets.New("ns", name))
+		}
+		r.expect(0, "add wb|ns/changed", "add wb|ns/deleted", "add wb|ns/remade")
+		unchanged := must(r.widgets.Lister().GetByKey("wb|ns/x"))
+		away(r.b, func() {
+			r.wb.Update(sized("changed", int64(2)))
+			r.wb.Delete(gvr, "ns", "deleted")
+			r.wb.Delete(gvr, "ns", "remade")
+			r.wb.Create(widgets.New("ns", "remade"))
+			r.wb.Create(widgets.New("ns", "new"))
+		})
+		r.expect(time.Minute, "update wb|ns/changed", "delete wb|ns/deleted", "delete wb|ns/remade", "add wb|ns/remade", "add wb|ns/new")
+		equal(r, "the same pointer", must(r.widgets.Lister().GetByKey("wb|ns/x")) == unchanged, true)
+	})
+}
+
+func TestHalfAListShowsNothing(t *testing.T) {
+	bubble(t, func(r *rig) {
+		for n := range 600 {
+			r.wb.Create(widgets.New("ns", fmt.Sprint("w", n)))
+		}
+		r.b.RefuseWatchList()
+		r.start()
+		equal(r, "adds", len(r.events.Take()), 600)
+
+		r.b.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			if req.URL.Query().Has("continue") {
+				r.b.Compact()
+			}
+			next.ServeHTTP(w, req)
+		})
+		r.widgets.Informer().ForceRelist()
+		r.expect(time.Minute)
+		mentions(r, r.status(r.b).Err, "410")
+		r.wb.Delete(gvr, "ns", "w7")
+		r.b.Heal()
+		r.expect(time.Minute, "delete wb|ns/w7")
+	})
+}
+
+func TestAnUnreachableOrForbiddingShardKeepsItsObjects(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		r.a.Down()
+		r.b.Fail(http.StatusForbidden)
+		r.b.Cut()
+		r.c.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+			w.Header().Set("Content-Type", "text/html")
+			w.WriteHeader(http.StatusNotFound)
+		})
+		r.c.Cut()
+		r.expect(time.Hour)
+		for _, shard := range []*fake.Shard{r.a, r.b, r.c} {
+			r.expectState(shard, watchlist.Stale)
+		}
+		mentions(r, r.status(r.c).Err, "HTML")
+		equal(r, "objects", len(must(r.widgets.Lister().List(nil))), 3)
+	})
+}
+
+func TestObjectsLeaveAfterTheWholeUnservedGrace(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		r.b.Unserve(gvr, fake.PlainNotFound)
+		r.expect(59 * time.Second)
+		r.expect(2*time.Second, "delete wb|ns/x")
+	})
+}
+
+func TestAnObjectThatDoesNotDecodeIsReportedByKey(t *testing.T) {
+	bubble(t, func(r *rig) {
+		for n := range 99 {
+			r.wb.Create(sized(fmt.Sprint("w", n), int64(1)))
+		}
+		r.wb.Create(sized("bad", "large"))
+		r.start()
+		equal(r, "adds", len(r.events.Take()), 99)
+		mentions(r, r.status(r.b).Skipped["wb|ns/bad"], "wb|ns/bad", "size")
+		if _, err := r.widgets.Lister().GetByKey("wb|ns/bad"); err == nil || apierrors.IsNotFound(err) {
+			r.Fatalf("a get gave %v, want unknown", err)
+		}
+
+		// One that turns bad keeps its last good state, through a snapshot too.
+		r.wb.Update(sized("w0", "large"))
+		r.widgets.Informer().ForceRelist()
+		r.expect(time.Minute)
+		equal(r, "its size", must(r.widgets.Lister().GetByKey("wb|ns/w0")).Spec.Size, 1)
+
+		r.wb.Delete(gvr, "ns", "w0")
+		r.wb.Update(sized("bad", int64(2)))
+		r.expect(0, "delete wb|ns/w0", "add wb|ns/bad")
+		equal(r, "skipped", len(r.status(r.b).Skipped), 0)
+	})
+}
+
+func TestAnObjectOverTheLimitStopsOnlyItsShard(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm(informer.WithLimits(watchlist.Limits{MaxObjectBytes: 64 << 10}))
+		large := widgets.New("ns", "large")
+		large.SetAnnotations(map[string]string{"text": strings.Repeat("x", 128<<10)})
+		r.wb.Create(large)
+		r.wa.Create(widgets.New("ns", "y"))
+		r.expect(time.Minute, "add wa|ns/y")
+		r.expectState(r.b, watchlist.Stale)
+		equal(r, "the cause", r.status(r.b).Err, watchlist.ErrTooLarge)
+
+		r.wb.Update(widgets.New("ns", "large"))
+		r.expect(time.Minute, "add wb|ns/large")
+	})
+}

@@ -1,0 +1,88 @@
+package informer_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+
+	"github.com/shardwatch/shardwatch/informer"
+)
+
+func (r *rig) recordWorkspaces() *notes {
+	n := new(notes)
+	note := func(what string, ws informer.Workspace) {
+		n.Add(fmt.Sprintf("%s %s %s on %.1s", what, ws.Name, ws.Path, ws.Shard))
+	}
+	registration := must(r.factory.Workspaces().AddHandler(r.Context(), informer.Handler[informer.Workspace]{
+		OnAdd:    func(ws informer.Workspace, _ bool) { note("ready", ws) },
+		OnUpdate: func(_, ws informer.Workspace) { note("changed", ws) },
+		OnDelete: func(ws informer.Workspace) { note("gone", ws) },
+	}))
+	equal(r, "workspaces", sorted(n.take()), []string{"ready wa root:wa on a", "ready wb root:wb on b", "ready wc root:wc on c"})
+	equal(r, "HasSynced", registration.HasSynced(), true)
+	return n
+}
+
+func TestAWorkspaceIsAnnouncedWhenReadyAndHoldsUpNoOther(t *testing.T) {
+	bubble(t, func(r *rig) {
+		slow := r.a.Workspace("root:slow")
+		slow.BeginBind(r.export)
+		r.start()
+		events := r.recordWorkspaces()
+		r.bound(r.a, "quick")
+		equal(r, "events", events.take(), []string{"ready quick root:quick on a"})
+		slow.Bind(r.export)
+		equal(r, "events", events.take(), []string{"ready slow root:slow on a"})
+		equal(r, "listed", len(r.factory.Workspaces().List()), 5)
+	})
+}
+
+func TestAWorkspaceStaysWhileAnUnbindWaitsForFinalizers(t *testing.T) {
+	bubble(t, func(r *rig) {
+		held := widgets.New("ns", "held")
+		held.SetFinalizers([]string{"demo.example/hold"})
+		r.wa.Create(held)
+		r.start()
+		events := r.recordWorkspaces()
+		r.wa.Unbind(r.export)
+		equal(r, "events", events.take(), nil)
+		r.wa.Update(widgets.New("ns", "held"))
+		equal(r, "events", events.take(), []string{"gone wa root:wa on a"})
+	})
+}
+
+func TestGoneAndUnknownAreDifferentErrors(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		r.recordWorkspaces()
+		r.wa.Unbind(r.export)
+		pass(0)
+		for path, want := range map[string]error{
+			"wb": nil, "root:wb": nil,
+			"wa": informer.ErrWorkspaceGone, "root:wa": informer.ErrWorkspaceGone,
+			"other": informer.ErrWorkspaceUnknown, "root:other": informer.ErrWorkspaceUnknown,
+		} {
+			equal(r, "Get of "+path, errorOf(r.factory.Workspaces().Get(logicalcluster.NewPath(path))), want)
+			equal(r, "a write to "+path, r.create(path, ""), want)
+		}
+		r.wa.BeginBind(r.export)
+		pass(0)
+		equal(r, "binding again", errorOf(r.factory.Workspaces().Get(r.wa.Path())), informer.ErrWorkspaceUnknown)
+	})
+}
+
+func TestAWorkspaceThatMovesChangesShardAndIsNeverGone(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm(grace)
+		events := r.recordWorkspaces()
+		move := r.wa.BeginMove(r.b)
+		move.Leave()
+		pass(10 * time.Second)
+		equal(r, "a write meanwhile", r.create("wa", ""), informer.ErrWorkspaceUnknown)
+		move.Arrive()
+		pass(time.Hour)
+		equal(r, "events", events.take(), []string{"changed wa root:wa on b"})
+	})
+}
