@@ -1,0 +1,318 @@
+package model_test
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardwatch/shardwatch/fake"
+)
+
+var actions = map[string]struct {
+	weight int
+	do     func(*world, step)
+}{
+	"write":          {12, (*world).write},
+	"delete":         {6, (*world).delete},
+	"unbind":         {1, (*world).unbind},
+	"move":           {7, (*world).move},
+	"strike":         {5, (*world).strike},
+	"fault":          {6, (*world).fault},
+	"heal":           {3, (*world).heal},
+	"change a shard": {3, (*world).changeShard},
+	"add a handler":  {3, (*world).addHandler},
+	"drop a handler": {1, (*world).dropHandler},
+	"add an index":   {1, (*world).addIndex},
+	"settle":         {2, func(w *world, _ step) { w.settle() }},
+}
+
+var weightedActions = func() (names []string) {
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(actions))) {
+		names = append(names, slices.Repeat([]string{name}, actions[name].weight)...)
+	}
+	return names
+}()
+
+// choose takes one of n choices out of the step's variant.
+func (s *step) choose(n int) int {
+	choice := s.Variant % n
+	s.Variant /= n
+	return choice
+}
+
+func (w *world) workspaceOf(s step) *workspace { return w.workspaces[workspaceNames[s.Workspace]] }
+
+// write creates or updates an object, and first makes or binds its workspace if
+// that is needed.
+func (w *world) write(s step) {
+	ws, name := w.workspaceOf(s), objectNames[s.choose(len(objectNames))]
+	if ws.home == nil {
+		if ws.move != nil || w.shards[s.Shard].removed {
+			return
+		}
+		ws.home = w.shards[s.Shard]
+		ws.Workspace = ws.home.Workspace("root:" + ws.name)
+	}
+	if !ws.bound {
+		w.logf("bind %s on %s", ws.name, ws.home.Name())
+		ws.Bind(w.export)
+		ws.bound = true
+		w.noteArrival(ws)
+	}
+	w.writes++
+	obj := widgets.New(name.Namespace, name.Name)
+	obj.Object["write"] = w.writes
+	obj.SetLabels(map[string]string{"color": []string{"red", "green", "blue"}[s.choose(3)]})
+	w.logf("write %s|%s #%d", ws.name, name, w.writes)
+	if ws.Get(widgets.GVR, name.Namespace, name.Name) == nil {
+		ws.Create(obj)
+	} else {
+		ws.Update(obj)
+	}
+}
+
+func (w *world) delete(s step) {
+	ws, name := w.workspaceOf(s), objectNames[s.choose(len(objectNames))]
+	if ws.home == nil || !ws.bound {
+		return
+	}
+	if obj := ws.Get(widgets.GVR, name.Namespace, name.Name); obj != nil {
+		w.logf("delete %s|%s", ws.name, name)
+		w.destroyed.Insert(obj.GetUID())
+		ws.Delete(widgets.GVR, name.Namespace, name.Name)
+	}
+}
+
+func (w *world) unbind(s step) {
+	if ws := w.workspaceOf(s); ws.bound && ws.move == nil {
+		w.logf("unbind %s", ws.name)
+		w.destroy(ws)
+		ws.Unbind(w.export)
+		w.survey()
+	}
+}
+
+func (w *world) destroy(ws *workspace) {
+	if ws.bound {
+		for _, obj := range ws.List(widgets.GVR) {
+			w.destroyed.Insert(obj.GetUID())
+		}
+	}
+	ws.bound = false
+}
+
+// move makes the next half of a move, and often the one after it as well.
+func (w *world) move(s step) {
+	ws, to := w.workspaceOf(s), w.shards[s.Shard]
+	if ws.move != nil {
+		w.finishMove(ws)
+		return
+	}
+	if !ws.bound || to == ws.home || to.removed {
+		return
+	}
+	arriveFirst, finish := s.choose(2) == 0, s.choose(3) > 0
+	settled := arriveFirst && !finish && s.choose(2) == 0
+	if settled {
+		w.settle()
+	}
+	w.pause(0)
+	ws.move = &move{Move: ws.BeginMove(to.Shard), from: ws.home, to: to, inOrder: settled && ws.home.inSource}
+	if arriveFirst {
+		w.arrive(ws)
+	} else {
+		w.leave(ws)
+		ws.home = nil
+		w.survey()
+	}
+	if finish {
+		w.pause(pauses[s.choose(len(pauses))])
+		w.finishMove(ws)
+	}
+}
+
+func (w *world) finishMove(ws *workspace) {
+	if ws.overlaps() {
+		w.leave(ws)
+	} else {
+		w.arrive(ws)
+	}
+	ws.move = nil
+	w.survey()
+}
+
+func (w *world) arrive(ws *workspace) {
+	w.logf("%s arrives on %s", ws.name, ws.move.to.Name())
+	ws.move.Arrive()
+	left := ws.home == nil
+	if ws.home = ws.move.to; left {
+		ws.move = nil
+	}
+	w.noteArrival(ws)
+}
+
+func (w *world) leave(ws *workspace) {
+	w.logf("%s leaves %s for %s", ws.name, ws.move.from.Name(), ws.move.to.Name())
+	w.noteDeparture(ws)
+	ws.move.Leave()
+}
+
+// aim picks the resources that a fault hits: all, widgets or bindings.
+func (s *step) aim(at *shard) (string, []fake.FaultOption) {
+	only := []schema.GroupVersionResource{{}, {}, widgets.GVR, bindings}[s.choose(4)]
+	at.widgets = at.widgets || only != bindings
+	at.bindings = at.bindings || only != widgets.GVR
+	if only.Empty() {
+		return at.Name(), nil
+	}
+	return only.Resource + " on " + at.Name(), []fake.FaultOption{fake.Only(only)}
+}
+
+// strike applies a fault that needs no healing.
+func (w *world) strike(s step) {
+	at := w.shards[s.Shard]
+	if at.removed {
+		return
+	}
+	kind := s.choose(8)
+	if kind >= 6 {
+		s.Variant = 0
+	}
+	target, opts := s.aim(at)
+	switch kind {
+	case 0, 1:
+		w.logf("cut %s", target)
+		at.Cut(opts...)
+	case 2:
+		w.logf("close the watches of %s", target)
+		at.CloseWatches(opts...)
+	case 3, 4:
+		w.logf("compact and cut %s", target)
+		at.Compact(opts...)
+		at.Cut(opts...)
+	case 5:
+		code := []int{http.StatusGone, http.StatusTooManyRequests, http.StatusInternalServerError}[s.choose(3)]
+		w.logf("end the watches of %s with %d", target, code)
+		at.SendError(code, opts...)
+	case 6:
+		w.logf("the connections to %s go dead", target)
+		at.GoDead()
+	case 7:
+		w.logf("roll back %s", target)
+		at.RollBack()
+	}
+}
+
+// fault applies a fault that lasts, and makes the streams meet it.
+func (w *world) fault(s step) {
+	at := w.shards[s.Shard]
+	if at.removed {
+		return
+	}
+	kind := s.choose(7)
+	switch kind {
+	case 0:
+		w.logf("%s is down", at.Name())
+		at.widgets, at.bindings = true, true
+		at.Down()
+		return
+	case 1:
+		how := unservedWays[s.choose(len(unservedWays))]
+		w.logf("%s stops serving widgets: %v", at.Name(), how)
+		w.noteUnserved(at)
+		at.Unserve(widgets.GVR, how)
+		return
+	}
+	target, opts := s.aim(at)
+	switch kind {
+	case 2:
+		w.logf("stall %s", target)
+		at.Stall(opts...)
+	case 3:
+		code := []int{http.StatusForbidden, http.StatusTooManyRequests, http.StatusServiceUnavailable}[s.choose(3)]
+		w.logf("fail %s with %d", target, code)
+		at.Fail(code, opts...)
+	case 4:
+		// Streams that shared one flap could take turns, so that one never got through.
+		w.logf("flap %s", target)
+		if opts != nil {
+			at.Flap(opts...)
+		} else {
+			at.Flap(fake.Only(widgets.GVR))
+			at.Flap(fake.Only(bindings))
+		}
+	case 5:
+		w.logf("withhold the end bookmark of %s", target)
+		at.WithholdBookmark(opts...)
+	case 6:
+		w.logf("refuse WatchList of %s", target)
+		at.RefuseWatchList(opts...)
+	}
+	if s.choose(2) == 0 {
+		w.logf("and compact")
+		at.Compact(opts...)
+	}
+	at.Cut(opts...)
+}
+
+func (w *world) heal(s step) {
+	at := w.shards[s.Shard]
+	if at.removed || !at.widgets && !at.bindings {
+		return
+	}
+	w.logf("heal %s", at.Name())
+	if at.unserved {
+		at.unserved, at.unservedUntil = false, time.Now()
+	}
+	at.Heal()
+}
+
+// changeShard removes a shard, brings it back empty, or edits its place in the list.
+func (w *world) changeShard(s step) {
+	at := w.shards[s.Shard]
+	defer w.survey()
+	switch kind := s.choose(4); {
+	case at.removed:
+		w.logf("add %s again", at.Name())
+		at.Shard, at.removed = w.kcp.AddShard(at.Name()), false
+	case at.unlisted:
+		w.logf("list %s", at.Name())
+		at.unlisted = false
+	case w.FromSlice || kind == 0:
+		w.removeShard(at)
+	case kind == 1:
+		at.priority = s.choose(3) - 1
+		w.logf("give %s the priority %d", at.Name(), at.priority)
+		// Its streams start again.
+		at.widgets, at.bindings = true, true
+	default:
+		w.logf("unlist %s", at.Name())
+		at.unlisted = true
+	}
+}
+
+func (w *world) removeShard(at *shard) {
+	for _, ws := range w.workspaces {
+		if ws.move != nil && (ws.move.from == at || ws.move.to == at) {
+			return
+		}
+	}
+	if at == w.shards[0] {
+		return
+	}
+	w.logf("remove %s", at.Name())
+	for _, ws := range w.workspaces {
+		if ws.home == at {
+			w.destroy(ws)
+			ws.home = nil
+		}
+	}
+	if at.unserved {
+		at.unserved, at.unservedUntil = false, time.Now()
+	}
+	at.removed, at.widgets, at.bindings = true, true, true
+	at.Remove()
+}

@@ -1,0 +1,129 @@
+// Package model_test plays random histories of writes and faults on the fake,
+// and holds an informer to its guarantees.
+//
+// A plain run is a quick sample with a fixed seed. With -rapid.checks=N the seed
+// is new each time, and a failure names it. The seed fixes the histories but not
+// the order of goroutines or the jitter of retries, so a failure may not come
+// back every time; the shortest transcript that failed is always printed.
+package model_test
+
+import (
+	"flag"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/shardwatch/shardwatch/fake"
+)
+
+// A history is plain data, drawn before it is played. Each step means something
+// in any state, if only nothing, so a history shrinks by dropping steps.
+type history struct {
+	Grace      time.Duration
+	FromSlice  bool // or else from a list that the steps edit
+	Unserved   fake.Unserved
+	Compaction bool
+	Workspaces bool // Factory.Workspaces is checked too
+	Homes      [len(workspaceNames)]int
+	StartAfter int // steps that come before the factory starts
+	Steps      []step
+}
+
+type step struct {
+	Action                    string
+	Workspace, Shard, Variant int
+	Pause                     time.Duration
+}
+
+// noPause goes on to the next step while this one's events are on their way.
+const noPause = -1
+
+// pauses lie on both sides of the informer's timeouts.
+var pauses = []time.Duration{
+	0, noPause, 100 * time.Millisecond, 400 * time.Millisecond, 3 * time.Second, 12 * time.Second, 40 * time.Second, 80 * time.Second,
+}
+
+// evenly picks without rapid's preference for small numbers, and still shrinks to 0.
+func evenly(t *rapid.T, n int) (picked int) {
+	for range 10 {
+		if picked *= 2; rapid.Bool().Draw(t, "") {
+			picked++
+		}
+	}
+	return picked % n
+}
+
+var histories = rapid.Custom(func(t *rapid.T) history {
+	h := history{
+		Grace:      []time.Duration{0, 30 * time.Second}[evenly(t, 2)],
+		FromSlice:  rapid.Bool().Draw(t, ""),
+		Unserved:   unservedWays[evenly(t, len(unservedWays))],
+		Compaction: rapid.Bool().Draw(t, ""),
+		Workspaces: rapid.Bool().Draw(t, ""),
+		StartAfter: rapid.IntRange(0, 8).Draw(t, ""),
+	}
+	for i := range h.Homes {
+		h.Homes[i] = evenly(t, len(shardNames))
+	}
+	t.Repeat(map[string]func(*rapid.T){"step": func(t *rapid.T) {
+		h.Steps = append(h.Steps, step{
+			Action:    weightedActions[evenly(t, len(weightedActions))],
+			Workspace: evenly(t, len(workspaceNames)),
+			Shard:     evenly(t, len(shardNames)),
+			Variant:   evenly(t, 1024),
+			Pause:     pauses[evenly(t, len(pauses))],
+		})
+	}})
+	return h
+})
+
+func TestRandomHistories(t *testing.T) {
+	chosen := false
+	flag.Visit(func(f *flag.Flag) { chosen = chosen || f.Name == "rapid.checks" || f.Name == "rapid.seed" })
+	if !chosen {
+		must(t, flag.Set("rapid.seed", "1"))
+	}
+	must(t, flag.Set("rapid.nofailfile", "true"))
+
+	var shortest []string
+	t.Cleanup(func() {
+		if shortest != nil {
+			t.Log("the shortest transcript that failed:\n" + strings.Join(shortest, "\n"))
+		}
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		h, record := histories.Draw(t, "history"), new(transcript)
+		rapid.SyncTest(t, func(t *rapid.T) { play(t, h, record) })
+		if record.broken != "" {
+			if shortest == nil || len(record.lines) < len(shortest) {
+				shortest = record.lines
+			}
+			t.Fatal(record.broken)
+		}
+	})
+}
+
+// play fails through record. A goroutine that outlives it fails the bubble.
+func play(t fake.TB, h history, record *transcript) {
+	w := newWorld(t, h, record)
+	defer w.stop()
+	for n, s := range h.Steps {
+		if n == h.StartAfter {
+			w.start()
+		}
+		actions[s.Action].do(w, s)
+		if w.pause(s.Pause); record.failed() {
+			return
+		}
+	}
+	w.settle()
+}
+
+func must(t fake.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}

@@ -1,0 +1,242 @@
+package model_test
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing/synctest"
+	"time"
+
+	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
+	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// settleTime covers the slowest way back: an idle watch, a probe that stalls, the
+// longest retry, the unserved grace and then the move grace.
+const settleTime = 150*time.Second + 10*time.Second + catchUp + unservedGrace + 30*time.Second + 30*time.Second
+
+// indexes has the functions of all indexes that an informer can have.
+var indexes = map[string]func(*widget) []string{
+	kcpcache.ClusterIndexName: func(w *widget) []string { return []string{logicalcluster.From(w).String()} },
+	kcpcache.ClusterAndNamespaceIndexName: func(w *widget) []string {
+		return []string{kcpcache.ClusterAndNamespaceIndexKey(logicalcluster.From(w), w.Namespace)}
+	},
+	"color": func(w *widget) []string { return []string{w.Labels["color"]} },
+	"none, one or two": func(w *widget) []string {
+		return []string{w.Name, fmt.Sprint(w.Write % 2)}[:w.Write%3]
+	},
+}
+
+func (w *world) addIndex(s step) {
+	name := []string{"color", "none, one or two"}[s.choose(2)]
+	w.logf("add the index %q", name)
+	w.indexes.Insert(name, kcpcache.ClusterIndexName, kcpcache.ClusterAndNamespaceIndexName)
+	must(w.t, w.informer.AddIndex(name, indexes[name]))
+}
+
+// settle ends all faults, waits, and requires the informer to equal the servers.
+// Moves that are half made stay so.
+func (w *world) settle() {
+	w.start()
+	for n := range w.shards {
+		w.heal(step{Shard: n})
+	}
+	w.logf("settle")
+	w.pause(settleTime)
+
+	want := w.served()
+	w.checkReads("", want, w.informer.Informer().GetIndexer())
+	for _, name := range workspaceNames {
+		w.checkReads(name, want, w.informer.Informer().Cluster(logicalcluster.Name(name)).GetIndexer())
+	}
+	w.checkLister(want)
+	w.checkHandlers(want)
+	w.checkStreams()
+	if w.Workspaces {
+		w.checkWorkspaces()
+	}
+
+	for _, s := range w.shards {
+		s.trouble, s.leftSource = trouble{}, time.Time{}
+	}
+	for _, ws := range w.workspaces {
+		ws.excused = time.Time{}
+		maps.DeleteFunc(ws.visited, func(s *shard, _ sets.Empty) bool { return !ws.isOn(s) })
+	}
+}
+
+// served returns, by key, the copy that the informer must show.
+func (w *world) served() map[string]*widget {
+	want, owners := map[string]*widget{}, map[string]*shard{}
+	for _, s := range w.shards {
+		if !s.inSource {
+			continue
+		}
+		for _, u := range s.List(widgets.GVR) {
+			obj := new(widget)
+			must(w.t, runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, obj))
+			if key := keyOf(obj); owners[key] == nil || w.wins(obj, s, owners[key]) {
+				want[key], owners[key] = obj, s
+			}
+		}
+	}
+	return want
+}
+
+// wins reports whether the copy on one shard of a move beats that on the other.
+func (w *world) wins(obj *widget, s, other *shard) bool {
+	if s.priority != other.priority {
+		return s.priority > other.priority
+	}
+	if m := w.workspaces[logicalcluster.From(obj).String()].move; m.inOrder {
+		return s == m.to
+	}
+	// Either may have appeared last, as far as the informer could see.
+	shown, _ := w.informer.Lister().GetByKey(keyOf(obj))
+	return describe(shown) == describe(obj)
+}
+
+func describe(obj *widget) string {
+	if obj == nil {
+		return "nothing"
+	}
+	return fmt.Sprint(keyOf(obj), " ", obj, " ", obj.UID, " ", obj.Labels)
+}
+
+func describeAll[T any](objects []T) []string {
+	var all []string
+	for _, obj := range objects {
+		all = append(all, describe(any(obj).(*widget)))
+	}
+	slices.Sort(all)
+	return all
+}
+
+func within(cluster string, objects map[string]*widget) []*widget {
+	return slices.DeleteFunc(slices.Collect(maps.Values(objects)), func(obj *widget) bool {
+		return cluster != "" && cluster != logicalcluster.From(obj).String()
+	})
+}
+
+func (w *world) expect(rule, what string, got, want []string) {
+	if !slices.Equal(got, want) {
+		w.failf(rule, "%s\n got %q\nwant %q", what, got, want)
+	}
+}
+
+func (w *world) checkReads(cluster string, served map[string]*widget, indexer cache.Indexer) {
+	want := within(cluster, served)
+	w.expect("the store equals the servers", "cluster "+cluster, describeAll(indexer.List()), describeAll(want))
+	for name := range w.indexes {
+		byValue := map[string][]*widget{}
+		for _, obj := range want {
+			for _, value := range indexes[name](obj) {
+				byValue[value] = append(byValue[value], obj)
+			}
+		}
+		const rule = "each index equals the servers"
+		what := fmt.Sprintf("index %q of cluster %q", name, cluster)
+		w.expect(rule, what, slices.Sorted(slices.Values(indexer.ListIndexFuncValues(name))), slices.Sorted(maps.Keys(byValue)))
+		for value, objects := range byValue {
+			got, err := indexer.ByIndex(name, value)
+			must(w.t, err)
+			w.expect(rule, what+" at "+value, describeAll(got), describeAll(objects))
+		}
+	}
+}
+
+func (w *world) checkLister(want map[string]*widget) {
+	for _, cluster := range workspaceNames {
+		for _, name := range objectNames {
+			key := kcpcache.ToClusterAwareKey(cluster, name.Namespace, name.Name)
+			got, err := w.informer.Lister().GetByKey(key)
+			if describe(got) != describe(want[key]) || got == nil && !apierrors.IsNotFound(err) {
+				w.failf("the lister knows what is there and what is absent", "%s is %v, with the error %v", key, got, err)
+			}
+		}
+	}
+}
+
+func (w *world) checkHandlers(want map[string]*widget) {
+	for _, h := range w.handlers {
+		if h.removed != h.ended() {
+			w.failf("a handler ends when it is removed", "%s: removed %t, ended %t", h.name, h.removed, h.ended())
+		}
+		if h.removed {
+			continue
+		}
+		if !h.registration.HasSynced() {
+			w.failf("each handler syncs", "%s has not", h.name)
+		}
+		h.mu.Lock()
+		w.expect("each handler's events replay to the servers' state", h.name, describeAll(within("", h.objects)), describeAll(within(h.cluster, want)))
+		h.mu.Unlock()
+	}
+}
+
+// checkStreams requires one healthy stream for each informer and shard, and no more.
+func (w *world) checkStreams() {
+	if err := w.factory.Ready(); err != nil {
+		w.failf("the factory syncs", "%v", err)
+	}
+	status := w.factory.Status()
+	endpoints := 0
+	for n, s := range w.shards {
+		watches := 0
+		if s.inSource {
+			endpoints++
+			watches = len(status.Resources)
+		}
+		if n == 0 && w.FromSlice {
+			watches++
+		}
+		if !s.removed && (s.Watches() > watches || !s.inSource && s.Connections() > 0) {
+			w.failf("nothing leaks", "%s has %d watches and %d connections", s.Name(), s.Watches(), s.Connections())
+		}
+	}
+	for _, resource := range status.Resources {
+		if len(resource.Shards) != endpoints {
+			w.failf("the informers follow the source", "%s has %d shards, want %d", resource.Resource, len(resource.Shards), endpoints)
+		}
+		for _, s := range resource.Shards {
+			if s.State != watchlist.Synced && s.State != watchlist.Unserved {
+				w.failf("each stream recovers", "%s on %s is %s: %v", s.Resource, s.Shard, s.State, s.Err)
+			}
+		}
+	}
+}
+
+func (w *world) checkWorkspaces() {
+	var got, want []string
+	for _, ws := range w.factory.Workspaces().List() {
+		got = append(got, ws.Path.String())
+	}
+	for _, name := range workspaceNames {
+		if ws := w.workspaces[name]; ws.bound && slices.ContainsFunc(w.shards, func(s *shard) bool { return s.inSource && ws.isOn(s) }) {
+			want = append(want, ws.Path().String())
+		}
+	}
+	w.expect("the workspaces are those that are bound", "paths", got, want)
+}
+
+func (w *world) stop() {
+	w.logf("shut down")
+	w.factory.Shutdown()
+	for _, h := range w.handlers {
+		if !h.ended() || h.busy.Load() {
+			w.failf("nothing leaks", "%s outlives the factory", h.name)
+		}
+	}
+	synctest.Wait()
+	for _, s := range w.kcp.Shards() {
+		if s.Watches() > 0 || s.Connections() > 0 {
+			w.failf("nothing leaks", "%s still has %d watches and %d connections", s.Name(), s.Watches(), s.Connections())
+		}
+	}
+}

@@ -1,0 +1,225 @@
+package model_test
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/zap"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
+)
+
+var (
+	shardNames     = [...]string{"root", "east", "west"} // root also holds the export and its slice
+	workspaceNames = [...]string{"alpha", "beta", "gamma"}
+	objectNames    = [...]types.NamespacedName{{Namespace: "default", Name: "x"}, {Namespace: "default", Name: "y"}, {Namespace: "other", Name: "x"}}
+	unservedWays   = []fake.Unserved{fake.StatusNotFound, fake.Silent, fake.SilentExceptWatchList, fake.PlainNotFound}
+
+	widgets  = fake.Resource{GVR: schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}, Kind: "Widget"}
+	bindings = schema.GroupVersionResource{Group: "apis.kcp.io", Version: "v1alpha2", Resource: "apibindings"}
+)
+
+type widget struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	// Write counts the history's writes, so unlike a version it compares across shards.
+	Write int64 `json:"write"`
+}
+
+func (w *widget) DeepCopyObject() runtime.Object {
+	return &widget{w.TypeMeta, *w.DeepCopy(), w.Write}
+}
+
+// world is a kcp, an informer on it, and what the test knows of both. Only the
+// goroutine that plays the history touches it.
+type world struct {
+	*transcript
+	history
+	t          fake.TB
+	kcp        *fake.KCP
+	export     *fake.Export
+	shards     []*shard
+	workspaces map[string]*workspace
+	writes     int64
+	destroyed  sets.Set[types.UID]
+
+	list     listSource
+	factory  *informer.Factory
+	informer *informer.Informer[*widget]
+	started  bool
+	indexes  sets.Set[string]
+	witness  *handler // there from first to last, and never slow
+	handlers []*handler
+}
+
+type shard struct {
+	*fake.Shard
+	removed, unlisted bool
+	priority          int
+	inSource          bool
+	servingSince      time.Time // in the source and with a binding; zero if not
+	leftSource        time.Time
+	unserved          bool
+	trouble
+}
+
+// trouble is what has befallen a shard since the world last settled.
+type trouble struct {
+	widgets, bindings           bool // a fault may have hit that resource's stream
+	unservedFrom, unservedUntil time.Time
+}
+
+type workspace struct {
+	*fake.Workspace
+	name    string
+	bound   bool
+	home    *shard // nil while it is on no shard
+	arrived time.Time
+	move    *move
+	// Since the world last settled:
+	visited sets.Set[*shard]
+	excused time.Time // from when its live objects may be shown as deleted; zero for never
+}
+
+type move struct {
+	*fake.Move
+	from, to *shard
+	// inOrder says that the informer had the origin's objects before the
+	// destination's, and has kept them since.
+	inOrder bool
+}
+
+// overlaps reports whether the workspace is on both shards of a move.
+func (ws *workspace) overlaps() bool { return ws.move != nil && ws.home == ws.move.to }
+
+func (ws *workspace) isOn(s *shard) bool { return ws.home == s || ws.overlaps() && ws.move.from == s }
+
+func newWorld(t fake.TB, h history, record *transcript) *world {
+	w := &world{
+		transcript: record, history: h, t: t,
+		workspaces: map[string]*workspace{}, destroyed: sets.New[types.UID](), indexes: sets.New[string](),
+	}
+	w.logf("move grace %v, from the slice %t, unserved as %v, compaction %t", h.Grace, h.FromSlice, h.Unserved, h.Compaction)
+	w.kcp = fake.New(t, fake.WithShards(shardNames[:]...), fake.WithUnserved(h.Unserved))
+	w.export = w.kcp.Export("root:provider", "widgets", widgets)
+	for _, s := range w.kcp.Shards() {
+		w.shards = append(w.shards, &shard{Shard: s})
+	}
+	for n, name := range workspaceNames {
+		w.workspaces[name] = &workspace{name: name, visited: sets.New[*shard]()}
+		for object := range 2 {
+			w.write(step{Workspace: n, Shard: h.Homes[n], Variant: object})
+		}
+	}
+
+	source := shards.Source(shards.Func(w.list.run))
+	if h.FromSlice {
+		source = shards.APIExport(w.export.Path(), w.export.Name())
+	}
+	var err error
+	w.factory, err = informer.NewFactory(w.kcp.Config(), source, informer.WithMoveGrace(h.Grace), informer.WithLogger(zap.NewNop()))
+	must(t, err)
+	var opts []informer.Option
+	if h.Compaction {
+		opts = append(opts, informer.WithCompaction())
+	}
+	w.informer, err = informer.For[*widget](w.factory, widgets.GVR, opts...)
+	must(t, err)
+	if h.Workspaces {
+		w.factory.Workspaces()
+	}
+	must(t, w.factory.OnStatus(context.Background(), func(s informer.ShardStatus) {
+		record.logf("    %s on %s is %s %v", s.Resource, s.Shard, s.State, s.Err)
+	}))
+	w.addIndex(step{})
+	w.witness = w.register(&handler{name: "witness", keeps: true})
+	return w
+}
+
+func (w *world) start() {
+	if w.started {
+		return
+	}
+	w.logf("start")
+	w.started = true
+	for _, s := range w.shards {
+		s.servingSince = time.Time{}
+	}
+	w.survey()
+	w.factory.Start(context.Background())
+}
+
+// pause lets time pass, and judges what the informer showed meanwhile.
+func (w *world) pause(d time.Duration) {
+	if d != noPause {
+		time.Sleep(d)
+		synctest.Wait()
+		w.judge()
+	}
+}
+
+// survey follows each change to bindings or to the list. It notes which shards
+// the source now names, and which of those serve widgets.
+func (w *world) survey() {
+	var endpoints []shards.Endpoint
+	for _, s := range w.shards {
+		serves, expects := false, false
+		for _, ws := range w.workspaces {
+			serves = serves || ws.bound && ws.isOn(s)
+			expects = expects || ws.move != nil && ws.move.to == s
+		}
+		was := s.inSource
+		if s.inSource = !s.removed && !s.unlisted; w.FromSlice {
+			s.inSource = serves || expects
+		}
+		if s.inSource {
+			endpoints = append(endpoints, shards.Endpoint{Name: s.Name(), URL: w.export.URL(s.Shard), Priority: s.priority})
+		} else if was {
+			w.noteLeftSource(s)
+		}
+		if !serves || !s.inSource {
+			s.servingSince = time.Time{}
+		} else if s.servingSince.IsZero() {
+			s.servingSince = time.Now()
+		}
+	}
+	w.list.set(endpoints)
+}
+
+// listSource reports a list of endpoints each time that it changes.
+type listSource struct {
+	mu        sync.Mutex
+	endpoints []shards.Endpoint
+	report    func([]shards.Endpoint, error)
+}
+
+func (l *listSource) set(endpoints []shards.Endpoint) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.report != nil && !slices.Equal(endpoints, l.endpoints) {
+		l.report(slices.Clone(endpoints), nil)
+	}
+	l.endpoints = endpoints
+}
+
+func (l *listSource) run(ctx context.Context, _ *rest.Config, report func([]shards.Endpoint, error)) {
+	l.mu.Lock()
+	l.report = report
+	report(slices.Clone(l.endpoints), nil)
+	l.mu.Unlock()
+	<-ctx.Done()
+	l.mu.Lock()
+	l.report = nil
+	l.mu.Unlock()
+}
