@@ -1,9 +1,9 @@
 package multicluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -47,19 +47,23 @@ func (c workspaceCache) List(ctx context.Context, list client.ObjectList, opts .
 	return c.read(ctx, q.form, func(r *resource) error { return q.run(r, c.workspace.name, list) })
 }
 
-// read calls try until the workspace's shard has answered.
+// read calls try, and once more if the first answer of the workspace's shard was
+// still on its way.
 func (c workspaceCache) read(ctx context.Context, f form, try func(*resource) error) error {
 	w := c.workspace
-	return w.provider.patience.wait(ctx, func() trouble { return trouble{f, w.shard()} }, func() error {
-		if err := w.left(); err != nil {
-			return err
+	if err := w.left(); err != nil {
+		return err
+	}
+	r, err := w.resource(ctx, f)
+	if err != nil {
+		return err
+	}
+	if err = try(r); errors.Is(err, informer.ErrNotSynced) {
+		if err = r.informer.Lister().Cluster(w.name).Wait(ctx); err == nil {
+			err = try(r)
 		}
-		r, err := w.resource(ctx, f)
-		if err != nil {
-			return err
-		}
-		return try(r)
-	})
+	}
+	return cmp.Or(w.left(), err)
 }
 
 func (c workspaceCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
@@ -87,27 +91,16 @@ func (c workspaceCache) informer(ctx context.Context, f form, opts []cache.Infor
 	if err != nil {
 		return nil, err
 	}
-	view := r.informer.Informer().ClusterWithContext(w.ctx, w.name)
-
 	var o cache.InformerGetOptions
 	for _, opt := range opts {
 		opt(&o)
 	}
 	if ptr.Deref(o.BlockUntilSynced, false) {
-		err := c.read(ctx, f, func(r *resource) error {
-			if view.HasSynced() {
-				return nil
-			}
-			if _, err := r.informer.Lister().Cluster(w.name).List(nil); err != nil {
-				return err
-			}
-			return fmt.Errorf("%w: %s", informer.ErrNotSynced, f.gvk.Kind)
-		})
-		if err != nil {
+		if err := r.informer.Lister().Cluster(w.name).Wait(ctx); err != nil {
 			return nil, err
 		}
 	}
-	return view, nil
+	return r.informer.Informer().ClusterWithContext(w.ctx, w.name), nil
 }
 
 // WaitForCacheSync does not wait. multicluster-runtime calls it under a lock that

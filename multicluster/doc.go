@@ -24,12 +24,11 @@
 // selector, a limit, and equality on fields given to IndexField. The API reader
 // asks the shard.
 //
-// NotFound always means absent. If the workspace's shard has not answered, or is
-// stale and the object is not cached, a read waits, and then fails with
-// [informer.ErrNotSynced], naming the shard and the cause. It waits until its
-// context's deadline. Reads with no deadline share one wait of 10 seconds for each
-// type and shard, and after that fail at once, so that a shard that is down does
-// not occupy a controller's workers.
+// NotFound always means absent. A read waits while the first answer of its
+// workspace's shard is on its way. If that attempt has failed, or the shard is
+// stale and lacks the object asked for, the read fails at once with
+// [informer.ErrNotSynced], naming the shard and the cause. So a shard that is down
+// occupies none of a controller's workers.
 //
 // As reads wait for themselves, nothing else does: a cache's WaitForCacheSync
 // returns true at once, and GetInformer waits only with BlockUntilSynced(true).

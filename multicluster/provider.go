@@ -1,16 +1,21 @@
 package multicluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
+	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
@@ -35,9 +40,8 @@ type Provider struct {
 	httpClient *http.Client
 	catalog    *catalog
 	resources  *resources
-	patience   *patience
-	// following is the handler that keeps clusters in step with the bindings.
-	following *informer.Registration
+	workspaces *informer.Workspaces
+	starting   sync.Once
 
 	ctx    context.Context // ends when Start returns
 	cancel context.CancelFunc
@@ -50,32 +54,32 @@ type Provider struct {
 // New returns a provider for an APIExport. export is its name, if config's Host
 // ends in the export's workspace, or else its path, as in root:provider:widgets.
 // The name of any other APIExportEndpointSlice, such as a partitioned one, will do
-// as well. The scheme needs only the types that the controllers use.
+// as well. The scheme needs only the types that the controllers use, and nil means
+// client-go's.
 //
 // New checks its arguments and sends no request.
 func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Option) (*Provider, error) {
-	if scheme == nil {
-		return nil, errors.New("the scheme is nil")
-	}
 	o := options{factory: []informer.FactoryOption{informer.WithMoveGrace(defaultMoveGrace)}}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&o)
 		}
 	}
-	factory, err := informer.NewFactory(config, shards.APIExport(logicalcluster.NewPath(export).Split()), o.factory...)
+	// kubectl ws writes an absolute path with a leading colon.
+	path := logicalcluster.NewPath(strings.TrimPrefix(strings.TrimSpace(export), ":"))
+	factory, err := informer.NewFactory(config, shards.APIExport(path.Split()), o.factory...)
 	if err != nil {
 		return nil, err
 	}
 
 	p := &Provider{
-		factory: factory, scheme: scheme, config: routedConfig(factory), patience: newPatience(),
-		catalog: newCatalog(), resources: newResources(factory, o.informer),
+		factory: factory, workspaces: factory.Workspaces(), config: routedConfig(factory),
+		scheme: cmp.Or(scheme, clientscheme.Scheme), catalog: newCatalog(), resources: newResources(factory, o.informer),
 		clusters: map[logicalcluster.Name]*workspace{},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	if p.httpClient, err = rest.HTTPClientFor(p.config); err == nil {
-		p.following, err = factory.Workspaces().AddHandler(p.ctx, informer.Handler[informer.Workspace]{OnAdd: p.add, OnDelete: p.remove})
+		_, err = p.workspaces.AddHandler(p.ctx, informer.Handler[informer.Workspace]{OnAdd: p.add, OnDelete: p.remove})
 	}
 	if err != nil {
 		p.cancel()
@@ -86,11 +90,18 @@ func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Opt
 }
 
 // Factory returns the factory behind the provider, for its status, its readiness
-// check, its metrics and informers of your own.
+// check, its metrics, its workspaces and informers of your own.
 //
-// A manager starts its provider only once it leads. To have [Provider.Get] and
-// [Provider.List] work on every replica, start the factory yourself beforehand.
+// A manager starts its provider only once it leads. Until then the factory runs
+// from the first call of [Provider.Get] or [Provider.List], or from when you start
+// it. If the provider is never started, shutting the factory down is up to you.
 func (p *Provider) Factory() *informer.Factory { return p.factory }
+
+// startFactory takes only the logger from ctx. Left alone, the factory would log
+// to klog and not where the rest of the manager does.
+func (p *Provider) startFactory(ctx context.Context) {
+	p.starting.Do(func() { p.factory.Start(log.IntoContext(p.ctx, log.FromContext(ctx))) })
+}
 
 // Start runs the factory and engages workspaces until ctx ends. It then shuts the
 // factory down, and returns once every call of Engage has. A multicluster-runtime
@@ -99,8 +110,6 @@ func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 	if aware == nil {
 		return errors.New("there is nothing to engage workspaces with: aware is nil")
 	}
-	// A manager's context has no logger, and the factory would fall back to klog.
-	ctx = log.IntoContext(ctx, log.FromContext(ctx))
 	engager := newEngager(ctx, aware)
 
 	p.mu.Lock()
@@ -114,29 +123,24 @@ func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 	}
 	p.mu.Unlock()
 
-	p.factory.Start(ctx)
+	p.startFactory(ctx)
 	<-ctx.Done()
+
+	p.mu.Lock()
 	p.cancel()
-	// This waits for add and remove, so the clusters no longer change.
+	remaining := slices.Collect(maps.Values(p.clusters))
+	p.mu.Unlock()
 	p.factory.Shutdown()
 	engager.wait()
-	for _, w := range p.clusters {
+	for _, w := range remaining {
 		w.recorders.stop()
 	}
 	return nil
 }
 
 func (p *Provider) add(ws informer.Workspace, _ bool) {
-	w, err := newWorkspace(p, ws.Name)
-	if err != nil {
+	if _, err := p.cluster(ws.Name); err != nil && !errors.Is(err, mc.ErrClusterNotFound) && p.ctx.Err() == nil {
 		log.Log.WithName("shardwatch").Error(err, "Cannot make a client for a workspace", "cluster", ws.Name)
-		return
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.clusters[ws.Name] = w
-	if p.engager != nil {
-		p.engager.engage(w)
 	}
 }
 
@@ -150,56 +154,63 @@ func (p *Provider) remove(ws informer.Workspace) {
 	}
 }
 
-// Get returns a workspace's cluster, by its logical cluster name or by its path.
-// It is the same value for as long as the workspace stays bound. The error is:
-//
-//   - ErrClusterNotFound and [informer.ErrWorkspaceGone], if it has left.
-//   - ErrClusterNotFound and [informer.ErrWorkspaceUnknown], if no shard has it.
-//   - [informer.ErrNotSynced], after waiting as a read does, if a shard that has
-//     yet to answer may have it. This is not ErrClusterNotFound, on which
-//     multicluster-runtime drops the request.
-func (p *Provider) Get(ctx context.Context, name mc.ClusterName) (cluster.Cluster, error) {
-	var w *workspace
-	err := p.patience.wait(ctx, func() trouble { return trouble{} }, func() (err error) {
-		w, err = p.find(logicalcluster.NewPath(name.String()))
-		return err
-	})
+// cluster returns a workspace's cluster. Whoever comes first, add or a caller of
+// Get, makes and engages it.
+func (p *Provider) cluster(name logicalcluster.Name) (*workspace, error) {
+	p.mu.RLock()
+	w := p.clusters[name]
+	p.mu.RUnlock()
+	if w != nil {
+		return w, nil
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if w := p.clusters[name]; w != nil {
+		return w, nil
+	}
+	if p.ctx.Err() != nil {
+		return nil, fmt.Errorf("the provider has %w", informer.ErrStopped)
+	}
+	// If it is bound while the lock is held, its remove is still to come.
+	if _, err := p.workspaces.Get(name.Path()); err != nil {
+		return nil, clusterNotFound(err)
+	}
+	w, err := newWorkspace(p, name)
 	if err != nil {
 		return nil, err
+	}
+	p.clusters[name] = w
+	if p.engager != nil {
+		p.engager.engage(w)
 	}
 	return w, nil
 }
 
-func (p *Provider) find(path logicalcluster.Path) (*workspace, error) {
-	synced := p.following.HasSynced()
-	ws, err := p.factory.Workspaces().Get(path)
-	switch {
-	case errors.Is(err, informer.ErrNotSynced):
-		return nil, err
-	case errors.Is(err, informer.ErrWorkspaceUnknown) && !synced:
-		return nil, fmt.Errorf("%w: %w", err, p.whyNotSynced())
-	case err != nil:
+// Get returns a workspace's cluster, by its logical cluster name or by its path.
+// It is the same value for as long as the workspace stays bound. The error is:
+//
+//   - ErrClusterNotFound and [informer.ErrWorkspaceGone], if it has left.
+//   - ErrClusterNotFound and [informer.ErrWorkspaceUnknown], if no shard has a
+//     ready binding for it.
+//   - [informer.ErrNotSynced], after waiting as a read does, if a shard that does
+//     not answer may have it. This is not ErrClusterNotFound, on which
+//     multicluster-runtime drops the request.
+func (p *Provider) Get(ctx context.Context, name mc.ClusterName) (cluster.Cluster, error) {
+	p.startFactory(p.ctx)
+	path := logicalcluster.NewPath(name.String())
+	ws, err := p.workspaces.Wait(ctx, path)
+	if errors.Is(err, informer.ErrNotSynced) {
+		return nil, fmt.Errorf("finding workspace %q: %w", path, err)
+	}
+	if err != nil {
 		return nil, clusterNotFound(err)
 	}
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	if w := p.clusters[ws.Name]; w != nil {
-		return w, nil
+	w, err := p.cluster(ws.Name)
+	if err != nil {
+		return nil, err
 	}
-	return nil, fmt.Errorf("%w: workspace %q has only just been bound", informer.ErrNotSynced, path)
-}
-
-// whyNotSynced keeps only the text of the causes, so that a shard's 404 cannot
-// pass for an object's.
-func (p *Provider) whyNotSynced() error {
-	switch err := p.factory.Ready(); {
-	case err == nil:
-		return informer.ErrNotSynced
-	case errors.Is(err, informer.ErrStopped):
-		return err
-	default:
-		return fmt.Errorf("the workspaces are %w (%s)", informer.ErrNotSynced, err.Error())
-	}
+	return w, nil
 }
 
 func clusterNotFound(cause error) error {
@@ -234,35 +245,43 @@ func (p *Provider) List(ctx context.Context, list client.ObjectList, opts ...cli
 	if err != nil {
 		return err
 	}
-	return p.patience.wait(ctx, func() trouble { return trouble{form: q.form} }, func() error {
-		r := p.resources.running(q.form)
-		if r == nil {
-			synced := p.following.HasSynced()
-			switch w := p.anyWorkspace(); {
-			case w != nil:
-				if r, err = w.resource(ctx, q.form); err != nil {
-					return err
-				}
-			case synced:
-				return meta.SetList(list, nil)
-			default:
-				return p.whyNotSynced()
-			}
-		}
-		return q.run(r, everywhere, list)
-	})
+	p.startFactory(p.ctx)
+	r, err := p.resource(ctx, q.form)
+	switch {
+	case err != nil:
+		return err
+	case r == nil:
+		list.SetContinue("")
+		return meta.SetList(list, nil)
+	}
+	if err := r.informer.Lister().Wait(ctx); err != nil {
+		return err
+	}
+	return q.run(r, everywhere, list)
 }
 
-// anyWorkspace picks at random, so that a caller who retries gets past a shard
-// that is down. It returns nil if there is none.
-func (p *Provider) anyWorkspace() *workspace {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	skip := rand.IntN(max(len(p.clusters), 1))
-	for _, w := range p.clusters {
-		if skip--; skip < 0 {
-			return w
+// resource returns a form's informer. Starting one takes a workspace to ask for
+// discovery, so while none is bound the informer may be nil.
+func (p *Provider) resource(ctx context.Context, f form) (*resource, error) {
+	if r := p.resources.running(f); r != nil {
+		return r, nil
+	}
+	// No workspace has this path, so this waits for every shard.
+	_, doubt := p.workspaces.Wait(ctx, logicalcluster.Wildcard)
+	bound := p.workspaces.List()
+	// At random, so that a caller who retries gets past a shard that is down.
+	for _, n := range rand.Perm(len(bound)) {
+		w, err := p.cluster(bound[n].Name)
+		var r *resource
+		if err == nil {
+			r, err = w.resource(ctx, f)
+		}
+		if !errors.Is(err, mc.ErrClusterNotFound) {
+			return r, err
 		}
 	}
-	return nil
+	if errors.Is(doubt, informer.ErrNotSynced) {
+		return nil, doubt
+	}
+	return nil, nil
 }

@@ -69,7 +69,7 @@ func (w *workspace) left() error {
 
 // shard is empty once the workspace has left.
 func (w *workspace) shard() string {
-	ws, _ := w.provider.factory.Workspaces().Get(w.name.Path())
+	ws, _ := w.provider.workspaces.Get(w.name.Path())
 	return ws.Shard
 }
 

@@ -1,0 +1,233 @@
+package multicluster_test
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+	"weak"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/cluster"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	mcreconcile "sigs.k8s.io/multicluster-runtime/pkg/reconcile"
+
+	"github.com/shardwatch/shardwatch/fake"
+)
+
+// populate spreads workspaces over the shards, each with a widget and a configmap.
+func (w *world) populate(from, to int) {
+	for n := from; n < to; n++ {
+		w.bind("abc"[n%3:][:1], fmt.Sprint("team", n), widget("x", "red"), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "x"}})
+	}
+}
+
+func TestThousandWorkspacesAskNoMoreThanThree(t *testing.T) {
+	measure := func(workspaces int) (open int, asked map[string]int) {
+		inWorld(t, func(t *testing.T, w *world) {
+			w.populate(0, workspaces)
+			w.watchWidgets()
+			w.start()
+			pass(time.Minute)
+			seen := map[string]bool{}
+			for _, line := range w.heard.take() {
+				seen[line] = true
+			}
+			equal(t, len(seen), workspaces)
+
+			open, asked = w.watches(), map[string]int{}
+			for _, r := range w.kcp.Requests() {
+				if r.Resource.Empty() {
+					r.Verb = "discovery"
+				}
+				asked[strings.TrimSpace(r.Verb+" "+r.Resource.Resource)]++
+			}
+		})
+		return open, asked
+	}
+	for _, workspaces := range []int{3, 1000} {
+		open, asked := measure(workspaces)
+		equal(t, open, 10)
+		// Each shard may be asked for /api, /apis and four group versions.
+		if asked["discovery"] > 3*6 {
+			t.Errorf("%d workspaces made %d requests for discovery", workspaces, asked["discovery"])
+		}
+		delete(asked, "discovery")
+		equal(t, asked, map[string]int{"watch apiexportendpointslices": 1, "watch apibindings": 3, "watch widgets": 3, "watch configmaps": 3})
+	}
+}
+
+// census counts goroutines. Those apart are multicluster-runtime's, one for each
+// watch of each engagement, which wait for the controller to stop whatever the
+// provider does.
+func census() (goroutines, apart int) {
+	stacks := make([]byte, 16<<20)
+	for stack := range strings.SplitSeq(string(stacks[:runtime.Stack(stacks, true)]), "\n\n") {
+		header, _, _ := strings.Cut(stack, "\n")
+		_, creator, _ := strings.Cut(stack, "created by ")
+		switch {
+		case !strings.Contains(header, "synctest bubble"):
+		case strings.HasPrefix(creator, "sigs.k8s.io/multicluster-runtime/pkg/controller.") && !strings.Contains(creator, ".Engage in "):
+			apart++
+		default:
+			goroutines++
+		}
+	}
+	return goroutines, apart
+}
+
+func track(cl cluster.Cluster) weak.Pointer[byte] {
+	return weak.Make((*byte)(reflect.ValueOf(cl).UnsafePointer()))
+}
+
+func TestBindingAndUnbindingLeaksNothing(t *testing.T) {
+	// On b, each round also adds the shard's endpoint and removes it.
+	for name, shard := range map[string]string{"beside another workspace": "a", "alone on its shard": "b"} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(t *testing.T, w *world) {
+				w.export.Claim(coreEvents)
+				w.export.Claim(newEvents)
+				w.bind("a", "resident")
+				w.watchWidgets()
+				w.start()
+
+				var clusters []weak.Pointer[byte]
+				round := func() {
+					x := widget("x", "red")
+					ws := w.bind(shard, "alpha", x)
+					pass(time.Second)
+					w.heard.expect(t, `alpha: x is "red" among [alpha|x]`)
+					cl := w.cluster("alpha")
+					must(t, cl.GetAPIReader().Get(t.Context(), key("x"), x))
+					must(t, cl.GetClient().Status().Update(t.Context(), x))
+					recordBoth(cl, x)
+					clusters = append(clusters, track(cl))
+					pass(time.Second)
+					ws.Unbind(w.export)
+					pass(time.Second)
+					w.heard.take()
+				}
+				holdings := func() map[string]int {
+					goroutines, _ := census()
+					held := map[string]int{"goroutines": goroutines, "watches": w.watches(), "connections": w.kcp.Shard(shard).Connections()}
+					for _, r := range w.provider.Factory().Status().Resources {
+						held["handlers"] += r.Handlers
+						held["streams"] += len(r.Shards)
+					}
+					return held
+				}
+
+				round()
+				before := holdings()
+				_, apartBefore := census()
+				for range 100 {
+					round()
+				}
+				equal(t, holdings(), before)
+				if _, apart := census(); apart-apartBefore > 2*100 {
+					t.Errorf("multicluster-runtime kept %d goroutines for 100 engagements of two watches", apart-apartBefore)
+				}
+				runtime.GC()
+				runtime.GC()
+				for n, cl := range clusters {
+					if cl.Value() != nil {
+						t.Errorf("the cluster of round %d is still reachable", n)
+					}
+				}
+			})
+		})
+	}
+}
+
+// BenchmarkWorkspaces gives what each of 1,000 workspaces adds to a manager with
+// one controller of two types. The fake is filled before the first reading, so
+// its own objects are left out. Run it with -benchtime 1x.
+func BenchmarkWorkspaces(b *testing.B) {
+	const workspaces = 1000
+	for name, work := range map[string]func(context.Context, cluster.Cluster, *Widget) error{
+		"read": func(context.Context, cluster.Cluster, *Widget) error { return nil },
+		"write": func(ctx context.Context, cl cluster.Cluster, x *Widget) error {
+			return cl.GetClient().Status().Update(ctx, x)
+		},
+	} {
+		b.Run(name, func(b *testing.B) {
+			var added usage
+			for range b.N {
+				b.StopTimer()
+				few := footprint(b, 3, work)
+				added = footprint(b, 3+workspaces, work).minus(few)
+			}
+			b.ReportMetric(added.heap/workspaces, "heap-B/workspace")
+			b.ReportMetric(added.stacks/workspaces, "stack-B/workspace")
+			b.ReportMetric(added.goroutines/workspaces, "goroutines/workspace")
+			b.ReportMetric(added.watches/workspaces, "watches/workspace")
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+}
+
+type usage struct{ heap, stacks, goroutines, watches float64 }
+
+func (u usage) minus(v usage) usage {
+	return usage{u.heap - v.heap, u.stacks - v.stacks, u.goroutines - v.goroutines, u.watches - v.watches}
+}
+
+func (w *world) usage() usage {
+	w.kcp.ForgetRequests()
+	runtime.GC()
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return usage{float64(m.HeapAlloc), float64(m.StackInuse), float64(runtime.NumGoroutine()), float64(w.watches())}
+}
+
+// scope is a benchmark whose cleanups run when the fake's do.
+type scope struct {
+	testing.TB
+	owner fake.TB
+}
+
+func (s scope) Cleanup(f func()) { s.owner.Cleanup(f) }
+
+// footprint is what a manager holds once it has reconciled every workspace.
+func footprint(b *testing.B, workspaces int, work func(context.Context, cluster.Cluster, *Widget) error) (held usage) {
+	must(b, fake.Run(func(owner fake.TB) {
+		w := newWorld(scope{b, owner})
+		w.populate(0, workspaces)
+		var reconciled atomic.Int64
+		done := make(chan struct{})
+		must(b, w.controller().For(&Widget{}).Owns(&corev1.ConfigMap{}).Complete(mcreconcile.Func(
+			func(ctx context.Context, req mcreconcile.Request) (reconcile.Result, error) {
+				cl, err := w.manager.GetCluster(ctx, req.ClusterName)
+				if err != nil {
+					return reconcile.Result{}, err
+				}
+				var x Widget
+				if err := cl.GetClient().Get(ctx, req.NamespacedName, &x); err != nil {
+					return reconcile.Result{}, err
+				}
+				if err := cl.GetClient().Get(ctx, req.NamespacedName, &corev1.ConfigMap{}); err != nil {
+					return reconcile.Result{}, err
+				}
+				if err = work(ctx, cl, &x); err == nil && reconciled.Add(1) == int64(workspaces) {
+					close(done)
+				}
+				return reconcile.Result{}, err
+			})))
+
+		before := w.usage()
+		w.start()
+		select {
+		case <-done:
+		case <-time.After(2 * time.Minute):
+			b.Errorf("reconciled %d of %d workspaces", reconciled.Load(), workspaces)
+		}
+		held = w.usage().minus(before)
+	}))
+	return held
+}
