@@ -38,5 +38,9 @@ func (o options) resolver(config *rest.Config) (*identity.Resolver, error) {
 	if _, given := o.identities[o.resource.Group]; !given && config.Host != "" {
 		rules = append(rules, identity.RootExports(nil))
 	}
-	return identity.NewResolver(config, rules...)
+	resolver, err := identity.NewResolver(config, rules...)
+	if err != nil && config.Host == "" {
+		err = fmt.Errorf("%w; with no kubeconfig, give the whole hash", err)
+	}
+	return resolver, err
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"io"
+	"strings"
 
 	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -55,7 +56,7 @@ func (o jsonOutput) note(n note) error {
 }
 
 func (o jsonOutput) narrate(text string) error {
-	o.log.Info(text)
+	o.log.Info(strings.ReplaceAll(text, "\n", " "))
 	return nil
 }
 

@@ -15,6 +15,7 @@
 //
 // It exits with 0 when interrupted, with 2 for arguments that it cannot parse,
 // and with 1 for any other failure. A shard's trouble is output, not a failure.
+// If the reader of its output goes away, it ends at the next line, by SIGPIPE.
 package main
 
 import (
@@ -55,7 +56,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 
 	// The text output says all that the factory would log.
-	var out output = textOutput{stdout}
+	var out output = textOutput{w: stdout, brief: opts.story}
 	log := zap.NewNop()
 	if opts.json {
 		log = newLogger(stderr)

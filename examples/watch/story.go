@@ -21,7 +21,7 @@ var widgets = fake.Resource{
 }
 
 // beat is the time to read a line or two.
-const beat = 800 * time.Millisecond
+const beat = time.Second
 
 // story makes things happen to a fake kcp while an ordinary watcher looks on.
 type story struct {
@@ -39,7 +39,9 @@ func playStory(ctx context.Context, out output, log *zap.Logger) error {
 
 	err := fake.Run(func(t fake.TB) {
 		s := newStory(t, out, log)
-		s.tell("Three shards of a fake kcp. Two hold a widget of the same name; c does not serve widgets.")
+		s.tell("One informer watches widgets on three shards of a fake kcp.\n" +
+			"Workspace alpha is on shard a, and beta on b. Each has a widget named gear.\n" +
+			"Shard c does not serve widgets yet, and says so only by its silence.")
 		watching.Go(func() {
 			defer stop()
 			watchErr = s.watcher.run(playing)
@@ -58,6 +60,7 @@ func newStory(t fake.TB, out output, log *zap.Logger) *story {
 	s := &story{t: t, kcp: fake.New(t, fake.WithShards("a", "b", "c"))}
 	s.export = s.kcp.Export("root:provider", "widgets", widgets)
 	s.settle("a", "root:alpha").Create(widget("gear", 1))
+	s.settle("a", "root:idle") // keeps a serving once alpha has moved
 	beta := s.settle("b", "root:beta")
 	beta.Create(widget("gear", 1))
 	beta.Create(widget("spring", 1))
@@ -68,8 +71,8 @@ func newStory(t fake.TB, out output, log *zap.Logger) *story {
 	}
 	factory, err := informer.NewFactory(s.kcp.Config(), shards.Static(endpoints...),
 		informer.WithMoveGrace(30*time.Second), informer.WithLogger(log),
-		// Retry within a beat, to keep the story short.
-		informer.WithLimits(watchlist.Limits{MaxRetry: beat}))
+		// Retry well within a beat, to keep the story short.
+		informer.WithLimits(watchlist.Limits{MaxRetry: beat / 4}))
 	s.check(err)
 	t.Cleanup(factory.Shutdown)
 	s.watcher, err = newWatcher(factory, widgets.GVR, out)
@@ -84,29 +87,30 @@ func (s *story) play(ctx context.Context) {
 	}
 	s.pause(ctx)
 
-	s.tell("A workspace on c binds the export and makes a widget.")
+	s.tell("Workspace gamma, on shard c, binds the widget API and makes a widget.")
 	s.await(ctx, s.settle("c", "root:gamma").Create(widget("lever", 1)))
 
-	s.tell("The watch on b is cut. Meanwhile one of its widgets grows and one is deleted.")
+	s.tell("The watch on b is cut. Meanwhile beta changes one widget and deletes another.")
 	b, beta := s.kcp.Shard("b"), s.kcp.Workspace("root:beta")
 	b.Down()
 	grown := beta.Update(widget("gear", 2))
 	beta.Delete(widgets.GVR, "default", "spring")
 	s.pause(ctx)
 
-	s.tell("Shard b is back, and nothing was missed.")
+	s.tell("Shard b is back, and both changes arrive.")
 	b.Heal()
 	s.await(ctx, grown)
+	s.awaitDelete(ctx, "beta|default/spring")
 
-	s.tell("Workspace alpha moves to c. Shard a deletes its widget first, but no delete is shown.")
+	s.tell("Workspace alpha moves from a to c. Shard a deletes its widget: no event.")
 	alpha := s.kcp.Workspace("root:alpha")
 	move := alpha.BeginMove(s.kcp.Shard("c"))
 	move.Leave()
 	s.pause(ctx)
 
-	s.tell("The widget arrives on c, as an update.")
+	s.tell("The widget turns up on c, so the whole move is one update.")
 	move.Arrive()
-	s.pause(ctx)
+	s.await(ctx, alpha.Get(widgets.GVR, "default", "gear"))
 
 	s.tell("The end. To watch a real kcp, see --help.")
 }
@@ -118,15 +122,25 @@ func (s *story) settle(shard, path string) *fake.Workspace {
 	return workspace
 }
 
+// tell narrates. If that fails, the watcher ends the story.
 func (s *story) tell(text string) {
 	s.watcher.print(func(out output) error { return out.narrate(text) })
-	s.check(s.watcher.failure())
 }
 
 // await pauses once the cache shows a write.
 func (s *story) await(ctx context.Context, written *unstructured.Unstructured) {
 	s.check(s.watcher.objects.WaitForWrite(ctx, written))
 	s.pause(ctx)
+}
+
+// awaitDelete pauses for as long as the cache holds a key.
+func (s *story) awaitDelete(ctx context.Context, key string) {
+	for {
+		if _, err := s.watcher.objects.Lister().GetByKey(key); err != nil {
+			return
+		}
+		s.pause(ctx)
+	}
 }
 
 func (s *story) pause(ctx context.Context) {

@@ -12,10 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // textOutput is for people: the time, what happened, to what, and a detail.
-type textOutput struct{ w io.Writer }
+type textOutput struct {
+	w     io.Writer
+	brief bool // leave out that a shard has begun to sync
+}
 
 func (o textOutput) object(change watch.EventType, old, obj *unstructured.Unstructured) error {
 	var detail string
@@ -27,8 +31,13 @@ func (o textOutput) object(change watch.EventType, old, obj *unstructured.Unstru
 
 func (o textOutput) shard(status informer.ShardStatus) error {
 	text := fmt.Sprintf("%s is %s", status.Shard, strings.ToLower(string(status.State)))
-	if status.Err != nil {
-		text += ": " + cause(status.Err)
+	switch {
+	case status.Err != nil:
+		text += ": " + strings.TrimPrefix(cause(status.Err), watchlist.ErrUnserved.Error()+": ")
+	case status.State == watchlist.Syncing && o.brief:
+		return nil
+	case status.State == watchlist.Syncing:
+		text += " from " + status.URL
 	}
 	return o.row("shard", text)
 }
@@ -43,7 +52,7 @@ func (o textOutput) note(n note) error {
 }
 
 func (o textOutput) narrate(text string) error {
-	_, err := fmt.Fprintf(o.w, "\n# %s\n", text)
+	_, err := fmt.Fprintf(o.w, "\n# %s\n", strings.ReplaceAll(text, "\n", "\n# "))
 	return err
 }
 

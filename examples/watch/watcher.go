@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -137,7 +138,8 @@ func (w *watcher) print(write func(output) error) {
 	if w.err != nil {
 		return
 	}
-	if w.err = write(w.out); w.err != nil {
+	if err := write(w.out); err != nil {
+		w.err = fmt.Errorf("writing the output: %w", err)
 		w.wakeRun()
 	}
 }
