@@ -1,0 +1,68 @@
+package realkcp
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/test/internal/await"
+)
+
+// manifests is relative to a suite's directory.
+const manifests = "../../examples/controller/manifests"
+
+// InstallExample applies the example controller's schema, export and RBAC. It
+// returns the export, and a config for this workspace with the token of the
+// example's service account.
+func (ws *Workspace) InstallExample(t *testing.T) (*Export, *rest.Config) {
+	t.Helper()
+	created := map[string]*unstructured.Unstructured{}
+	for _, file := range []string{"schema.yaml", "export.yaml", "rbac.yaml"} {
+		for _, obj := range readManifest(t, file) {
+			created[obj.GetKind()] = ws.Create(t, obj)
+		}
+	}
+	e := &Export{Workspace: ws, Name: created["APIExport"].GetName()}
+	e.await(t, created["APIExport"])
+
+	account := created["ServiceAccount"]
+	request := object(t, authenticationv1.SchemeGroupVersion.WithKind("TokenRequest"), &authenticationv1.TokenRequest{ObjectMeta: metav1.ObjectMeta{Name: account.GetName()}})
+	accounts := ws.Resource(corev1.SchemeGroupVersion.WithResource("serviceaccounts")).Namespace(account.GetNamespace())
+	config := rest.AnonymousClientConfig(ws.Config())
+	await.Success(t, "the service account's token", func(ctx context.Context) error {
+		answer, err := accounts.Create(ctx, request, metav1.CreateOptions{}, "token")
+		if err == nil {
+			config.BearerToken = text(answer, "status", "token")
+		}
+		return err
+	})
+	return e, config
+}
+
+func readManifest(t *testing.T, name string) (objects []*unstructured.Unstructured) {
+	t.Helper()
+	file, err := os.Open(filepath.Join(manifests, name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	for decoder := yaml.NewYAMLToJSONDecoder(file); ; {
+		obj := &unstructured.Unstructured{}
+		if err := decoder.Decode(obj); errors.Is(err, io.EOF) {
+			return objects
+		} else if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		objects = append(objects, obj)
+	}
+}

@@ -1,0 +1,107 @@
+package realkcp
+
+import (
+	"strings"
+	"testing"
+
+	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardwatch/shardwatch/fake"
+)
+
+// Export is an APIExport.
+type Export struct {
+	Workspace      *Workspace
+	Name, Identity string
+
+	claims []apisv1alpha2.PermissionClaim
+}
+
+// Claim is a permission claim on all objects of a resource.
+type Claim struct {
+	Resource schema.GroupResource
+	// Identity is empty for a built-in resource.
+	Identity string
+}
+
+// Export exports a resource under its plural name, with a schema that accepts
+// any content, and waits for the identity.
+func (ws *Workspace) Export(t *testing.T, r fake.Resource, claims ...Claim) *Export {
+	t.Helper()
+	e := &Export{Workspace: ws, Name: r.GVR.Resource}
+	for _, claim := range claims {
+		e.claims = append(e.claims, apisv1alpha2.PermissionClaim{
+			GroupResource: apisv1alpha2.GroupResource{Group: claim.Resource.Group, Resource: claim.Resource.Resource},
+			IdentityHash:  claim.Identity,
+			Verbs:         []string{"*"},
+		})
+	}
+	definition := ws.Create(t, object(t, apisv1alpha1.SchemeGroupVersion.WithKind("APIResourceSchema"), schemaOf(r)))
+	e.await(t, ws.Create(t, object(t, apisv1alpha2.SchemeGroupVersion.WithKind("APIExport"), &apisv1alpha2.APIExport{
+		ObjectMeta: metav1.ObjectMeta{Name: e.Name},
+		Spec: apisv1alpha2.APIExportSpec{
+			PermissionClaims: e.claims,
+			Resources: []apisv1alpha2.ResourceSchema{{
+				Group: r.GVR.Group, Name: r.GVR.Resource, Schema: definition.GetName(),
+				Storage: apisv1alpha2.ResourceSchemaStorage{CRD: &apisv1alpha2.ResourceSchemaStorageCRD{}},
+			}},
+		},
+	})))
+	return e
+}
+
+func (e *Export) await(t *testing.T, created *unstructured.Unstructured) {
+	t.Helper()
+	e.Workspace.provider = true
+	e.Workspace.await(t, created, func(now *unstructured.Unstructured) bool {
+		e.Identity = text(now, "status", "identityHash")
+		return e.Identity != ""
+	})
+}
+
+func schemaOf(r fake.Resource) *apisv1alpha1.APIResourceSchema {
+	scope := apiextensionsv1.NamespaceScoped
+	if r.ClusterScoped {
+		scope = apiextensionsv1.ClusterScoped
+	}
+	return &apisv1alpha1.APIResourceSchema{
+		ObjectMeta: metav1.ObjectMeta{Name: r.GVR.Version + "." + r.GVR.GroupResource().String()},
+		Spec: apisv1alpha1.APIResourceSchemaSpec{
+			Group: r.GVR.Group,
+			Scope: scope,
+			Names: apiextensionsv1.CustomResourceDefinitionNames{Plural: r.GVR.Resource, Singular: strings.ToLower(r.Kind), Kind: r.Kind, ListKind: r.Kind + "List"},
+			Versions: []apisv1alpha1.APIResourceVersion{{
+				Name: r.GVR.Version, Served: true, Storage: true,
+				Schema:       runtime.RawExtension{Raw: []byte(`{"type":"object","x-kubernetes-preserve-unknown-fields":true}`)},
+				Subresources: apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}},
+			}},
+		},
+	}
+}
+
+// Bind binds an export under its name, accepts its claims, and waits until the binding is ready.
+func (ws *Workspace) Bind(t *testing.T, e *Export) {
+	t.Helper()
+	binding := &apisv1alpha2.APIBinding{ObjectMeta: metav1.ObjectMeta{Name: e.Name}}
+	binding.Spec.Reference.Export = &apisv1alpha2.ExportBindingReference{Path: e.Workspace.Path.String(), Name: e.Name}
+	for _, claim := range e.claims {
+		binding.Spec.PermissionClaims = append(binding.Spec.PermissionClaims, apisv1alpha2.AcceptablePermissionClaim{
+			ScopedPermissionClaim: apisv1alpha2.ScopedPermissionClaim{PermissionClaim: claim, Selector: apisv1alpha2.PermissionClaimSelector{MatchAll: true}},
+			State:                 apisv1alpha2.ClaimAccepted,
+		})
+	}
+	created := ws.Create(t, object(t, apisv1alpha2.SchemeGroupVersion.WithKind("APIBinding"), binding))
+	ws.awaitPhase(t, created, string(apisv1alpha2.APIBindingPhaseBound))
+}
+
+// Unbind deletes the binding and waits until it is gone.
+func (ws *Workspace) Unbind(t *testing.T, e *Export) {
+	t.Helper()
+	ws.remove(t, apisv1alpha2.SchemeGroupVersion.WithResource("apibindings"), e.Name)
+}

@@ -1,0 +1,160 @@
+package realkcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	migrationv1alpha1 "github.com/kcp-dev/sdk/apis/migration/v1alpha1"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/test/internal/await"
+)
+
+var workspaces = tenancyv1alpha1.SchemeGroupVersion.WithResource("workspaces")
+
+// Workspace is a workspace, and the admin's client for it.
+type Workspace struct {
+	dynamic.Interface
+	Path    logicalcluster.Path
+	Cluster logicalcluster.Name
+
+	k        *KCP
+	provider bool
+}
+
+// Workspace makes a workspace below root on one of [KCP.Shards], and waits until it is ready.
+func (k *KCP) Workspace(t *testing.T, name string, shard int) *Workspace {
+	t.Helper()
+	name = k.prefix + name
+	ws := k.workspace(t, "root:"+name, "")
+	k.made = append(k.made, ws)
+	created := k.root.Create(t, object(t, workspaces.GroupVersion().WithKind("Workspace"), &tenancyv1alpha1.Workspace{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: tenancyv1alpha1.WorkspaceSpec{Location: &tenancyv1alpha1.WorkspaceLocation{
+			Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"name": k.Shards[shard].Name}},
+		}},
+	}))
+	ws.Cluster = logicalcluster.Name(text(k.root.awaitPhase(t, created, "Ready"), "spec", "cluster"))
+	return ws
+}
+
+func (k *KCP) workspace(t *testing.T, path string, cluster logicalcluster.Name) *Workspace {
+	t.Helper()
+	ws := &Workspace{Path: logicalcluster.NewPath(path), Cluster: cluster, k: k}
+	var err error
+	if ws.Interface, err = dynamic.NewForConfig(ws.Config()); err != nil {
+		t.Fatal(err)
+	}
+	return ws
+}
+
+// Config returns the admin's config for this workspace, through the front-proxy.
+func (ws *Workspace) Config() *rest.Config {
+	config := ws.k.Config()
+	config.Host += ws.Path.RequestPath()
+	return config
+}
+
+func (ws *Workspace) clientFor(obj *unstructured.Unstructured) dynamic.ResourceInterface {
+	resource, _ := meta.UnsafeGuessKindToResource(obj.GroupVersionKind())
+	return ws.Resource(resource).Namespace(obj.GetNamespace())
+}
+
+// Create creates an object. It tries until that works, as a workspace's
+// namespace, permissions and bound resources come a little after it is ready.
+func (ws *Workspace) Create(t *testing.T, obj *unstructured.Unstructured) (created *unstructured.Unstructured) {
+	t.Helper()
+	await.Success(t, fmt.Sprintf("the creation of %s %s in %s", obj.GetKind(), obj.GetName(), ws.Path), func(ctx context.Context) (err error) {
+		// An attempt that timed out may have worked.
+		if created, err = ws.clientFor(obj).Create(ctx, obj, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
+			created, err = ws.clientFor(obj).Get(ctx, obj.GetName(), metav1.GetOptions{})
+		}
+		return err
+	})
+	return created
+}
+
+// await returns the first state of an object that check accepts.
+func (ws *Workspace) await(t *testing.T, obj *unstructured.Unstructured, check func(*unstructured.Unstructured) bool) (now *unstructured.Unstructured) {
+	t.Helper()
+	await.Success(t, fmt.Sprintf("%s %s in %s", obj.GetKind(), obj.GetName(), ws.Path), func(ctx context.Context) (err error) {
+		if now, err = ws.clientFor(obj).Get(ctx, obj.GetName(), metav1.GetOptions{}); err == nil && !check(now) {
+			err = fmt.Errorf("its status is %v", now.Object["status"])
+		}
+		return err
+	})
+	return now
+}
+
+func (ws *Workspace) awaitPhase(t *testing.T, obj *unstructured.Unstructured, phase string) *unstructured.Unstructured {
+	t.Helper()
+	return ws.await(t, obj, func(now *unstructured.Unstructured) bool { return text(now, "status", "phase") == phase })
+}
+
+// remove deletes objects and waits until they are gone.
+func (ws *Workspace) remove(t *testing.T, resource schema.GroupVersionResource, names ...string) {
+	t.Helper()
+	await.Success(t, "deletes in "+ws.Path.String(), func(ctx context.Context) error {
+		var errs []error
+		for _, name := range names {
+			obj, err := ws.Resource(resource).Get(ctx, name, metav1.GetOptions{})
+			if apierrors.IsNotFound(err) {
+				continue
+			}
+			if err == nil && obj.GetDeletionTimestamp() == nil {
+				err = ws.Resource(resource).Delete(ctx, name, metav1.DeleteOptions{})
+			}
+			errs = append(errs, err, fmt.Errorf("%s/%s is still there", resource.Resource, name))
+		}
+		return errors.Join(errs...)
+	})
+}
+
+// removeWorkspaces takes the providers last, as a binding needs its export to go.
+func (k *KCP) removeWorkspaces(t *testing.T) {
+	names := map[bool][]string{}
+	for _, ws := range k.made {
+		names[ws.provider] = append(names[ws.provider], ws.Path.Base())
+	}
+	k.root.remove(t, workspaces, names[false]...)
+	k.root.remove(t, workspaces, names[true]...)
+}
+
+// Move moves a workspace to one of [KCP.Shards], and waits until kcp says that it is done.
+func (k *KCP) Move(t *testing.T, ws *Workspace, shard int) {
+	t.Helper()
+	mover := k.Workspace(t, fmt.Sprint("mover-", len(k.made)), 0)
+	mover.Bind(t, &Export{Workspace: k.root, Name: "migration.kcp.io"})
+	migration := mover.Create(t, object(t, migrationv1alpha1.SchemeGroupVersion.WithKind("LogicalClusterMigration"), &migrationv1alpha1.LogicalClusterMigration{
+		ObjectMeta: metav1.ObjectMeta{Name: "move"},
+		Spec:       migrationv1alpha1.LogicalClusterMigrationSpec{LogicalCluster: ws.Cluster.String(), DestinationShard: k.Shards[shard].Name},
+	}))
+	mover.awaitPhase(t, migration, string(migrationv1alpha1.LogicalClusterMigrationPhaseCompleted))
+}
+
+func object(t *testing.T, kind schema.GroupVersionKind, typed runtime.Object) *unstructured.Unstructured {
+	t.Helper()
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	if err != nil {
+		t.Fatal(err)
+	}
+	obj := &unstructured.Unstructured{Object: content}
+	obj.SetGroupVersionKind(kind)
+	return obj
+}
+
+func text(obj *unstructured.Unstructured, path ...string) string {
+	value, _, _ := unstructured.NestedString(obj.Object, path...)
+	return value
+}
