@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/go-logr/zapr"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
@@ -34,7 +35,9 @@ type Factory struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 	done    chan struct{}
-	log     klog.Logger // set by Start, before anything that logs can run
+	// unanswered is why the source has not answered, for readers that hold a later lock.
+	unanswered atomic.Pointer[error]
+	log        klog.Logger // set by Start, before anything that logs can run
 
 	mu               sync.Mutex
 	started, stopped bool
@@ -109,6 +112,7 @@ func (f *Factory) startOnce(ctx context.Context) (first bool) {
 		return false
 	}
 	f.started, f.log = true, log
+	f.unanswered.Store(new(errors.New("the source of shards has not answered")))
 	f.unhook = context.AfterFunc(ctx, f.Shutdown)
 	for _, m := range f.informers {
 		m.start()
@@ -198,15 +202,10 @@ func (f *Factory) pending(trackers []*tracker) error {
 
 // sourcePending says why no endpoints are known.
 func (f *Factory) sourcePending() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	switch {
-	case !f.started:
-		return errors.New("the factory has not been started")
-	case f.sourceErr != nil:
-		return fmt.Errorf("the source of shards has not answered: %w", f.sourceErr)
+	if cause := f.unanswered.Load(); cause != nil {
+		return *cause
 	}
-	return errors.New("the source of shards has not answered")
+	return errors.New("the factory has not been started")
 }
 
 // Shutdown stops everything, and returns when every goroutine has ended and

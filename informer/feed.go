@@ -274,8 +274,8 @@ func (f *feed[T]) setState(state watchlist.State, err error) {
 	i.tracker.setState(f.progress, state, err)
 	if err != nil && state != watchlist.Unserved && i.hooks.onError != nil {
 		// Handlers read the reflector's name, so it has to be a real one.
-		name := i.tracker.name + " on " + f.progress.shard.name
-		i.hooks.onError(i.ctx, cache.NewNamedReflector(name, &cache.ListWatch{}, *new(T), nil, 0), err)
+		names := cache.ReflectorOptions{Name: i.tracker.name + " on " + f.progress.shard.name, TypeDescription: i.tracker.name}
+		i.hooks.onError(i.ctx, cache.NewReflectorWithOptions(&cache.ListWatch{}, nil, nil, names), err)
 	}
 }
 

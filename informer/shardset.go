@@ -77,6 +77,7 @@ func (f *Factory) report(endpoints []shards.Endpoint, err error) {
 	}
 	if err != nil {
 		err = printableError{err}
+		f.unanswered.Store(new(fmt.Errorf("the source of shards has not answered: %w", err)))
 	}
 	news := err != nil && (f.sourceErr == nil || f.sourceErr.Error() != err.Error())
 	f.sourceErr = err

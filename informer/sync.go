@@ -172,17 +172,13 @@ func (t *tracker) candidates(cluster string) []*progress {
 }
 
 // whyPending lists what holds up the sync.
-func (t *tracker) whyPending() (causes []error) {
+func (t *tracker) whyPending() []error {
 	t.mu.Lock()
-	sourced := t.sourced
-	for _, p := range t.blocking() {
-		causes = append(causes, t.problem(p))
-	}
-	t.mu.Unlock()
-	if !sourced {
+	defer t.mu.Unlock()
+	if !t.sourced {
 		return []error{fmt.Errorf("%s: %w", t.name, t.factory.sourcePending())}
 	}
-	return causes
+	return convert(t.blocking(), t.problem)
 }
 
 // whyIncomplete returns nil if a scope's objects are all in the cache, as of
@@ -220,7 +216,7 @@ func (t *tracker) whyUnknown(cluster, key string) error {
 
 func (t *tracker) doubt(shards []*progress, trusted func(*progress) bool) error {
 	if !t.sourced {
-		return fmt.Errorf("%w: %s: the source of shards has not answered", ErrNotSynced, t.name)
+		return notSynced(fmt.Errorf("%s: %w", t.name, t.factory.sourcePending()))
 	}
 	for _, p := range shards {
 		if !trusted(p) {

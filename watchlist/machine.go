@@ -146,7 +146,11 @@ func (m *machine[T]) afterFailure(err error, code int32) Phase {
 	case m.phase == PhaseWatchList && (errors.Is(err, errNoData) || errors.Is(err, errNoEnd)) && !errors.Is(err, errNoHeaders):
 		m.client.fallBackToList()
 	case m.phase == PhaseWatchList:
-		// Some servers fail WatchList in ways that look like passing faults.
+		// Some servers fail WatchList in ways that look like passing faults. A LIST
+		// is no answer to a refusal of the user, or of more load.
+		if code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusTooManyRequests {
+			break
+		}
 		if m.failedStarts++; m.failedStarts%3 == 0 {
 			return PhaseList
 		}

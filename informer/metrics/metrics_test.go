@@ -1,0 +1,107 @@
+package metrics_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/metrics"
+	"github.com/shardwatch/shardwatch/informer/shards"
+)
+
+var widgets = fake.Resource{GVR: schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}, Kind: "Widget"}
+
+// scrape names each series by its metric and the values of all labels but the resource.
+func scrape(t *testing.T, registry *prometheus.Registry) map[string]float64 {
+	t.Helper()
+	synctest.Wait()
+	families, err := registry.Gather()
+	if err != nil {
+		t.Fatal(err)
+	}
+	series := map[string]float64{}
+	for _, family := range families {
+		for _, metric := range family.GetMetric() {
+			name := family.GetName()
+			for _, label := range metric.GetLabel() {
+				if label.GetName() != "resource" {
+					name += " " + label.GetValue()
+				}
+			}
+			series[name] = metric.GetGauge().GetValue() + metric.GetCounter().GetValue()
+		}
+	}
+	return series
+}
+
+func TestSeriesFollowShardsAndNotWorkspaces(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k := fake.New(t, fake.WithShards("a", "b"))
+		export := k.Export("root:provider", "widgets", widgets)
+		alpha, beta := k.Shard("a").Workspace("root:alpha"), k.Shard("b").Workspace("root:beta")
+		alpha.Bind(export)
+		beta.Bind(export)
+		k.Shard("b").Fail(http.StatusForbidden, fake.RetryAfter(time.Hour))
+		f, err := informer.NewFactory(k.Config(), shards.APIExport(export.Path(), export.Name()), informer.WithLogger(zap.NewNop()))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer f.Shutdown()
+		all, err := informer.For[*unstructured.Unstructured](f, widgets.GVR)
+		if err != nil {
+			t.Fatal(err)
+		}
+		stuck := make(chan struct{})
+		defer close(stuck)
+		if _, err := all.AddHandler(t.Context(), informer.Handler[*unstructured.Unstructured]{OnAdd: func(*unstructured.Unstructured, bool) { <-stuck }}); err != nil {
+			t.Fatal(err)
+		}
+		registry := prometheus.NewPedanticRegistry()
+		registry.MustRegister(metrics.NewCollector(f))
+		f.Start(t.Context())
+		before := len(scrape(t, registry))
+
+		for n := range 3 {
+			ws := k.Shard("a").Workspace(fmt.Sprint("root:w", n))
+			ws.Bind(export)
+			ws.Create(widgets.New("ns", "x"))
+		}
+		time.Sleep(5 * time.Second)
+		got := scrape(t, registry)
+		for name, want := range map[string]float64{
+			"source_up": 1, "source_endpoints": 2, "synced": 0, "handlers": 1, "handler_backlog": 2,
+			"shard_state a.kcp.test Synced": 1, "shard_state b.kcp.test Synced": 0, "shard_state b.kcp.test Failing": 1,
+			"objects a.kcp.test": 3, "events_total a.kcp.test": 3, "snapshots_total a.kcp.test": 1, "skipped_objects a.kcp.test": 0,
+			"retries_total b.kcp.test": 1, "seconds_since_progress a.kcp.test": 5,
+		} {
+			if value, found := got["shardwatch_"+name]; !found || value != want {
+				t.Errorf("%s is %v (found: %t), want %v", name, value, found, want)
+			}
+		}
+		if len(got) != before {
+			t.Errorf("more workspaces took the series from %d to %d", before, len(got))
+		}
+
+		beta.Unbind(export)
+		if _, found := scrape(t, registry)["shardwatch_objects b.kcp.test"]; found {
+			t.Error("a shard that left still has series")
+		}
+	})
+}
+
+func TestANilFactoryFailsTheScrape(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(metrics.NewCollector(nil))
+	if _, err := registry.Gather(); err == nil {
+		t.Error("the scrape succeeded")
+	}
+}
