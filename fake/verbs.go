@@ -28,6 +28,7 @@ type call struct {
 	*view
 	mediaType string
 	body      []byte
+	deleted   types.UID
 }
 
 // serveObject answers get, create, update, patch and delete.
@@ -60,7 +61,7 @@ func (s *Shard) serveObject(w http.ResponseWriter, r *http.Request, req *request
 		writeJSON(w, http.StatusOK, metav1.Status{
 			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
 			Status:   metav1.StatusSuccess,
-			Details:  &metav1.StatusDetails{Name: req.Name, Group: req.Resource.Group, Kind: req.Resource.Resource},
+			Details:  &metav1.StatusDetails{Name: req.Name, Group: req.Resource.Group, Kind: req.Resource.Resource, UID: c.deleted},
 		})
 		return nil
 	}
@@ -178,7 +179,10 @@ func (c *call) create() (*object, error) {
 		return nil, err
 	}
 	if doc.meta().GetResourceVersion() != "" {
-		return nil, apierrors.NewBadRequest("an object to be created cannot have a resourceVersion")
+		// A real server notices only in its storage, and so blames itself.
+		err := failure(http.StatusInternalServerError, "an object to be created cannot have a resourceVersion")
+		err.ErrStatus.Reason = metav1.StatusReasonUnknown
+		return nil, err
 	}
 	if !c.api.NoStatus {
 		delete(doc, "status")
@@ -269,5 +273,6 @@ func (c *call) delete(old *object) (*object, error) {
 			return nil, err
 		}
 	}
+	c.deleted = old.doc.meta().GetUID()
 	return c.workspace.delete(c.api, old), nil
 }

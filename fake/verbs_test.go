@@ -129,7 +129,7 @@ func TestRefusesBadWrites(t *testing.T) {
 			{"POST", "", `{"metadata":"y"}`, "422 Invalid", "generateName"},
 			{"POST", "", `{"metadata":{"name":"a/b"}}`, "422 Invalid", "metadata.name"},
 			{"POST", "", `{"metadata":{"name":"y","namespace":"other"}}`, "400 BadRequest", "namespace"},
-			{"POST", "", `{"metadata":{"name":"y","resourceVersion":"1"}}`, "400 BadRequest", "resourceVersion"},
+			{"POST", "", `{"metadata":{"name":"y","resourceVersion":"1"}}`, "500", "resourceVersion"},
 			{"POST", "", `{"kind":"Gadget","metadata":{"name":"y"}}`, "400 BadRequest", "Gadget"},
 			{"POST", "", `null`, "400 BadRequest", "null"},
 			{"POST", "", `<html>`, "400 BadRequest", "decoding"},

@@ -1,0 +1,123 @@
+package conformance
+
+import (
+	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/test/internal/apiserver"
+	"github.com/shardwatch/shardwatch/test/internal/realkcp"
+)
+
+var (
+	widgets    = fake.Resource{GVR: schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}, Kind: "Widget"}
+	gadgets    = fake.Resource{GVR: schema.GroupVersionResource{Group: "other.example", Version: "v1", Resource: "gadgets"}, Kind: "Gadget", ClusterScoped: true}
+	configMaps = fake.Resource{GVR: schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}, Kind: "ConfigMap"}
+	namespaces = fake.Resource{GVR: schema.GroupVersionResource{Version: "v1", Resource: "namespaces"}, Kind: "Namespace"}
+)
+
+// installation is a kcp with three shards. A provider on the first exports
+// gadgets, and widgets with claims on gadgets and ConfigMaps.
+type installation struct {
+	admin    *rest.Config
+	master   func(*testing.T) *rest.Config
+	shards   []string // their URLs
+	provider string   // its cluster
+	identity map[fake.Resource]string
+	// workspace makes a workspace on a shard.
+	workspace func(t *testing.T, name string, shard int) workspace
+}
+
+type workspace struct {
+	path, cluster string
+	bind, unbind  func(t *testing.T, exported fake.Resource)
+	create        func(*testing.T, *unstructured.Unstructured)
+	move          func(t *testing.T, shard int)
+}
+
+// virtual returns the URL of the virtual workspace of widgets on a shard.
+func (in installation) virtual(shard int) string {
+	return in.shards[shard] + "/services/apiexport/" + in.provider + "/widgets"
+}
+
+func fakeKCP(t *testing.T) installation {
+	k := fake.New(t, fake.WithShards("root", "shard-1", "shard-2"))
+	exports := map[fake.Resource]*fake.Export{
+		gadgets: k.Export("root:provider", "gadgets", gadgets),
+		widgets: k.Export("root:provider", "widgets", widgets),
+	}
+	exports[widgets].Claim(gadgets.GVR)
+	exports[widgets].Claim(configMaps.GVR)
+	shards := k.Shards()
+	return installation{
+		admin:    k.Config(),
+		master:   func(*testing.T) *rest.Config { return k.Config() },
+		shards:   []string{shards[0].URL(), shards[1].URL(), shards[2].URL()},
+		provider: k.Workspace("root:provider").Cluster().String(),
+		identity: map[fake.Resource]string{gadgets: exports[gadgets].Identity(), widgets: exports[widgets].Identity()},
+		workspace: func(_ *testing.T, name string, shard int) workspace {
+			ws := shards[shard].Workspace("root:" + name)
+			return workspace{
+				path: ws.Path().String(), cluster: ws.Cluster().String(),
+				bind:   func(_ *testing.T, r fake.Resource) { ws.Bind(exports[r]) },
+				unbind: func(_ *testing.T, r fake.Resource) { ws.Unbind(exports[r]) },
+				create: func(_ *testing.T, obj *unstructured.Unstructured) { ws.Create(obj) },
+				move: func(_ *testing.T, shard int) {
+					move := ws.BeginMove(shards[shard])
+					move.Arrive()
+					move.Leave()
+				},
+			}
+		},
+	}
+}
+
+func realKCP(t *testing.T) installation {
+	k := realkcp.Connect(t)
+	provider := k.Workspace(t, "provider", 0)
+	exports := map[fake.Resource]*realkcp.Export{gadgets: provider.Export(t, gadgets)}
+	exports[widgets] = provider.Export(t, widgets,
+		realkcp.Claim{Resource: gadgets.GVR.GroupResource(), Identity: exports[gadgets].Identity},
+		realkcp.Claim{Resource: configMaps.GVR.GroupResource()})
+	return installation{
+		admin:    k.Config(),
+		master:   k.Master,
+		shards:   []string{k.Shards[0].URL, k.Shards[1].URL, k.Shards[2].URL},
+		provider: provider.Cluster.String(),
+		identity: map[fake.Resource]string{gadgets: exports[gadgets].Identity, widgets: exports[widgets].Identity},
+		workspace: func(t *testing.T, name string, shard int) workspace {
+			ws := k.Workspace(t, name, shard)
+			return workspace{
+				path: ws.Path.String(), cluster: ws.Cluster.String(),
+				bind:   func(t *testing.T, r fake.Resource) { ws.Bind(t, exports[r]) },
+				unbind: func(t *testing.T, r fake.Resource) { ws.Unbind(t, exports[r]) },
+				create: func(t *testing.T, obj *unstructured.Unstructured) { ws.Create(t, obj) },
+				move:   func(t *testing.T, shard int) { k.Move(t, ws, shard) },
+			}
+		},
+	}
+}
+
+func onEachKCP(t *testing.T, test func(*testing.T, installation)) {
+	t.Run("fake", func(t *testing.T) { test(t, fakeKCP(t)) })
+	t.Run("kcp", func(t *testing.T) { test(t, realKCP(t)) })
+}
+
+func TestKubernetes(t *testing.T) {
+	t.Run("apiserver", func(t *testing.T) {
+		server := apiserver.Start(t)
+		server.Define(t, widgets)
+		testKubernetes(t, server.Config, server.Config.Host, func(*testing.T, string) {})
+	})
+	onEachKCP(t, func(t *testing.T, in installation) {
+		ws := in.workspace(t, "alpha", 1)
+		ws.bind(t, widgets)
+		ws.create(t, widgets.New("default", "first"))
+		addNamespace := func(t *testing.T, name string) { ws.create(t, namespaces.New("", name)) }
+		t.Run("front-proxy", func(t *testing.T) { testKubernetes(t, in.admin, in.admin.Host+"/clusters/"+ws.path, addNamespace) })
+		t.Run("virtual workspace", func(t *testing.T) { testKubernetes(t, in.admin, in.virtual(1)+"/clusters/"+ws.cluster, addNamespace) })
+	})
+}
