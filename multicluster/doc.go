@@ -5,6 +5,7 @@
 //	mgr, err := mcmanager.New(config, provider, manager.Options{Scheme: scheme})
 //
 // Each type costs one watch on each shard, however many workspaces there are.
+// [Provider.List] reads across all of them.
 //
 // # Engagement
 //
@@ -14,7 +15,9 @@
 // another shard.
 //
 // Each workspace is engaged on a goroutine of its own. If Engage fails, its context
-// is cancelled and it is called again, after 250 ms at first and a minute at most.
+// is cancelled and it is called again, after 250 ms at first and then at doubling
+// intervals of up to about a minute. If it failed because a controller watches a
+// kind that the export lacks, the next call waits for that kind.
 //
 // # Reads
 //
@@ -40,7 +43,8 @@
 // # Writes and events
 //
 // Writes go to the export's virtual workspace on the shard that holds the
-// workspace at that moment. So do events, for which the export must claim events
+// workspace at that moment. A cluster's config does this in its transport, and its
+// Host is a placeholder. Events go the same way, so the export must claim events
 // in the recorder's API group. A workspace that records none has no goroutine for
 // them. Events not yet sent when it leaves are dropped.
 //

@@ -2,6 +2,7 @@ package multicluster
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sync"
 	"time"
@@ -55,11 +56,13 @@ func (e *engager) wait() { e.running.Wait() }
 // persist tries until the workspace is engaged or has left.
 func (e *engager) persist(w *workspace) {
 	backoff := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: math.MaxInt, Cap: time.Minute}
+	var missing *notExportedError
 	for w.ctx.Err() == nil {
-		err := e.attempt(w)
+		err := e.attempt(w, missing)
 		if err == nil || w.ctx.Err() != nil || e.ctx.Err() != nil {
 			return
 		}
+		errors.As(err, &missing)
 		delay := backoff.Step()
 		log.FromContext(e.ctx).WithName("shardwatch").Error(err, "Cannot engage a workspace", "cluster", w.name, "retryIn", delay)
 		select {
@@ -70,12 +73,17 @@ func (e *engager) persist(w *workspace) {
 }
 
 // attempt cancels its context if it fails, which stops whatever it had started.
-func (e *engager) attempt(w *workspace) error {
+func (e *engager) attempt(w *workspace, missing *notExportedError) error {
 	ctx, cancel := context.WithCancel(e.ctx)
 	detach := context.AfterFunc(w.ctx, cancel)
 	// Discovery comes first. Inside Engage it would run under a controller's lock,
 	// and its failure in a controller that is still starting would end the manager.
 	err := w.mapper().load(ctx)
+	// Engage would only fail again for want of a kind, and each call leaves
+	// goroutines behind in multicluster-runtime.
+	if err == nil && missing != nil {
+		_, err = w.resource(ctx, missing.form)
+	}
 	if err == nil {
 		err = e.aware.Engage(ctx, mc.ClusterName(w.name), w)
 	}

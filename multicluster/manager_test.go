@@ -224,6 +224,25 @@ func TestFailedEngagementIsUndoneAndRetried(t *testing.T) {
 	})
 }
 
+func TestWatchOfAnUnclaimedKindWaitsForTheClaim(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		e := w.engagements()
+		must(t, w.controller().For(&Widget{}).Owns(&corev1.Secret{}).Complete(mcreconcile.Func(w.reconcile)))
+		w.start()
+		pass(time.Second)
+		w.bind("b", "beta", widget("x", "red"))
+		pass(time.Hour)
+		equal(t, e.take(), []string{"engage beta", "release beta"})
+		failsWith(t, w.cluster("beta").GetClient().List(t.Context(), &corev1.SecretList{}), "Secret", "neither has nor claims")
+
+		w.heard.take()
+		w.export.Claim(corev1.SchemeGroupVersion.WithResource("secrets"))
+		pass(2 * time.Minute)
+		equal(t, e.take(), []string{"engage beta"})
+		w.heard.expect(t, `beta: x is "red" among [beta|x]`)
+	})
+}
+
 func TestSlowEngagementHoldsUpOnlyItsOwnWorkspace(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		e, proceed := w.engagements(), make(chan struct{})

@@ -5,14 +5,17 @@ import (
 	"fmt"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 	"weak"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	mcreconcile "sigs.k8s.io/multicluster-runtime/pkg/reconcile"
@@ -21,44 +24,36 @@ import (
 )
 
 // populate spreads workspaces over the shards, each with a widget and a configmap.
-func (w *world) populate(from, to int) {
-	for n := from; n < to; n++ {
-		w.bind("abc"[n%3:][:1], fmt.Sprint("team", n), widget("x", "red"), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "x"}})
+func (w *world) populate(workspaces int) {
+	for n := range workspaces {
+		w.bind([]string{"a", "b", "c"}[n%3], fmt.Sprint("team", n), widget("x", "red"), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "x"}})
 	}
 }
 
 func TestThousandWorkspacesAskNoMoreThanThree(t *testing.T) {
-	measure := func(workspaces int) (open int, asked map[string]int) {
+	for _, workspaces := range []int{3, 1000} {
 		inWorld(t, func(t *testing.T, w *world) {
-			w.populate(0, workspaces)
+			w.populate(workspaces)
 			w.watchWidgets()
 			w.start()
 			pass(time.Minute)
-			seen := map[string]bool{}
-			for _, line := range w.heard.take() {
-				seen[line] = true
-			}
-			equal(t, len(seen), workspaces)
+			equal(t, len(slices.Compact(slices.Sorted(slices.Values(w.heard.take())))), workspaces)
+			equal(t, w.watches(), 10)
 
-			open, asked = w.watches(), map[string]int{}
+			asked, discovery := map[string]int{}, 0
 			for _, r := range w.kcp.Requests() {
 				if r.Resource.Empty() {
-					r.Verb = "discovery"
+					discovery++
+				} else {
+					asked[r.Verb+" "+r.Resource.Resource]++
 				}
-				asked[strings.TrimSpace(r.Verb+" "+r.Resource.Resource)]++
+			}
+			equal(t, asked, map[string]int{"watch apiexportendpointslices": 1, "watch apibindings": 3, "watch widgets": 3, "watch configmaps": 3})
+			// Each shard may be asked for /api, /apis and four group versions.
+			if discovery > 3*6 {
+				t.Errorf("%d workspaces made %d requests for discovery", workspaces, discovery)
 			}
 		})
-		return open, asked
-	}
-	for _, workspaces := range []int{3, 1000} {
-		open, asked := measure(workspaces)
-		equal(t, open, 10)
-		// Each shard may be asked for /api, /apis and four group versions.
-		if asked["discovery"] > 3*6 {
-			t.Errorf("%d workspaces made %d requests for discovery", workspaces, asked["discovery"])
-		}
-		delete(asked, "discovery")
-		equal(t, asked, map[string]int{"watch apiexportendpointslices": 1, "watch apibindings": 3, "watch widgets": 3, "watch configmaps": 3})
 	}
 }
 
@@ -144,21 +139,33 @@ func TestBindingAndUnbindingLeaksNothing(t *testing.T) {
 	}
 }
 
+// work is what a reconciler does with a widget that it has read.
+type work func(context.Context, *world, cluster.Cluster, *Widget) error
+
+func read(context.Context, *world, cluster.Cluster, *Widget) error { return nil }
+
+func write(ctx context.Context, _ *world, cl cluster.Cluster, x *Widget) error {
+	return cl.GetClient().Status().Update(ctx, x)
+}
+
+func record(ctx context.Context, w *world, cl cluster.Cluster, x *Widget) error {
+	cl.GetEventRecorder("painter").Eventf(x, nil, corev1.EventTypeNormal, "Painted", "Paint", "done")
+	ws := w.kcp.Workspace("root:" + logicalcluster.From(x).String())
+	return wait.PollUntilContextCancel(ctx, time.Millisecond, true, func(context.Context) (bool, error) {
+		return len(ws.List(newEvents)) > 0, nil
+	})
+}
+
 // BenchmarkWorkspaces gives what each of 1,000 workspaces adds to a manager with
 // one controller of two types. The fake is filled before the first reading, so
-// its own objects are left out. Run it with -benchtime 1x.
+// those objects are left out. Run each case with -benchtime 1x in a process of its
+// own, as the runtime reuses the memory of goroutines that have ended.
 func BenchmarkWorkspaces(b *testing.B) {
 	const workspaces = 1000
-	for name, work := range map[string]func(context.Context, cluster.Cluster, *Widget) error{
-		"read": func(context.Context, cluster.Cluster, *Widget) error { return nil },
-		"write": func(ctx context.Context, cl cluster.Cluster, x *Widget) error {
-			return cl.GetClient().Status().Update(ctx, x)
-		},
-	} {
+	for name, work := range map[string]work{"read": read, "write": write, "record": record} {
 		b.Run(name, func(b *testing.B) {
 			var added usage
 			for range b.N {
-				b.StopTimer()
 				few := footprint(b, 3, work)
 				added = footprint(b, 3+workspaces, work).minus(few)
 			}
@@ -195,10 +202,11 @@ type scope struct {
 func (s scope) Cleanup(f func()) { s.owner.Cleanup(f) }
 
 // footprint is what a manager holds once it has reconciled every workspace.
-func footprint(b *testing.B, workspaces int, work func(context.Context, cluster.Cluster, *Widget) error) (held usage) {
+func footprint(b *testing.B, workspaces int, work work) (held usage) {
 	must(b, fake.Run(func(owner fake.TB) {
 		w := newWorld(scope{b, owner})
-		w.populate(0, workspaces)
+		w.export.Claim(newEvents)
+		w.populate(workspaces)
 		var reconciled atomic.Int64
 		done := make(chan struct{})
 		must(b, w.controller().For(&Widget{}).Owns(&corev1.ConfigMap{}).Complete(mcreconcile.Func(
@@ -214,7 +222,7 @@ func footprint(b *testing.B, workspaces int, work func(context.Context, cluster.
 				if err := cl.GetClient().Get(ctx, req.NamespacedName, &corev1.ConfigMap{}); err != nil {
 					return reconcile.Result{}, err
 				}
-				if err = work(ctx, cl, &x); err == nil && reconciled.Add(1) == int64(workspaces) {
+				if err = work(ctx, w, cl, &x); err == nil && reconciled.Add(1) == int64(workspaces) {
 					close(done)
 				}
 				return reconcile.Result{}, err

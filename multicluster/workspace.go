@@ -79,11 +79,26 @@ func (w *workspace) resource(ctx context.Context, f form) (*resource, error) {
 		return r, nil
 	}
 	mapping, err := w.mapper().mapping(ctx, f.gvk.GroupKind(), f.gvk.Version)
+	if meta.IsNoMatchError(err) {
+		return nil, &notExportedError{f, err}
+	}
 	if err != nil {
 		return nil, err
 	}
 	return w.provider.resources.start(f, mapping)
 }
+
+// notExportedError is a kind that the export's discovery lacks.
+type notExportedError struct {
+	form    form
+	noMatch error
+}
+
+func (e *notExportedError) Error() string {
+	return e.noMatch.Error() + ": the export neither has nor claims it"
+}
+
+func (e *notExportedError) Unwrap() error { return e.noMatch }
 
 func (w *workspace) mapper() mapper { return mapper{w} }
 

@@ -18,7 +18,7 @@ import (
 	"github.com/shardwatch/shardwatch/multicluster"
 )
 
-// newManager has the only line that knows of shardwatch.
+// newManager builds the provider. The rest is plain multicluster-runtime.
 func newManager(config *rest.Config, export string, out io.Writer) (mcmanager.Manager, *multicluster.Provider, error) {
 	scheme := newScheme()
 	provider, err := multicluster.New(config, export, scheme)
