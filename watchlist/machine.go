@@ -16,6 +16,7 @@ import (
 
 var (
 	errBehind = errors.New("the server's version is below the one it gave before")
+	errReopen = errors.New("the resource may not have been served when the watch was opened")
 	errNoEnd  = errors.New("no bookmark ended the initial events")
 )
 
@@ -116,6 +117,10 @@ func (m *machine[T]) next(err error) (Phase, time.Duration) {
 			return m.startOver(), 0
 		}
 		return PhaseWatch, 0
+
+	case errors.Is(err, errReopen):
+		m.justServed = true
+		return m.phase, 0
 
 	case status.Code == http.StatusNotFound && wasServed:
 		// Replicas behind one address can disagree. Going back to the probe

@@ -180,3 +180,23 @@ func TestNamespaceAndNameTermsWorkAcrossWorkspaces(t *testing.T) {
 		r.expect(0, "Added z")
 	})
 }
+
+func TestAWatchOpenedJustBeforeTheResourceIsServedIsReopened(t *testing.T) {
+	bubble(t, func(_ *testing.T, r *rig) {
+		r.create("x")
+		r.shard.Unserve(gvr, fake.Silent)
+		r.start()
+		r.expect(time.Second)
+		r.shard.Serve(gvr)
+		r.expect(time.Second, snapshotOf("x")...)
+		r.expectRequests("watchlist", "probe", "watchlist")
+
+		r.expect(time.Minute)
+		r.shard.Unserve(gvr, fake.Silent)
+		r.expect(time.Second)
+		r.shard.Serve(gvr)
+		r.create("y")
+		r.expect(time.Second, "Added y")
+		r.expectRequests("watch", "probe", "watch")
+	})
+}

@@ -83,7 +83,7 @@ func (m *machine[T]) watch(ctx context.Context) error {
 // aborts it if not. The function it returns ends the probe and waits for it.
 func (m *machine[T]) probeIfSilent(ctx context.Context, body *response) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	seen, snapshot := m.position.latest, m.phase == PhaseWatchList
+	seen, snapshot, knownServed := m.position.latest, m.phase == PhaseWatchList, m.justServed
 	var probing sync.WaitGroup
 	probing.Go(func() {
 		select {
@@ -99,7 +99,11 @@ func (m *machine[T]) probeIfSilent(ctx context.Context, body *response) (stop fu
 		// 200 has no 404 for a list: that comes from another replica.
 		err := m.probe(ctx, seen)
 		unserved := errors.Is(err, ErrUnserved) || snapshot && statusOf(err).Code == http.StatusNotFound
-		if (unserved || errors.Is(err, errBehind)) && !body.spoke.Load() {
+		// A watch that was opened before the resource was served stays silent for good.
+		if err == nil && !knownServed {
+			err = errReopen
+		}
+		if (unserved || errors.Is(err, errBehind) || errors.Is(err, errReopen)) && !body.spoke.Load() {
 			body.abort(err)
 		}
 	})
