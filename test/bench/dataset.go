@@ -1,0 +1,134 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+var (
+	widgets    = schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}
+	configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
+)
+
+// Widget is a custom resource of about 850 bytes.
+type Widget struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+	Spec              struct {
+		Image string `json:"image"`
+		// Sent is when an update left the server, in nanoseconds.
+		Sent int64 `json:"sent,omitempty"`
+		Size int32 `json:"size"`
+	} `json:"spec"`
+	Status struct {
+		ObservedGeneration int64  `json:"observedGeneration"`
+		Phase              string `json:"phase"`
+	} `json:"status"`
+}
+
+// DeepCopyObject implements runtime.Object.
+func (w *Widget) DeepCopyObject() runtime.Object {
+	c := *w
+	w.DeepCopyInto(&c.ObjectMeta)
+	return &c
+}
+
+// dataset is what a server holds. Object n is in workspace n%Workspaces, and
+// workspace w is on shard w%Shards.
+type dataset struct {
+	Shards, Workspaces, Objects int
+	BuiltIn                     bool // ConfigMaps in place of Widgets
+}
+
+func (d dataset) resource() schema.GroupVersionResource {
+	if d.BuiltIn {
+		return configMaps
+	}
+	return widgets
+}
+
+func (d dataset) shardOf(n int) int { return n % d.Workspaces % d.Shards }
+
+func (d dataset) clusterOf(n int) logicalcluster.Name {
+	random := rand.New(rand.NewPCG(1, uint64(n%d.Workspaces)))
+	return logicalcluster.Name(fmt.Sprintf("%08x%08x", random.Uint32(), random.Uint32()))
+}
+
+func nameOf(n int) string { return "widget-" + strconv.Itoa(n) }
+
+// object is the same for the same arguments.
+func (d dataset) object(n, version int, sent int64) runtime.Object {
+	random := rand.New(rand.NewPCG(2, uint64(n)))
+	created := metav1.NewTime(time.Date(2026, 1, 1, 0, 0, random.IntN(1e7), 0, time.UTC))
+	apiVersion := d.resource().GroupVersion().String()
+	managed := func(manager, subresource, fields string) metav1.ManagedFieldsEntry {
+		return metav1.ManagedFieldsEntry{
+			Manager: manager, Operation: metav1.ManagedFieldsOperationApply, APIVersion: apiVersion, Time: &created,
+			FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(fields), Subresource: subresource,
+		}
+	}
+	meta := metav1.ObjectMeta{
+		Namespace: "default", Name: nameOf(n), ResourceVersion: strconv.Itoa(version), Generation: 1, CreationTimestamp: created,
+		UID: types.UID(fmt.Sprintf("%08x-%04x-%04x-%04x-%012x",
+			random.Uint32(), random.IntN(1<<16), random.IntN(1<<16), random.IntN(1<<16), random.Int64N(1<<48))),
+		Annotations: map[string]string{logicalcluster.AnnotationKey: d.clusterOf(n).String()},
+		Labels:      map[string]string{"app": "app-" + strconv.Itoa(random.IntN(50)), "tier": []string{"web", "db", "cache"}[random.IntN(3)]},
+	}
+	image := fmt.Sprintf("images.example/%s:v1.%d", meta.Labels["app"], random.IntN(10))
+	const labelFields = `"f:metadata":{"f:labels":{"f:app":{},"f:tier":{}}}`
+	if d.BuiltIn {
+		meta.ManagedFields = append(meta.ManagedFields, managed("kubectl", "", `{"f:data":{"f:image":{},"f:notes":{}},`+labelFields+`}`))
+		return &corev1.ConfigMap{
+			TypeMeta: metav1.TypeMeta{APIVersion: apiVersion, Kind: "ConfigMap"}, ObjectMeta: meta,
+			Data: map[string]string{"image": image, "notes": fmt.Sprintf("%0210d", random.Int64())},
+		}
+	}
+	meta.ManagedFields = append(meta.ManagedFields,
+		managed("kubectl", "", `{`+labelFields+`,"f:spec":{"f:image":{},"f:size":{}}}`),
+		managed("widgets", "status", `{"f:status":{"f:phase":{}}}`))
+	w := &Widget{TypeMeta: metav1.TypeMeta{APIVersion: apiVersion, Kind: "Widget"}, ObjectMeta: meta}
+	w.Spec.Image, w.Spec.Size, w.Spec.Sent = image, random.Int32N(1000), sent
+	w.Status.ObservedGeneration, w.Status.Phase = 1, "Ready"
+	return w
+}
+
+func (d dataset) endBookmark() runtime.Object {
+	meta := metav1.ObjectMeta{
+		ResourceVersion: strconv.Itoa(d.Objects + 1),
+		Annotations:     map[string]string{metav1.InitialEventsAnnotationKey: "true"},
+	}
+	if d.BuiltIn {
+		return &corev1.ConfigMap{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, ObjectMeta: meta}
+	}
+	return &Widget{TypeMeta: metav1.TypeMeta{APIVersion: widgets.GroupVersion().String(), Kind: "Widget"}, ObjectMeta: meta}
+}
+
+// encode appends a watch event: protobuf for a built-in type, and otherwise JSON.
+func (d dataset) encode(out *bytes.Buffer, event watch.EventType, obj runtime.Object) {
+	var err error
+	if d.BuiltIn {
+		var raw, frame []byte
+		if raw, err = runtime.Encode(protobuf.NewSerializer(nil, nil), obj); err == nil {
+			frame, err = (&metav1.WatchEvent{Type: string(event), Object: runtime.RawExtension{Raw: raw}}).Marshal()
+			_, _ = protobuf.LengthDelimitedFramer.NewFrameWriter(out).Write(frame) // It writes to memory.
+		}
+	} else {
+		err = json.NewEncoder(out).Encode(metav1.WatchEvent{Type: string(event), Object: runtime.RawExtension{Object: obj}})
+	}
+	if err != nil {
+		panic(err)
+	}
+}

@@ -1,0 +1,148 @@
+// Command bench measures shardwatch beside kcp's informer, and prints the
+// figures with their targets. docs/performance.md has the method.
+//
+// It starts itself again as the server, and once more for each run of each client.
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+)
+
+// job is what a child process is asked to do.
+type job struct {
+	Data dataset
+	// Without a Client, the child is the server.
+	Client  client
+	Work    work
+	Server  address
+	Profile string
+}
+
+func main() {
+	log.SetFlags(0)
+	runs := flag.Int("runs", 5, "runs of each client, of which the median counts")
+	only := flag.String("only", "", "works to run, separated by commas (default all)")
+	objects := flag.Int("objects", 100_000, "objects on the four shards")
+	profiles := flag.String("profiles", "", "directory for CPU profiles of shardwatch")
+	child := flag.String("child", "", "a job in JSON, for the benchmark's own use")
+	flag.Parse()
+
+	var err error
+	if *child != "" {
+		err = runChild(*child)
+	} else {
+		err = compare(*only, *runs, *objects, *profiles)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func runChild(encoded string) error {
+	var j job
+	if err := json.Unmarshal([]byte(encoded), &j); err != nil {
+		return err
+	}
+	if j.Client == "" {
+		return serve(j.Data)
+	}
+	result, err := measure(j)
+	if err != nil {
+		return fmt.Errorf("%s, %s: %w", j.Work, j.Client, err)
+	}
+	return json.NewEncoder(os.Stdout).Encode(result)
+}
+
+func compare(only string, runs, objects int, profiles string) error {
+	if runs < 1 || objects < 1000 || objects%1000 != 0 {
+		return errors.New("-runs must be at least 1, and -objects a multiple of 1000")
+	}
+	all := comparisons(objects)
+	chosen := all
+	if names := strings.Fields(strings.ToLower(strings.ReplaceAll(only, ",", " "))); len(names) > 0 {
+		chosen = nil
+		for _, name := range names {
+			at := slices.IndexFunc(all, func(c comparison) bool { return c.name == name })
+			if at < 0 {
+				return fmt.Errorf("there is no work named %q among %v", name, all)
+			}
+			chosen = append(chosen, all[at])
+		}
+	}
+
+	printHeading(runs, objects)
+	for _, c := range chosen {
+		results, err := c.run(runs, profiles)
+		if err != nil {
+			return err
+		}
+		c.print(results)
+	}
+	return nil
+}
+
+// run takes turns between the sides, so that a slow minute costs both.
+func (c comparison) run(runs int, profiles string) (results [2][]figures, err error) {
+	servers := map[dataset]address{}
+	for range runs {
+		for side, j := range c.sides {
+			if _, running := servers[j.Data]; !running {
+				server, stop, err := startServer(j.Data)
+				if err != nil {
+					return results, err
+				}
+				defer stop()
+				servers[j.Data] = server
+			}
+			j.Server = servers[j.Data]
+			if profiles != "" && side == 0 {
+				j.Profile = profiles + "/" + c.name + ".prof"
+			}
+			out, err := command(j).Output()
+			var result figures
+			if err == nil {
+				err = json.NewDecoder(bytes.NewReader(out)).Decode(&result)
+			}
+			if err != nil {
+				return results, fmt.Errorf("%s: %w", c.name, err)
+			}
+			results[side] = append(results[side], result)
+		}
+	}
+	return results, nil
+}
+
+func command(j job) *exec.Cmd {
+	encoded, _ := json.Marshal(j) // A job is plain data.
+	cmd := exec.Command(os.Args[0], "-child", string(encoded))
+	cmd.Stderr = os.Stderr
+	return cmd
+}
+
+// startServer starts a server, which ends when its input does.
+func startServer(data dataset) (server address, stop func(), err error) {
+	cmd := command(job{Data: data})
+	in, inErr := cmd.StdinPipe()
+	out, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+		return server, nil, err
+	}
+	stop = func() {
+		_ = in.Close()
+		_ = cmd.Wait() // It has written its own error.
+	}
+	if err := json.NewDecoder(out).Decode(&server); err != nil {
+		stop()
+		return server, nil, fmt.Errorf("starting the server: %w", err)
+	}
+	return server, stop, nil
+}

@@ -1,0 +1,293 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
+)
+
+// work is what a client does. Each starts with a first sync.
+type work string
+
+const (
+	typed        work = "typed"
+	untyped      work = "unstructured"
+	compacted    work = "compaction"
+	perWorkspace work = "handlers"
+	steady       work = "updates"
+	reads        work = "reads"
+	resnapshot   work = "snapshot"
+)
+
+// rate is the events a second of paced updates, over all shards.
+const rate = 5000
+
+// run is one client's process.
+type run struct {
+	job
+	subject
+	figures figures
+
+	adds, unchanged atomic.Int64
+	mu              sync.Mutex
+	latencies       []time.Duration // one for each update that changed something
+}
+
+func measure(j job) (figures, error) {
+	r := &run{job: j, figures: figures{}}
+	for _, size := range j.Server.Bytes {
+		r.figures[wireSize] += float64(size) / float64(j.Data.Objects)
+	}
+	if j.Client == floor {
+		return r.figures, r.timed(j.Data.Objects, cpu, wall, func() error { return drain(j.Server) })
+	}
+	before := liveHeap()
+	if err := r.timed(j.Data.Objects, cpu, wall, r.firstSync); err != nil {
+		return nil, err
+	}
+	r.figures[heap], r.figures[peakRSS] = (liveHeap()-before)/float64(j.Data.Objects), peakResident()
+	defer runtime.KeepAlive(r)
+
+	next := map[work]func() error{steady: r.updates, reads: r.reads, resnapshot: r.snapshotAgain}[j.Work]
+	if next == nil {
+		return r.figures, nil
+	}
+	r.latencies = make([]time.Duration, 0, updates)
+	if err := r.control(context.Background(), "prepare"); err != nil {
+		return nil, err
+	}
+	return r.figures, next()
+}
+
+// timed notes a step's CPU and wall time for each of count things. The profile is
+// of the last step.
+func (r *run) timed(count int, cpuTime, wallTime metric, step func() error) (err error) {
+	if r.Profile != "" {
+		file, err := os.Create(r.Profile)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = file.Close() }()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	used, began := cpuUsed(), time.Now()
+	err = step()
+	r.figures[cpuTime] = micros(cpuUsed()-used) / float64(count)
+	if wallTime != "" {
+		r.figures[wallTime] = time.Since(began).Seconds()
+	}
+	return err
+}
+
+func (r *run) firstSync() (err error) {
+	if r.subject, err = newSubject(r.job); err != nil {
+		return err
+	}
+	seen := make(chan struct{})
+	handler := cache.ResourceEventHandlerFuncs{UpdateFunc: r.updated, AddFunc: func(any) {
+		if r.adds.Add(1) == int64(r.Data.Objects) {
+			close(seen)
+		}
+	}}
+	var on []cache.SharedInformer
+	if r.Work == perWorkspace {
+		for n := range r.Data.Workspaces {
+			on = append(on, r.informers[r.Data.shardOf(n)%len(r.informers)].Cluster(r.Data.clusterOf(n)))
+		}
+	} else {
+		for _, each := range r.informers {
+			on = append(on, each)
+		}
+	}
+	for _, each := range on {
+		if _, err := each.AddEventHandler(handler); err != nil {
+			return err
+		}
+	}
+	for _, each := range r.informers {
+		go each.RunWithContext(context.Background())
+	}
+	select {
+	case <-seen:
+		return nil
+	case <-time.After(10 * time.Minute):
+		return fmt.Errorf("saw only %d objects", r.adds.Load())
+	}
+}
+
+func (r *run) updated(old, obj any) {
+	before, _ := old.(*Widget)
+	after, _ := obj.(*Widget)
+	if before.ResourceVersion == after.ResourceVersion {
+		r.unchanged.Add(1)
+		return
+	}
+	latency := time.Since(time.Unix(0, after.Spec.Sent))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.latencies = append(r.latencies, latency)
+}
+
+// update has updates sent, and returns their latencies once count have been
+// handled, shortest first.
+func (r *run) update(count int, query string, args ...any) (latencies []time.Duration, err error) {
+	if err := r.control(context.Background(), "update?"+fmt.Sprintf(query, args...)); err != nil {
+		return nil, err
+	}
+	err = wait.PollUntilContextTimeout(context.Background(), 10*time.Millisecond, 5*time.Minute, true, func(context.Context) (bool, error) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if latencies = r.latencies; len(latencies) < count {
+			return false, nil
+		}
+		r.latencies = latencies[len(latencies):]
+		return true, nil
+	})
+	slices.Sort(latencies)
+	return latencies, err
+}
+
+func (r *run) updates() error {
+	const paced = updates / 2
+	var latencies []time.Duration
+	err := r.timed(paced, pacedCPU, "", func() (err error) {
+		latencies, err = r.update(paced, "to=%d&rate=%d", paced, rate)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	r.figures[p50], r.figures[p99] = micros(latencies[paced/2]), micros(latencies[paced*99/100])
+	return r.timed(updates-paced, burstCPU, "", func() error {
+		_, err := r.update(updates-paced, "from=%d&to=%d", paced, updates)
+		return err
+	})
+}
+
+func (r *run) reads() error {
+	type place struct {
+		shard   int
+		cluster logicalcluster.Name
+		name    string
+	}
+	places := make([]place, 1<<16)
+	random := rand.New(rand.NewPCG(3, 0))
+	for at := range places {
+		n := random.IntN(r.Data.Objects)
+		places[at] = place{r.Data.shardOf(n), r.Data.clusterOf(n), nameOf(n)}
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	go func() { _ = r.control(ctx, fmt.Sprintf("update?to=%d&rate=%d", updates, rate)) }()
+
+	for name, read := range map[metric]func(place) bool{
+		getTime:  func(p place) bool { return r.get(p.shard, p.cluster, p.name) },
+		listTime: func(p place) bool { return r.list(p.shard, p.cluster) == r.Data.Objects/r.Data.Workspaces },
+	} {
+		calls, began := 0, time.Now()
+		for ; calls%1024 != 0 || time.Since(began) < 3*time.Second; calls++ {
+			if p := places[calls%len(places)]; !read(p) {
+				return fmt.Errorf("%s gave the wrong answer for %v", name, p)
+			}
+		}
+		r.figures[name] = micros(time.Since(began)) / float64(calls)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.latencies) < rate {
+		return errors.New("the writes did not run")
+	}
+	return nil
+}
+
+// snapshotAgain has the first shard's watch expire twice. The first time the
+// snapshot is held before its end, to weigh it. The second time it runs through
+// while the other shards send updates.
+func (r *run) snapshotAgain() error {
+	ctx, steadyHeap := context.Background(), liveHeap()
+	if err := r.control(ctx, "expire"); err != nil {
+		return err
+	}
+	time.Sleep(2 * time.Second) // The client reads what is still in its buffers.
+	r.figures[heapGrowth] = liveHeap() / steadyHeap
+	if err := r.control(ctx, "resume"); err != nil {
+		return err
+	}
+	time.Sleep(2 * time.Second)
+	r.figures[spurious] = float64(r.unchanged.Load())
+
+	const sent = 8 * rate
+	again := make(chan error, 1)
+	go func() { again <- errors.Join(r.control(ctx, "expire"), r.control(ctx, "resume")) }()
+	latencies, err := r.update(sent-sent/r.Data.Shards, "to=%d&rate=%d&shard=1", sent, rate)
+	if err != nil {
+		return err
+	}
+	r.figures[longest] = micros(latencies[len(latencies)-1]) / 1000
+	select {
+	case err := <-again:
+		return err
+	default:
+		return errors.New("the updates ended before the snapshot")
+	}
+}
+
+func (r *run) control(ctx context.Context, path string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, r.Server.Control+"/"+path, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return err
+	}
+	return resp.Body.Close()
+}
+
+func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+
+func usage() (u syscall.Rusage) {
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &u); err != nil {
+		panic(err)
+	}
+	return u
+}
+
+func cpuUsed() time.Duration {
+	u := usage()
+	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
+}
+
+// peakResident is in MiB.
+func peakResident() float64 {
+	if runtime.GOOS == "darwin" {
+		return float64(usage().Maxrss) / (1 << 20)
+	}
+	return float64(usage().Maxrss) / (1 << 10)
+}
+
+// liveHeap collects twice, as a sync.Pool keeps its contents through one collection.
+func liveHeap() float64 {
+	runtime.GC()
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"strconv"
+)
+
+// metric names a figure, with its unit. Less is better in each.
+type metric string
+
+const (
+	wireSize   metric = "wire, B/object"
+	cpu        metric = "CPU, µs/object"
+	wall       metric = "wall time, s"
+	heap       metric = "live heap, B/object"
+	peakRSS    metric = "peak RSS, MiB"
+	pacedCPU   metric = "CPU at 5,000/s, µs/event"
+	burstCPU   metric = "CPU flat out, µs/event"
+	p50        metric = "p50 at 5,000/s, µs"
+	p99        metric = "p99 at 5,000/s, µs"
+	getTime    metric = "Get, µs"
+	listTime   metric = "list by cluster, µs"
+	spurious   metric = "events"
+	heapGrowth metric = "live heap over steady"
+	longest    metric = "others' longest delay, ms"
+)
+
+type figures map[metric]float64
+
+// comparison is two jobs side by side. The first is the one with targets.
+type comparison struct {
+	name, title string
+	sides       [2]job
+	rows        []row
+}
+
+func (c comparison) String() string { return c.name }
+
+type row struct {
+	metric metric
+	// The target is a least ratio of the second side to the first, or else a most
+	// for the first, or neither.
+	ratio float64
+	most  *float64
+}
+
+func comparisons(objects int) []comparison {
+	data := dataset{Shards: 4, Workspaces: 1000, Objects: objects}
+	large, builtIn := dataset{Shards: 40, Workspaces: 10_000, Objects: 10 * objects}, data
+	builtIn.BuiltIn = true
+	versus := func(w work, d dataset) [2]job {
+		return [2]job{{Client: ours, Work: w, Data: d}, {Client: peer, Work: w, Data: d}}
+	}
+	firstSync := func(lessCPU, lessHeap float64) []row {
+		return []row{{metric: cpu, ratio: lessCPU}, {metric: wall}, {metric: heap, ratio: lessHeap}, {metric: peakRSS}}
+	}
+	base := job{Client: ours, Work: typed, Data: data}
+	return []comparison{
+		{"floor", "Typed against reading the bytes", [2]job{base, {Client: floor, Data: data}}, []row{{metric: wireSize}, {metric: cpu}, {metric: wall}}},
+		{"typed", "First sync, typed", versus(typed, data), firstSync(4, 1)},
+		{"unstructured", "First sync, unstructured", versus(untyped, data), firstSync(4, 1)},
+		{"compaction", "First sync, WithCompaction", versus(compacted, data), firstSync(3, 2)},
+		{"handlers", "A handler for each workspace", versus(perWorkspace, data), firstSync(25, 0)},
+		{"updates", "Steady updates", versus(steady, data), []row{
+			{metric: burstCPU, ratio: 4}, {metric: pacedCPU, ratio: 4}, {metric: p50}, {metric: p99, ratio: 1},
+		}},
+		{"reads", "Reads during writes", versus(reads, data), []row{{metric: getTime, ratio: 1}, {metric: listTime, ratio: 1}}},
+		{"builtin", "First sync, ConfigMaps in protobuf", versus(typed, builtIn), firstSync(1, 0)},
+		{"snapshot", "A new snapshot of an unchanged shard", versus(resnapshot, data), []row{
+			{metric: spurious, most: new(0.0)}, {metric: heapGrowth, most: new(1.2)}, {metric: longest},
+		}},
+		{"scale", "Ten times the shards, workspaces and objects, against once", [2]job{{Client: ours, Work: typed, Data: large}, base}, firstSync(1/1.3, 1/1.3)},
+	}
+}
+
+func printHeading(runs, objects int) {
+	fmt.Printf("%d objects; medians of %d runs; %s %s/%s, %d CPUs\n", objects, runs, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+}
+
+func (c comparison) print(results [2][]figures) {
+	const line = "  %-27s %12s %16s %7s  %s\n"
+	fmt.Printf("\n%s\n"+line, c.title, "", c.sides[0].Client, c.sides[1].Client, "ratio", "target")
+	for _, r := range c.rows {
+		first, second := median(results[0], r.metric), median(results[1], r.metric)
+		ratio, target := "", ""
+		if first > 0 {
+			ratio = fmt.Sprintf("%.2f", second/first)
+		}
+		verdict := map[bool]string{true: "met", false: "MISSED"}
+		if r.most != nil {
+			target = fmt.Sprintf("at most %g: %s", *r.most, verdict[first <= *r.most])
+		} else if r.ratio > 0 {
+			target = fmt.Sprintf("ratio %.2g: %s", r.ratio, verdict[second >= r.ratio*first])
+		}
+		fmt.Printf(line, r.metric, rounded(first), rounded(second), ratio, target)
+	}
+}
+
+func median(runs []figures, m metric) float64 {
+	var values []float64
+	for _, run := range runs {
+		values = append(values, run[m])
+	}
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+}
+
+func rounded(value float64) string {
+	if value >= 100 {
+		return strconv.FormatFloat(value, 'f', 0, 64)
+	}
+	return strconv.FormatFloat(value, 'g', 3, 64)
+}
