@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/shardwatch/shardwatch/internal/dispatch"
+	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -27,6 +29,11 @@ func (f *Factory) watchBindings() *Informer[*apisv1alpha2.APIBinding] {
 		i := newInformer[*apisv1alpha2.APIBinding](f, bindingResource, options{sharing: sharing{private: true}})
 		i.hooks.transforms, i.hooks.observe = append(i.hooks.transforms, slimBinding), f.observeBinding
 		i.store.AddIndex(pathIndex, func(b *apisv1alpha2.APIBinding) []string { return []string{pathOf(b)} })
+		i.onPublish = append(i.onPublish, func(note dispatch.Note[*apisv1alpha2.APIBinding]) {
+			if note.Kind == dispatch.Delete {
+				f.locations.formerPaths.Add(pathOf(note.Object), keys.Cluster(note.Key))
+			}
+		})
 		f.bindings = i
 		f.add(i)
 	}

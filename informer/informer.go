@@ -48,7 +48,7 @@ type Informer[T watchlist.Object] struct {
 	started bool
 	hooks   hooks[T] // fixed once started
 	// onPublish is the factory's own, and runs under mu.
-	onPublish func(dispatch.Note[T])
+	onPublish []func(dispatch.Note[T])
 }
 
 // hooks is the code that an informer's streams call.
@@ -224,8 +224,8 @@ func (i *Informer[T]) publish(c ownership.Change[T]) {
 		note.Kind, note.Old = dispatch.Update, old
 	}
 	i.dispatcher.Send(note)
-	if i.onPublish != nil {
-		i.onPublish(note)
+	for _, hear := range i.onPublish {
+		hear(note)
 	}
 }
 

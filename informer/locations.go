@@ -15,6 +15,8 @@ type locations struct {
 	mu       sync.Mutex
 	clusters map[string][]presence // in order of appearance
 	departed *lru.Cache            // cluster to the *shard where it was last
+	// formerPaths maps a deleted binding's path to its cluster. It has its own lock.
+	formerPaths *lru.Cache
 }
 
 type presence struct {
@@ -23,7 +25,7 @@ type presence struct {
 }
 
 func newLocations() *locations {
-	return &locations{clusters: map[string][]presence{}, departed: lru.New(rememberedDepartures)}
+	return &locations{clusters: map[string][]presence{}, departed: lru.New(rememberedDepartures), formerPaths: lru.New(rememberedDepartures)}
 }
 
 func (l *locations) hold(cluster string, s *shard) {

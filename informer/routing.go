@@ -34,7 +34,7 @@ func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logical
 			break
 		}
 		if settled {
-			return "", nil, f.whyNowhere(path, home)
+			return "", nil, f.whyNowhere(path, name, home)
 		}
 		select {
 		case <-changed:
@@ -47,18 +47,22 @@ func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logical
 	return logicalcluster.Name(name), l.conn, l.refused
 }
 
-// nameOf returns the cluster that has a path, or else the path itself.
+// nameOf returns the cluster that has a path, or last had it, or else the path itself.
 func nameOf(bindings *Informer[*apisv1alpha2.APIBinding], path logicalcluster.Path) string {
 	if found, _ := bindings.store.ByIndex(store.Scope{}, pathIndex, path.String()); len(found) > 0 {
 		return keys.Cluster(found[0].Key)
+	}
+	former, _ := bindings.factory.locations.formerPaths.Get(path.String())
+	if name, ok := former.(string); ok && !path.Empty() {
+		return name
 	}
 	return path.String()
 }
 
 // whyNowhere explains a workspace that no shard holds. last is where it was.
-func (f *Factory) whyNowhere(path logicalcluster.Path, last *shard) error {
+func (f *Factory) whyNowhere(path logicalcluster.Path, name string, last *shard) error {
 	f.mu.Lock()
-	stopped, answered, workspaces := f.stopped, f.answered, f.workspaces
+	stopped, answered := f.stopped, f.answered
 	f.mu.Unlock()
 	switch {
 	case stopped:
@@ -66,11 +70,7 @@ func (f *Factory) whyNowhere(path logicalcluster.Path, last *shard) error {
 	case !answered:
 		return fmt.Errorf("%w: %s", workspaceError(path, false), f.sourcePending().Error())
 	case last != nil:
-		return workspaceError(path, f.moves == nil || !f.moves.mayBeMoving(path.String(), last))
-	case workspaces != nil:
-		if _, err := workspaces.Get(path); err != nil {
-			return err
-		}
+		return workspaceError(path, f.moves == nil || !f.moves.mayBeMoving(name, last))
 	}
 	return workspaceError(path, false)
 }

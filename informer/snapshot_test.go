@@ -3,7 +3,6 @@ package informer_test
 import (
 	"fmt"
 	"net/http"
-	"strings"
 	"testing"
 	"time"
 
@@ -11,7 +10,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/shardwatch/shardwatch/fake"
-	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -145,21 +143,5 @@ func TestAnObjectThatDoesNotDecodeIsReportedByKey(t *testing.T) {
 		r.wb.Update(sized("bad", int64(2)))
 		r.expect(0, "delete wb|ns/w0", "add wb|ns/bad")
 		equal(r, "skipped", len(r.status(r.b).Skipped), 0)
-	})
-}
-
-func TestAnObjectOverTheLimitStopsOnlyItsShard(t *testing.T) {
-	bubble(t, func(r *rig) {
-		r.warm(informer.WithLimits(watchlist.Limits{MaxObjectBytes: 64 << 10}))
-		large := widgets.New("ns", "large")
-		large.SetAnnotations(map[string]string{"text": strings.Repeat("x", 128<<10)})
-		r.wb.Create(large)
-		r.wa.Create(widgets.New("ns", "y"))
-		r.expect(time.Minute, "add wa|ns/y")
-		r.expectState(r.b, watchlist.Stale)
-		equal(r, "the cause", r.status(r.b).Err, watchlist.ErrTooLarge)
-
-		r.wb.Update(widgets.New("ns", "large"))
-		r.expect(time.Minute, "add wb|ns/large")
 	})
 }

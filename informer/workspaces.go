@@ -68,7 +68,7 @@ func (f *Factory) Workspaces() *Workspaces {
 	}
 	f.workspaces = w
 	bindings.change(func() {
-		bindings.onPublish = w.update
+		bindings.onPublish = append(bindings.onPublish, w.update)
 		for _, item := range bindings.store.Items(store.Scope{}) {
 			w.update(dispatch.Note[*apisv1alpha2.APIBinding]{Key: item.Key, Object: item.Object})
 		}

@@ -11,6 +11,7 @@ import (
 )
 
 func (r *rig) recordWorkspaces() *notes {
+	pass(0)
 	n := new(notes)
 	note := func(what string, ws informer.Workspace) {
 		n.Add(fmt.Sprintf("%s %s %s on %.1s", what, ws.Name, ws.Path, ws.Shard))
@@ -56,6 +57,11 @@ func TestAWorkspaceStaysWhileAnUnbindWaitsForFinalizers(t *testing.T) {
 func TestGoneAndUnknownAreDifferentErrors(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
+		equal(r, "a write by path", r.create("root:wa", ""), nil)
+		r.wa.Unbind(r.export)
+		pass(0)
+		equal(r, "a write by path", r.create("root:wa", ""), informer.ErrWorkspaceGone)
+		r.wa.Bind(r.export)
 		r.recordWorkspaces()
 		r.wa.Unbind(r.export)
 		pass(0)
@@ -81,6 +87,7 @@ func TestAWorkspaceThatMovesChangesShardAndIsNeverGone(t *testing.T) {
 		move.Leave()
 		pass(10 * time.Second)
 		equal(r, "a write meanwhile", r.create("wa", ""), informer.ErrWorkspaceUnknown)
+		equal(r, "a write meanwhile, by path", r.create("root:wa", ""), informer.ErrWorkspaceUnknown)
 		move.Arrive()
 		pass(time.Hour)
 		equal(r, "events", events.take(), []string{"changed wa root:wa on b"})

@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"strings"
 
@@ -46,7 +47,8 @@ func NewCodec[T Object](t reflect.Type, kind string, limit int) (*Codec[T], erro
 	case !t.AssignableTo(reflect.TypeFor[T]()):
 		return nil, fmt.Errorf("the type %v is not a %v", t, reflect.TypeFor[T]())
 	}
-	c := &Codec[T]{elem: t.Elem(), limit: limit, kind: kind}
+	// The readers add to the limit, which may have been given as the largest int.
+	c := &Codec[T]{elem: t.Elem(), limit: min(limit, math.MaxInt/2), kind: kind}
 	if err := c.checkZeroValue(); err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func (w *window) fill() {
 	size := max(cap(w.buf), minRead)
 	switch {
 	case len(kept) > size/2, len(w.buf) == size && size < maxRead:
-		size *= 2
+		size += min(size, max(w.limit-size+2*maxRead, 0))
 	case len(kept) < maxRead/2:
 		size = min(size, maxRead)
 	}
