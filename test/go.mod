@@ -16,7 +16,10 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require github.com/onsi/gomega v1.39.0 // indirect
+require (
+	github.com/onsi/gomega v1.39.0 // indirect
+	golang.org/x/mod v0.37.0 // indirect
+)
 
 require (
 	cel.dev/expr v0.25.1 // indirect

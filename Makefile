@@ -1,0 +1,49 @@
+MODULES := . multicluster test
+BIN := $(CURDIR)/bin
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := $(BIN)/golangci-lint-$(GOLANGCI_LINT_VERSION)
+APIDIFF_VERSION := v0.0.0-20260410095643-746e56fc9e2f
+APIDIFF := $(BIN)/apidiff-$(APIDIFF_VERSION)
+NEXT_KUBERNETES := v0.37.2
+
+.PHONY: test lint test-next-kubernetes test-kcp apidiff soak bench
+
+## test: every module's tests, with the race detector.
+test:
+	@set -e; for module in $(MODULES); do (cd $$module && go test -race -timeout 30m ./...); done
+
+## lint: golangci-lint, go vet and a tidy check on every module.
+lint: $(GOLANGCI_LINT)
+	@set -e; for module in $(MODULES); do \
+		(cd $$module && go mod tidy -diff && go vet ./... && $(GOLANGCI_LINT) run --timeout 30m ./...); \
+	done
+
+## test-next-kubernetes: the root module's tests on a newer client-go. go.mod is left as it is.
+test-next-kubernetes:
+	@mkdir -p $(BIN) && cp go.mod $(BIN)/next.mod && cp go.sum $(BIN)/next.sum
+	go get -modfile $(BIN)/next.mod -t ./... $(foreach m,api apimachinery client-go,k8s.io/$(m)@$(NEXT_KUBERNETES))
+	go test -modfile $(BIN)/next.mod -timeout 30m ./...
+
+## test-kcp: the suites for a running kcp, named by SHARDWATCH_KCP_KUBECONFIG.
+test-kcp:
+	cd test && go test -race -count=1 -v -timeout 30m ./kcp/... ./conformance/...
+
+## apidiff: fail if the exported API breaks that of the commit BASE, by default the last release.
+apidiff: $(APIDIFF)
+	.ci/apidiff $(APIDIFF) $(BASE)
+
+## soak: 10,000 histories of random faults.
+soak:
+	go test ./internal/model -count=1 -timeout 0 -rapid.checks=10000
+
+## bench: side by side with kcp's informer. Flags go in BENCH, as in BENCH='-only typed -runs 3'.
+bench:
+	cd test && go run ./bench $(BENCH)
+
+$(GOLANGCI_LINT):
+	GOBIN=$(BIN) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	mv $(BIN)/golangci-lint $@
+
+$(APIDIFF):
+	GOBIN=$(BIN) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+	mv $(BIN)/apidiff $@
