@@ -2,13 +2,8 @@ package model_test
 
 import (
 	"maps"
-	"net/http"
 	"slices"
 	"time"
-
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"github.com/shardwatch/shardwatch/fake"
 )
 
 var actions = map[string]struct {
@@ -20,7 +15,7 @@ var actions = map[string]struct {
 	"unbind":         {1, (*world).unbind},
 	"move":           {7, (*world).move},
 	"strike":         {5, (*world).strike},
-	"fault":          {6, (*world).fault},
+	"fault":          {7, (*world).fault},
 	"heal":           {3, (*world).heal},
 	"change a shard": {3, (*world).changeShard},
 	"add a handler":  {3, (*world).addHandler},
@@ -119,18 +114,23 @@ func (w *world) move(s step) {
 	if settled {
 		w.settle()
 	}
+	w.beginMove(ws, to, arriveFirst)
+	ws.move.inOrder = settled && ws.move.from.inSource
+	if finish {
+		w.pause(pauses[s.choose(len(pauses))])
+		w.finishMove(ws)
+	}
+}
+
+func (w *world) beginMove(ws *workspace, to *shard, arriveFirst bool) {
 	w.pause(0)
-	ws.move = &move{Move: ws.BeginMove(to.Shard), from: ws.home, to: to, inOrder: settled && ws.home.inSource}
+	ws.move = &move{Move: ws.BeginMove(to.Shard), from: ws.home, to: to}
 	if arriveFirst {
 		w.arrive(ws)
 	} else {
 		w.leave(ws)
 		ws.home = nil
 		w.survey()
-	}
-	if finish {
-		w.pause(pauses[s.choose(len(pauses))])
-		w.finishMove(ws)
 	}
 }
 
@@ -158,116 +158,6 @@ func (w *world) leave(ws *workspace) {
 	w.logf("%s leaves %s for %s", ws.name, ws.move.from.Name(), ws.move.to.Name())
 	w.noteDeparture(ws)
 	ws.move.Leave()
-}
-
-// aim picks the resources that a fault hits: all, widgets or bindings.
-func (s *step) aim(at *shard) (string, []fake.FaultOption) {
-	only := []schema.GroupVersionResource{{}, {}, widgets.GVR, bindings}[s.choose(4)]
-	at.widgets = at.widgets || only != bindings
-	at.bindings = at.bindings || only != widgets.GVR
-	if only.Empty() {
-		return at.Name(), nil
-	}
-	return only.Resource + " on " + at.Name(), []fake.FaultOption{fake.Only(only)}
-}
-
-// strike applies a fault that needs no healing.
-func (w *world) strike(s step) {
-	at := w.shards[s.Shard]
-	if at.removed {
-		return
-	}
-	kind := s.choose(8)
-	if kind >= 6 {
-		s.Variant = 0
-	}
-	target, opts := s.aim(at)
-	switch kind {
-	case 0, 1:
-		w.logf("cut %s", target)
-		at.Cut(opts...)
-	case 2:
-		w.logf("close the watches of %s", target)
-		at.CloseWatches(opts...)
-	case 3, 4:
-		w.logf("compact and cut %s", target)
-		at.Compact(opts...)
-		at.Cut(opts...)
-	case 5:
-		code := []int{http.StatusGone, http.StatusTooManyRequests, http.StatusInternalServerError}[s.choose(3)]
-		w.logf("end the watches of %s with %d", target, code)
-		at.SendError(code, opts...)
-	case 6:
-		w.logf("the connections to %s go dead", target)
-		at.GoDead()
-	case 7:
-		w.logf("roll back %s", target)
-		at.RollBack()
-	}
-}
-
-// fault applies a fault that lasts, and makes the streams meet it.
-func (w *world) fault(s step) {
-	at := w.shards[s.Shard]
-	if at.removed {
-		return
-	}
-	kind := s.choose(7)
-	switch kind {
-	case 0:
-		w.logf("%s is down", at.Name())
-		at.widgets, at.bindings = true, true
-		at.Down()
-		return
-	case 1:
-		how := unservedWays[s.choose(len(unservedWays))]
-		w.logf("%s stops serving widgets: %v", at.Name(), how)
-		w.noteUnserved(at)
-		at.Unserve(widgets.GVR, how)
-		return
-	}
-	target, opts := s.aim(at)
-	switch kind {
-	case 2:
-		w.logf("stall %s", target)
-		at.Stall(opts...)
-	case 3:
-		code := []int{http.StatusForbidden, http.StatusTooManyRequests, http.StatusServiceUnavailable}[s.choose(3)]
-		w.logf("fail %s with %d", target, code)
-		at.Fail(code, opts...)
-	case 4:
-		// Streams that shared one flap could take turns, so that one never got through.
-		w.logf("flap %s", target)
-		if opts != nil {
-			at.Flap(opts...)
-		} else {
-			at.Flap(fake.Only(widgets.GVR))
-			at.Flap(fake.Only(bindings))
-		}
-	case 5:
-		w.logf("withhold the end bookmark of %s", target)
-		at.WithholdBookmark(opts...)
-	case 6:
-		w.logf("refuse WatchList of %s", target)
-		at.RefuseWatchList(opts...)
-	}
-	if s.choose(2) == 0 {
-		w.logf("and compact")
-		at.Compact(opts...)
-	}
-	at.Cut(opts...)
-}
-
-func (w *world) heal(s step) {
-	at := w.shards[s.Shard]
-	if at.removed || !at.widgets && !at.bindings {
-		return
-	}
-	w.logf("heal %s", at.Name())
-	if at.unserved {
-		at.unserved, at.unservedUntil = false, time.Now()
-	}
-	at.Heal()
 }
 
 // changeShard removes a shard, brings it back empty, or edits its place in the list.

@@ -39,7 +39,8 @@ func (w *world) sourceIsLate() bool {
 func (w *world) noteLeftSource(s *shard) {
 	s.leftSource = time.Now()
 	for _, ws := range w.workspaces {
-		if ws.bound && ws.isOn(s) {
+		// The sign of a move can no longer come from a shard that is not watched.
+		if ws.bound && ws.isOn(s) || s.bindings && ws.visited.Has(s) {
 			ws.excuse(time.Now())
 		}
 	}
@@ -47,10 +48,17 @@ func (w *world) noteLeftSource(s *shard) {
 }
 
 func (w *world) noteUnserved(s *shard) {
-	if s.widgets, s.unserved = true, true; s.unservedFrom.IsZero() {
-		s.unservedFrom = time.Now()
-	}
+	s.widgets, s.unserved = true, true
+	s.note404()
 	w.forgetOrder(s)
+}
+
+// note404 starts the unserved grace. A flap never lasts it out, but may lead into
+// a time of being unserved with no good answer in between.
+func (s *shard) note404() {
+	if s.first404.IsZero() {
+		s.first404 = time.Now()
+	}
 }
 
 // forgetOrder notes that a shard's objects may go and then appear anew.
@@ -63,7 +71,7 @@ func (w *world) forgetOrder(s *shard) {
 }
 
 func (w *world) noteArrival(ws *workspace) {
-	ws.arrived = time.Now()
+	ws.arrived, ws.known = time.Now(), false
 	ws.visited.Insert(ws.home)
 	// The news that the shard had left the source may come after its new objects.
 	if left := ws.home.leftSource; !left.IsZero() && (time.Since(left) <= lag || w.sourceIsLate()) {
@@ -73,7 +81,7 @@ func (w *world) noteArrival(ws *workspace) {
 }
 
 func (w *world) noteDeparture(ws *workspace) {
-	if ws.move.from.bindings {
+	if from := ws.move.from; from.deaf || from.bindings && !ws.known {
 		ws.excuse(time.Now())
 	} else {
 		ws.excuse(time.Now().Add(w.Grace))
@@ -87,7 +95,7 @@ func (w *world) mayVanish(ws *workspace, at time.Time) bool {
 		return false
 	}
 	for s := range ws.visited {
-		lasted := !s.unservedFrom.IsZero() && !at.Before(s.unservedFrom.Add(unservedGrace))
+		lasted := !s.first404.IsZero() && !at.Before(s.first404.Add(unservedGrace))
 		if lasted && (s.unserved || !at.After(s.unservedUntil.Add(w.Grace+lag))) {
 			return true
 		}

@@ -66,7 +66,7 @@ func (w *world) settle() {
 		s.trouble, s.leftSource = trouble{}, time.Time{}
 	}
 	for _, ws := range w.workspaces {
-		ws.excused = time.Time{}
+		ws.excused, ws.known = time.Time{}, ws.home != nil && ws.home.inSource
 		maps.DeleteFunc(ws.visited, func(s *shard, _ sets.Empty) bool { return !ws.isOn(s) })
 	}
 }
@@ -208,6 +208,15 @@ func (w *world) checkStreams() {
 			if s.State != watchlist.Synced && s.State != watchlist.Unserved {
 				w.failf("each stream recovers", "%s on %s is %s: %v", s.Resource, s.Shard, s.State, s.Err)
 			}
+		}
+	}
+}
+
+// checkDeparted finds connections that would be closed as idle before the world settles.
+func (w *world) checkDeparted() {
+	for _, s := range w.shards {
+		if !s.inSource && !s.removed && !s.deaf && !w.sourceIsLate() && time.Since(s.leftSource) > lag && s.Connections() > 0 {
+			w.failf("nothing leaks", "%s has left the source, and has %d connections", s.Name(), s.Connections())
 		}
 	}
 }

@@ -76,8 +76,10 @@ type shard struct {
 
 // trouble is what has befallen a shard since the world last settled.
 type trouble struct {
-	widgets, bindings           bool // a fault may have hit that resource's stream
-	unservedFrom, unservedUntil time.Time
+	widgets, bindings bool // a fault may have hit that resource's stream
+	// deaf says that its streams may miss events for a while and not know it.
+	deaf, flapping          bool
+	first404, unservedUntil time.Time
 }
 
 type workspace struct {
@@ -89,6 +91,7 @@ type workspace struct {
 	move    *move
 	// Since the world last settled:
 	visited sets.Set[*shard]
+	known   bool      // the informer had its binding then, and it has not arrived anywhere since
 	excused time.Time // from when its live objects may be shown as deleted; zero for never
 }
 
@@ -166,6 +169,7 @@ func (w *world) pause(d time.Duration) {
 		time.Sleep(d)
 		synctest.Wait()
 		w.judge()
+		w.checkDeparted()
 	}
 }
 

@@ -1,0 +1,59 @@
+package model_test
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/shardwatch/shardwatch/fake"
+)
+
+// It takes hundreds of random histories to meet one of these. Each starts settled,
+// with alpha on root, and beta and gamma on east.
+func TestRareHistories(t *testing.T) {
+	const leaveFirst, arriveFirst = false, true
+	for name, script := range map[string]func(w *world, root, east *shard){
+		"a shard serves again just after its watch resumed in silence": func(w *world, root, east *shard) {
+			w.beginMove(w.workspaces["alpha"], east, leaveFirst)
+			w.beginMove(w.workspaces["beta"], root, leaveFirst)
+			w.pause(100 * time.Millisecond)
+			w.finishMove(w.workspaces["beta"])
+		},
+		"the broken watch of bindings meets a 404 during a move": func(w *world, root, east *shard) {
+			root.bindings = true
+			root.Fail(http.StatusServiceUnavailable, fake.Only(bindings))
+			root.Cut(fake.Only(bindings))
+			w.beginMove(w.workspaces["alpha"], east, leaveFirst)
+			w.pause(time.Second)
+			root.Flap(fake.Only(bindings))
+			w.pause(time.Minute)
+		},
+		"a watch breaks off among deletes that share a version": func(w *world, root, east *shard) {
+			east.widgets = true
+			east.breakOff(400, fake.Only(widgets.GVR))
+			east.Cut(fake.Only(widgets.GVR))
+			w.pause(time.Second)
+			w.beginMove(w.workspaces["beta"], root, leaveFirst)
+			w.pause(time.Second)
+		},
+		"a workspace arrives on a shard of lower priority": func(w *world, root, east *shard) {
+			root.priority, root.widgets, root.bindings = 1, true, true
+			w.survey()
+			w.beginMove(w.workspaces["alpha"], east, arriveFirst)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := newWorld(t, history{Grace: 30 * time.Second, Unserved: fake.Silent, Homes: [...]int{0, 1, 1}}, new(transcript))
+				w.settle()
+				script(w, w.shards[0], w.shards[1])
+				w.settle()
+				if w.stop(); w.failed() {
+					t.Error(strings.Join(w.lines, "\n"))
+				}
+			})
+		})
+	}
+}
