@@ -178,10 +178,10 @@ func TestAResourceThatNoShardServesGetsOneWarning(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.b))
 		r.start()
-		must(informer.For[*Widget](r.factory, gvr.GroupVersion().WithResource("wigdets")))
+		must(informer.For[*Widget](r.factory, gvr.GroupVersion().WithResource("widgetz")))
 		pass(time.Hour)
 		warnings := r.logs.FilterMessageSnippet("No shard serves").All()
 		equal(r, "warnings", len(warnings), 1)
-		equal[any](r, "its resource", warnings[0].ContextMap()["resource"], "wigdets.v1.demo.example")
+		equal[any](r, "its resource", warnings[0].ContextMap()["resource"], "widgetz.v1.demo.example")
 	})
 }
