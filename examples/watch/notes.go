@@ -42,7 +42,7 @@ func diagnose(status informer.Status, name string) []note {
 			unserved++
 		case watched.Synced || !slices.Contains(watched.Missing, s.Shard):
 		case s.Err != nil:
-			add(true, "for shard %s: %s", s.Shard, cause(s.Err))
+			add(true, "for shard %s, which is failing", s.Shard) // Its own line has the cause.
 		default:
 			add(true, "for shard %s: no answer yet", s.Shard)
 		}

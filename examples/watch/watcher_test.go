@@ -96,7 +96,7 @@ func TestTextSaysWhyNothingIsShown(t *testing.T) {
 	bindings := schema.GroupVersionResource{Group: "apis.kcp.io", Version: "v1alpha2", Resource: "apibindings"}
 	for want, arrange := range map[string]func(world) shards.Source{
 		"waiting   for the list of shards: ": func(w world) shards.Source {
-			return shards.APIExport(w.export.Path(), "wigdets")
+			return shards.APIExport(w.export.Path(), "gadgets")
 		},
 		"an export has none until a workspace binds it": func(w world) shards.Source {
 			w.alpha.Unbind(w.export)
@@ -105,6 +105,10 @@ func TestTextSaysWhyNothingIsShown(t *testing.T) {
 		},
 		"waiting   for shard b: no answer yet": func(w world) shards.Source {
 			w.Shard("b").Stall()
+			return w.static()
+		},
+		"waiting   for shard b, which is failing": func(w world) shards.Source {
+			w.Shard("b").Down()
 			return w.static()
 		},
 		"no shard serves widgets.v1.demo.example": func(world) shards.Source {
