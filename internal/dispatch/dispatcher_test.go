@@ -36,6 +36,7 @@ func withRig(t *testing.T, test func(*testing.T, *rig)) {
 type ear struct {
 	*dispatch.Listener[int]
 	t     *testing.T
+	mu    sync.Mutex
 	heard []note
 	gate  chan struct{} // if set, each call waits for it before it returns
 }
@@ -44,7 +45,10 @@ func (r *rig) listen(ctx context.Context, scope store.Scope, gate chan struct{},
 	e := &ear{t: r.t, gate: gate}
 	var err error
 	e.Listener, err = r.Listen(ctx, scope, replay, func(n note) {
-		if e.heard = append(e.heard, n); gate != nil {
+		e.mu.Lock()
+		e.heard = append(e.heard, n)
+		e.mu.Unlock()
+		if gate != nil {
 			<-gate
 		}
 	})
@@ -64,7 +68,10 @@ func (r *rig) send(notes ...note) {
 
 func (e *ear) expect(want ...note) {
 	e.t.Helper()
-	if synctest.Wait(); !slices.Equal(e.heard, want) {
+	synctest.Wait()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !slices.Equal(e.heard, want) {
 		e.t.Errorf("heard %+v\nwant  %+v", e.heard, want)
 	}
 	e.heard = nil
@@ -204,9 +211,9 @@ func TestResyncRepeatsWithoutPilingUpUntilRemoval(t *testing.T) {
 			rounds++
 			return []store.Item[int]{{Key: "alpha|x", Object: rounds}}
 		})
-		time.Sleep(time.Minute - 1)
+		time.Sleep(time.Minute - time.Millisecond)
 		e.expect()
-		time.Sleep(1)
+		time.Sleep(time.Millisecond)
 		e.expect(updated("alpha|x", 1, 1))
 
 		time.Sleep(time.Hour)
