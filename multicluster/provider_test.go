@@ -110,12 +110,12 @@ func TestListIsNotEmptyForWantOfAnAnswer(t *testing.T) {
 		is(t, err, informer.ErrNotSynced, true)
 		failsWith(t, err, "c.kcp.test")
 
-		misspelt, err := multicluster.New(w.kcp.Config(), "root:provider:wigdets", newScheme(t))
+		absent, err := multicluster.New(w.kcp.Config(), "root:provider:gadgets", newScheme(t))
 		must(t, err)
-		defer misspelt.Factory().Shutdown()
-		err = misspelt.List(t.Context(), &WidgetList{})
+		defer absent.Factory().Shutdown()
+		err = absent.List(t.Context(), &WidgetList{})
 		is(t, err, informer.ErrNotSynced, true)
-		failsWith(t, err, "wigdets")
+		failsWith(t, err, "gadgets")
 	})
 }
 
