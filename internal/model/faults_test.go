@@ -128,24 +128,31 @@ func (w *world) heal(s step) {
 		at.unserved, at.unservedUntil = false, time.Now()
 	}
 	at.flapping = false
+	at.heals.Add(1)
 	at.Heal()
 }
 
 func (s *shard) breakOff(size int, opts ...fake.FaultOption) {
+	heals := s.heals.Load()
+	healed := func() bool { return s.heals.Load() > heals }
 	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		next.ServeHTTP(&shortWriter{w, size}, r)
+		next.ServeHTTP(&shortWriter{w, size, healed}, r)
 	}, opts...)
 }
 
 // shortWriter resets its stream once a number of bytes have gone out.
 type shortWriter struct {
 	http.ResponseWriter
-	left int
+	left   int
+	healed func() bool // a watch can outlive the fault
 }
 
 func (w *shortWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *shortWriter) Write(p []byte) (int, error) {
+	if w.healed() {
+		return w.ResponseWriter.Write(p)
+	}
 	n, err := w.ResponseWriter.Write(p[:min(len(p), w.left)])
 	if w.left -= n; err == nil && n < len(p) {
 		_ = http.NewResponseController(w.ResponseWriter).Flush() // The stream ends either way.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing/synctest"
 	"time"
 
@@ -71,6 +72,7 @@ type shard struct {
 	servingSince      time.Time // in the source and with a binding; zero if not
 	leftSource        time.Time
 	unserved          bool
+	heals             atomic.Int64
 	trouble
 }
 
