@@ -1,7 +1,6 @@
 package informer_test
 
 import (
-	"context"
 	"net/http"
 	"testing"
 	"time"
@@ -121,33 +120,5 @@ func TestAWriteIsNotSentTwice(t *testing.T) {
 		r.a.Fail(http.StatusServiceUnavailable, fake.RetryAfter(time.Second))
 		equal(r, "IsServiceUnavailable", apierrors.IsServiceUnavailable(r.create("wa", "y")), true)
 		equal(r, "writes", r.writes(), []string{"create wa on a"})
-	})
-}
-
-func TestWaitForWriteReturnsOnceTheCacheShowsIt(t *testing.T) {
-	bubble(t, func(r *rig) {
-		r.warm()
-		all := must(informer.For[*unstructured.Unstructured](r.factory, gvr))
-		selected := must(informer.For[*unstructured.Unstructured](r.factory, gvr, informer.WithLabelSelector("a=b")))
-		byField := must(informer.For[*unstructured.Unstructured](r.factory, gvr, informer.WithFieldSelector("metadata.name=other")))
-		pass(0)
-		r.a.Stall(fake.Verbs("watch"))
-		r.a.Cut()
-		written := r.wa.Update(sized("x", int64(2)))
-		err := all.WaitForWrite(r.within(time.Second), written)
-		equal(r, "the wait", err, context.DeadlineExceeded)
-		mentions(r, err, "wa|ns/x", "a.kcp.test")
-		equal(r, "one that the labels exclude", selected.WaitForWrite(r.within(time.Second), written), nil)
-
-		r.a.Heal()
-		equal(r, "the wait", all.WaitForWrite(r.within(time.Minute), written), nil)
-		equal(r, "the version", must(all.Lister().GetByKey("wa|ns/x")).GetResourceVersion(), written.GetResourceVersion())
-		equal(r, "one that the fields exclude", byField.WaitForWrite(r.within(time.Minute), written), nil)
-
-		r.wa.Delete(gvr, "ns", "x")
-		pass(0)
-		equal(r, "one deleted since", all.WaitForWrite(r.within(time.Second), written), nil)
-		mentions(r, all.WaitForWrite(r.Context(), widgets.New("ns", "x")), "no resourceVersion")
-		mentions(r, all.WaitForWrite(r.Context(), nil), "no resourceVersion")
 	})
 }

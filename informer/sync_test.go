@@ -179,6 +179,8 @@ func TestAResourceThatNoShardServesGetsOneWarning(t *testing.T) {
 		r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.b))
 		r.start()
 		must(informer.For[*Widget](r.factory, gvr.GroupVersion().WithResource("widgetz")))
+		pass(9 * time.Second)
+		equal(r, "early warnings", r.logs.FilterMessageSnippet("No shard serves").Len(), 0)
 		pass(time.Hour)
 		warnings := r.logs.FilterMessageSnippet("No shard serves").All()
 		equal(r, "warnings", len(warnings), 1)

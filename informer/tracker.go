@@ -8,12 +8,17 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/internal/printable"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
+
+// warnAfter is how long every shard must be unserved for that to look like a
+// mistake. After a first binding, kcp takes some seconds to serve.
+const warnAfter = 10 * time.Second
 
 // tracker knows how far each shard of one informer has come.
 type tracker struct {
@@ -129,26 +134,28 @@ func (t *tracker) setState(p *progress, state watchlist.State, err error) {
 	}
 	t.settle()
 	nowhere := state == watchlist.Unserved && !t.warned && t.all(func(p *progress) bool {
-		return p.status.State == watchlist.Unserved && !p.listed
+		return p.status.State == watchlist.Unserved && !p.listed && time.Since(p.status.Since) >= warnAfter
 	})
 	t.warned = t.warned || nowhere
 	t.mu.Unlock()
 
+	if nowhere {
+		t.factory.log.Error(watchlist.ErrUnserved, "No shard serves the resource: check its spelling, "+
+			"and that the export has or claims it and a workspace binds it", "resource", t.name)
+	}
 	if !news {
 		return
 	}
 	log := t.factory.log.WithValues("shard", printable.String(p.shard.name), "resource", t.name, "state", string(state))
-	switch state {
-	case watchlist.Failing, watchlist.Stale:
+	switch {
+	case apierrors.IsResourceExpired(err) || apierrors.IsGone(err):
+		log.V(2).Info("A shard's version has expired; taking a new snapshot")
+	case state == watchlist.Failing, state == watchlist.Stale:
 		log.Error(err, "Cannot follow a shard; retrying")
-	case watchlist.Unserved:
+	case state == watchlist.Unserved:
 		log.Info("A shard does not serve the resource; polling", "cause", cause(err))
 	default:
 		log.V(2).Info("A shard changed state")
-	}
-	if nowhere {
-		t.factory.log.Error(watchlist.ErrUnserved, "No shard serves the resource: check its spelling, "+
-			"and that the export has or claims it and a workspace binds it", "resource", t.name)
 	}
 }
 

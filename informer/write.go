@@ -28,6 +28,7 @@ func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 	excluded := !selector.Matches(labels.Set(written.GetLabels()))
 
 	var target *shard // where the write went
+	var followed bool // the cache has had a version of it
 	for {
 		changed := i.tracker.changes()
 		home, _ := i.factory.locations.home(cluster)
@@ -41,6 +42,9 @@ func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 		}
 		order, err := resourceversion.CompareResourceVersion(reached, version)
 		passed := err == nil && order >= 0
+		// A shard that has left, or whose objects were dropped, has no more to say.
+		emptied := target != nil && target.left.Load() || followed && reached == ""
+		followed = followed || reached != ""
 
 		i.mu.Lock()
 		entry, owner := i.owners.Owner(key)
@@ -51,7 +55,7 @@ func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 		case passed && skipped != nil:
 			return skipped
 		case held:
-		case passed, same && entry.Version == version, excluded && entry == nil:
+		case passed, same && entry.Version == version, (excluded || emptied) && entry == nil:
 			return nil
 		case same && home != target && home != nil && owner == home.name:
 			return nil // The workspace has moved since, and took the write along.
