@@ -144,6 +144,9 @@ func (r *Resolver) Recheck(ctx context.Context, resource schema.GroupResource) e
 // change, so it must not wait for that request. Calls for different rules may
 // overlap.
 func (r *Resolver) OnChange(ctx context.Context, fn func(schema.GroupResource)) {
+	if fn == nil {
+		return
+	}
 	l := &listener{done: ctx.Done(), fn: fn}
 	r.mu.Lock()
 	r.listeners = append(r.listeners, l)

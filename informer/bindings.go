@@ -47,7 +47,7 @@ func (f *Factory) observeBinding(s *shard, event watchlist.Event[*apisv1alpha2.A
 	// A shard starts serving with a binding, so a poll now saves up to a backoff.
 	if event.Object != nil && event.Type != watchlist.Deleted && isReady(event.Object) {
 		for _, m := range f.members() {
-			m.tracking().refresh(func(p *progress) bool { return p.shard == s && p.status.State == watchlist.Unserved })
+			m.tracking().refresh(func(p *progress) bool { return p.shard == s && p.nudge() })
 		}
 	}
 }

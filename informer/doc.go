@@ -24,7 +24,8 @@
 // An informer has synced once the source has answered and each endpoint that it
 // then named is synced or unserved. That never reverts. A workspace does not wait
 // for other shards: its reads, its view and its handlers count as synced as soon
-// as its own shard has answered.
+// as its own shard has answered, provided that an object or a binding has shown
+// the factory which shard that is.
 //
 // # Handlers
 //

@@ -18,11 +18,9 @@ import (
 	"github.com/shardwatch/shardwatch/roundtripper"
 )
 
-// Factory follows a source of endpoints and runs informers over them. It is
-// safe for concurrent use, and is not started again after it has stopped.
-//
-// Locks are taken in this order: the factory's, an informer's, its tracker's,
-// and then those that call nothing else.
+// Factory follows a source of endpoints and runs informers over them. Make one
+// with [NewFactory]. It is safe for concurrent use, and is not started again after
+// it has stopped.
 type Factory struct {
 	options   factoryOptions
 	source    shards.Source
@@ -35,10 +33,15 @@ type Factory struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 	done    chan struct{}
+	ready   atomic.Bool // Ready has found every informer synced
+	// whyStopped has what was pending at Shutdown. It is set before ctx ends.
+	whyStopped error
 	// unanswered is why the source has not answered, for readers that hold a later lock.
 	unanswered atomic.Pointer[error]
 	log        klog.Logger // set by Start, before anything that logs can run
 
+	// Locks are taken in this order: this one, an informer's, its tracker's, and
+	// then those that call nothing else.
 	mu               sync.Mutex
 	started, stopped bool
 	unhook           func() bool
@@ -150,29 +153,37 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 		case <-t.synced:
 		case <-t.stopped:
 		case <-ctx.Done():
-			if pending := f.pending(awaited); pending != nil {
-				return fmt.Errorf("%w: %w", ctx.Err(), pending)
-			}
 		}
 	}
+	err := f.pending(awaited)
 	if f.ctx.Err() != nil {
-		return fmt.Errorf("the factory has %w", ErrStopped)
+		err = f.whyStopped
 	}
-	return nil
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("%w: %w", ctx.Err(), err)
+	}
+	return err
 }
 
 // Ready is a readiness check. It returns nil once the source has answered and
-// every informer has synced, and until then what is pending. A shard that fails
-// later does not make a replica unready, as it would fail on the others too.
+// every informer has synced, and until then what is pending. After that it fails
+// only once the factory has stopped: a shard that fails later, or holds up a later
+// informer, would do so on every replica.
 func (f *Factory) Ready() error {
 	awaited, sourced := f.awaited()
 	switch {
 	case f.ctx.Err() != nil:
 		return fmt.Errorf("the factory has %w", ErrStopped)
+	case f.ready.Load():
+		return nil
 	case !sourced:
 		return fmt.Errorf("%w: %w", ErrNotSynced, f.sourcePending())
 	}
-	return f.pending(awaited)
+	err := f.pending(awaited)
+	if err == nil && len(awaited) > 0 {
+		f.ready.Store(true)
+	}
+	return err
 }
 
 // awaited leaves out the bindings that the factory watches for its own needs.
@@ -209,8 +220,9 @@ func (f *Factory) sourcePending() error {
 }
 
 // Shutdown stops everything, and returns when every goroutine has ended and
-// every connection is closed. That includes handlers' calls in progress, so a
-// handler must not call it. The caches stay readable.
+// every connection is closed. That includes calls in progress of handlers,
+// transforms, index functions and the source, so none of those may call it. The
+// caches stay readable.
 func (f *Factory) Shutdown() {
 	f.mu.Lock()
 	again := f.stopped
@@ -227,6 +239,12 @@ func (f *Factory) Shutdown() {
 	f.events.dispatcher.Close()
 	if f.workspaces != nil {
 		f.workspaces.dispatcher.Close()
+	}
+	// Start and WaitForSync may share a context, and stopping forgets the causes.
+	f.whyStopped = fmt.Errorf("the factory has %w", ErrStopped)
+	awaited, _ := f.awaited()
+	if pending := f.pending(awaited); pending != nil {
+		f.whyStopped = fmt.Errorf("%w: %w", f.whyStopped, pending)
 	}
 	f.cancel()
 	for _, m := range f.members() {

@@ -23,6 +23,7 @@ type feed[T watchlist.Object] struct {
 	owned     *ownership.Shard[T]
 	compactor compact.Compactor
 	staged    *snapshot[T] // nil except during a snapshot
+	entered   bool         // this event brought a cluster's first object
 }
 
 // snapshot is a snapshot that has not ended. An unchanged object is its entry
@@ -31,6 +32,7 @@ type snapshot[T watchlist.Object] struct {
 	clusters map[string][]*ownership.Entry[T]
 	order    []string
 	skipped  map[string]error
+	mixed    bool
 }
 
 func (f *feed[T]) run() {
@@ -82,6 +84,13 @@ func (f *feed[T]) follow(l *link) {
 			return
 		}
 		f.handle(event)
+		if f.entered {
+			// A wait for one cluster ends when any informer finds its shard.
+			f.entered = false
+			for _, m := range i.factory.members() {
+				m.tracking().reconsider()
+			}
+		}
 	}
 }
 
@@ -93,6 +102,10 @@ func (f *feed[T]) handle(event watchlist.Event[T]) {
 	switch event.Type {
 	case watchlist.Status:
 		f.setState(event.State, event.Err)
+	case watchlist.WatchOpened, watchlist.WatchClosed:
+		if i.hooks.observe != nil {
+			i.hooks.observe(f.progress.shard, event)
+		}
 	case watchlist.SnapshotBegin:
 		f.staged = &snapshot[T]{clusters: map[string][]*ownership.Entry[T]{}, skipped: map[string]error{}}
 	case watchlist.SnapshotAbort:
@@ -229,7 +242,8 @@ func (f *feed[T]) stage(event watchlist.Event[T]) {
 	if !known {
 		s.order = append(s.order, cluster)
 	}
-	if event.Type != watchlist.Added {
+	// Only a server that mixes changes into its initial events repeats a key.
+	if s.mixed = s.mixed || event.Type == watchlist.Modified || event.Type == watchlist.Deleted; s.mixed && event.Type != watchlist.Added {
 		entries = slices.DeleteFunc(entries, func(e *ownership.Entry[T]) bool { return e.Key == event.Key })
 		delete(s.skipped, event.Key)
 	}
@@ -300,6 +314,7 @@ func (f *feed[T]) Show(change ownership.Change[T]) {
 }
 
 func (f *feed[T]) Entered(cluster string) {
+	f.entered = true
 	f.informer.factory.locations.hold(cluster, f.progress.shard)
 }
 

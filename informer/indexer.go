@@ -168,7 +168,7 @@ func (x indexer[T]) GetIndexers() cache.Indexers {
 			}
 			// client-go's listers ask with an ObjectMeta that has only a namespace.
 			if untyped, ok := x.informer.untypedIndexes.Load(name); ok {
-				return untyped.(cache.IndexFunc)(obj) //nolint:forcetypeassert // AddIndexers stores nothing else.
+				return untyped.(cache.IndexFunc)(obj) // AddIndexers stores nothing else.
 			}
 			return nil, fmt.Errorf("the index %q is not of a %T", name, obj)
 		}

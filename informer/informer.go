@@ -25,8 +25,8 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// Informer is the merged cache of one resource on every shard. It is safe for
-// concurrent use.
+// Informer is the merged cache of one resource on every shard. Get one with [For].
+// It is safe for concurrent use.
 type Informer[T watchlist.Object] struct {
 	factory    *Factory
 	options    options

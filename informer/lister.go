@@ -1,10 +1,12 @@
 package informer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,8 +17,8 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// Lister reads an informer's cache across all workspaces. Lists are in no order,
-// and their objects are shared: copy one before changing it.
+// Lister, from [Informer.Lister], reads the cache across all workspaces. Lists are
+// in no order, and their objects are shared: copy one before changing it.
 type Lister[T watchlist.Object] struct {
 	informer *Informer[T]
 }
@@ -24,7 +26,8 @@ type Lister[T watchlist.Object] struct {
 // Lister returns the informer's lister.
 func (i *Informer[T]) Lister() Lister[T] { return Lister[T]{i} }
 
-// Cluster narrows the lister to one workspace.
+// Cluster narrows the lister to one workspace. Reads fail for a path or the
+// wildcard in place of a name.
 func (l Lister[T]) Cluster(cluster logicalcluster.Name) ScopedLister[T] {
 	return ScopedLister[T]{informer: l.informer, cluster: cluster.String()}
 }
@@ -49,8 +52,9 @@ func (l Lister[T]) ByIndex(index, value string) ([]T, error) {
 // Wait is [ScopedLister.Wait] for all workspaces.
 func (l Lister[T]) Wait(ctx context.Context) error { return l.informer.waitToList(ctx, store.Scope{}) }
 
-// ScopedLister reads one workspace, or one namespace of it. It answers as soon as
-// that workspace's shard has, whatever the others do.
+// ScopedLister, from [Lister.Cluster], reads one workspace or one namespace of it.
+// It answers as soon as that workspace's shard has, whatever the others do. A
+// workspace of which the factory has seen nothing could be on any shard.
 type ScopedLister[T watchlist.Object] struct {
 	informer           *Informer[T]
 	cluster, namespace string
@@ -96,7 +100,7 @@ func (l ScopedLister[T]) Wait(ctx context.Context) error {
 }
 
 func (i *Informer[T]) waitToList(ctx context.Context, scope store.Scope) error {
-	return i.tracker.retry(ctx, scope, func() error { return i.tracker.whyIncomplete(scope) })
+	return i.tracker.retry(ctx, scope, func() error { return i.whyNoList(scope) })
 }
 
 func (l ScopedLister[T]) scope() store.Scope {
@@ -113,17 +117,38 @@ func (i *Informer[T]) get(cluster, namespace, name string) (T, error) {
 	unknown := i.tracker.whyUnknown(cluster, keys.Join(cluster, namespace, name))
 	// The shard's answer may have come since the first look.
 	obj, ok := i.store.Get(cluster, namespace, name)
-	switch {
-	case ok:
+	if ok {
 		return obj, nil
-	case unknown != nil:
-		return obj, unknown
 	}
-	return obj, apierrors.NewNotFound(i.tracker.resource.GroupResource(), name)
+	return obj, cmp.Or[error](i.checkCluster(cluster), unknown, apierrors.NewNotFound(i.tracker.resource.GroupResource(), name))
+}
+
+// checkCluster refuses what is no cluster's name, which would otherwise make every
+// object look deleted.
+func (i *Informer[T]) checkCluster(cluster string) error {
+	switch {
+	case cluster == "" && i.store.HasClusters():
+		return errors.New("no cluster was given: a key is cluster|namespace/name")
+	case cluster == logicalcluster.Wildcard.String():
+		return errors.New("the wildcard is not a cluster: to read all workspaces, leave out Cluster")
+	case strings.Contains(cluster, ":") && !strings.HasPrefix(cluster, "system:"):
+		return fmt.Errorf("%q is a path, not a cluster's name: Workspaces.Get finds the name", cluster)
+	}
+	return nil
+}
+
+// whyNoList returns nil if a scope can be listed.
+func (i *Informer[T]) whyNoList(scope store.Scope) error {
+	if cluster, scoped := scope.Cluster(); scoped {
+		if err := i.checkCluster(cluster); err != nil {
+			return err
+		}
+	}
+	return i.tracker.whyIncomplete(scope)
 }
 
 func (i *Informer[T]) list(scope store.Scope, selector labels.Selector) ([]T, error) {
-	if err := i.tracker.whyIncomplete(scope); err != nil {
+	if err := i.whyNoList(scope); err != nil {
 		return nil, err
 	}
 	list := i.store.List(scope)
@@ -134,7 +159,7 @@ func (i *Informer[T]) list(scope store.Scope, selector labels.Selector) ([]T, er
 }
 
 func (i *Informer[T]) byIndex(scope store.Scope, index, value string) ([]T, error) {
-	if err := i.tracker.whyIncomplete(scope); err != nil {
+	if err := i.whyNoList(scope); err != nil {
 		return nil, err
 	}
 	items, err := i.indexed(scope, index, value)

@@ -109,3 +109,15 @@ func TestWaitEndsWhenTheSourceFails(t *testing.T) {
 		mentions(r, r.widgets.Lister().Wait(r.Context()), "source of shards", "no luck")
 	})
 }
+
+func TestWhatIsNoClustersNameIsAnErrorAndNotAnAbsence(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		for cluster, cause := range map[logicalcluster.Name]string{"": "no cluster", "*": "wildcard", "root:wa": "is a path"} {
+			scoped := r.widgets.Lister().Cluster(cluster).Namespace("ns")
+			mentions(r, errorOf(scoped.Get("x")), cause)
+			mentions(r, errorOf(scoped.List(nil)), cause)
+		}
+		mentions(r, errorOf(r.widgets.Lister().GetByKey("ns/x")), "cluster|namespace/name")
+	})
+}

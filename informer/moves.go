@@ -35,8 +35,8 @@ func (m *moves) observe(s *shard, event watchlist.Event[*apisv1alpha2.APIBinding
 	leaving := departure{keys.Cluster(event.Key), s}
 	binding := event.Object
 	switch {
-	case event.Type == watchlist.Status:
-		m.trust(s, event.State)
+	case event.Type == watchlist.Status, event.Type == watchlist.WatchOpened, event.Type == watchlist.WatchClosed:
+		m.trust(s, event)
 	case binding == nil:
 	case event.Type == watchlist.Deleted && binding.DeletionTimestamp == nil && len(binding.Finalizers) > 0:
 		m.signs.Set(leaving, time.Now().Add(m.grace), m.grace)
@@ -48,13 +48,22 @@ func (m *moves) observe(s *shard, event watchlist.Event[*apisv1alpha2.APIBinding
 	}
 }
 
-// trust notes whether a shard's bindings can carry the sign now. Those that were
-// never readable never will, so there is no use in waiting for them.
-func (m *moves) trust(s *shard, state watchlist.State) {
-	if state == watchlist.Syncing || state == watchlist.Stale {
+// trust notes whether a shard's bindings can carry the sign now, which is while a
+// watch of them is open. Those that fail before they were ever readable may never
+// be, so there is no use in waiting for them, nor for a watch that has stopped.
+func (m *moves) trust(s *shard, event watchlist.Event[*apisv1alpha2.APIBinding]) {
+	opened := event.Type == watchlist.WatchOpened
+	if opened {
+		s.hadBindings.Store(true)
+	}
+	unreadable := (event.State == watchlist.Failing || event.State == watchlist.Unserved) && !s.hadBindings.Load()
+	switch {
+	case opened, unreadable, event.State == watchlist.Stopped:
+		if until := s.blindUntil.Load(); until != nil && time.Until(*until) > signWait {
+			s.blindUntil.Store(new(time.Now().Add(signWait)))
+		}
+	case event.State != watchlist.Synced:
 		s.blindUntil.Store(new(time.Now().AddDate(100, 0, 0)))
-	} else if until := s.blindUntil.Load(); until != nil && time.Until(*until) > signWait {
-		s.blindUntil.Store(new(time.Now().Add(signWait)))
 	}
 }
 

@@ -1,6 +1,7 @@
 package informer_test
 
 import (
+	"net/http"
 	"testing"
 	"time"
 
@@ -70,20 +71,36 @@ func TestAMoveThatOutlastsTheGraceIsADeleteAndAnAdd(t *testing.T) {
 	})
 }
 
-func TestAMoveIsFoundWhileTheWatchOfBindingsIsBroken(t *testing.T) {
+func TestAMoveIsFoundWhileNoWatchOfBindingsIsOpen(t *testing.T) {
+	for _, end := range []func(*fake.Shard, ...fake.FaultOption){(*fake.Shard).Cut, (*fake.Shard).CloseWatches} {
+		bubble(t, func(r *rig) {
+			r.bound(r.a, "neighbour")
+			r.warm(grace)
+			pass(time.Minute)
+			r.a.Stall(fake.Only(bindingGVR))
+			end(r.a, fake.Only(bindingGVR))
+			pass(0)
+			move := r.wa.BeginMove(r.b)
+			move.Leave()
+			r.expect(5 * time.Second)
+			r.a.Heal()
+			r.expect(15 * time.Second)
+			move.Arrive()
+			r.expect(time.Hour, "update wa|ns/x")
+		})
+	}
+}
+
+func TestBindingsThatWereNeverReadableHoldNoDelete(t *testing.T) {
 	bubble(t, func(r *rig) {
-		r.bound(r.a, "neighbour")
+		r.a.Fail(http.StatusForbidden, fake.Only(bindingGVR))
 		r.warm(grace)
-		r.a.Stall(fake.Only(bindingGVR))
-		r.a.Cut(fake.Only(bindingGVR))
-		pass(0)
-		move := r.wa.BeginMove(r.b)
-		move.Leave()
-		r.expect(5 * time.Second)
-		r.a.Heal()
-		r.expect(15 * time.Second)
-		move.Arrive()
-		r.expect(time.Hour, "update wa|ns/x")
+		pass(time.Second)
+		r.wa.Delete(gvr, "ns", "x")
+		r.expect(250*time.Millisecond, "delete wa|ns/x")
+		err := r.create("wa", "")
+		equal(r, "a write to the emptied workspace", err, informer.ErrWorkspaceUnknown)
+		mentions(r, err, "apibindings", "403")
 	})
 }
 

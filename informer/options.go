@@ -37,7 +37,7 @@ func WithLimits(limits watchlist.Limits) FactoryOption {
 }
 
 // WithPoolOptions says how endpoints are reached: overrides, CAs, client
-// certificates, allowed hosts.
+// certificates, allowed hosts. For identities, use [WithIdentities].
 func WithPoolOptions(opts ...roundtripper.Option) FactoryOption {
 	return func(o *factoryOptions) { o.pool = append(o.pool, opts...) }
 }
@@ -59,7 +59,7 @@ func WithStrictSync() FactoryOption {
 }
 
 // WithPartialSync lets an informer sync without the shards that are still
-// missing this long after the source first answered. They are logged, listed in
+// missing this long after it first knew of any. They are logged, listed in
 // [ResourceStatus.Missing] and retried, and reads of their workspaces give
 // [ErrNotSynced]. A source that has not answered still holds up the sync.
 func WithPartialSync(after time.Duration) FactoryOption {
@@ -70,7 +70,7 @@ func WithPartialSync(after time.Duration) FactoryOption {
 // deletion. Each delete waits 250 ms for the sign that its workspace is moving.
 // If it is, the object stays until the destination shows it, which is an update,
 // or the grace ends, which is a delete. While the watch that carries the sign is
-// broken, deletes from that shard wait for it, for at most the grace.
+// not open, deletes from that shard wait for it, for at most the grace.
 //
 // The factory then watches APIBindings. The default, zero, delays no delete.
 func WithMoveGrace(grace time.Duration) FactoryOption {

@@ -19,7 +19,8 @@ import (
 //
 // A request for a workspace that no shard holds fails with [ErrWorkspaceUnknown]
 // or [ErrWorkspaceGone], and is not sent. A workspace is found by its cached
-// objects; the first that has none makes the factory watch APIBindings.
+// objects; the first that has none makes the factory watch APIBindings. So
+// straight on shards, a workspace with no binding is gone with its last object.
 func (f *Factory) Config() *rest.Config { return f.pool.Routed(f.locate) }
 
 func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logicalcluster.Name, *roundtripper.Conn, error) {
@@ -69,7 +70,14 @@ func (f *Factory) whyNowhere(path logicalcluster.Path, name string, last *shard)
 		return fmt.Errorf("the factory has %w", ErrStopped)
 	case !answered:
 		return fmt.Errorf("%w: %s", workspaceError(path, false), f.sourcePending().Error())
-	case last != nil:
+	}
+	// Only the bindings can tell a workspace that has left from one with no objects.
+	if last == nil || !last.left.Load() {
+		if doubt := f.watchBindings().tracker.whyUnknown(name, ""); doubt != nil {
+			return fmt.Errorf("%w: %w", workspaceError(path, false), doubt)
+		}
+	}
+	if last != nil {
 		return workspaceError(path, f.moves == nil || !f.moves.mayBeMoving(name, last))
 	}
 	return workspaceError(path, false)

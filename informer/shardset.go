@@ -29,7 +29,8 @@ type shard struct {
 	left atomic.Bool
 	// blindUntil is when the watch of its bindings can be trusted to have
 	// delivered the sign of a move.
-	blindUntil atomic.Pointer[time.Time]
+	blindUntil  atomic.Pointer[time.Time]
+	hadBindings atomic.Bool // they have been readable
 }
 
 // link is one way to reach a shard.

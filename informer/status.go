@@ -105,8 +105,9 @@ func (p *progress) snapshot() ShardStatus {
 }
 
 // OnStatus calls handler, until ctx ends, with the last change of each informer
-// on each shard so far, and then with each change of state or cause. A shard's
-// last state is Stopped. The calls come one at a time, in order.
+// on each shard so far, and then with each change of state or cause. When a shard
+// leaves or an informer stops, the last state is Stopped; Shutdown ends the calls
+// without one. They come one at a time, in order.
 func (f *Factory) OnStatus(ctx context.Context, handler func(ShardStatus)) error {
 	if handler == nil {
 		return errors.New("the handler is nil")
@@ -129,18 +130,23 @@ type statusEvents struct {
 	dispatcher *dispatch.Dispatcher[ShardStatus]
 	mu         sync.Mutex
 	last       map[string]ShardStatus
+	from       map[string]*tracker // who sent each of last
 }
 
 func newStatusEvents(running *sync.WaitGroup) *statusEvents {
-	return &statusEvents{dispatcher: dispatch.New[ShardStatus](running), last: map[string]ShardStatus{}}
+	return &statusEvents{dispatcher: dispatch.New[ShardStatus](running), last: map[string]ShardStatus{}, from: map[string]*tracker{}}
 }
 
-func (e *statusEvents) publish(status ShardStatus) {
+func (e *statusEvents) publish(t *tracker, status ShardStatus) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	key := status.Resource + " " + status.Shard
-	if e.last[key] = status; status.State == watchlist.Stopped {
+	if from := e.from[key]; from != nil && from != t && isClosed(t.stopped) {
+		return // A new informer has taken the name.
+	}
+	if e.last[key], e.from[key] = status, t; status.State == watchlist.Stopped {
 		delete(e.last, key)
+		delete(e.from, key)
 	}
 	e.dispatcher.Send(dispatch.Note[ShardStatus]{Kind: dispatch.Update, Key: key, Object: status})
 	e.dispatcher.Flush()

@@ -56,14 +56,16 @@ func TestTheStatusPageIsATableOrJSON(t *testing.T) {
 		equal(r, "a's row", strings.Fields(lines[4]), []string{"a", "Synced", "5s", "1", version, "-"})
 		equal(r, "b's row", strings.Fields(lines[5])[:7], []string{"b", "Failing", "5s", "0", "-", "403", "Forbidden:"})
 
-		for _, response := range []*httptest.ResponseRecorder{r.page("?format=+JSON", ""), r.page("", "application/json")} {
+		for _, encoded := range [][]byte{
+			r.page("?format=+JSON", "").Body.Bytes(), r.page("", "application/json").Body.Bytes(), must(json.Marshal(r.factory.Status())),
+		} {
 			var status struct {
 				Resources []struct {
 					Missing []string
 					Shards  []struct{ State, Version, Error string }
 				}
 			}
-			equal(r, "decoding", json.Unmarshal(response.Body.Bytes(), &status), nil)
+			equal(r, "decoding", json.Unmarshal(encoded, &status), nil)
 			resource := status.Resources[0]
 			equal(r, "missing", resource.Missing, []string{"b"})
 			equal(r, "a's version", resource.Shards[0].Version, version)
@@ -95,5 +97,23 @@ func TestNoTokenAndNoControlCharacterReachesALogAnErrorOrAStatus(t *testing.T) {
 			}
 		}
 		mentions(r, r.status(r.a).Err, `\x1b[31mred`)
+	})
+}
+
+func TestAStoppedInformersLastWordsDoNotHideItsSuccessor(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		r.widgets.Stop()
+		slow := must(informer.For[*Widget](r.factory, gvr, informer.WithTransform(func(w *Widget) (*Widget, error) {
+			time.Sleep(time.Second)
+			return w, nil
+		})))
+		pass(0)
+		slow.Stop()
+		must(informer.For[*Widget](r.factory, gvr))
+		pass(time.Minute)
+		events := new(notes)
+		equal(r, "OnStatus", r.factory.OnStatus(r.Context(), func(s informer.ShardStatus) { events.Add(string(s.State)) }), nil)
+		equal(r, "the replay", events.take(), []string{"Synced", "Synced", "Synced"})
 	})
 }

@@ -31,7 +31,7 @@ func (f *Factory) StatusHandler() http.Handler {
 		switch format {
 		case "json":
 			w.Header().Set("Content-Type", "application/json")
-			_ = json.MarshalWrite(w, f.Status(), statusJSON)
+			_ = json.MarshalWrite(w, f.Status(), statusJSON, jsontext.WithIndent("  "))
 		case "", "table":
 			w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 			_, _ = w.Write(table(f.Status()))
@@ -41,8 +41,20 @@ func (f *Factory) StatusHandler() http.Handler {
 	})
 }
 
+// MarshalJSON writes the error as its text.
+func (s SourceStatus) MarshalJSON() ([]byte, error) {
+	type fields SourceStatus
+	return json.Marshal(fields(s), statusJSON)
+}
+
+// MarshalJSON writes errors as their text.
+func (s ShardStatus) MarshalJSON() ([]byte, error) {
+	type fields ShardStatus
+	return json.Marshal(fields(s), statusJSON)
+}
+
 var statusJSON = json.JoinOptions(
-	json.Deterministic(true), jsontext.AllowInvalidUTF8(true), jsontext.WithIndent("  "),
+	json.Deterministic(true), jsontext.AllowInvalidUTF8(true),
 	json.WithMarshalers(json.MarshalToFunc(func(enc *jsontext.Encoder, err *error) error {
 		return enc.WriteToken(jsontext.String((*err).Error()))
 	})),

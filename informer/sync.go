@@ -111,6 +111,15 @@ func (t *tracker) settle() {
 	}
 }
 
+// reconsider is for when a cluster has been found on a shard.
+func (t *tracker) reconsider() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.wake(); len(t.clusters) > 0 {
+		t.settle()
+	}
+}
+
 // afterSync calls do, under the lock, once the informer has synced.
 func (t *tracker) afterSync(do func()) {
 	t.mu.Lock()

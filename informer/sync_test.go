@@ -3,6 +3,7 @@ package informer_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"testing"
 	"time"
@@ -185,5 +186,66 @@ func TestAResourceThatNoShardServesGetsOneWarning(t *testing.T) {
 		warnings := r.logs.FilterMessageSnippet("No shard serves").All()
 		equal(r, "warnings", len(warnings), 1)
 		equal[any](r, "its resource", warnings[0].ContextMap()["resource"], "widgetz.v1.demo.example")
+	})
+}
+
+func TestTheWaitKeepsItsCausesWhenItsContextAlsoEndsTheFactory(t *testing.T) {
+	for range 10 {
+		bubble(t, func(r *rig) {
+			r.b.Fail(http.StatusForbidden)
+			r.build()
+			ctx := r.within(5 * time.Second)
+			r.factory.Start(ctx)
+			mentions(r, r.factory.WaitForSync(ctx), "deadline", "b.kcp.test", "403")
+		})
+	}
+}
+
+func TestALaterInformerDoesNotMakeAReplicaUnready(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		equal(r, "readiness", r.factory.Ready(), nil)
+		r.b.Down()
+		r.factory.Workspaces()
+		equal(r, "readiness", r.factory.Ready(), nil)
+	})
+}
+
+func TestAWorkspaceSyncsWhenAnotherInformerFindsItsShard(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.b.Stall()
+		r.a.Stall(fake.Only(bindingGVR))
+		r.start()
+		r.factory.Workspaces()
+		view := r.widgets.Informer().Cluster("wa")
+		equal(r, "synced", view.HasSynced(), false)
+		time.AfterFunc(time.Second, r.a.Heal)
+		equal(r, "the wait", r.widgets.Lister().Cluster("wa").Wait(r.within(2*time.Second)), nil)
+		pass(0)
+		equal(r, "synced", view.HasSynced(), true)
+	})
+}
+
+func TestARunOfBindingsNeitherFloodsNorStarvesAnUnservedShard(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.a.Unserve(gvr, fake.StatusNotFound)
+		r.start(grace)
+		pass(time.Minute)
+		polls := r.status(r.a).Retries
+		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			time.Sleep(150 * time.Millisecond)
+			next.ServeHTTP(w, req)
+		}, fake.Only(gvr))
+		for n := range 60 {
+			if n == 30 {
+				r.a.Serve(gvr)
+			}
+			r.bound(r.a, fmt.Sprint("w", n))
+			pass(100 * time.Millisecond)
+		}
+		r.expectState(r.a, watchlist.Synced)
+		if polls = r.status(r.a).Retries - polls; polls > 4 {
+			r.Errorf("%d polls in three seconds", polls)
+		}
 	})
 }

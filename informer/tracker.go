@@ -48,6 +48,18 @@ type progress struct {
 	listed    bool // it has sent a snapshot
 	skipped   map[string]error
 	refresh   func()
+	nudged    time.Time // when a binding last brought a poll forward
+	nudgedAt  uint64    // status.Retries then
+}
+
+// nudge reports whether to poll an unserved shard now: not more than once a
+// second, and not while the last such poll is under way.
+func (p *progress) nudge() bool {
+	if p.status.State != watchlist.Unserved || p.status.Retries == p.nudgedAt || time.Since(p.nudged) < time.Second {
+		return false
+	}
+	p.nudged, p.nudgedAt = time.Now(), p.status.Retries
+	return true
 }
 
 func newTracker(f *Factory, name string, resource schema.GroupVersionResource, stopped <-chan struct{}, onSync func(store.Scope)) *tracker {
@@ -130,7 +142,7 @@ func (t *tracker) setState(p *progress, state watchlist.State, err error) {
 	}
 	p.announced, p.status.State, p.status.Err = true, state, err
 	if news {
-		t.factory.events.publish(p.snapshot())
+		t.factory.events.publish(t, p.snapshot())
 	}
 	t.settle()
 	nowhere := state == watchlist.Unserved && !t.warned && t.all(func(p *progress) bool {

@@ -11,12 +11,14 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/store"
 )
 
 // WaitForWrite waits until the cache has caught up with a write: it shows that
 // state of the object or a later one, which may be its deletion. Pass the object
 // that the server returned, as soon as it has, since its version means something
-// only on the shard that holds the workspace at that time.
+// only on the shard that holds the workspace at that time. If the cache cannot
+// tell which that is, the factory starts to watch APIBindings.
 func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 	if isNil(written) || written.GetResourceVersion() == "" {
 		return errors.New("the object has no resourceVersion: pass the one that the server returned")
@@ -25,13 +27,22 @@ func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 	key := keys.Join(cluster, written.GetNamespace(), written.GetName())
 	// The server sends nothing about an object that the selector excludes.
 	selector, _ := labels.Parse(i.options.labels) // For has checked it.
-	excluded := !selector.Matches(labels.Set(written.GetLabels()))
+	excluded := !selector.Matches(labels.Set(written.GetLabels())) || len(i.namespaces) > 0 && !i.namespaces.Has(written.GetNamespace())
 
 	var target *shard // where the write went
 	var followed bool // the cache has had a version of it
 	for {
 		changed := i.tracker.changes()
-		home, _ := i.factory.locations.home(cluster)
+		var located <-chan struct{}
+		home, present := i.factory.locations.home(cluster)
+		if target == nil && !present && !excluded && (home != nil || i.options.fields != "") {
+			// With no objects it may have moved unseen, or never be seen. Its binding tells.
+			bindings := i.factory.watchBindings().tracker
+			changes, settled := bindings.changes(), bindings.settled(store.Scope{})
+			if home, present = i.factory.locations.home(cluster); !present && !settled {
+				home, located = nil, changes
+			}
+		}
 		if target == nil {
 			target = home
 		}
@@ -63,6 +74,7 @@ func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 
 		select {
 		case <-changed:
+		case <-located:
 		case <-i.ctx.Done():
 			return fmt.Errorf("the informer of %s has %w", i.tracker.name, ErrStopped)
 		case <-ctx.Done():

@@ -55,3 +55,39 @@ func TestWaitForWriteEndsWhenTheShardsObjectsAreGone(t *testing.T) {
 		})
 	}
 }
+
+func TestWaitForWriteFindsTheShardOfAWorkspaceWithNoObjects(t *testing.T) {
+	for _, forwards := range []bool{true, false} {
+		bubble(t, func(r *rig) {
+			ws, to := r.wa, r.b
+			if !forwards {
+				ws, to = r.wb, r.a
+			}
+			r.bound(ws.Shard(), "neighbour")
+			r.warm()
+			all := must(informer.For[*unstructured.Unstructured](r.factory, gvr))
+			ws.Delete(gvr, "ns", "x")
+			move := ws.BeginMove(to)
+			move.Arrive()
+			move.Leave()
+			pass(time.Minute)
+			to.Stall(fake.Only(gvr))
+			to.CloseWatches()
+			written := ws.Create(widgets.New("ns", "y"))
+			equal(r, "the wait", all.WaitForWrite(r.within(time.Second), written), context.DeadlineExceeded)
+			to.Heal()
+			equal(r, "the wait", all.WaitForWrite(r.within(time.Second), written), nil)
+		})
+	}
+}
+
+func TestWaitForWriteEndsForAnObjectThatIsNeverCached(t *testing.T) {
+	for _, option := range []informer.Option{informer.WithNamespaces("other"), informer.WithFieldSelector("metadata.namespace=other")} {
+		bubble(t, func(r *rig) {
+			r.start()
+			r.widgets.Stop()
+			others := must(informer.For[*unstructured.Unstructured](r.factory, gvr, option))
+			equal(r, "the wait", others.WaitForWrite(r.within(time.Second), r.wa.Create(widgets.New("ns", "x"))), nil)
+		})
+	}
+}

@@ -13,7 +13,9 @@ type Object interface {
 	runtime.Object
 }
 
-// EventType says what an [Event] means, and which of its fields are set.
+// EventType says what an [Event] means, and which of its fields are set. Later
+// releases may add types, as they may add states and phases: ignore those that
+// you do not know.
 type EventType string
 
 const (
@@ -36,6 +38,11 @@ const (
 	Skipped EventType = "Skipped"
 	// Bookmark says that the stream has caught up to Version.
 	Bookmark EventType = "Bookmark"
+	// WatchOpened says that changes now arrive as they happen.
+	WatchOpened EventType = "WatchOpened"
+	// WatchClosed says that they do not, until the next WatchOpened. None is lost,
+	// and servers close watches routinely, so the State need not change.
+	WatchClosed EventType = "WatchClosed"
 	// Dropped says to forget every object, as the resource has been unserved for
 	// the whole of [Limits.UnservedGrace].
 	Dropped EventType = "Dropped"

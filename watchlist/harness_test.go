@@ -108,7 +108,7 @@ func (r *rig) record(event watchlist.Event[*Widget]) {
 		r.err = event.Err
 	}
 	switch event.Type {
-	case watchlist.Bookmark:
+	case watchlist.Bookmark, watchlist.WatchOpened, watchlist.WatchClosed:
 	case watchlist.Status:
 		if r.state != event.State {
 			r.events = append(r.events, string(event.State))

@@ -134,7 +134,7 @@ func (s *Stream[T]) refusal(resp *http.Response, r *response) error {
 		status = &failure.ErrStatus
 		status.Message = message
 	}
-	status.Code = int32(resp.StatusCode) //nolint:gosec // It has three digits.
+	status.Code = int32(resp.StatusCode)
 	if status.Details == nil {
 		status.Details = new(metav1.StatusDetails)
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/wire"
 )
 
-// Stream follows one resource on one endpoint.
+// Stream follows one resource on one endpoint. Make one with [New].
 type Stream[T Object] struct {
 	client    *Client
 	resource  schema.GroupVersionResource

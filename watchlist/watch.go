@@ -38,10 +38,12 @@ func (m *machine[T]) watch(ctx context.Context) error {
 	var following time.Time // since when this watch has been following changes
 	follow := func() {
 		m.phase, body.patience, following = PhaseWatch, m.limits.Idle, time.Now()
+		m.emit(Event[T]{Type: WatchOpened})
 	}
 	defer func() {
-		if !following.IsZero() && time.Since(following) >= m.limits.Stall {
-			m.progressed = true
+		if !following.IsZero() {
+			m.progressed = m.progressed || time.Since(following) >= m.limits.Stall
+			m.emit(Event[T]{Type: WatchClosed})
 		}
 	}()
 	if m.phase == PhaseWatch {

@@ -11,8 +11,8 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// An Option configures [All].
-type Option func(*options)
+// An AllOption configures [All].
+type AllOption func(*options)
 
 type options struct {
 	selector string
@@ -21,13 +21,13 @@ type options struct {
 
 // WithLabelSelector keeps only the Shards that match, as in kubectl's -l. A
 // shard whose labels change joins or leaves.
-func WithLabelSelector(selector string) Option {
+func WithLabelSelector(selector string) AllOption {
 	return func(o *options) { o.selector = selector }
 }
 
 // WithPriority sets each endpoint's Priority from its Shard, which it must not
 // change. It is called again whenever any Shard changes. The default is 0.
-func WithPriority(priority func(*corev1alpha1.Shard) int) Option {
+func WithPriority(priority func(*corev1alpha1.Shard) int) AllOption {
 	return func(o *options) { o.priority = priority }
 }
 
@@ -39,7 +39,7 @@ func WithPriority(priority func(*corev1alpha1.Shard) int) Option {
 //
 // A Shard that does not decode is reported as a failure after the answer, and
 // holds up no other. It keeps its last URL, or has none.
-func All(opts ...Option) Source {
+func All(opts ...AllOption) Source {
 	var o options
 	for _, opt := range opts {
 		if opt != nil {

@@ -3,8 +3,8 @@
 package holdback
 
 import (
-	"slices"
-	"sort"
+	"cmp"
+	"container/heap"
 	"time"
 
 	"github.com/shardwatch/shardwatch/internal/ownership"
@@ -15,12 +15,14 @@ import (
 type Queue[T any] struct {
 	show  func(ownership.Change[T])
 	byKey map[string]*removal[T]
-	byDue []*removal[T]
+	byDue dueHeap[T]
+	count uint64 // of insertions
 }
 
 type removal[T any] struct {
 	change ownership.Change[T]
 	due    time.Time
+	order  uint64                        // among those of one due
 	until  func(now time.Time) time.Time // nil once the removal is settled
 }
 
@@ -38,8 +40,9 @@ func (q *Queue[T]) Hold(change ownership.Change[T], now time.Time, until func(no
 }
 
 func (q *Queue[T]) insert(r *removal[T]) {
-	i := sort.Search(len(q.byDue), func(i int) bool { return q.byDue[i].due.After(r.due) })
-	q.byDue = slices.Insert(q.byDue, i, r)
+	q.count++
+	r.order = q.count
+	heap.Push(&q.byDue, r)
 }
 
 // Pass shows a change now. A held removal of the same object is forgotten, and
@@ -50,7 +53,7 @@ func (q *Queue[T]) Pass(change ownership.Change[T]) {
 			q.show(r.change)
 		}
 		delete(q.byKey, change.Key)
-		*r = removal[T]{due: r.due}
+		*r = removal[T]{due: r.due, order: r.order}
 	}
 	q.show(change)
 }
@@ -66,7 +69,7 @@ func (q *Queue[T]) Release(now time.Time) time.Time {
 		if r.due.After(now) {
 			return r.due
 		}
-		q.byDue[0], q.byDue = nil, q.byDue[1:]
+		heap.Pop(&q.byDue)
 		if r.until == nil {
 			continue
 		}
@@ -79,4 +82,21 @@ func (q *Queue[T]) Release(now time.Time) time.Time {
 	}
 	q.byDue = nil
 	return time.Time{}
+}
+
+type dueHeap[T any] []*removal[T]
+
+func (h dueHeap[T]) Len() int      { return len(h) }
+func (h dueHeap[T]) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h dueHeap[T]) Less(i, j int) bool {
+	return cmp.Or(h[i].due.Compare(h[j].due), cmp.Compare(h[i].order, h[j].order)) < 0
+}
+
+func (h *dueHeap[T]) Push(r any) { *h = append(*h, r.(*removal[T])) }
+
+func (h *dueHeap[T]) Pop() any {
+	last := len(*h) - 1
+	r := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return r
 }

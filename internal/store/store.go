@@ -113,6 +113,13 @@ func (s *Store[T]) Get(cluster, namespace, name string) (T, bool) {
 	return obj, ok
 }
 
+// HasClusters reports whether any object's key has a cluster.
+func (s *Store[T]) HasClusters() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return len(s.clusters) > 1 || len(s.clusters) == 1 && s.clusters[""] == nil
+}
+
 // List returns the objects in a scope, in no order.
 func (s *Store[T]) List(scope Scope) []T {
 	s.mu.RLock()
