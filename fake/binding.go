@@ -40,7 +40,8 @@ func (ws *Workspace) BeginBind(export *Export) {
 // Unbind deletes the APIBinding, as a client also can. It gets a
 // deletionTimestamp, and the export's objects are deleted. It goes when their
 // finalizers have let the last of them go, which may be after Unbind returns.
-// With its last binding, a shard leaves the slice and stops serving.
+// With its last binding, a shard leaves the slice and stops serving. As in kcp,
+// claimed objects stay on the virtual workspace's wildcard until their next write.
 func (ws *Workspace) Unbind(export *Export) {
 	ws.k.t.Helper()
 	ws.must("Unbind", func() error {
@@ -188,7 +189,7 @@ func (ws *Workspace) dropBinding(b *binding) error {
 		_, err = ws.update(bindingsAPI, o, doc)
 	}
 	ws.bindings = slices.DeleteFunc(ws.bindings, func(other *binding) bool { return other == b })
-	return errors.Join(err, ws.reclaim(b.export), ws.shard.countBinding(b.export, -1))
+	return errors.Join(err, ws.shard.countBinding(b.export, -1))
 }
 
 // countBinding notes that a binding has come to the shard or has left it.
@@ -224,8 +225,8 @@ func (ws *Workspace) claimants(a *api, doc document) []*Export {
 	return exports
 }
 
-// reclaim writes the objects that e claims again, so that they enter or leave
-// its virtual workspace.
+// reclaim writes the objects that e claims again, so that they enter its
+// virtual workspace.
 func (ws *Workspace) reclaim(e *Export) error {
 	var errs []error
 	for _, a := range e.claims {

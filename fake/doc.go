@@ -22,15 +22,16 @@
 // A shard ([Shard.URL]) serves its own workspaces, and /clusters/* for lists and
 // watches. There an exported resource needs ":" and its identity hash, unless
 // only metadata is asked for. A missing, wrong or unbound identity gets 404 in
-// plain text. An identity on a single workspace gets 403.
+// plain text.
 //
 // An export's virtual workspace ([Export.URL]) serves its resources, its claims
 // and its APIBindings, never with an identity. A workspace that is on another
 // shard or has no ready binding gets 403, and an unknown export 500. A resource
 // that nothing on the shard binds is [Unserved].
 //
-// On any wildcard, a namespace in the path gets 400. A field selector for one
-// namespace, or for one name of a cluster-scoped resource, matches nothing.
+// On a wildcard, a namespace in the path gets 400 from a virtual workspace and
+// matches nothing on a shard. On both, a field selector for one namespace, or for
+// one name of a cluster-scoped resource, matches nothing.
 //
 // # Resources
 //
@@ -74,10 +75,19 @@
 //
 // # Differences from kcp
 //
-//   - There is one user, with a bearer token, who may do everything.
+// A conformance suite holds the fake and a real kcp to the same answers. These
+// differences remain:
+//
+//   - There is one user, with a bearer token, and no RBAC. Two mistakes get 403
+//     although kcp lets a strong enough user make them: an identity on a single
+//     workspace, and asking a shard for a workspace that is elsewhere.
 //   - Nothing is validated, defaulted or pruned, namespaces need not exist, and
 //     there are no managedFields and no garbage collection.
-//   - What kcp's controllers do after a while happens at once.
+//   - What kcp's controllers do after a while happens at once. In kcp a shard is
+//     in the slice for seconds before it serves; [Shard.Unserve] acts that out.
+//   - A moving workspace takes requests, where kcp refuses them.
+//   - Cluster names come from paths, UIDs are counted, and messages are worded
+//     differently.
 //   - Answers are always JSON, though requests may be protobuf.
 //   - Server-side apply, dry runs, deleting a collection, tables, OpenAPI, the
 //     cache server and other virtual workspaces get an error that says so.

@@ -117,7 +117,7 @@ func TestUnbindingWaitsForFinalizers(t *testing.T) {
 	})
 }
 
-func TestClaimedObjectsComeAndGoWithTheBinding(t *testing.T) {
+func TestClaimedObjectsComeWithTheBindingAndOutlastIt(t *testing.T) {
 	inWorld(t, func(w *world) {
 		beta := w.b.Workspace("root:beta")
 		beta.Create(configMaps.New("", "c"))
@@ -127,7 +127,9 @@ func TestClaimedObjectsComeAndGoWithTheBinding(t *testing.T) {
 		s.expect("ADDED alpha/c", "END")
 		beta.Bind(w.export)
 		w.alpha.Unbind(w.export)
-		s.expect("ADDED beta/c", "DELETED alpha/c")
+		s.expect("ADDED beta/c")
+		w.alpha.Update(configMaps.New("", "c"))
+		s.expect("DELETED alpha/c")
 		equal(w, "still stored", len(w.alpha.List(configMaps.GVR)), 1)
 	})
 }

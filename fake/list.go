@@ -73,7 +73,7 @@ func (q *query) narrow(v *view) {
 		first = nameField
 	}
 	if _, exact := q.FieldSelector.RequiresExactMatch(first); exact && v.workspace == nil {
-		v.labels = labels.Nothing()
+		v.empty = true
 	}
 }
 

@@ -84,9 +84,11 @@ type view struct {
 	virtual   *Export    // nil unless on a virtual workspace
 	// anyIdentity is set on a shard's metadata-only wildcard.
 	anyIdentity bool
-	namespace   string
-	labels      labels.Selector
-	fields      fields.Selector
+	// empty is set if kcp would look under a storage prefix that has nothing.
+	empty     bool
+	namespace string
+	labels    labels.Selector
+	fields    fields.Selector
 }
 
 func (v *view) cluster() string {
@@ -98,7 +100,7 @@ func (v *view) cluster() string {
 
 func (v *view) shows(o *object) bool {
 	switch {
-	case o == nil,
+	case o == nil, v.empty,
 		v.workspace != nil && o.Cluster != v.workspace.cluster,
 		v.namespace != "" && o.Namespace != v.namespace,
 		!v.anyIdentity && o.export != v.api.export,
@@ -172,7 +174,11 @@ func (s *Shard) resolve(req *request, f format) (*view, Unserved, error) {
 		if req.Verb != "list" && req.Verb != "watch" {
 			return nil, served, failure(http.StatusMethodNotAllowed, "only list and watch work across clusters, not %s", req.Verb)
 		}
-		if req.Namespace != "" {
+		switch {
+		case req.Namespace == "":
+		case v.virtual == nil:
+			v.empty = true
+		default:
 			err := apierrors.NewBadRequest("cross-cluster LIST and WATCH are required to be cross-namespace, not scoped to namespace " + req.Namespace)
 			err.ErrStatus.Reason = ""
 			return nil, served, err

@@ -42,6 +42,7 @@ func TestEachURLAnswersAsKCPDoes(t *testing.T) {
 			{"shard one workspace with an identity", shard + alphaWidgets + hash, "403 Forbidden", "widgets" + hash},
 			{"shard another shard's workspace", shard + in("beta"), "403 Forbidden", ""},
 			{"shard get across clusters", shard + "/clusters/*/api/v1/namespaces/default", "405 MethodNotAllowed", ""},
+			{"shard namespace in a wildcard", shard + in("*") + hash, "200", `"items":[]`},
 			{"shard cache server", shard + "/services/cache/shards/*" + allWidgets, "404 NotFound", "the fake does not serve"},
 
 			{"virtual wildcard", w.vw + allWidgets, "200", `"name":"x"`},

@@ -31,6 +31,7 @@ type world struct {
 func TestKCP(t *testing.T) {
 	onEachKCP(t, func(t *testing.T, in installation) {
 		w := world{in, in.workspace(t, "alpha", 1), in.workspace(t, "beta", 1), in.workspace(t, "unbound", 1), in.admin.Host}
+		w.awaitEndpoints(newClient(t, in.admin))
 		for _, ws := range []workspace{w.alpha, w.beta} {
 			ws.bind(t, widgets)
 			ws.create(t, widgets.New("default", "x"))
@@ -63,6 +64,9 @@ func (w world) awaitEndpoints(c client, shards ...int) {
 	}
 	await.Equal(c, "the slice", slices.Sorted(slices.Values(want)), func() (urls []string) {
 		slice := c.get(w.proxy + "/clusters/" + w.provider + "/apis/apis.kcp.io/v1alpha1/apiexportendpointslices/widgets")
+		if slice.code != http.StatusOK {
+			return []string{slice.body}
+		}
 		endpoints, _, _ := unstructured.NestedSlice(slice.Object, "status", "endpoints")
 		for _, endpoint := range endpoints {
 			urls = append(urls, endpoint.(map[string]any)["url"].(string))
@@ -102,6 +106,7 @@ func (w world) testFrontProxy(c client) {
 }
 
 func (w world) testShard(c client) {
+	c.answers("workspace on another shard", c.get(w.shards[2]+"/clusters/"+w.alpha.cluster+ownWidgets), "403 Forbidden")
 	c = newClient(c.T, w.master(c.T))
 	shard, exported := w.shards[1], allWidgets+":"+w.identity[widgets]
 	c.holds(shard+exported, w.alpha, w.beta)
@@ -117,7 +122,9 @@ func (w world) testShard(c client) {
 		c.answers(what, c.get(url), "404 text")
 		c.answers("WatchList with "+what, c.get(url+watchList), "404 text")
 	}
-	c.answers("wildcard in a namespace", c.get(shard+"/clusters/*"+ownWidgets+":"+w.identity[widgets]), "400")
+	c.holds(shard + "/clusters/*" + ownWidgets + ":" + w.identity[widgets])
+	c.holds(shard + "/clusters/*/api/v1/namespaces/default/configmaps")
+	c.answers("get on the wildcard", c.get(shard+allBindings+"/widgets"), "405 MethodNotAllowed")
 
 	// Other tests' widgets may be there as well.
 	metadata := c.ok(c.metadataOnly("PartialObjectMetadataList").get(shard + allWidgets)).items()
@@ -141,6 +148,8 @@ func (w world) testVirtualWorkspace(c client) {
 		{"not in the export", virtual + "/clusters/*/api/v1/secrets", "404 text"},
 		{"unknown export", strings.TrimSuffix(virtual, "widgets") + "absent" + allWidgets, "500 text"},
 		{"workspace on another shard", w.virtual(2) + "/clusters/" + w.alpha.cluster + ownWidgets + "/x", "403 Forbidden"},
+		{"workspace by its path", virtual + "/clusters/" + w.alpha.path + ownWidgets, "403 Forbidden"},
+		{"claimed and not bound in the workspace", virtual + strings.Replace(allGadgets, "*", w.alpha.cluster, 1) + "/g", "404 NotFound"},
 		{"workspace with no binding", virtual + "/clusters/" + w.unbound.cluster + ownWidgets, "403 Forbidden"},
 	} {
 		c.answers(test.what, c.get(test.url), test.want)
@@ -201,12 +210,14 @@ func (w world) testClaims(c client) {
 	w.beta.create(c.T, configMaps.New("default", "settings"))
 	c.holds(virtual+"/clusters/*/api/v1/configmaps?fieldSelector=metadata.name%3Dsettings", w.beta)
 
+	silent := c.watch(virtual + allGadgets + watchList + "&timeoutSeconds=10")
 	for _, ws := range []workspace{w.beta, w.unbound} {
 		ws.bind(c.T, gadgets)
 		ws.create(c.T, gadgets.New("", "g"))
 	}
 	c.holds(virtual+allGadgets, w.beta)
 	c.holds(virtual + allGadgets + "?fieldSelector=metadata.name%3Dg")
+	silent.expect("closed") // It was opened too soon, and stays silent for good.
 }
 
 func (w world) testUnbind(c client) {
@@ -218,7 +229,14 @@ func (w world) testUnbind(c client) {
 	if binding := bindings.until("DELETED widgets"); binding.GetDeletionTimestamp() == nil {
 		c.Errorf("an unbind looks like a move: %v", binding)
 	}
-	c.holds(w.virtual(1) + allGadgets)
+
+	// What was claimed stays on the wildcard until it is next written.
+	c.holds(w.virtual(1)+allGadgets, w.beta)
+	c.answers("a claimed object on its own", c.get(w.virtual(1)+strings.Replace(allGadgets, "*", w.beta.cluster, 1)+"/g"), "403 Forbidden")
+	await.Equal(c, "a write to end the claim", 0, func() int {
+		c.ok(c.patch(w.proxy+strings.Replace(allGadgets, "*", w.beta.path, 1)+"/g", mergePatch, `{"spec":{"size":2}}`))
+		return len(c.ok(c.get(w.virtual(1) + allGadgets)).items())
+	})
 }
 
 func (w world) testMove(c client) {
