@@ -3,16 +3,17 @@ package kcp
 import (
 	"context"
 	"errors"
-	"sync"
+	"os"
 	"testing"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/workqueue"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/test/internal/await"
+	"github.com/shardwatch/shardwatch/test/internal/example"
 	"github.com/shardwatch/shardwatch/test/internal/realkcp"
 )
 
@@ -42,35 +43,34 @@ func awaitReserved(t *testing.T, ws *realkcp.Workspace, name string, want int64)
 	})
 }
 
-func TestAControllerStartsBeforeTheFirstBinding(t *testing.T) {
+func TestTheExampleControllerStartsBeforeTheFirstBinding(t *testing.T) {
 	t.Parallel()
 	k := realkcp.Connect(t)
-	export, account := k.Workspace(t, "provider", 0).InstallExample(t)
+	provider := k.Workspace(t, "provider", 0)
+	export, account := provider.InstallExample(t)
 	o := observe[object](t, start(t, account, endpointsOf(export)), widgets.GVR)
 	equal(t, "source", o.factory.Status().Source, informer.SourceStatus{Answered: true})
 
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[string]())
-	_, err := o.Enqueue(t.Context(), queue)
-	check(t, err)
-	var worker sync.WaitGroup
-	defer worker.Wait()
-	defer queue.ShutDown()
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	worker.Go(func() {
-		for key, stop := queue.Get(); !stop; key, stop = queue.Get() {
-			if err := reserve(ctx, t, o, key); err != nil && ctx.Err() == nil {
-				t.Logf("retrying %s: %v", key, err)
-				queue.AddRateLimited(key)
-			}
-			queue.Done(key)
-		}
+	controller := example.Command(t, "controller", account, "--workspace", provider.Path.String(), "--listen", "127.0.0.1:0")
+	check(t, controller.Start())
+	t.Cleanup(func() { _ = controller.Wait() }) // Only a test that failed leaves it to be killed.
+	leases := provider.Resource(coordinationv1.SchemeGroupVersion.WithResource("leases")).Namespace("default")
+	await.Success(t, "the controller to lead", func(ctx context.Context) error {
+		_, err := leases.Get(ctx, "widget-controller", metav1.GetOptions{})
+		return err
 	})
 
 	alpha := consumer(t, k, "alpha", 1, export)
 	alpha.Create(t, widget("x", 3))
 	awaitReserved(t, alpha, "x", 3)
-	o.expect(t, "add "+key(alpha, "x"), "update "+key(alpha, "x"))
+	// One update is for the finalizer, and one for the status.
+	o.expect(t, "add "+key(alpha, "x"), "update "+key(alpha, "x"), "update "+key(alpha, "x"))
+
+	// An unbind ends only if the controller can still take its finalizer off.
+	alpha.Unbind(t, export)
+	o.expect(t, "update "+key(alpha, "x"), "delete "+key(alpha, "x"))
+	check(t, controller.Process.Signal(os.Interrupt))
+	check(t, controller.Wait())
 }
 
 func TestTheExamplesServiceAccountWritesToEveryShard(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"sync"
 	"testing"
 
@@ -27,24 +26,12 @@ type process struct {
 	atSync int
 }
 
-func build(t *testing.T) string {
-	t.Helper()
-	binary := filepath.Join(t.TempDir(), "watch")
-	cmd := exec.CommandContext(t.Context(), "go", "build", "-o", binary, "./examples/watch")
-	cmd.Dir = "../.."
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("building the example: %v\n%s", err, out)
-	}
-	return binary
-}
-
-func run(t *testing.T, binary string, args ...string) *process {
+func run(t *testing.T, cmd *exec.Cmd) *process {
 	t.Helper()
 	p := &process{
-		cmd: exec.CommandContext(t.Context(), binary, args...), read: make(chan struct{}),
+		cmd: cmd, read: make(chan struct{}),
 		objects: map[string]*unstructured.Unstructured{}, states: map[string]string{}, counts: map[string]int{},
 	}
-	p.cmd.Stderr = t.Output()
 	stdout, err := p.cmd.StdoutPipe()
 	check(t, err)
 	check(t, p.cmd.Start())

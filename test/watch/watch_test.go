@@ -3,7 +3,7 @@ package watch
 import (
 	"encoding/pem"
 	"fmt"
-	"path/filepath"
+	"maps"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -12,12 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/test/internal/apiserver"
 	"github.com/shardwatch/shardwatch/test/internal/await"
+	"github.com/shardwatch/shardwatch/test/internal/example"
 )
 
 var widgets = fake.Resource{GVR: schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}, Kind: "Widget"}
@@ -63,27 +63,17 @@ func held(workspaces ...workspace) map[string]*unstructured.Unstructured {
 	return objects
 }
 
-// kubeconfig trusts the proxies, which all have httptest's certificate.
-func kubeconfig(t *testing.T, server *apiserver.Server) string {
-	file := filepath.Join(t.TempDir(), "kubeconfig")
-	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Shard.Certificate().Raw})
-	check(t, clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: server.Shard.URL, CertificateAuthorityData: ca}},
-		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test"}},
-		CurrentContext: "test",
-	}, file))
-	return file
-}
-
 func TestThePrintedEventsAddUpToWhatTheServersHold(t *testing.T) {
-	binary := build(t)
 	steady, shaky, late := apiserver.Start(t), apiserver.Start(t), apiserver.Start(t)
 	alpha, beta := define(t, steady, "alpha"), define(t, shaky, "beta")
 	alpha.create("same", "doomed")
 	beta.create("same", "doomed", "reborn", "untouched")
 
-	p := run(t, binary, "--kubeconfig", kubeconfig(t, steady), "--resource", "widgets.v1.demo.example", "-o", "json",
-		"--shard", "steady="+steady.Shard.URL, "--shard", "shaky="+shaky.Shard.URL, "--shard", "late="+late.Shard.URL)
+	// The proxies all have httptest's certificate.
+	config := &rest.Config{Host: steady.Shard.URL}
+	config.CAData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: steady.Shard.Certificate().Raw})
+	p := run(t, example.Command(t, "watch", config, "--resource", "widgets.v1.demo.example", "-o", "json",
+		"--shard", "steady="+steady.Shard.URL, "--shard", "shaky="+shaky.Shard.URL, "--shard", "late="+late.Shard.URL))
 	await.Equal(t, "the first states", map[string]string{"steady": "Synced", "shaky": "Synced", "late": "Unserved"}, p.shards)
 	await.Equal(t, "the first objects", held(alpha, beta), p.view)
 
@@ -114,9 +104,7 @@ func TestThePrintedEventsAddUpToWhatTheServersHold(t *testing.T) {
 	gamma := define(t, late, "gamma")
 	gamma.create("same")
 	want := held(alpha, gamma)
-	for key, obj := range away {
-		want[key] = obj
-	}
+	maps.Copy(want, away)
 	await.Equal(t, "the objects in the outage", want, p.view)
 
 	shaky.Heal()

@@ -16,10 +16,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/test/internal/await"
+	"github.com/shardwatch/shardwatch/test/internal/example"
 )
-
-// manifests is relative to a suite's directory.
-const manifests = "../../examples/controller/manifests"
 
 // InstallExample applies the example controller's schema, export and RBAC. It
 // returns the export, and a config for this workspace with the token of the
@@ -51,7 +49,7 @@ func (ws *Workspace) InstallExample(t *testing.T) (*Export, *rest.Config) {
 
 func readManifest(t *testing.T, name string) (objects []*unstructured.Unstructured) {
 	t.Helper()
-	file, err := os.Open(filepath.Join(manifests, name))
+	file, err := os.Open(filepath.Join(example.Dir, "controller", "manifests", name))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,0 +1,43 @@
+// Package example builds the programs in examples, to be run as their users do.
+package example
+
+import (
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+// Dir holds the examples. It is relative to a suite's directory.
+const Dir = "../../examples"
+
+// Command builds an example, and returns a command that runs it with a kubeconfig
+// for config's server, CA and token. Its standard error goes to the test's log.
+func Command(t *testing.T, name string, config *rest.Config, args ...string) *exec.Cmd {
+	t.Helper()
+	dir := t.TempDir()
+	binary, kubeconfig := filepath.Join(dir, name), filepath.Join(dir, "kubeconfig")
+	build := exec.CommandContext(t.Context(), "go", "build", "-o", binary, ".")
+	build.Dir = filepath.Join(Dir, name)
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building %s: %v\n%s", name, err, out)
+	}
+	err := clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters: map[string]*clientcmdapi.Cluster{"test": {
+			Server: config.Host, CertificateAuthority: config.CAFile, CertificateAuthorityData: config.CAData,
+			TLSServerName: config.ServerName, InsecureSkipTLSVerify: config.Insecure,
+		}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {Token: config.BearerToken}},
+		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
+		CurrentContext: "test",
+	}, kubeconfig)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cmd := exec.CommandContext(t.Context(), binary, append([]string{"--kubeconfig", kubeconfig}, args...)...)
+	cmd.Stderr = t.Output()
+	return cmd
+}
