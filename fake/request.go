@@ -21,8 +21,6 @@ type Request struct {
 	// Shard is the name of the shard that got it, or empty if the front-proxy
 	// could not pass it on.
 	Shard string
-	// Proxied is set if it came through the front-proxy.
-	Proxied bool
 	// Export is the name of the export whose virtual workspace it was for, if any.
 	Export string
 	// Cluster is what followed /clusters/: a name, a path or "*".

@@ -27,7 +27,6 @@ func (k *KCP) receive(w http.ResponseWriter, r *http.Request, req *request) bool
 // serveProxy hands a request to the shard that holds its workspace.
 func (k *KCP) serveProxy(w http.ResponseWriter, r *http.Request) {
 	req := parseRequest(r)
-	req.Proxied = true
 	var s *Shard
 	k.mu.Lock()
 	if ws := k.findWorkspace(req.Cluster); ws != nil && ws.shard != nil && req.Export == "" {

@@ -125,7 +125,7 @@ func TestRecordsRequests(t *testing.T) {
 			{Time: now, Shard: "b", Cluster: "*", Verb: "list", Resource: widgets.GVR, Identity: hash, Path: allWidgets + ":" + hash, Query: url.Values{"limit": {"1"}}},
 			{Time: now, Shard: "b", Export: "widgets", Cluster: "*", Verb: "watch", Resource: widgets.GVR, Path: "/services/apiexport/provider/widgets" + allWidgets, Query: must(url.ParseQuery(watchList[1:]))},
 			{
-				Time: now, Shard: "b", Proxied: true, Cluster: "root:alpha", Verb: "get", Resource: widgets.GVR, Namespace: "default", Name: "x", Subresource: "status",
+				Time: now, Shard: "b", Cluster: "root:alpha", Verb: "get", Resource: widgets.GVR, Namespace: "default", Name: "x", Subresource: "status",
 				Path: "/clusters/root:alpha/apis/demo.example/v1/namespaces/default/widgets/x/status",
 			},
 		})
