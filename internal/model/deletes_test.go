@@ -88,6 +88,19 @@ func (w *world) noteDeparture(ws *workspace) {
 	}
 }
 
+// noteFault covers the sign of an earlier move that had yet to get through, and
+// now may never.
+func (w *world) noteFault(s *shard) {
+	if !s.deaf && (s.inSource || !s.bindings || time.Since(s.leftSource) > lag) {
+		return
+	}
+	for _, ws := range w.workspaces {
+		if ws.visited.Has(s) && !ws.excused.IsZero() {
+			ws.excuse(time.Now())
+		}
+	}
+}
+
 // mayVanish reports whether a workspace's live objects may be shown as deleted.
 func (w *world) mayVanish(ws *workspace, at time.Time) bool {
 	if s := ws.home; s != nil && !s.widgets && !w.sourceIsLate() && at.After(ws.arrived) &&

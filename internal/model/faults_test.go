@@ -26,6 +26,7 @@ func (w *world) strike(s step) {
 	if at.removed {
 		return
 	}
+	defer w.noteFault(at)
 	kind := s.choose(8)
 	if kind >= 6 {
 		s.Variant, at.deaf = 0, true
@@ -61,6 +62,7 @@ func (w *world) fault(s step) {
 	if at.removed {
 		return
 	}
+	defer w.noteFault(at)
 	kind := s.choose(9)
 	switch kind {
 	case 0:
