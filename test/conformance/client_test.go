@@ -59,7 +59,7 @@ func (c client) send(method, url, contentType, body string) *http.Response {
 		c.check(err)
 		req.Header.Set("Content-Type", contentType)
 		req.Header.Set("Accept", c.accept)
-		resp, err = c.http.Do(req)
+		resp, err = c.http.Do(req) //nolint:bodyclose // The cleanup below does.
 		c.check(err)
 		opened := resp.Body
 		c.Cleanup(func() { _ = opened.Close() })
