@@ -24,7 +24,7 @@ test-next-kubernetes:
 	go get -modfile $(BIN)/next.mod -t ./... $(foreach m,api apimachinery client-go,k8s.io/$(m)@$(NEXT_KUBERNETES))
 	go test -modfile $(BIN)/next.mod -timeout 30m ./...
 
-## test-kcp: the suites for a running kcp, named by SHARDWATCH_KCP_KUBECONFIG.
+## test-kcp: the suites for a running kcp, named by SHARDWATCH_KCP_KUBECONFIG; see docs/testing.md.
 test-kcp:
 	cd test && go test -race -count=1 -v -timeout 30m ./kcp/... ./conformance/...
 

@@ -54,31 +54,37 @@ func (r *jsonReader[T]) explain(err error) error {
 	return err
 }
 
-// open consumes the token that opens an object or an array.
-func (r *jsonReader[T]) open(want jsontext.Kind) error {
-	token, err := r.dec.ReadToken()
+// expect reads a token of one kind.
+func expect(dec *jsontext.Decoder, want jsontext.Kind) (jsontext.Token, error) {
+	token, err := dec.ReadToken()
 	if err == nil && token.Kind() != want {
-		return fmt.Errorf("%w: found JSON %v where %v should be", ErrMalformed, token.Kind(), want)
+		err = fmt.Errorf("%w: found JSON %v where %v should be", ErrMalformed, token.Kind(), want)
+	}
+	return token, err
+}
+
+// members reads an object, and calls read to consume each member's value. The
+// name is in its quotes, and valid until then.
+func members(dec *jsontext.Decoder, read func(name jsontext.Value) error) error {
+	_, err := expect(dec, '{')
+	for err == nil && dec.PeekKind() != '}' {
+		var name jsontext.Value
+		if name, err = dec.ReadValue(); err == nil {
+			err = read(name)
+		}
+	}
+	if err == nil {
+		_, err = dec.ReadToken()
 	}
 	return err
 }
 
-// members reads an object, and calls read to consume each member's value.
+// members gives read each name as a string.
 func (r *jsonReader[T]) members(read func(name string) error) error {
-	if err := r.open('{'); err != nil {
-		return err
-	}
-	for r.dec.PeekKind() != '}' {
-		name, err := r.values.text(r.dec)
-		if err != nil {
-			return err
-		}
-		if err := read(name); err != nil {
-			return err
-		}
-	}
-	_, err := r.dec.ReadToken()
-	return err
+	return members(r.dec, func(quoted jsontext.Value) error {
+		name, _ := r.values.unquote(quoted).(string)
+		return read(name)
+	})
 }
 
 func (r *jsonReader[T]) frame(f *Frame[T]) error {

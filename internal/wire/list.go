@@ -58,7 +58,7 @@ func (r *jsonReader[T]) items(itemType metav1.TypeMeta, item func(*Frame[T])) er
 	if r.dec.PeekKind() == 'n' {
 		return r.dec.SkipValue()
 	}
-	if err := r.open('['); err != nil {
+	if _, err := expect(r.dec, '['); err != nil {
 		return err
 	}
 	frame := new(Frame[T])

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"strconv"
-	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
@@ -24,16 +23,8 @@ func (v *values) options() json.Options {
 			*out, err = v.read(dec)
 			return err
 		}),
-		// The type's own method starts a second decoder for each timestamp.
-		json.UnmarshalFromFunc(func(dec *jsontext.Decoder, out *metav1.Time) error {
-			if dec.PeekKind() == 'n' {
-				out.Time = time.Time{}
-				return dec.SkipValue()
-			}
-			err := json.UnmarshalDecode(dec, &out.Time)
-			out.Time = out.Local()
-			return err
-		}),
+		json.UnmarshalFromFunc(v.objectMeta),
+		json.UnmarshalFromFunc(timestamp),
 	)))
 }
 
@@ -45,7 +36,8 @@ var seed = maphash.MakeSeed()
 // own, it keeps whole numbers as int64, which Kubernetes requires. Strings that
 // come again soon are allocated once.
 type values struct {
-	recent *[512]any // each is nil or a string with no escapes
+	recent  *[512]any                   // each is nil or a string with no escapes
+	entries []metav1.ManagedFieldsEntry // room for those of one object
 }
 
 func (v *values) read(dec *jsontext.Decoder) (any, error) {

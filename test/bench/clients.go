@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
 
@@ -150,7 +149,7 @@ func listWatch(j job, url string, example runtime.Object) (cache.ListerWatcher, 
 	return cache.NewListWatchFromClient(client, resource.Resource, metav1.NamespaceAll, fields.Everything()), err
 }
 
-// drain reads each shard's snapshot and drops it.
+// drain reads each shard's snapshot and drops it, and after it returns what follows.
 func drain(server address) error {
 	var reading errgroup.Group
 	for n, url := range server.Shards {
@@ -169,7 +168,11 @@ func drain(server address) error {
 				return err
 			}
 			_, err = io.CopyN(io.Discard, resp.Body, int64(server.Bytes[n]))
-			return errors.Join(err, resp.Body.Close())
+			go func() {
+				_, _ = io.Copy(io.Discard, resp.Body) // It ends with the process.
+				_ = resp.Body.Close()
+			}()
+			return err
 		})
 	}
 	return reading.Wait()

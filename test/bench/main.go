@@ -105,7 +105,7 @@ func (c comparison) run(runs int, profiles string) (results [2][]figures, err er
 			}
 			j.Server = servers[j.Data]
 			if profiles != "" && side == 0 {
-				j.Profile = profiles + "/" + c.name + ".prof"
+				j.Profile = profiles + "/" + c.name
 			}
 			out, err := command(j).Output()
 			var result figures

@@ -33,14 +33,19 @@ const (
 	resnapshot   work = "snapshot"
 )
 
-// rate is the events a second of paced updates, over all shards.
-const rate = 5000
+const (
+	// rate is the events a second of paced updates, over all shards.
+	rate = 5000
+	// paced is how many of the server's updates are sent so. The rest go flat out.
+	paced = updates / 2
+)
 
 // run is one client's process.
 type run struct {
 	job
 	subject
 	figures figures
+	steps   int // profiled so far
 
 	adds, unchanged atomic.Int64
 	mu              sync.Mutex
@@ -53,7 +58,7 @@ func measure(j job) (figures, error) {
 		r.figures[wireSize] += float64(size) / float64(j.Data.Objects)
 	}
 	if j.Client == floor {
-		return r.figures, r.timed(j.Data.Objects, cpu, wall, func() error { return drain(j.Server) })
+		return r.figures, r.floor()
 	}
 	before := liveHeap()
 	if err := r.timed(j.Data.Objects, cpu, wall, r.firstSync); err != nil {
@@ -73,11 +78,20 @@ func measure(j job) (figures, error) {
 	return r.figures, next()
 }
 
-// timed notes a step's CPU and wall time for each of count things. The profile is
-// of the last step.
+func (r *run) floor() error {
+	ctx := context.Background()
+	return errors.Join(
+		r.timed(r.Data.Objects, cpu, wall, func() error { return drain(r.Server) }),
+		r.control(ctx, "prepare"),
+		r.timed(paced, pacedCPU, "", func() error { return r.control(ctx, fmt.Sprintf("update?to=%d&rate=%d", paced, rate)) }),
+	)
+}
+
+// timed notes a step's CPU time for each of count things, and its wall time.
 func (r *run) timed(count int, cpuTime, wallTime metric, step func() error) (err error) {
 	if r.Profile != "" {
-		file, err := os.Create(r.Profile)
+		r.steps++
+		file, err := os.Create(fmt.Sprintf("%s-%d.prof", r.Profile, r.steps))
 		if err != nil {
 			return err
 		}
@@ -165,7 +179,6 @@ func (r *run) update(count int, query string, args ...any) (latencies []time.Dur
 }
 
 func (r *run) updates() error {
-	const paced = updates / 2
 	var latencies []time.Duration
 	err := r.timed(paced, pacedCPU, "", func() (err error) {
 		latencies, err = r.update(paced, "to=%d&rate=%d", paced, rate)

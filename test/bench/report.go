@@ -58,7 +58,9 @@ func comparisons(objects int) []comparison {
 	}
 	base := job{Client: ours, Work: typed, Data: data}
 	return []comparison{
-		{"floor", "Typed against reading the bytes", [2]job{base, {Client: floor, Data: data}}, []row{{metric: wireSize}, {metric: cpu}, {metric: wall}}},
+		{"floor", "Typed, against reading the bytes and dropping them", [2]job{{Client: ours, Work: steady, Data: data}, {Client: floor, Data: data}}, []row{
+			{metric: wireSize}, {metric: cpu}, {metric: wall}, {metric: pacedCPU},
+		}},
 		{"typed", "First sync, typed", versus(typed, data), firstSync(4, 1)},
 		{"unstructured", "First sync, unstructured", versus(untyped, data), firstSync(4, 1)},
 		{"compaction", "First sync, WithCompaction", versus(compacted, data), firstSync(3, 2)},
