@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net/url"
 	"os"
 	"os/exec"
@@ -15,8 +16,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/mod/module"
+	"golang.org/x/mod/sumdb/dirhash"
 	"golang.org/x/mod/zip"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -29,52 +32,63 @@ const (
 )
 
 func TestTheREADMEsProgramRunsFromAModuleZip(t *testing.T) {
-	version, archive := pack(t)
+	tree := copyTree(t)
+	// The version comes from the content, so that the module cache never answers with another tree.
+	sum, err := dirhash.HashDir(tree, "", dirhash.Hash1)
+	check(t, err)
+	version := fmt.Sprintf("v0.0.0-tree%.8x", sha256.Sum256([]byte(sum)))
+
+	var packed bytes.Buffer
+	check(t, zip.CreateFromDir(&packed, module.Version{Path: modulePath, Version: version}, tree))
 	proxy := t.TempDir()
-	files := filepath.Join(proxy, modulePath, "@v", version.Version)
-	write(t, files+".zip", archive)
-	write(t, files+".mod", read(t, checkout+"/go.mod"))
-	write(t, files+".info", fmt.Appendf(nil, `{"Version":%q}`, version.Version))
-	runProgram(t, version.Version, "GOPROXY="+fileURL(proxy)+","+downloads(t))
+	files := filepath.Join(proxy, modulePath, "@v", version)
+	write(t, files+".zip", packed.Bytes())
+	write(t, files+".mod", read(t, tree+"/go.mod"))
+	write(t, files+".info", fmt.Appendf(nil, `{"Version":%q}`, version))
+	runProgram(t, version, sums(t, tree, version), "GOPROXY="+fileURL(proxy)+","+downloads(t))
 }
 
 func TestTheREADMEsProgramRunsFromAGitURL(t *testing.T) {
-	version, archive := pack(t)
-	packed, repo := filepath.Join(t.TempDir(), "module.zip"), t.TempDir()
-	write(t, packed, archive)
-	check(t, zip.Unzip(repo, version, packed))
-	git := []string{"GIT_CONFIG_GLOBAL=" + os.DevNull}
+	tree, repo := copyTree(t), t.TempDir()
+	committed := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	git := []string{"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_DIR=" + repo, "GIT_WORK_TREE=" + tree}
 	for _, role := range []string{"GIT_AUTHOR", "GIT_COMMITTER"} {
-		git = append(git, role+"_NAME=test", role+"_EMAIL=test@example.invalid", role+"_DATE=2026-01-01T00:00:00Z")
+		git = append(git, role+"_NAME=test", role+"_EMAIL=test@example.invalid", role+"_DATE="+committed.Format(time.RFC3339))
 	}
-	for _, args := range [][]string{{"init"}, {"add", "."}, {"commit", "-m", "The working tree"}} {
-		run(t, repo, git, "git", args...)
+	for _, args := range [][]string{{"init"}, {"add", "--force", "."}, {"commit", "-m", "The working tree"}} {
+		run(t, tree, git, "git", args...)
 	}
-	runProgram(t, run(t, repo, git, "git", "rev-parse", "HEAD"), "GOPROXY="+downloads(t), "GONOPROXY="+modulePath,
+	version := module.PseudoVersion("", "", committed, run(t, tree, git, "git", "rev-parse", "HEAD")[:12])
+	runProgram(t, version, sums(t, tree, version), "GOPROXY="+downloads(t), "GONOPROXY="+modulePath,
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url."+fileURL(repo)+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+modulePath)
 }
 
-// pack zips the working tree. Its version comes from its content, so that the
-// module cache never answers with another tree.
-func pack(t *testing.T) (version module.Version, archive []byte) {
+// copyTree copies the root module's files, as they are in the working tree.
+func copyTree(t *testing.T) string {
 	t.Helper()
-	version = module.Version{Path: modulePath, Version: "v0.0.0"}
+	// The error may be only that the tools in bin, which are left out, are too large.
 	files, err := zip.CheckDir(checkout)
-	// The tools that make installs are no part of the module, and may be too large for one.
-	names := slices.DeleteFunc(files.Valid, func(name string) bool { return strings.HasPrefix(name, checkout+"/bin/") })
-	if len(names) == 0 {
+	if len(files.Valid) == 0 {
 		t.Fatalf("no files in the checkout: %v", err)
 	}
-	tree, sum := t.TempDir(), sha256.New()
-	for _, name := range names {
-		content := read(t, name)
-		write(t, filepath.Join(tree, strings.TrimPrefix(name, checkout)), content)
-		_, _ = fmt.Fprintf(sum, "%s %q", name, content) // A hash takes every write.
+	tree := t.TempDir()
+	for _, path := range files.Valid {
+		if name := strings.TrimPrefix(path, checkout); !strings.HasPrefix(name, "/bin/") {
+			write(t, tree+name, read(t, path))
+		}
 	}
-	version.Version = fmt.Sprintf("v0.0.0-tree%x", sum.Sum(nil)[:8])
-	var packed bytes.Buffer
-	check(t, zip.CreateFromDir(&packed, version, tree))
-	return version, packed.Bytes()
+	return tree
+}
+
+// sums returns a go.sum for a tree and its dependencies, against which the go
+// command verifies what it fetches.
+func sums(t *testing.T, tree, version string) []byte {
+	t.Helper()
+	whole, err := dirhash.HashDir(tree, modulePath+"@"+version, dirhash.Hash1)
+	check(t, err)
+	goMod, err := dirhash.Hash1([]string{"go.mod"}, func(string) (io.ReadCloser, error) { return os.Open(tree + "/go.mod") })
+	check(t, err)
+	return fmt.Appendf(read(t, tree+"/go.sum"), "%[1]s %[2]s %[3]s\n%[1]s %[2]s/go.mod %[4]s\n", modulePath, version, whole, goMod)
 }
 
 // downloads is the module cache as a proxy, so that nothing leaves the machine.
@@ -84,7 +98,7 @@ func downloads(t *testing.T) string {
 	return fileURL(filepath.Join(run(t, checkout, nil, "go", "env", "GOMODCACHE"), "cache", "download"))
 }
 
-func runProgram(t *testing.T, version string, env ...string) {
+func runProgram(t *testing.T, version string, sums []byte, env ...string) {
 	t.Helper()
 	program := regexp.MustCompile("(?s)```go\n(package main\n.*?)```").FindSubmatch(read(t, checkout+"/README.md"))
 	if program == nil {
@@ -92,9 +106,8 @@ func runProgram(t *testing.T, version string, env ...string) {
 	}
 	dir := t.TempDir()
 	write(t, dir+"/main.go", program[1])
-	// The dependencies are verified by these sums. No checksum database knows the tree just packed.
-	write(t, dir+"/go.sum", read(t, checkout+"/go.sum"))
-	env = append(env, "GONOSUMDB="+modulePath, "GOWORK=off")
+	write(t, dir+"/go.sum", sums)
+	env = append(env, "GOWORK=off")
 	run(t, dir, env, "go", "mod", "init", "stranger.example/controller")
 	run(t, dir, env, "go", "get", modulePath+"/informer@"+version)
 	run(t, dir, env, "go", "build", "-mod=mod", "-o", "program", ".")
