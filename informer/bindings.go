@@ -44,6 +44,9 @@ func (f *Factory) observeBinding(s *shard, event watchlist.Event[*apisv1alpha2.A
 	if f.moves != nil {
 		f.moves.observe(s, event)
 	}
+	if event.Type == watchlist.Deleted {
+		f.locations.unbound.Add(keys.Cluster(event.Key), s)
+	}
 	// A shard starts serving with a binding, so a poll now saves up to a backoff.
 	if event.Object != nil && event.Type != watchlist.Deleted && isReady(event.Object) {
 		for _, m := range f.members() {

@@ -15,8 +15,10 @@ type locations struct {
 	mu       sync.Mutex
 	clusters map[string][]presence // in order of appearance
 	departed *lru.Cache            // cluster to the *shard where it was last
-	// formerPaths maps a deleted binding's path to its cluster. It has its own lock.
-	formerPaths *lru.Cache
+
+	// These remember deleted bindings, and have their own locks.
+	formerPaths *lru.Cache // path to cluster
+	unbound     *lru.Cache // cluster to the *shard where it was bound
 }
 
 type presence struct {
@@ -25,7 +27,10 @@ type presence struct {
 }
 
 func newLocations() *locations {
-	return &locations{clusters: map[string][]presence{}, departed: lru.New(rememberedDepartures), formerPaths: lru.New(rememberedDepartures)}
+	return &locations{
+		clusters: map[string][]presence{}, departed: lru.New(rememberedDepartures),
+		formerPaths: lru.New(rememberedDepartures), unbound: lru.New(rememberedDepartures),
+	}
 }
 
 func (l *locations) hold(cluster string, s *shard) {

@@ -3,6 +3,7 @@ package informer
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
@@ -25,13 +26,13 @@ func (f *Factory) Config() *rest.Config { return f.pool.Routed(f.locate) }
 
 func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logicalcluster.Name, *roundtripper.Conn, error) {
 	name := path.String()
-	home, present := f.locations.home(name)
+	home, present := f.holder(name)
 	for !present {
 		// Wait for the bindings on their way, but not for a shard that is failing.
 		bindings := f.watchBindings()
 		changed, settled := bindings.tracker.changes(), bindings.tracker.settled(store.Scope{})
 		name = nameOf(bindings, path)
-		if home, present = f.locations.home(name); present {
+		if home, present = f.holder(name); present {
 			break
 		}
 		if settled {
@@ -46,6 +47,16 @@ func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logical
 	}
 	l := home.link.Load()
 	return logicalcluster.Name(name), l.conn, l.refused
+}
+
+// holder is the home of a cluster that takes requests. An export's virtual
+// workspace goes on showing the claimed objects of one that has unbound.
+func (f *Factory) holder(cluster string) (home *shard, present bool) {
+	home, present = f.locations.home(cluster)
+	if from, _ := f.locations.unbound.Get(cluster); present && from == home && strings.Contains(home.link.Load().URL, "/services/apiexport/") {
+		present = len(f.watchBindings().store.List(store.InCluster(cluster))) > 0
+	}
+	return home, present
 }
 
 // nameOf returns the cluster that has a path, or last had it, or else the path itself.

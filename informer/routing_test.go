@@ -122,3 +122,21 @@ func TestAWriteIsNotSentTwice(t *testing.T) {
 		equal(r, "writes", r.writes(), []string{"create wa on a"})
 	})
 }
+
+func TestClaimedObjectsDoNotKeepAnUnboundWorkspaceReachable(t *testing.T) {
+	bubble(t, func(r *rig) {
+		namespaces := corev1.SchemeGroupVersion.WithResource("namespaces")
+		r.export.Claim(namespaces)
+		r.bound(r.a, "neighbour")
+		r.start(grace)
+		claimed := must(informer.For[*corev1.Namespace](r.factory, namespaces))
+		pass(0)
+		r.wa.Unbind(r.export)
+		pass(time.Second)
+		must(claimed.Lister().Cluster("wa").Get("default"))
+		equal(r, "a write", r.create("wa", "x"), informer.ErrWorkspaceGone)
+		r.wa.Bind(r.export)
+		pass(0)
+		equal(r, "a write once bound again", r.create("wa", "x"), nil)
+	})
+}
