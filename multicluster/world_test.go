@@ -23,6 +23,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
+	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -98,8 +99,13 @@ func newScheme(t testing.TB) *runtime.Scheme {
 	return scheme
 }
 
+// managerOptions leaves out controller-runtime's priority queue, which leaks a
+// goroutine if a key becomes ready while it shuts down.
 func managerOptions(scheme *runtime.Scheme) manager.Options {
-	return manager.Options{Scheme: scheme, Metrics: metricsserver.Options{BindAddress: "0"}}
+	return manager.Options{
+		Scheme: scheme, Metrics: metricsserver.Options{BindAddress: "0"},
+		Controller: config.Controller{UsePriorityQueue: new(false)},
+	}
 }
 
 // world is a kcp with the shards a, b and c, an export on a of widgets and zones
