@@ -17,8 +17,8 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// Lister, from [Informer.Lister], reads the cache across all workspaces. Lists are
-// in no order, and their objects are shared: copy one before changing it.
+// Lister reads the cache across all workspaces; [Informer.Lister] returns one. Lists
+// are in no order, and their objects are shared: copy one before changing it.
 type Lister[T watchlist.Object] struct {
 	informer *Informer[T]
 }
@@ -52,7 +52,7 @@ func (l Lister[T]) ByIndex(index, value string) ([]T, error) {
 // Wait is [ScopedLister.Wait] for all workspaces.
 func (l Lister[T]) Wait(ctx context.Context) error { return l.informer.waitToList(ctx, store.Scope{}) }
 
-// ScopedLister, from [Lister.Cluster], reads one workspace or one namespace of it.
+// ScopedLister reads one workspace or one namespace; [Lister.Cluster] returns one.
 // It answers as soon as that workspace's shard has, whatever the others do. A
 // workspace of which the factory has seen nothing could be on any shard.
 type ScopedLister[T watchlist.Object] struct {
