@@ -163,7 +163,7 @@ func drain(server address) error {
 				return err
 			}
 			req.Header.Set("Accept", runtime.ContentTypeJSON)
-			resp, err := client.Do(req)
+			resp, err := client.Do(req) //nolint:bodyclose // The goroutine below closes it.
 			if err != nil {
 				return err
 			}
