@@ -28,7 +28,7 @@ test-next-kubernetes:
 test-kcp:
 	cd test && go test -race -count=1 -v -timeout 30m ./kcp/... ./conformance/...
 
-## apidiff: fail if the exported API breaks that of the commit BASE, by default the last release.
+## apidiff: fail if the exported API breaks that of the commit BASE, by default the one in .ci/released.
 apidiff: $(APIDIFF)
 	.ci/apidiff $(APIDIFF) $(BASE)
 
