@@ -33,7 +33,7 @@ func (s *Shard) serveDiscovery(w http.ResponseWriter, req *request) error {
 		apis = slices.Clone(scoped)
 		if err == nil && v.workspace == nil && v.virtual == nil {
 			for _, e := range s.k.exports {
-				for _, a := range e.apis {
+				for _, a := range servedVersions(e.apis) {
 					if s.binds(e) && findAPI(apis, a.GVR) == nil {
 						apis = append(apis, a)
 					}

@@ -55,14 +55,15 @@
 // shards; an update that changes nothing keeps its version. Selectors work on
 // labels, metadata.name and metadata.namespace.
 //
-// Watches get a bookmark once a minute, and can resume within [WithHistory]. One
-// whose client is 20,000 events behind is closed.
+// Watches get a bookmark once a minute and 2 s before their timeoutSeconds end,
+// and can resume within [WithHistory]. One whose client is 20,000 events behind
+// is closed.
 //
 // # Faults
 //
 // Faults are methods of [Shard]. They also affect what the front-proxy passes on.
 //
-// These strike once: [Shard.Cut], [Shard.CloseWatches], [Shard.SendError],
+// These happen once: [Shard.Cut], [Shard.CloseWatches], [Shard.SendError],
 // [Shard.GoDead], [Shard.Compact] and [Shard.RollBack].
 //
 // These last until [Shard.Heal]: [Shard.Down], [Shard.Unserve], [Shard.Stall],
@@ -70,8 +71,8 @@
 // and [Shard.Intercept]. All but the first two leave open watches alone, so follow
 // them with Cut to make a client meet them. The newest gets a request first.
 //
-// [KCP.AddShard], [Shard.Remove], [Workspace.BeginMove] and [Export.Recreate]
-// change the installation itself.
+// [KCP.AddShard], [Shard.Remove], [Workspace.BeginMove], [Export.SetServed] and
+// [Export.Recreate] change the installation itself.
 //
 // # Differences from kcp
 //
@@ -85,7 +86,9 @@
 //     there are no managedFields and no garbage collection.
 //   - What kcp's controllers do after a while happens at once. In kcp a shard is
 //     in the slice for seconds before it serves; [Shard.Unserve] acts that out.
-//   - A moving workspace takes requests, where kcp refuses them.
+//   - A moving workspace is refused at once with 503, where kcp's virtual
+//     workspaces hang first and then answer 504 or 500. The destination takes
+//     requests from [Move.Arrive], where kcp also waits for the origin's deletes.
 //   - Cluster names come from paths, UIDs are counted, and messages are worded
 //     differently.
 //   - Answers are always JSON, though requests may be protobuf.

@@ -207,3 +207,19 @@ func TestShardsJoinAndLeave(t *testing.T) {
 		w.expectEndpoints(w.vw)
 	})
 }
+
+func TestAVersionThatIsNotServedGets404AndKeepsItsObjects(t *testing.T) {
+	inWorld(t, func(w *world) {
+		watch, discovery := w.follow(w.vw+allWidgets), w.vw+"/clusters/*/apis/"+widgets.GVR.GroupVersion().String()
+		w.export.SetServed(widgets.GVR, false)
+		watch.expect("closed")
+		for _, url := range []string{w.vw + allWidgets, w.vw + alphaWidgets, w.b.URL() + alphaWidgets, w.b.URL() + allWidgets + ":" + w.export.Identity()} {
+			equal(w, url, w.get(url).code, http.StatusNotFound)
+		}
+		equal(w, "in discovery", strings.Contains(w.get(discovery).String(), `"widgets"`), false)
+		w.alpha.Create(sized("y", 1))
+
+		w.export.SetServed(widgets.GVR, true)
+		equal(w, "keys", w.get(w.vw+allWidgets).keys(), []string{"alpha/x", "alpha/y"})
+	})
+}

@@ -22,8 +22,17 @@ type cargo struct {
 	objects  []*object
 }
 
+// refusedOn reports whether a shard answers the workspace's requests with 503.
+func (m *Move) refusedOn(s *Shard) bool {
+	return m != nil && (s == m.from && !m.left || s == m.to && !m.arrived)
+}
+
 // BeginMove starts to move the workspace. The destination joins the slices of
 // the exports it binds at once, before it is able to serve them.
+//
+// Requests for the workspace now get 503: from the origin until [Move.Leave],
+// and from the destination until [Move.Arrive]. Wildcard requests go on, and so
+// do the methods of [Workspace].
 func (ws *Workspace) BeginMove(to *Shard) (m *Move) {
 	ws.k.t.Helper()
 	ws.must("BeginMove", func() error {

@@ -16,17 +16,22 @@ func TestAMoveThatArrivesFirst(t *testing.T) {
 		destination := w.follow(w.export.URL(w.c) + allWidgets)
 
 		move := w.alpha.BeginMove(w.c)
+		for _, server := range []string{w.vw, w.export.URL(w.c), w.b.URL(), w.k.Config().Host} {
+			equal(w, "before either half, "+server, w.get(server+alphaWidgets).code, http.StatusServiceUnavailable)
+		}
+		equal(w, "the wildcard", w.get(w.vw+allWidgets).code, http.StatusOK)
 		move.Arrive()
 		destination.expect("ADDED alpha/x", "ADDED alpha/y")
 		origin.expect()
 		equal(w, "UID", destination.last(1).GetUID(), held.GetUID())
 		equal(w, "same version", destination.last(1).GetResourceVersion() == held.GetResourceVersion(), false)
-		equal(w, "origin", w.get(w.vw+alphaWidgets).code, http.StatusForbidden)
+		equal(w, "origin", w.get(w.vw+alphaWidgets).code, http.StatusServiceUnavailable)
 		equal(w, "proxy", w.do(http.MethodDelete, w.k.Config().Host+alphaWidgets+"/x", "").code, http.StatusOK)
 		destination.expect("DELETED alpha/x")
 
 		move.Leave()
 		origin.expect("DELETED alpha/x", "DELETED alpha/y")
+		equal(w, "origin, afterwards", w.get(w.vw+alphaWidgets).code, http.StatusForbidden)
 		equal(w, "one version", origin.last(1).GetResourceVersion(), origin.last(2).GetResourceVersion())
 		originBindings.expect("DELETED alpha/widgets")
 		equal(w, "has a deletionTimestamp", originBindings.last(1).GetDeletionTimestamp() != nil, false)

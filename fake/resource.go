@@ -49,7 +49,7 @@ func (r Resource) validate() error {
 	return nil
 }
 
-// api is a Resource as it is served. It never changes once made.
+// api is a Resource as it is served. Only withdrawn changes, under the lock.
 type api struct {
 	Resource
 	// export is where it comes from, or nil if it needs no identity.
@@ -59,6 +59,12 @@ type api struct {
 	native bool
 	// storage is the version to convert to and from, where versions differ in shape.
 	storage *api
+	// withdrawn marks a version that has served: false.
+	withdrawn bool
+}
+
+func servedVersions(apis []*api) []*api {
+	return slices.DeleteFunc(slices.Clone(apis), func(a *api) bool { return a.withdrawn })
 }
 
 func (a *api) groupResource() schema.GroupResource { return a.GVR.GroupResource() }

@@ -17,6 +17,7 @@ import (
 
 var (
 	errNoPage     = &textError{http.StatusNotFound, "404 page not found"}
+	errMoving     = &textError{http.StatusServiceUnavailable, "the workspace is moving to another shard"}
 	errNoResource = failure(http.StatusNotFound, "the server could not find the requested resource")
 )
 
@@ -51,6 +52,9 @@ func statusOf(err error) *metav1.Status {
 
 func writeError(w http.ResponseWriter, err error) {
 	if text, ok := errors.AsType[*textError](err); ok {
+		if text == errMoving {
+			w.Header().Set("Retry-After", "1")
+		}
 		http.Error(w, text.text, text.code)
 		return
 	}

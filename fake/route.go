@@ -127,23 +127,26 @@ func (s *Shard) scope(req *request) (*view, []*api, error) {
 		}
 	}
 	if req.Cluster == wildcard {
-		return v, apis, nil
+		return v, servedVersions(apis), nil
 	}
 	ws := s.k.findWorkspace(req.Cluster)
 	if req.Cluster == systemCluster {
 		ws = s.system
+	}
+	if ws != nil && ws.move.refusedOn(s) {
+		return nil, nil, errMoving
 	}
 	if ws == nil || ws.shard != s {
 		return nil, nil, denied(req)
 	}
 	v.workspace = ws
 	if v.virtual == nil {
-		return v, ws.apis(true), nil
+		return v, servedVersions(ws.apis(true)), nil
 	}
 	if b := ws.binding(v.virtual); b == nil || !b.ready || req.Cluster != ws.cluster {
 		return nil, nil, denied(req)
 	}
-	return v, apis, nil
+	return v, servedVersions(apis), nil
 }
 
 // resolve finds the view for a request on a resource. If the shard does not
@@ -195,7 +198,7 @@ func (s *Shard) wildcardAPI(req *request, f format) *api {
 	}
 	var found *api
 	for _, e := range s.k.exports {
-		a := findAPI(e.apis, req.Resource)
+		a := findAPI(servedVersions(e.apis), req.Resource)
 		if a != nil && (e.identity == req.Identity || req.Identity == "" && f.metadataOnly) && (found == nil || s.binds(e)) {
 			found = a
 		}

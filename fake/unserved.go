@@ -84,6 +84,25 @@ func (s *Shard) Serve(resource schema.GroupVersionResource) {
 	s.must("Serve", func() error { return s.force(resource, served) })
 }
 
+// SetServed sets whether one version of an exported resource is served, as the
+// field "served" of its schema does. A version that is not served leaves
+// discovery and gets 404 in plain text on every shard, and its watches end. The
+// objects stay, and the test can still change them.
+func (e *Export) SetServed(resource schema.GroupVersionResource, served bool) {
+	e.k.t.Helper()
+	e.k.must("SetServed on "+e.String(), func() error {
+		a := findAPI(e.apis, resource)
+		if a == nil {
+			return fmt.Errorf("the export has no resource %q", resource)
+		}
+		a.withdrawn = !served
+		for _, s := range e.k.shards {
+			s.endWatches(func(w *watcher) bool { return w.view.api.withdrawn }, (*watcher).finish)
+		}
+		return nil
+	})
+}
+
 func (s *Shard) force(resource schema.GroupVersionResource, how Unserved) error {
 	if _, err := s.k.knownAPI(resource); err != nil {
 		return err

@@ -12,6 +12,8 @@ import (
 
 const (
 	bookmarkInterval = time.Minute
+	// lastBookmarkLead is how long before its timeout a watch gets a bookmark.
+	lastBookmarkLead = 2 * time.Second
 	// maxBacklog is how far a client may fall behind before its watch is closed.
 	maxBacklog = 20_000
 )
@@ -160,12 +162,15 @@ func (s *Shard) serveWatch(out http.ResponseWriter, r *http.Request, req *reques
 		w.finish()
 	}()
 
-	var bookmarks, timeout <-chan time.Time
+	var bookmarks, lastBookmark, timeout <-chan time.Time
 	if q.AllowWatchBookmarks && !w.silent {
 		bookmarks = time.Tick(bookmarkInterval)
 	}
 	if q.TimeoutSeconds != nil && *q.TimeoutSeconds > 0 {
-		timeout = time.After(time.Duration(min(*q.TimeoutSeconds, 1<<32)) * time.Second)
+		length := time.Duration(min(*q.TimeoutSeconds, 1<<32)) * time.Second
+		if timeout = time.After(length); bookmarks != nil && length > lastBookmarkLead {
+			lastBookmark = time.After(length - lastBookmarkLead)
+		}
 	}
 	out.Header().Set("Content-Type", runtime.ContentTypeJSON)
 	out.WriteHeader(http.StatusOK)
@@ -187,6 +192,8 @@ func (s *Shard) serveWatch(out http.ResponseWriter, r *http.Request, req *reques
 		select {
 		case <-w.wake:
 		case <-bookmarks:
+			bookmarkDue = true
+		case <-lastBookmark:
 			bookmarkDue = true
 		case <-timeout:
 			timedOut = true

@@ -5,7 +5,7 @@ import (
 	"math"
 )
 
-// This file has the faults that strike once and need no healing.
+// This file has the faults that happen once and need no healing.
 
 // Cut breaks the shard's connections, and its watches through the front-proxy.
 // With [Only] it resets just that resource's watches. Events that were on their
