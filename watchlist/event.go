@@ -43,8 +43,10 @@ const (
 	// WatchClosed says that they do not, until the next WatchOpened. None is lost,
 	// and servers close watches routinely, so the State need not change.
 	WatchClosed EventType = "WatchClosed"
-	// Dropped says to forget every object, as the resource has been unserved for
-	// the whole of [Limits.UnservedGrace].
+	// Dropped says that the resource has been unserved for the whole of
+	// [Limits.UnservedGrace], and that the stream no longer counts on its last
+	// snapshot. The objects may still exist: a wrong version and a gateway give a
+	// 404 too. An informer finds out why before it deletes anything.
 	Dropped EventType = "Dropped"
 	// Status has State, and comes when that changes and after each failed
 	// attempt, whose cause is Err.

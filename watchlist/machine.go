@@ -37,6 +37,7 @@ type machine[T Object] struct {
 	retry wait.Backoff
 	// position is empty while a snapshot is needed.
 	position position
+	bookmark bookmarkRequest
 
 	holding      bool      // the consumer has a snapshot
 	staging      bool      // a snapshot has begun and not ended
@@ -118,6 +119,8 @@ func (m *machine[T]) next(err error) (Phase, time.Duration) {
 		}
 		return PhaseWatch, 0
 
+	case errors.Is(err, errBookmarkWanted):
+		return PhaseWatch, 0
 	case errors.Is(err, errReopen):
 		m.justServed = true
 		return m.phase, 0

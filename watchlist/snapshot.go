@@ -77,9 +77,16 @@ func (s *Stream[T]) page(ctx context.Context, query url.Values, item func(*wire.
 		return metav1.ListMeta{}, err
 	}
 	defer body.close()
-	page, err := s.codec.List(body, item)
-	if err == nil && page.ResourceVersion == "" {
-		err = fmt.Errorf("%w: its list has no resourceVersion", ErrUnserved)
+	empty := true
+	page, err := s.codec.List(body, func(frame *wire.Frame[T]) {
+		empty = false
+		item(frame)
+	})
+	switch {
+	case err != nil || page.ResourceVersion != "":
+		return page, err
+	case empty:
+		return page, fmt.Errorf("%w: its list has no resourceVersion", ErrUnserved)
 	}
-	return page, err
+	return page, fmt.Errorf("%w: a list has items but no resourceVersion to watch from", wire.ErrMalformed)
 }

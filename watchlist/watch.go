@@ -26,12 +26,21 @@ func (m *machine[T]) watch(ctx context.Context) error {
 	} else {
 		query.Set("resourceVersion", m.position.resume)
 	}
+	var wanted string // the version of a bookmark that was requested
+	if m.phase == PhaseWatch {
+		wanted = m.bookmark.take()
+	}
+	forBookmark := wanted != ""
+	if forBookmark {
+		query.Set("timeoutSeconds", fmt.Sprint(bookmarkWatch.Seconds()))
+	}
 	body, err := m.get(ctx, m.codec.AcceptWatch(), query)
 	if err != nil {
 		return err
 	}
 	defer body.close()
-	if m.phase == PhaseWatchList || !m.justServed {
+	// A probe would end a short watch before its bookmark comes.
+	if m.phase == PhaseWatchList || !m.justServed && !forBookmark {
 		defer m.probeIfSilent(ctx, body)()
 	}
 
@@ -39,8 +48,12 @@ func (m *machine[T]) watch(ctx context.Context) error {
 	follow := func() {
 		m.phase, body.patience, following = PhaseWatch, m.limits.Idle, time.Now()
 		m.emit(Event[T]{Type: WatchOpened})
+		if !forBookmark {
+			m.bookmark.setAbort(body.abort)
+		}
 	}
 	defer func() {
+		m.bookmark.setAbort(nil)
 		if !following.IsZero() {
 			m.progressed = m.progressed || time.Since(following) >= m.limits.Stall
 			m.emit(Event[T]{Type: WatchClosed})
@@ -54,6 +67,8 @@ func (m *machine[T]) watch(ctx context.Context) error {
 	var endBy time.Time
 	for frame, err := range m.codec.Watch(body, body.contentType) {
 		switch {
+		case err != nil && errors.Is(body.cause(), errBookmarkWanted):
+			return errBookmarkWanted
 		case err != nil:
 			return err
 		case m.phase == PhaseWatch:
@@ -77,6 +92,9 @@ func (m *machine[T]) watch(ctx context.Context) error {
 	}
 	if m.phase == PhaseWatchList {
 		return errors.New("the watch closed before its initial events ended")
+	}
+	if forBookmark {
+		m.endBookmarkWatch(wanted, time.Since(following), !body.spoke.Load())
 	}
 	return nil
 }

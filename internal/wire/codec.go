@@ -16,6 +16,9 @@ import (
 // ErrMalformed marks a body that is not what the Kubernetes API sends.
 var ErrMalformed = errors.New("malformed response")
 
+// ErrWrongType marks a Go type that is not meant for the resource.
+var ErrWrongType = errors.New("does not fit the resource")
+
 // Object is a pointer to an API type.
 type Object interface {
 	metav1.Object
@@ -118,7 +121,7 @@ func (c *Codec[T]) fits(kind string) error {
 	case strings.Contains(strings.ToLower(c.elem.Name()), strings.ToLower(kind)):
 		return nil
 	}
-	return fmt.Errorf("the type *%v does not fit the resource, whose kind is %q (if it is meant to, say so with WithKind)", c.elem, kind)
+	return fmt.Errorf("the type *%v %w, whose kind is %q (if it is meant to, say so with WithKind)", c.elem, ErrWrongType, kind)
 }
 
 // takeKind returns a typed object's kind and clears it, as client-go's decoders
