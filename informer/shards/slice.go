@@ -1,6 +1,7 @@
 package shards
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -18,12 +19,11 @@ import (
 // makes under the export's name; for another slice, use [Slice]. An empty
 // workspace is the one that the base's Host ends in.
 //
-// An export that nobody binds has no endpoints, which is an answer.
+// An export that nobody binds has no endpoints, which is an answer. A slice that
+// has no status yet is a failure, so the endpoints from before stay.
 func APIExport(workspace logicalcluster.Path, name string) Source {
 	resource := apisv1alpha1.SchemeGroupVersion.WithResource("apiexportendpointslices")
-	return named("APIExportEndpointSlice", resource, workspace, name, func(slice *apisv1alpha1.APIExportEndpointSlice) ([]string, error) {
-		return sliceURLs(&slice.Status)
-	})
+	return named("APIExportEndpointSlice", resource, workspace, name, sliceURLs)
 }
 
 // Slice follows status.endpoints[].url of any named object: an
@@ -31,19 +31,21 @@ func APIExport(workspace logicalcluster.Path, name string) Source {
 // slice of a cached resource. An empty workspace is the one that the base's
 // Host ends in.
 func Slice(resource schema.GroupVersionResource, workspace logicalcluster.Path, name string) Source {
-	return named(resource.GroupResource().String(), resource, workspace, name, func(object *unstructured.Unstructured) ([]string, error) {
-		// kcp's slices all have this status, or a part of it.
-		var slice struct {
-			Status apisv1alpha1.APIExportEndpointSliceStatus `json:"status"`
-		}
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &slice); err != nil {
-			return nil, fmt.Errorf("its status is not an endpoint slice's: %w", err)
-		}
-		return sliceURLs(&slice.Status)
-	})
+	return named(resource.GroupResource().String(), resource, workspace, name, sliceURLs)
 }
 
-func sliceURLs(status *apisv1alpha1.APIExportEndpointSliceStatus) ([]string, error) {
+func sliceURLs(object *unstructured.Unstructured) ([]string, error) {
+	// kcp's slices all have this status, or a part of it.
+	var slice struct {
+		Status *apisv1alpha1.APIExportEndpointSliceStatus `json:"status"`
+	}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &slice); err != nil {
+		return nil, fmt.Errorf("its status is not an endpoint slice's: %w", err)
+	}
+	status := slice.Status
+	if status == nil {
+		return nil, errors.New("it has no status: it was just made, and kcp has yet to fill it in")
+	}
 	var urls []string
 	for _, endpoint := range status.APIExportEndpoints {
 		urls = append(urls, endpoint.URL)

@@ -181,3 +181,14 @@ func TestADeleteDuringAnOutageIsNoticed(t *testing.T) {
 		}
 	})
 }
+
+func TestASliceWithNoStatusIsNoAnswer(t *testing.T) {
+	eachSlice(t, func(t *testing.T, k *fake.KCP, resource fake.Resource, source shards.Source) {
+		ws := k.Workspace("root:provider")
+		ws.Create(resource.New("", "s"))
+		r := follow(t, source, k.Config())
+		r.wantFailure(`"s"`, "no status")
+		ws.Update(withStatus(t, resource, "s", oneEndpoint))
+		r.want("[https://a]")
+	})
+}
