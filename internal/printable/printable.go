@@ -20,3 +20,16 @@ func String(s string) string {
 	}
 	return b.String()
 }
+
+// Error returns err with its text escaped as by [String], or nil for nil.
+func Error(err error) error {
+	if err == nil {
+		return nil
+	}
+	return escaped{err}
+}
+
+type escaped struct{ error }
+
+func (e escaped) Error() string { return String(e.error.Error()) }
+func (e escaped) Unwrap() error { return e.error }

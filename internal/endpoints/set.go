@@ -1,0 +1,168 @@
+// Package endpoints knows which shards a factory has now, and holds the
+// connection to each.
+//
+// A [Set] takes a source's answers. A shard that an answer leaves out is kept for
+// a while, because a source can drop a shard by mistake and name it again, and
+// because a shard's last events can arrive after the news that it has left.
+package endpoints
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardwatch/shardwatch/identity"
+	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/roundtripper"
+)
+
+const (
+	// maxEndpoints bounds what one answer of a source can make the factory open.
+	maxEndpoints = 1024
+	// MinLinger is the least time for which a shard that was left out is kept.
+	MinLinger = 5 * time.Second
+)
+
+// State is the set at one moment. It is not changed once it is handed out.
+type State struct {
+	// Answered says that the source has named its endpoints at least once.
+	Answered bool
+	// Err is the source's failure, if it has not answered since.
+	Err error
+	// Shards has those that the source names and those that it has left out
+	// recently, by name.
+	Shards []*Shard
+	// Named is how many of them the source names.
+	Named int
+}
+
+// WhyUnanswered explains a state in which the source has not answered.
+func (s State) WhyUnanswered() error {
+	if s.Err != nil {
+		return fmt.Errorf("the source of shards has not answered: %w", s.Err)
+	}
+	return errors.New("the source of shards has not answered")
+}
+
+// Config is what a [Set] needs.
+type Config struct {
+	Pool *roundtripper.Pool
+	// Identities is the resolver that the pool uses, or nil.
+	Identities *identity.Resolver
+	// Linger is how long a shard that was left out is kept, if that is longer
+	// than MinLinger.
+	Linger time.Duration
+	// Timeout bounds each single request of a [Link]. The default is 10 s.
+	Timeout time.Duration
+	// OnChange hears each new state, one call at a time. A shard that is missing
+	// from it is closed when the call returns. It must not call the set.
+	OnChange func(State)
+}
+
+// Set is the shards of one factory. It is safe for concurrent use.
+type Set struct {
+	ctx    context.Context
+	config Config
+
+	mu       sync.Mutex
+	closed   bool
+	answered bool
+	err      error
+	shards   map[string]*Shard
+	removals map[*Shard]*time.Timer // for the shards that were left out
+}
+
+// NewSet returns an empty set. Its links end with ctx.
+func NewSet(ctx context.Context, config Config) *Set {
+	config.Linger, config.Timeout = max(config.Linger, MinLinger), cmp.Or(config.Timeout, 10*time.Second)
+	return &Set{ctx: ctx, config: config, shards: map[string]*Shard{}, removals: map[*Shard]*time.Timer{}}
+}
+
+// Report takes an answer or a failure of the source. An answer that makes no
+// sense counts as a failure, and changes no shard.
+func (s *Set) Report(endpoints []shards.Endpoint, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return
+	}
+	if err == nil {
+		err = s.apply(endpoints)
+	}
+	s.err = printable.Error(err)
+	s.publish()
+}
+
+func (s *Set) apply(endpoints []shards.Endpoint) error {
+	if len(endpoints) > maxEndpoints {
+		return fmt.Errorf("it names %d endpoints, and the most is %d", len(endpoints), maxEndpoints)
+	}
+	named, err := nameEndpoints(endpoints, s.shards)
+	if err != nil {
+		return err
+	}
+	for name, endpoint := range named {
+		shard := s.shards[name]
+		if shard == nil {
+			shard = &Shard{Name: name}
+			s.shards[name] = shard
+		}
+		if removal := s.removals[shard]; removal != nil {
+			removal.Stop()
+			delete(s.removals, shard)
+		}
+		shard.leftOut.Store(false)
+		if old := shard.Link(); old == nil || old.Endpoint != endpoint {
+			if shard.link.Store(s.connect(endpoint)); old != nil {
+				old.close()
+			}
+		}
+	}
+	for name, shard := range s.shards {
+		if _, stays := named[name]; !stays && !shard.leftOut.Swap(true) {
+			s.removeLater(shard)
+		}
+	}
+	s.answered = true
+	return nil
+}
+
+func (s *Set) removeLater(shard *Shard) {
+	var removal *time.Timer
+	removal = time.AfterFunc(s.config.Linger, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.removals[shard] != removal {
+			return // It was named again while this call waited for the lock.
+		}
+		delete(s.removals, shard)
+		delete(s.shards, shard.Name)
+		shard.removed.Store(true)
+		s.publish()
+		shard.Link().close()
+	})
+	s.removals[shard] = removal
+}
+
+func (s *Set) publish() {
+	list := slices.SortedFunc(maps.Values(s.shards), func(a, b *Shard) int { return cmp.Compare(a.Name, b.Name) })
+	s.config.OnChange(State{Answered: s.answered, Err: s.err, Shards: list, Named: len(list) - len(s.removals)})
+}
+
+// Close freezes the set: OnChange is not called after it has returned. Closing
+// the connections is up to the pool.
+func (s *Set) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	for _, removal := range s.removals {
+		removal.Stop()
+	}
+	clear(s.removals)
+}

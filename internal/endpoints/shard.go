@@ -1,0 +1,124 @@
+package endpoints
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/identity"
+	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/roundtripper"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Shard is an endpoint, from when the source names it until it is removed. It
+// stays the same value when its URL or priority changes.
+type Shard struct {
+	Name string
+
+	link             atomic.Pointer[Link]
+	leftOut, removed atomic.Bool
+}
+
+// Link returns the present way to reach the shard.
+func (s *Shard) Link() *Link { return s.link.Load() }
+
+// LeftOut reports whether the source's last answer lacks the shard.
+func (s *Shard) LeftOut() bool { return s.leftOut.Load() }
+
+// Removed reports whether the shard was left out for so long that the set has
+// given it up. That is final: if the source names it again, it is a new Shard.
+func (s *Shard) Removed() bool { return s.removed.Load() }
+
+// Link is one way to reach a shard.
+type Link struct {
+	shards.Endpoint
+	Service Service
+	// Refused says why the URL cannot be used. If it is set, Conn and Streams are nil.
+	Refused error
+	Conn    *roundtripper.Conn
+	// Streams is for watches across all workspaces.
+	Streams *watchlist.Client
+
+	ctx        context.Context
+	cancel     context.CancelFunc
+	client     *rest.RESTClient
+	timeout    time.Duration
+	identities *identity.Resolver
+}
+
+// Context ends when the link is replaced or its shard is removed.
+func (l *Link) Context() context.Context { return l.ctx }
+
+// Identity returns the identity hash that wildcard requests for a resource
+// carry on this link, or "" if they carry none.
+func (l *Link) Identity(ctx context.Context, resource schema.GroupResource) (string, error) {
+	if l.identities == nil || l.Service.Kind != Direct {
+		return "", nil
+	}
+	return l.identities.Hash(ctx, resource)
+}
+
+func (s *Set) connect(endpoint shards.Endpoint) *Link {
+	l := &Link{Endpoint: endpoint, Service: serviceOf(endpoint.URL), timeout: s.config.Timeout, identities: s.config.Identities}
+	l.ctx, l.cancel = context.WithCancel(s.ctx)
+	l.Refused = l.open(s.config.Pool)
+	return l
+}
+
+func (l *Link) open(pool *roundtripper.Pool) (err error) {
+	if l.Conn, err = pool.Open(l.URL); err != nil {
+		return err
+	}
+	if l.client, err = newRESTClient(l.Conn.Config()); err != nil {
+		return err
+	}
+	config := l.Conn.Config()
+	config.Host += logicalcluster.Wildcard.RequestPath()
+	config.Transport = identityCheck{l, config.Transport}
+	l.Streams, err = watchlist.NewClient(config)
+	return err
+}
+
+func (l *Link) close() {
+	l.cancel()
+	if l.Conn != nil {
+		l.Conn.Close()
+	}
+}
+
+// ErrNoIdentity is in the error of a stream's request whose identity hash could
+// not be found.
+var ErrNoIdentity = errors.New("no identity")
+
+// identityCheck is in front of the streams' requests. It tells a missing identity
+// from a shard's own failure. It also asks for whole objects where a request
+// carries an identity and wants metadata alone: for metadata, a shard ignores the
+// identity and sends the objects of every export that has a resource of that name.
+type identityCheck struct {
+	link *Link
+	next http.RoundTripper
+}
+
+func (t identityCheck) RoundTrip(req *http.Request) (*http.Response, error) {
+	path, _ := kcpurl.ParseRequest(req.URL.Path) // A stream always names a resource.
+	hash, err := t.link.Identity(req.Context(), path.Resource.GroupResource())
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoIdentity, err)
+	}
+	if hash != "" && strings.Contains(req.Header.Get("Accept"), "as=PartialObjectMetadata") {
+		req = req.Clone(req.Context())
+		req.Header.Set("Accept", runtime.ContentTypeJSON)
+	}
+	return t.next.RoundTrip(req)
+}
