@@ -1,0 +1,219 @@
+// Package directory knows where each workspace is, and what its binding says.
+//
+// It answers one question: a workspace is on this shard, moving, gone or unknown.
+// It learns from three things: the objects that informers hold, the APIBindings
+// if the factory watches them, and the shards' answers when it asks them.
+//
+// It asks because watches cannot tell a move from a delete in time. kcp refuses
+// requests for a moving workspace from before the origin deletes anything. So a
+// request that succeeds on a shard after a delete proves that the delete was real,
+// and of two shards that hold a workspace, the one that answers has it.
+package directory
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/lru"
+
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+)
+
+// remembered is how many workspaces are kept after their last object and binding
+// have gone, to tell them from those that were never seen.
+const remembered = 4096
+
+// Tick is a point in the order of a factory's events. Unlike a time, no two are
+// equal. Zero is before all others.
+type Tick uint64
+
+// Config is what a [Directory] needs. Its functions are called under the
+// directory's lock, except for Ask, and must not call the directory.
+type Config struct {
+	// Grace is the least time for which a workspace that has left a shard is
+	// expected on another. With zero, a shard's deletes are taken as real.
+	Grace time.Duration
+	// Ask is [endpoints.Link.Ask].
+	Ask func(ctx context.Context, shard *endpoints.Shard, cluster string, resource schema.GroupVersionResource) (version string, err error)
+	// Running counts the goroutines that ask.
+	Running *sync.WaitGroup
+	// OnChange hears that something new is known about a workspace.
+	OnChange func(cluster string)
+}
+
+// Directory is safe for concurrent use.
+type Directory struct {
+	ctx    context.Context
+	config Config
+	clock  atomic.Uint64
+	writes writes
+
+	mu       sync.Mutex
+	source   endpoints.State
+	shards   map[*endpoints.Shard]*shard
+	active   map[string]*workspace
+	inactive *lru.Cache // of *workspace, by name
+	paths    map[string]*workspace
+	closed   bool
+	watch    *BindingWatch // nil unless the bindings are watched
+	onBound  func(old, now *Bound)
+	changed  chan struct{} // nil unless someone waits
+}
+
+// shard is what the directory keeps for each shard.
+type shard struct {
+	*endpoints.Shard
+	joined, lastNamed Tick
+	link              *endpoints.Link // as of the source's last state
+	workspaces        map[*workspace]struct{}
+
+	// listed says that its bindings have been seen whole, and following that they
+	// are up to date.
+	listed, following bool
+	resources         map[Resource]int // how many of its bindings list each
+
+	// Each channel has a slot for every request that may be under way. Requests
+	// about a moving workspace can hang, and must not delay ordinary deletes.
+	ordinary, slow chan struct{}
+}
+
+// New returns an empty directory, which asks shards until ctx ends.
+func New(ctx context.Context, config Config) *Directory {
+	d := &Directory{
+		ctx: ctx, config: config, writes: newWrites(),
+		shards: map[*endpoints.Shard]*shard{}, active: map[string]*workspace{}, paths: map[string]*workspace{},
+	}
+	d.inactive = lru.NewWithEvictionFunc(remembered, func(_ lru.Key, value any) {
+		if ws := value.(*workspace); d.active[ws.name] != ws {
+			d.forget(ws)
+		}
+	})
+	return d
+}
+
+// Close keeps the directory from starting any more goroutines.
+func (d *Directory) Close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.closed = true
+}
+
+// HasGrace reports whether moves are told from deletes.
+func (d *Directory) HasGrace() bool { return d.config.Grace > 0 }
+
+// Now returns a tick that is later than all before it.
+func (d *Directory) Now() Tick { return Tick(d.clock.Add(1)) }
+
+// Changes returns a channel that closes when anything is next learnt.
+func (d *Directory) Changes() <-chan struct{} {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.changed == nil {
+		d.changed = make(chan struct{})
+	}
+	return d.changed
+}
+
+func (d *Directory) wake() {
+	if d.changed != nil {
+		close(d.changed)
+		d.changed = nil
+	}
+}
+
+// SetShards takes a new state of the source. It must be called before anything
+// else mentions a new shard.
+func (d *Directory) SetShards(source endpoints.State) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.source = source
+	now := d.Now()
+	for _, given := range source.Shards {
+		s := d.shards[given]
+		if s == nil {
+			s = &shard{
+				Shard: given, joined: now, workspaces: map[*workspace]struct{}{}, resources: map[Resource]int{},
+				ordinary: make(chan struct{}, ordinarySlots), slow: make(chan struct{}, slowSlots),
+			}
+			d.shards[given] = s
+		}
+		if !s.LeftOut() {
+			s.lastNamed = now
+		}
+	}
+	for given, s := range d.shards {
+		switch {
+		case s.Removed():
+			delete(d.shards, given)
+			for ws := range s.workspaces {
+				d.shardRemoved(ws, s)
+			}
+		case s.link != s.Link():
+			// A new priority can change which copies count.
+			s.link = s.Link()
+			for ws := range s.workspaces {
+				if len(ws.on) > 1 {
+					d.update(ws)
+				}
+			}
+		}
+	}
+	d.wake()
+}
+
+// find returns a workspace's record, or nil.
+func (d *Directory) find(cluster string) *workspace {
+	if ws := d.active[cluster]; ws != nil {
+		return ws
+	}
+	value, _ := d.inactive.Get(cluster)
+	ws, _ := value.(*workspace)
+	return ws
+}
+
+// findOrAdd must be followed by file or update.
+func (d *Directory) findOrAdd(cluster string) *workspace {
+	if ws := d.find(cluster); ws != nil {
+		return ws
+	}
+	return &workspace{name: cluster}
+}
+
+// update finishes any change to a workspace, and tells those who listen.
+func (d *Directory) update(ws *workspace) {
+	ws.tidy()
+	d.announce(ws)
+	d.startAsking(ws)
+	d.file(ws)
+	d.config.OnChange(ws.name)
+	d.wake()
+}
+
+// file keeps a workspace for as long as it is in use, and then among the last
+// that were.
+func (d *Directory) file(ws *workspace) {
+	switch {
+	case ws.inUse():
+		if d.active[ws.name] == nil {
+			d.active[ws.name] = ws
+			d.inactive.Remove(ws.name)
+		}
+	case ws.home == nil:
+		delete(d.active, ws.name)
+	default:
+		delete(d.active, ws.name)
+		d.inactive.Add(ws.name, ws)
+	}
+}
+
+func (d *Directory) forget(ws *workspace) {
+	for _, p := range ws.on {
+		delete(p.shard.workspaces, ws)
+	}
+	if d.paths[ws.path] == ws {
+		delete(d.paths, ws.path)
+	}
+}
