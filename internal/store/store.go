@@ -38,6 +38,9 @@ func InNamespace(cluster, namespace string) Scope {
 // Cluster returns the scope's cluster, if it has one.
 func (s Scope) Cluster() (string, bool) { return s.cluster, s.inCluster }
 
+// Namespace returns the scope's namespace, or "" if it has none.
+func (s Scope) Namespace() string { return s.namespace }
+
 // Has reports whether a key is in the scope.
 func (s Scope) Has(key string) bool {
 	if !s.inCluster {
@@ -118,6 +121,13 @@ func (s *Store[T]) HasClusters() bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return len(s.clusters) > 1 || len(s.clusters) == 1 && s.clusters[""] == nil
+}
+
+// HasCluster reports whether a cluster has any object.
+func (s *Store[T]) HasCluster(cluster string) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.clusters[cluster] != nil
 }
 
 // List returns the objects in a scope, in no order.

@@ -1,0 +1,227 @@
+package syncstate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/shardwatch/shardwatch/internal/directory"
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// warnAfter is how long every shard must be unserved for that to look like a
+// mistake. After a first binding, kcp takes some seconds to serve.
+const warnAfter = 10 * time.Second
+
+// Stream is what a tracker can ask of a shard's stream.
+type Stream interface {
+	// Refresh and RequestBookmark do not block.
+	Refresh()
+	RequestBookmark(version string)
+	// Version asks the shard for its present version.
+	Version(context.Context) (string, error)
+}
+
+// Progress is one informer's standing on one shard. That shard's reader reports
+// to it, after it has changed the cache.
+type Progress struct {
+	Shard *endpoints.Shard
+
+	tracker     *Tracker
+	predecessor <-chan struct{}
+	done        chan struct{}
+
+	// The tracker's lock guards the rest.
+	stream    Stream // nil while none runs
+	status    ShardStatus
+	announced bool
+	skipped   map[string]error
+	// awaited says that the sync waits for it, and answered that it has said, at
+	// some time, all that it holds.
+	awaited, answered bool
+	// finding is why it does not serve the resource. It is nil in other states,
+	// and until a second try has confirmed that one.
+	finding *Finding
+	catchUp
+
+	polled          time.Time // when PollEarly last had an effect
+	polledAtRetries uint64
+}
+
+// Begin waits for the reader of a removed shard of the same name to end, since
+// that one's deletes come first.
+func (p *Progress) Begin() {
+	if p.predecessor != nil {
+		<-p.predecessor
+	}
+	p.SetState(watchlist.Syncing, nil)
+}
+
+// End is the reader's last call.
+func (p *Progress) End() {
+	t := p.tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p.stream, p.status.Objects = nil, 0
+	p.setState(watchlist.Stopped, nil, nil)
+	if t.ending[p.Shard.Name] == p {
+		delete(t.ending, p.Shard.Name)
+	}
+	close(p.done)
+}
+
+// Attach notes a new stream, which starts with a snapshot.
+func (p *Progress) Attach(stream Stream) {
+	p.tracker.mu.Lock()
+	defer p.tracker.mu.Unlock()
+	if p.stream = stream; p.status.State != watchlist.Syncing {
+		p.setState(watchlist.Syncing, nil, nil)
+	}
+}
+
+// SetState notes the stream's state, or the result of one more attempt in it.
+func (p *Progress) SetState(state watchlist.State, err error) { p.report(state, err, nil) }
+
+// SetUnserved is SetState for a resource that was found unserved more than once.
+func (p *Progress) SetUnserved(err error, finding Finding) {
+	if failure, ok := errors.AsType[*watchlist.Error](err); ok {
+		explained := *failure
+		explained.Err = fmt.Errorf("%w: %s", failure.Err, finding.Detail)
+		err = &explained
+	}
+	p.report(watchlist.Unserved, err, &finding)
+}
+
+func (p *Progress) report(state watchlist.State, err error, finding *Finding) {
+	t := p.tracker
+	t.mu.Lock()
+	news := p.setState(state, err, finding)
+	status := p.status
+	nowhere := state == watchlist.Unserved && !t.warned && every(t.all(), func(p *Progress) bool {
+		return p.status.State == watchlist.Unserved && p.status.Snapshots == 0 && time.Since(p.status.Since) >= warnAfter
+	})
+	t.warned = t.warned || nowhere
+	t.mu.Unlock()
+
+	if !news && !nowhere {
+		return
+	}
+	log := t.shared.Log().WithValues("resource", t.Name)
+	if status.Reason != "" {
+		log = log.WithValues("reason", string(status.Reason), "advice", status.Reason.Advice())
+	}
+	if nowhere {
+		log.Error(err, "No shard serves the resource")
+	}
+	log = log.WithValues("shard", printable.String(p.Shard.Name), "state", string(status.State))
+	switch {
+	case !news:
+	case apierrors.IsResourceExpired(err) || apierrors.IsGone(err):
+		log.V(2).Info("A shard's version has expired; taking a new snapshot")
+	case status.State == watchlist.Failing, status.State == watchlist.Stale:
+		log.Error(err, "Cannot follow a shard; retrying")
+	case finding != nil && (finding.Reason == NotBound || finding.Reason == NotServedYet):
+		log.Info("A shard does not serve the resource; polling", "cause", Cause(err))
+	case finding != nil:
+		log.Error(err, "A shard does not serve the resource, although it may hold objects; polling")
+	default:
+		log.V(2).Info("A shard changed state")
+	}
+}
+
+// setState needs the tracker's lock. It reports whether the state or cause is new.
+func (p *Progress) setState(state watchlist.State, err error, finding *Finding) (news bool) {
+	t := p.tracker
+	if state == watchlist.Failing && p.status.Version != "" {
+		state = watchlist.Stale // The cache still has an earlier snapshot.
+	}
+	news = !p.announced || state != p.status.State || Cause(err) != Cause(p.status.Err)
+	if state != p.status.State {
+		p.status.Since = time.Now()
+	}
+	if err != nil {
+		p.status.Retries++
+	}
+	p.announced, p.finding = true, finding
+	p.status.State, p.status.Err, p.status.Reason = state, err, reasonFor(state, err, finding)
+	if p.holdsNothing() {
+		p.answered = true
+		p.caughtUpAt(finding.Began)
+	} else if state == watchlist.Synced && t.hooks.OnCatchUp != nil {
+		t.hooks.OnCatchUp()
+	}
+	if news {
+		t.shared.OnStatus(t, p.copyStatus())
+	}
+	t.updateSynced()
+	return news
+}
+
+// Cause is the text of a stream's error without its shard and phase. The phase
+// changes from try to try.
+func Cause(err error) string {
+	if failure, ok := errors.AsType[*watchlist.Error](err); ok {
+		return printable.String(failure.Err.Error())
+	}
+	return ""
+}
+
+// Snapshotted notes a whole snapshot, with the objects that it had to skip.
+func (p *Progress) Snapshotted(version string, objects int, skipped map[string]error) {
+	p.tracker.mu.Lock()
+	defer p.tracker.mu.Unlock()
+	p.status.Version, p.status.Objects, p.status.LastProgress = version, objects, time.Now()
+	p.answered, p.skipped = true, skipped
+	p.status.Snapshots++
+	p.tracker.wake()
+}
+
+// Dropped notes that objects were taken out while the resource is unserved.
+func (p *Progress) Dropped(objectsLeft int) {
+	p.tracker.mu.Lock()
+	defer p.tracker.mu.Unlock()
+	if p.status.Objects = objectsLeft; objectsLeft == 0 {
+		p.status.Version, p.skipped = "", nil
+	}
+	p.tracker.wake()
+}
+
+// Advanced notes an event, and why its object was skipped, if it was. With no key
+// it notes a bookmark.
+func (p *Progress) Advanced(version string, objects int, key string, skipped error) {
+	p.tracker.mu.Lock()
+	defer p.tracker.mu.Unlock()
+	p.status.Version, p.status.Objects, p.status.LastProgress = version, objects, time.Now()
+	if key != "" {
+		p.status.Events++
+	}
+	if skipped != nil {
+		p.skipped[key] = skipped
+	} else {
+		delete(p.skipped, key)
+	}
+	p.tracker.wake()
+}
+
+// problem says why a shard's answer is missing or out of date. It needs the
+// tracker's lock.
+func (p *Progress) problem() *Error {
+	err, reason := p.status.Err, p.status.Reason
+	if err == nil {
+		err, reason = &watchlist.Error{
+			Shard: p.Shard.Name, Resource: p.tracker.Resource, Phase: watchlist.PhaseWatchList,
+			Err: fmt.Errorf("%s for %v", p.status.State, time.Since(p.status.Since).Round(time.Millisecond)),
+		}, Waiting
+	}
+	if reason == NotBound && !p.tracker.shared.Strict {
+		reason = NotServedYet // A binding has come since the shard was checked.
+	}
+	return &Error{reason, err}
+}
+
+func (p *Progress) reached(version string) bool { return directory.AtLeast(p.status.Version, version) }

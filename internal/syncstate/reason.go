@@ -1,0 +1,117 @@
+package syncstate
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/wire"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// The errors that package informer exports under the same names.
+var (
+	ErrNotSynced = errors.New("not synced")
+	ErrStopped   = errors.New("stopped")
+)
+
+// Reason is a kind of trouble. Package informer exports and describes each.
+type Reason string
+
+// The reasons.
+const (
+	NoSource        Reason = "NoSource"
+	Waiting         Reason = "Waiting"
+	BadURL          Reason = "BadURL"
+	Unreachable     Reason = "Unreachable"
+	BadCertificate  Reason = "BadCertificate"
+	Unauthorized    Reason = "Unauthorized"
+	Forbidden       Reason = "Forbidden"
+	Throttled       Reason = "Throttled"
+	ServerError     Reason = "ServerError"
+	BadAnswer       Reason = "BadAnswer"
+	NotBound        Reason = "NotBound"
+	NotServedYet    Reason = "NotServedYet"
+	WrongVersion    Reason = "WrongVersion"
+	NotInExport     Reason = "NotInExport"
+	MissingIdentity Reason = "MissingIdentity"
+	Gateway         Reason = "Gateway"
+	Unexplained     Reason = "Unexplained"
+	Moving          Reason = "Moving"
+	Undecodable     Reason = "Undecodable"
+)
+
+var advice = map[Reason]string{
+	NoSource: "Check that the factory is started, and that its user can list and watch the endpoint slice or the Shards.",
+	Waiting:  "Wait for the shard to finish its answer.",
+	BadURL:   "Correct the endpoint's URL, or allow it in the pool's options.",
+	Unreachable: "Check that the shard runs and can be reached. If it was deleted, remove its URL from the endpoint slice, " +
+		"which kcp does not do, or go on without it by WithPartialSync.",
+	BadCertificate:  "Give the pool the CA of the shard's certificate, or the server name that the certificate has.",
+	Unauthorized:    "Use credentials that the shard itself accepts. Those for the front-proxy may not do.",
+	Forbidden:       "Allow the user to list and watch: on apiexports/content for an export, or by the group system:masters on a shard.",
+	Throttled:       "Wait: the shard asks for fewer requests. If this lasts, raise its limits for this user.",
+	ServerError:     "The request is retried. If this lasts, read the shard's log.",
+	BadAnswer:       "Check that the URL leads to kcp, that no proxy changes its answers, and that the Go type and limits fit the resource.",
+	NotBound:        "Nothing is wrong unless you expect objects here. In that case, bind the export that has the resource.",
+	NotServedYet:    "kcp takes some seconds to serve a new binding. If this lasts, check the APIBinding's conditions and that the version is served.",
+	WrongVersion:    "Watch a version that is offered, or serve this one again in the APIResourceSchema.",
+	NotInExport:     "Check the resource's group and plural name, or add it to the export's resources or permission claims.",
+	MissingIdentity: "Give the factory the export's identity by WithIdentities, or watch through the export's virtual workspace.",
+	Gateway:         "Check the route to the shard in the ingress or load balancer, and the endpoint's URL.",
+	Unexplained:     "Check the resource's name and version, and that the user can read APIBindings and discovery.",
+	Moving:          "Try again later. If this lasts, check the workspace's LogicalClusterMigration and the shards in the status.",
+	Undecodable:     "Fix the object, or the Go type or transform that refuses it.",
+}
+
+// Advice says what to do, in a sentence or two.
+func (r Reason) Advice() string { return advice[r] }
+
+// Error is an error with its reason. Its text ends with the advice.
+type Error struct {
+	Reason Reason
+	Err    error
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("%v (%s: %s)", e.Err, e.Reason, e.Reason.Advice()) }
+func (e *Error) Unwrap() error { return e.Err }
+
+// reasonFor names the trouble of a stream.
+func reasonFor(state watchlist.State, err error, finding *Finding) Reason {
+	failure, _ := errors.AsType[*watchlist.Error](err)
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case failure == nil:
+		return ""
+	case finding != nil:
+		return finding.Reason
+	case state == watchlist.Unserved:
+		return Waiting // for the second try
+	case failure.Phase == watchlist.PhaseConnect:
+		return BadURL
+	case untrusted:
+		return BadCertificate
+	case errors.Is(err, wire.ErrMalformed), errors.Is(err, watchlist.ErrTooLarge), errors.Is(err, wire.ErrWrongType):
+		return BadAnswer
+	case errors.Is(err, endpoints.ErrNoIdentity):
+		return MissingIdentity
+	case !answered:
+		return Unreachable
+	}
+	switch status.ErrStatus.Code {
+	case http.StatusUnauthorized:
+		return Unauthorized
+	case http.StatusForbidden:
+		return Forbidden
+	case http.StatusTooManyRequests:
+		return Throttled
+	case http.StatusBadGateway:
+		return Unreachable
+	}
+	return ServerError
+}

@@ -1,0 +1,253 @@
+package syncstate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// latches is the part of a tracker that says what has synced. None of it reverts,
+// except for allAnswered. The tracker's lock guards it, and the unexported methods
+// in this file need that lock.
+type latches struct {
+	synced   chan struct{}
+	clusters map[string]chan struct{} // those that someone waits for
+	// allAnswered is set while every shard has answered, to spare lists the lock.
+	allAnswered atomic.Bool
+
+	latched bool // synced is closed
+	// listable says that a list of all workspaces is complete. It comes later than
+	// the sync if a shard is unserved although it may hold objects.
+	listable  bool
+	impatient bool // the wait of a partial sync is over
+}
+
+// chooseAwaited picks the shards that the sync waits for: those of the source's
+// first answer. If one of them is left out, its workspaces may be on any other.
+func (t *Tracker) chooseAwaited(firstAnswer bool) {
+	all := t.all()
+	if firstAnswer || slices.ContainsFunc(all, func(p *Progress) bool { return p.awaited && p.Shard.LeftOut() }) {
+		for _, p := range all {
+			p.awaited = !p.Shard.LeftOut()
+		}
+	}
+	if firstAnswer && t.shared.Partial {
+		t.shared.Running.Go(t.endPartialWait)
+	}
+}
+
+func (t *Tracker) endPartialWait() {
+	select {
+	case <-t.ctx.Done():
+		return
+	case <-time.After(t.shared.PartialWait):
+	}
+	t.mu.Lock()
+	missing, late := t.missing(), !t.listable
+	t.impatient = true
+	t.updateSynced()
+	t.mu.Unlock()
+	if late {
+		t.shared.Log().Info("Going on without some shards", "resource", t.Name, "missing", printable.String(fmt.Sprint(missing)))
+	}
+}
+
+func hasAnswered(p *Progress) bool { return p.answered }
+
+// countsForSync is weaker than hasAnswered: a shard that does not serve the
+// resource holds up no other, whatever the reason.
+func countsForSync(p *Progress) bool {
+	return p.answered || p.finding != nil && !p.tracker.shared.Strict
+}
+
+// countsForList returns the test for a list of all workspaces. If another shard
+// serves the resource, one that has yet to serve a new binding is only late, and
+// must not fail the list. Otherwise the request is wrong, and the list would look
+// empty although objects exist.
+func (t *Tracker) countsForList() func(*Progress) bool {
+	served := slices.ContainsFunc(t.all(), func(p *Progress) bool { return p.status.Snapshots > 0 })
+	return func(p *Progress) bool {
+		return p.answered || served && countsForSync(p) && p.finding.Reason == NotServedYet
+	}
+}
+
+func (t *Tracker) missing() (names []string) {
+	for _, p := range t.all() {
+		if !p.answered {
+			names = append(names, p.Shard.Name)
+		}
+	}
+	return names
+}
+
+// lacking returns the awaited shards that fail a test. Waiting will not fix a
+// refused URL, so that counts only if there is no other shard.
+func (t *Tracker) lacking(test func(*Progress) bool) (lacking []*Progress) {
+	all := t.all()
+	refused := func(p *Progress) bool { return p.Shard.Link().Refused != nil }
+	excuse := !t.shared.Strict && !every(all, func(p *Progress) bool { return refused(p) || p.Shard.LeftOut() })
+	for _, p := range all {
+		if p.awaited && !test(p) && (!excuse || !refused(p)) {
+			lacking = append(lacking, p)
+		}
+	}
+	return lacking
+}
+
+// updateSynced marks the informer and each waiting workspace as synced, if they now are.
+func (t *Tracker) updateSynced() {
+	t.wake()
+	if !t.source.Answered {
+		return
+	}
+	t.allAnswered.Store(every(t.all(), hasAnswered))
+	t.listable = t.listable || t.impatient || len(t.lacking(t.countsForList())) == 0
+	if !t.latched && (t.listable || len(t.lacking(countsForSync)) == 0) {
+		t.latched = true
+		close(t.synced)
+		t.notifySync(store.Scope{})
+	}
+	for cluster := range t.clusters {
+		t.updateClusterSynced(cluster)
+	}
+}
+
+func (t *Tracker) updateClusterSynced(cluster string) {
+	if synced := t.clusters[cluster]; synced != nil && t.isComplete(cluster) {
+		delete(t.clusters, cluster)
+		close(synced)
+		t.notifySync(store.InCluster(cluster))
+	}
+}
+
+func (t *Tracker) notifySync(scope store.Scope) {
+	if t.hooks.OnSync != nil {
+		t.hooks.OnSync(scope)
+	}
+}
+
+// AfterSync calls do, under the tracker's lock, once the informer has synced. It
+// is for a tracker that has no OnSync hook, and may be called once.
+func (t *Tracker) AfterSync(do func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.latched {
+		do()
+		return
+	}
+	t.hooks.OnSync = func(store.Scope) { do() }
+}
+
+// Reconsider is for when the directory has learnt something about a cluster.
+func (t *Tracker) Reconsider(cluster string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.wake()
+	t.updateClusterSynced(cluster)
+	// Reads of a workspace that has moved depend on this, so do not wait for one.
+	place := t.shared.Directory.Locate(cluster)
+	if p := t.shards[place.Shard]; p != nil {
+		p.hasCaughtUp(place.Arrived)
+	}
+}
+
+// Synced returns a channel that is closed once a scope has synced. A cluster has
+// synced once its list is complete, whatever the other shards do.
+func (t *Tracker) Synced(scope store.Scope) <-chan struct{} {
+	cluster, scoped := scope.Cluster()
+	if !scoped {
+		return t.synced
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	synced := t.clusters[cluster]
+	if synced == nil {
+		synced = make(chan struct{})
+		if t.isComplete(cluster) {
+			close(synced)
+		} else {
+			t.clusters[cluster] = synced
+		}
+	}
+	return synced
+}
+
+// WhyNotSynced lists what holds up the sync. Each shard's error unwraps to its
+// *watchlist.Error.
+func (t *Tracker) WhyNotSynced() (causes []error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.latched:
+		return nil
+	case !t.source.Answered:
+		return []error{t.whyNoSource()}
+	}
+	for _, p := range t.lacking(countsForSync) {
+		causes = append(causes, p.problem())
+	}
+	return causes
+}
+
+// ErrNotStarted is the cause of everything until the factory runs.
+var ErrNotStarted = errors.New("the factory has not been started")
+
+func (t *Tracker) whyNoSource() *Error {
+	cause := ErrNotStarted
+	if t.started {
+		cause = t.source.WhyUnanswered()
+	}
+	return &Error{NoSource, fmt.Errorf("%s: %w", t.Name, cause)}
+}
+
+// FirstAttemptsEnded reports whether the source and each shard that bears on a
+// scope have been tried, so that waiting would show nothing soon.
+func (t *Tracker) FirstAttemptsEnded(scope store.Scope) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.started || t.ctx.Err() != nil || !t.source.Answered {
+		return !t.started || t.ctx.Err() != nil || t.source.Err != nil
+	}
+	return every(t.shardsOf(scope), func(p *Progress) bool {
+		return p.status.State != watchlist.Syncing && (p.status.State != watchlist.Unserved || p.finding != nil)
+	})
+}
+
+// Retry calls try after each change, until it succeeds or the first attempts
+// that bear on a scope have ended.
+func (t *Tracker) Retry(ctx context.Context, scope store.Scope, try func() error) error {
+	if try() == nil {
+		return nil // Most calls end here, and take no lock.
+	}
+	for {
+		changed, ended := t.Changes(), t.FirstAttemptsEnded(scope)
+		err := try()
+		switch {
+		case err == nil:
+			return nil
+		case t.ctx.Err() != nil:
+			return fmt.Errorf("%w: %w", ErrNotSynced, t.StoppedError())
+		case ctx.Err() != nil:
+			return fmt.Errorf("%w: %w", ctx.Err(), err)
+		case ended:
+			return err
+		}
+		select {
+		case <-changed:
+		case <-t.ctx.Done():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// StoppedError is the error for a call on an informer that has stopped.
+func (t *Tracker) StoppedError() error {
+	return fmt.Errorf("the informer of %s has %w", t.Name, ErrStopped)
+}

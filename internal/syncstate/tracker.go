@@ -1,0 +1,231 @@
+// Package syncstate knows how far each shard of one informer has come, and what
+// may be concluded from that.
+//
+// It is the one place that calls an object absent. A delete, a NotFound, a
+// complete list, a synced view and a finished wait for a write all come from a
+// [Tracker], which needs evidence for each. Without evidence its answer is an
+// error that names a [Reason].
+package syncstate
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/klog/v2"
+
+	"github.com/shardwatch/shardwatch/internal/directory"
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Policy says which shards a sync waits for.
+type Policy struct {
+	// Strict counts only snapshots.
+	Strict bool
+	// Partial goes on without the missing shards, PartialWait after the source has answered.
+	Partial     bool
+	PartialWait time.Duration
+}
+
+// Shared is what all trackers of a factory have in common.
+type Shared struct {
+	Policy
+	Directory *directory.Directory
+	// Running counts the goroutines.
+	Running *sync.WaitGroup
+	// Log is first called after [Tracker.Start].
+	Log func() klog.Logger
+	// OnStatus hears each change of a shard's state or cause, under the tracker's lock.
+	OnStatus func(*Tracker, ShardStatus)
+}
+
+// Hooks connect a tracker to its informer. They are called under the tracker's
+// lock, and may be nil.
+type Hooks struct {
+	// OnSync hears that the informer, or one cluster that someone waits for, has synced.
+	OnSync func(store.Scope)
+	// OnCatchUp hears that a held removal may now be settled.
+	OnCatchUp func()
+	// HasObjects reports whether anything is cached for a cluster.
+	HasObjects func(cluster string) bool
+}
+
+// Tracker follows the shards of one informer. It is safe for concurrent use. Its
+// lock is taken before the directory's.
+type Tracker struct {
+	// Name is the informer's in the status, and Resource what it watches.
+	Name     string
+	Resource schema.GroupVersionResource
+
+	ctx    context.Context // ends with the informer
+	shared *Shared
+	hooks  Hooks
+
+	mu      sync.Mutex
+	started bool
+	source  endpoints.State
+	shards  map[*endpoints.Shard]*Progress
+	ending  map[string]*Progress // of removed shards whose readers still run
+	changed chan struct{}        // nil unless someone waits
+	warned  bool                 // that no shard serves the resource
+	latches
+}
+
+// New returns the tracker of an informer that stops when ctx ends.
+func New(ctx context.Context, shared *Shared, name string, resource schema.GroupVersionResource, hooks Hooks) *Tracker {
+	return &Tracker{
+		Name: name, Resource: resource, ctx: ctx, shared: shared, hooks: hooks,
+		shards: map[*endpoints.Shard]*Progress{}, ending: map[string]*Progress{},
+		latches: latches{synced: make(chan struct{}), clusters: map[string]chan struct{}{}},
+	}
+}
+
+// Start notes that the factory runs, so that the source's answer can be expected.
+func (t *Tracker) Start() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.started = true
+}
+
+// Stopped is closed once the informer has stopped.
+func (t *Tracker) Stopped() <-chan struct{} { return t.ctx.Done() }
+
+// SetShards takes a new state of the source, and returns the shards that are new.
+// The caller runs a reader for each, which must call [Progress.End].
+func (t *Tracker) SetShards(source endpoints.State) (joined []*Progress) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	first := source.Answered && !t.source.Answered
+	t.source = source
+	current := make(map[*endpoints.Shard]bool, len(source.Shards))
+	for _, shard := range source.Shards {
+		current[shard] = true
+	}
+	for shard, p := range t.shards {
+		if !current[shard] {
+			delete(t.shards, shard)
+			t.ending[shard.Name] = p
+		}
+	}
+	for _, shard := range source.Shards {
+		if t.shards[shard] == nil {
+			p := &Progress{Shard: shard, tracker: t, done: make(chan struct{})}
+			p.status = ShardStatus{Shard: shard.Name, Resource: t.Name, State: watchlist.Syncing, Since: time.Now()}
+			if before := t.ending[shard.Name]; before != nil {
+				p.predecessor = before.done
+			}
+			t.shards[shard], joined = p, append(joined, p)
+		}
+	}
+	t.chooseAwaited(first)
+	t.updateSynced()
+	return joined
+}
+
+// all returns the shards by name. It needs t.mu.
+func (t *Tracker) all() []*Progress {
+	all := make([]*Progress, len(t.source.Shards))
+	for n, shard := range t.source.Shards {
+		all[n] = t.shards[shard]
+	}
+	return all
+}
+
+func every(shards []*Progress, holds func(*Progress) bool) bool {
+	return !slices.ContainsFunc(shards, func(p *Progress) bool { return !holds(p) })
+}
+
+// Refresh starts a new snapshot on each shard that could hold a scope's objects.
+func (t *Tracker) Refresh(scope store.Scope) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range t.shardsOf(scope) {
+		if p.stream != nil {
+			p.stream.Refresh()
+		}
+	}
+}
+
+// PollEarly makes a shard that does not serve the resource be asked again now:
+// not more than once a second, and not while the last such poll is under way.
+func (t *Tracker) PollEarly(shard *endpoints.Shard) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.shards[shard]
+	if p == nil || p.stream == nil || p.status.State != watchlist.Unserved ||
+		p.status.Retries == p.polledAtRetries || time.Since(p.polled) < time.Second {
+		return
+	}
+	p.polled, p.polledAtRetries = time.Now(), p.status.Retries
+	p.stream.Refresh()
+}
+
+// Changes returns a channel that closes when anything next happens.
+func (t *Tracker) Changes() <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.changes()
+}
+
+func (t *Tracker) changes() <-chan struct{} {
+	if t.changed == nil {
+		t.changed = make(chan struct{})
+	}
+	return t.changed
+}
+
+func (t *Tracker) wake() {
+	if t.changed != nil {
+		close(t.changed)
+		t.changed = nil
+	}
+}
+
+// Status is the state of one informer.
+type Status struct {
+	Synced  bool
+	Missing []string
+	Shards  []ShardStatus
+}
+
+// ShardStatus is the state of one informer on one shard. The public type of the
+// same name describes the fields.
+type ShardStatus struct {
+	Shard, URL, Resource       string
+	State                      watchlist.State
+	Since                      time.Time
+	Err                        error
+	Reason                     Reason
+	LeftOut                    bool
+	Version                    string
+	LastProgress               time.Time
+	Objects                    int
+	Skipped                    map[string]error
+	Events, Retries, Snapshots uint64
+}
+
+// Status returns the present state, with the shards by name.
+func (t *Tracker) Status() Status {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	status := Status{Synced: t.latched, Missing: t.missing()}
+	for _, p := range t.all() {
+		status.Shards = append(status.Shards, p.copyStatus())
+	}
+	return status
+}
+
+func (p *Progress) copyStatus() ShardStatus {
+	status := p.status
+	status.URL, status.LeftOut = kcpurl.Redact(p.Shard.Link().URL), p.Shard.LeftOut()
+	if len(p.skipped) > 0 {
+		status.Skipped = maps.Clone(p.skipped)
+	}
+	return status
+}

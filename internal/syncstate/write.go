@@ -1,0 +1,124 @@
+package syncstate
+
+import (
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/shardwatch/shardwatch/internal/directory"
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Write is a write that someone waits to see in the cache.
+type Write struct {
+	Cluster, Key string
+	UID          types.UID
+	Version      string
+	// Final says that it removed the last finalizer. The server then answers with
+	// the version from before the write.
+	Final bool
+	// Began is when the wait began, which is after the write.
+	Began directory.Tick
+	// MayAsk allows requests to shards. The cluster must then be pinned.
+	MayAsk bool
+
+	// found is when the workspace was found on foundOn, after the wait began.
+	found   directory.Tick
+	foundOn *endpoints.Shard
+}
+
+// HasWrite reports whether the streams have delivered a write, or made up for it,
+// so that the cache will never show an earlier state. cached says whether the
+// cache has the written object now, at any version.
+//
+// A version means something only on the shard that gave it, so this first needs
+// proof of which shard has the workspace.
+func (t *Tracker) HasWrite(w *Write, cached bool) (bool, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	dir := t.shared.Directory
+	place := dir.Locate(w.Cluster)
+	home, candidates := t.shards[place.Shard], t.candidates(place)
+	located := place.Fixed || place.State == directory.Here && place.Confirmed > w.Began
+	passed := home != nil && home.reached(w.Version) && (!w.Final || !cached) && len(place.Others) == 0
+
+	// caughtUp is for when versions cannot tell.
+	caughtUp := func(p *Progress) bool {
+		if w.found == 0 || w.foundOn != place.Shard {
+			w.found, w.foundOn = dir.Now(), place.Shard
+		}
+		return w.MayAsk && p.hasCaughtUp(max(w.found, place.Arrived))
+	}
+	var done bool
+	switch own := place.State == directory.Here && dir.WrittenOn(w.UID, w.Version) == place.Shard; {
+	case !t.source.Answered:
+	case passed && (located || own) && home.hasCaughtUp(place.Arrived):
+		done = true
+	case located:
+		if home != nil && !place.Fixed {
+			candidates = []*Progress{home}
+		}
+		// A shard that does not serve the resource keeps its objects for a while.
+		done = everyOf(candidates, func(p *Progress) bool { return caughtUp(p) && (!cached || p.status.State != watchlist.Unserved) })
+	case !w.outlivedWorkspace(place, dir.HasGrace()):
+		if w.MayAsk {
+			dir.Confirm(w.Cluster, t.Resource)
+		}
+	case passed && place.Arrived == 0:
+		done = true
+	case cached:
+	case place.Shard != nil && home == nil:
+		done = true // Its shard was removed, and has no more to say.
+	default:
+		done = everyOf(candidates, func(p *Progress) bool { return p.status.State == watchlist.Unserved || caughtUp(p) })
+	}
+	for _, p := range candidates {
+		if skipped := p.skipped[w.Key]; done && skipped != nil {
+			return true, skipped
+		}
+	}
+	return done, nil
+}
+
+// everyOf is every for a test that must see each shard, as it starts work.
+func everyOf(shards []*Progress, test func(*Progress) bool) bool {
+	all := true
+	for _, p := range shards {
+		all = test(p) && all
+	}
+	return all
+}
+
+// outlivedWorkspace reports whether the workspace went after the write, so that
+// no shard will answer for it.
+func (w *Write) outlivedWorkspace(place directory.Place, hasGrace bool) bool {
+	switch {
+	case place.GoneSince > w.Began, place.Nowhere > w.Began:
+		return true
+	case place.Shard == nil || place.State == directory.Moving:
+		return false
+	}
+	// Without a grace, a workspace that every shard disowns is not expected elsewhere.
+	return place.Arrived == 0 && directory.AtLeast(place.UnboundAt, w.Version) ||
+		!hasGrace && place.Asked > w.Began && place.Err == nil && !place.Shard.Removed()
+}
+
+// WhyWriteIsPending explains a write that HasWrite has not reported yet.
+func (t *Tracker) WhyWriteIsPending(w *Write) error {
+	if why := t.WhyUnknown(w.Cluster, w.Key); why != nil {
+		return why
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	place := t.shared.Directory.Locate(w.Cluster)
+	switch p := t.shards[place.Shard]; {
+	case place.Err != nil:
+		return errors.New(place.Err.Error())
+	case p != nil:
+		return fmt.Errorf("shard %s is at version %q", printable.String(p.Shard.Name), p.status.Version)
+	}
+	return errors.New("no shard has its workspace")
+}
