@@ -1,84 +1,99 @@
 package informer
 
 import (
-	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	"github.com/kcp-dev/sdk/apis/core"
-	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"slices"
+	"time"
 
-	"github.com/shardwatch/shardwatch/internal/dispatch"
-	"github.com/shardwatch/shardwatch/internal/keys"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/merge"
+	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-const pathIndex = "path"
+// bindingsIdle is how long a watch of bindings outlasts the last request that
+// needed it, if it has never found a workspace. A retry then starts no new one.
+const bindingsIdle = 10 * time.Second
 
-var bindingResource = apisv1alpha2.SchemeGroupVersion.WithResource("apibindings")
+// bindingWatch is the factory's own watch of APIBindings, which serves moves,
+// routing and Workspaces. It runs only once one of them needs it.
+type bindingWatch struct {
+	*merge.Bindings
 
-func checkBindingStream(f *Factory) error {
-	return checkStream[*apisv1alpha2.APIBinding](f, bindingResource, options{})
+	// The factory's lock guards these.
+	lasting bool // it runs until Shutdown
+	users   int
+	idle    *time.Timer
 }
 
-// watchBindings returns the factory's own informer of APIBindings, which serves
-// moves, routing and workspaces. It exists only once one of them needs it.
-func (f *Factory) watchBindings() *Informer[*apisv1alpha2.APIBinding] {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.bindings == nil {
-		i := newInformer[*apisv1alpha2.APIBinding](f, bindingResource, options{sharing: sharing{private: true}})
-		i.hooks.transforms, i.hooks.observe = append(i.hooks.transforms, slimBinding), f.observeBinding
-		i.store.AddIndex(pathIndex, func(b *apisv1alpha2.APIBinding) []string { return []string{pathOf(b)} })
-		i.onPublish = append(i.onPublish, func(note dispatch.Note[*apisv1alpha2.APIBinding]) {
-			if note.Kind == dispatch.Delete {
-				f.locations.formerPaths.Add(pathOf(note.Object), keys.Cluster(note.Key))
-			}
-		})
-		f.bindings = i
-		f.add(i)
+func (b *bindingWatch) tracker() *syncstate.Tracker { return b.Tracker }
+func (b *bindingWatch) start()                      { b.Tracker.Start() }
+func (b *bindingWatch) reconsider(string)           {}
+func (b *bindingWatch) Status() ResourceStatus      { return resourceStatus(b.Tracker) }
+
+func (b *bindingWatch) setShards(shards endpoints.State) func() { return b.SetShards(shards) }
+
+// watchBindings needs f.mu.
+func (f *Factory) watchBindings() *bindingWatch {
+	if f.bindings != nil {
+		return f.bindings
 	}
+	resource := endpoints.Bindings
+	if slices.ContainsFunc(f.shards.Shards, func(s *endpoints.Shard) bool { return s.Link().Service.Kind == endpoints.Lifecycle }) {
+		resource = endpoints.LogicalClusters
+	}
+	f.bindings = &bindingWatch{Bindings: merge.NewBindings(f.ctx, &f.shared, merge.BindingsConfig{
+		Name: f.uniqueName(resource),
+		Open: func(link *endpoints.Link, resource schema.GroupVersionResource, example watchlist.Object) (merge.Stream[watchlist.Object], error) {
+			return newStream[watchlist.Object](f, link.Streams, resource, options{example: example})
+		},
+		// A shard starts serving with a binding, so a poll now saves up to a backoff.
+		OnReady: func(shard *endpoints.Shard) {
+			for _, m := range f.members() {
+				m.tracker().PollEarly(shard)
+			}
+		},
+	})}
+	f.add(f.bindings)
 	return f.bindings
 }
 
-func (f *Factory) observeBinding(s *shard, event watchlist.Event[*apisv1alpha2.APIBinding]) {
-	if f.moves != nil {
-		f.moves.observe(s, event)
-	}
-	if event.Type == watchlist.Deleted {
-		f.locations.unbound.Add(keys.Cluster(event.Key), s)
-	}
-	// A shard starts serving with a binding, so a poll now saves up to a backoff.
-	if event.Object != nil && event.Type != watchlist.Deleted && isReady(event.Object) {
-		for _, m := range f.members() {
-			m.tracking().refresh(func(p *progress) bool { return p.shard == s && p.nudge() })
+// borrowBindings returns the watch for one request. Call giveBack afterwards, and
+// say whether it found the workspace. Otherwise a typing error would leave a watch
+// of every binding on every shard running for good.
+func (f *Factory) borrowBindings() (tracker *syncstate.Tracker, giveBack func(useful bool)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	b := f.watchBindings()
+	b.users++
+	b.stopTimer()
+	return b.Tracker, func(useful bool) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if b.users, b.lasting = b.users-1, b.lasting || useful; b.users == 0 && !b.lasting && !f.stopped {
+			f.discardLater(b)
 		}
 	}
 }
 
-// slimBinding keeps what the factory reads, out of some kilobytes.
-func slimBinding(b *apisv1alpha2.APIBinding) (*apisv1alpha2.APIBinding, error) {
-	slim := &apisv1alpha2.APIBinding{ObjectMeta: metav1.ObjectMeta{
-		UID: b.UID, DeletionTimestamp: b.DeletionTimestamp, Finalizers: b.Finalizers,
-		Annotations: map[string]string{core.LogicalClusterPathAnnotationKey: pathOf(b)},
-	}}
-	if isReady(b) {
-		slim.Status.Phase = apisv1alpha2.APIBindingPhaseBound
-	}
-	return slim, nil
-}
-
-func pathOf(b *apisv1alpha2.APIBinding) string {
-	return b.Annotations[core.LogicalClusterPathAnnotationKey]
-}
-
-// isReady counts a bound binding that is being deleted, whatever its conditions:
-// it waits for the finalizers that a controller has to remove.
-func isReady(b *apisv1alpha2.APIBinding) bool {
-	bound := b.Status.Phase == apisv1alpha2.APIBindingPhaseBound
-	for _, condition := range b.Status.Conditions {
-		if condition.Type == conditionsv1alpha1.ReadyCondition {
-			return condition.Status == corev1.ConditionTrue || bound && b.DeletionTimestamp != nil
+func (f *Factory) discardLater(b *bindingWatch) {
+	var idle *time.Timer
+	idle = time.AfterFunc(bindingsIdle, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if b.idle == idle && !b.lasting && !f.stopped {
+			f.bindings = nil
+			f.remove(b)
+			b.Discard()
 		}
+	})
+	b.idle = idle
+}
+
+func (b *bindingWatch) stopTimer() {
+	if b.idle != nil {
+		b.idle.Stop()
+		b.idle = nil
 	}
-	return bound
 }

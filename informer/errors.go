@@ -1,15 +1,23 @@
 package informer
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/shardwatch/shardwatch/internal/syncstate"
+)
 
 var (
 	// ErrNotSynced means that the cache cannot answer, as the source or a shard
-	// has not. It is never apimachinery's NotFound. Try again later.
-	ErrNotSynced = errors.New("not synced")
+	// has not. It is never apimachinery's NotFound. [ReasonOf] tells why. Try
+	// again later.
+	ErrNotSynced = syncstate.ErrNotSynced
+	// ErrNotCached means that the informer's own options leave out what was asked
+	// for, so it cannot tell whether that exists. Trying again does not help.
+	ErrNotCached = errors.New("not cached")
 	// ErrStopped means that the informer or its factory has stopped.
-	ErrStopped = errors.New("stopped")
-	// ErrWorkspaceUnknown means that no shard has shown the workspace, or that
-	// its binding is not ready. Try again later.
+	ErrStopped = syncstate.ErrStopped
+	// ErrWorkspaceUnknown means that no shard is known to have the workspace: it
+	// has not been seen, its binding is not ready, or it is moving. Try again later.
 	ErrWorkspaceUnknown = errors.New("not known yet")
 	// ErrWorkspaceGone means that the workspace was here and has left, so work
 	// queued for it can be dropped. A factory remembers the last 4,096 to leave.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -15,8 +16,14 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/directory"
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/roundtripper"
 )
+
+var errFactoryStopped = fmt.Errorf("the factory has %w", ErrStopped)
 
 // Factory follows a source of endpoints and runs informers over them. Make one
 // with [NewFactory]. It is safe for concurrent use, and is not started again after
@@ -25,8 +32,9 @@ type Factory struct {
 	options   factoryOptions
 	source    shards.Source
 	pool      *roundtripper.Pool
-	locations *locations
-	moves     *moves // nil without a move grace
+	endpoints *endpoints.Set
+	directory *directory.Directory
+	shared    syncstate.Shared
 	events    *statusEvents
 
 	ctx     context.Context // ends with the factory
@@ -36,31 +44,30 @@ type Factory struct {
 	ready   atomic.Bool // Ready has found every informer synced
 	// whyStopped has what was pending at Shutdown. It is set before ctx ends.
 	whyStopped error
-	// unanswered is why the source has not answered, for readers that hold a later lock.
-	unanswered atomic.Pointer[error]
 	log        klog.Logger // set by Start, before anything that logs can run
+	// informers is replaced under mu, and read without it.
+	informers atomic.Pointer[[]member]
 
-	// Locks are taken in this order: this one, an informer's, its tracker's, and
-	// then those that call nothing else.
+	// Locks are taken in this order: the endpoints', this one, a cache's, its
+	// tracker's, the directory's, and then those that call nothing else.
 	mu               sync.Mutex
 	started, stopped bool
 	unhook           func() bool
-	informers        []member
-	shards           map[string]*shard
-	answered         bool // the source has named its endpoints
-	sourceErr        error
-	bindings         *Informer[*apisv1alpha2.APIBinding]
+	shards           endpoints.State // as the informers have heard it
+	bindings         *bindingWatch
 	workspaces       *Workspaces
 }
 
-// member is an informer of any type.
+// member is an informer of any type, or the watch of bindings.
 type member interface {
 	Stop()
-	tracking() *tracker
+	Status() ResourceStatus
+	tracker() *syncstate.Tracker
 	start()
 	// setShards returns what starts the streams to the shards that are new.
-	setShards([]*shard) (launch func())
-	status() ResourceStatus
+	setShards(endpoints.State) (launch func())
+	// reconsider takes the directory's news, under the directory's lock.
+	reconsider(cluster string)
 }
 
 // NewFactory returns a factory for the endpoints of source. The config is for
@@ -70,13 +77,13 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 	if source == nil {
 		return nil, errors.New("the source of shards is nil")
 	}
-	f := &Factory{source: source, locations: newLocations(), done: make(chan struct{})}
+	f := &Factory{source: source, done: make(chan struct{})}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&f.options)
 		}
 	}
-	if f.options.moveGrace < 0 || f.options.partialWait < 0 {
+	if f.options.moveGrace < 0 || f.options.policy.PartialWait < 0 {
 		return nil, errors.New("the move grace and the wait for a partial sync cannot be negative")
 	}
 	var err error
@@ -84,17 +91,39 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 		return nil, err
 	}
 	// Making the bindings' stream is what checks the limits.
-	if err := errors.Join(source.Validate(f.pool.Base()), checkBindingStream(f)); err != nil {
+	if err := errors.Join(source.Validate(f.pool.Base()), checkStream[*apisv1alpha2.APIBinding](f, endpoints.Bindings, options{})); err != nil {
 		f.pool.Close()
 		return nil, err
 	}
-	f.ctx, f.cancel = context.WithCancel(context.Background())
-	f.events = newStatusEvents(&f.running)
+	f.assemble()
 	if f.options.moveGrace > 0 {
-		f.moves = newMoves(f.options.moveGrace)
-		f.watchBindings()
+		f.watchBindings().lasting = true
 	}
 	return f, nil
+}
+
+func (f *Factory) assemble() {
+	f.ctx, f.cancel = context.WithCancel(context.Background())
+	f.informers.Store(new([]member))
+	f.events = newStatusEvents(&f.running)
+	f.endpoints = endpoints.NewSet(f.ctx, endpoints.Config{
+		Pool: f.pool, Identities: f.options.identities, Linger: f.options.moveGrace, Timeout: f.options.limits.Stall, OnChange: f.setShards,
+	})
+	f.directory = directory.New(f.ctx, directory.Config{
+		Grace: f.options.moveGrace, Running: &f.running,
+		Ask: func(ctx context.Context, shard *endpoints.Shard, cluster string, resource schema.GroupVersionResource) (string, error) {
+			return shard.Link().Ask(ctx, cluster, resource)
+		},
+		OnChange: func(cluster string) {
+			for _, m := range f.members() {
+				m.reconsider(cluster)
+			}
+		},
+	})
+	f.shared = syncstate.Shared{
+		Policy: f.options.policy, Directory: f.directory, Running: &f.running,
+		Log: func() klog.Logger { return f.log }, OnStatus: f.events.publish,
+	}
 }
 
 // Start runs the source and the informers, those asked for later included, until
@@ -115,108 +144,75 @@ func (f *Factory) startOnce(ctx context.Context) (first bool) {
 		return false
 	}
 	f.started, f.log = true, log
-	f.unanswered.Store(new(errors.New("the source of shards has not answered")))
 	f.unhook = context.AfterFunc(ctx, f.Shutdown)
-	for _, m := range f.informers {
+	for _, m := range f.members() {
 		m.start()
 	}
 	if f.options.identities != nil {
 		f.options.identities.OnChange(f.ctx, f.identityChanged)
 	}
-	f.running.Go(func() { f.source.Run(klog.NewContext(f.ctx, log), f.pool.Base(), f.report) })
+	f.running.Go(func() { f.source.Run(klog.NewContext(f.ctx, log), f.pool.Base(), f.endpoints.Report) })
 	return true
+}
+
+// setShards passes on each new state of the source.
+func (f *Factory) setShards(state endpoints.State) {
+	f.mu.Lock()
+	if f.stopped {
+		f.mu.Unlock()
+		return
+	}
+	before := f.shards
+	f.shards = state
+	f.directory.SetShards(state)
+	// Every informer must expect a new shard before any caches objects from it.
+	for _, launch := range convert(f.members(), func(m member) func() { return m.setShards(state) }) {
+		launch()
+	}
+	f.mu.Unlock()
+
+	if state.Err != nil && (before.Err == nil || before.Err.Error() != state.Err.Error()) {
+		f.log.Error(state.Err, "The source of shards failed; the endpoints known so far stay")
+	}
+	if state.Answered && state.Named == 0 && (!before.Answered || before.Named > 0) {
+		f.log.Info("The source names no endpoints; an APIExport has none until a workspace binds it")
+	}
 }
 
 func (f *Factory) identityChanged(resource schema.GroupResource) {
 	for _, m := range f.members() {
-		if t := m.tracking(); t.resource.GroupResource() == resource {
-			t.refresh(func(*progress) bool { return true })
+		if t := m.tracker(); t.Resource.GroupResource() == resource {
+			t.Refresh(store.Scope{})
 		}
 	}
 }
 
-func (f *Factory) members() []member {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.Clone(f.informers)
+// members returns the informers in the order they were made. Do not change the slice.
+func (f *Factory) members() []member { return *f.informers.Load() }
+
+// add, remove and uniqueName need f.mu.
+func (f *Factory) add(m member) {
+	if f.stopped {
+		return
+	}
+	f.informers.Store(new(append(slices.Clone(f.members()), m)))
+	if f.started {
+		m.start()
+		m.setShards(f.shards)()
+	}
 }
 
-// WaitForSync waits until each informer asked for so far has synced. If ctx ends
-// first, the error lists each pending shard and resource, and unwraps to
-// [ErrNotSynced], to the context's error and to a *watchlist.Error for each.
-//
-// It does not wait for handlers: each [Registration] has its own HasSynced.
-func (f *Factory) WaitForSync(ctx context.Context) error {
-	awaited, _ := f.awaited()
-	for _, t := range awaited {
-		select {
-		case <-t.synced:
-		case <-t.stopped:
-		case <-ctx.Done():
-		}
-	}
-	err := f.pending(awaited)
-	if f.ctx.Err() != nil {
-		err = f.whyStopped
-	}
-	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("%w: %w", ctx.Err(), err)
-	}
-	return err
+func (f *Factory) remove(m member) {
+	f.informers.Store(new(slices.DeleteFunc(slices.Clone(f.members()), func(other member) bool { return other == m })))
 }
 
-// Ready is a readiness check. It returns nil once the source has answered and
-// every informer has synced, and until then what is pending. After that it fails
-// only once the factory has stopped: a shard that fails later, or holds up a later
-// informer, would do so on every replica.
-func (f *Factory) Ready() error {
-	awaited, sourced := f.awaited()
-	switch {
-	case f.ctx.Err() != nil:
-		return fmt.Errorf("the factory has %w", ErrStopped)
-	case f.ready.Load():
-		return nil
-	case !sourced:
-		return fmt.Errorf("%w: %w", ErrNotSynced, f.sourcePending())
+func (f *Factory) uniqueName(resource schema.GroupVersionResource) string {
+	plain := strings.TrimSuffix(resource.Resource+"."+resource.Version+"."+resource.Group, ".")
+	name := plain
+	for n := 2; slices.ContainsFunc(f.members(), func(m member) bool { return m.tracker().Name == name }); n++ {
+		name = fmt.Sprintf("%s#%d", plain, n)
 	}
-	err := f.pending(awaited)
-	if err == nil && len(awaited) > 0 {
-		f.ready.Store(true)
-	}
-	return err
-}
-
-// awaited leaves out the bindings that the factory watches for its own needs.
-func (f *Factory) awaited() (trackers []*tracker, sourced bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, m := range f.informers {
-		if m != member(f.bindings) || f.workspaces != nil {
-			trackers = append(trackers, m.tracking())
-		}
-	}
-	return trackers, f.answered
-}
-
-func (f *Factory) pending(trackers []*tracker) error {
-	var causes []error
-	for _, t := range trackers {
-		if !isClosed(t.synced) && !isClosed(t.stopped) {
-			causes = append(causes, t.whyPending()...)
-		}
-	}
-	if len(causes) == 0 {
-		return nil
-	}
-	return fmt.Errorf("%w: %w", ErrNotSynced, errors.Join(causes...))
-}
-
-// sourcePending says why no endpoints are known.
-func (f *Factory) sourcePending() error {
-	if cause := f.unanswered.Load(); cause != nil {
-		return *cause
-	}
-	return errors.New("the factory has not been started")
+	return name
 }
 
 // Shutdown stops everything, and returns when every goroutine has ended and
@@ -226,7 +222,9 @@ func (f *Factory) sourcePending() error {
 func (f *Factory) Shutdown() {
 	f.mu.Lock()
 	again := f.stopped
-	f.stopped = true
+	if f.stopped = true; f.bindings != nil {
+		f.bindings.stopTimer()
+	}
 	f.mu.Unlock()
 	if again {
 		<-f.done
@@ -236,14 +234,15 @@ func (f *Factory) Shutdown() {
 	if f.unhook != nil {
 		f.unhook()
 	}
+	f.endpoints.Close()
+	f.directory.Close()
 	f.events.dispatcher.Close()
 	if f.workspaces != nil {
 		f.workspaces.dispatcher.Close()
 	}
 	// Start and WaitForSync may share a context, and stopping forgets the causes.
-	f.whyStopped = fmt.Errorf("the factory has %w", ErrStopped)
-	awaited, _ := f.awaited()
-	if pending := f.pending(awaited); pending != nil {
+	f.whyStopped = errFactoryStopped
+	if pending := pending(f.awaited()); pending != nil {
 		f.whyStopped = fmt.Errorf("%w: %w", f.whyStopped, pending)
 	}
 	f.cancel()

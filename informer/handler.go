@@ -3,7 +3,6 @@ package informer
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"k8s.io/client-go/tools/cache"
@@ -18,9 +17,14 @@ type Handler[T any] struct {
 	OnAdd func(obj T, initial bool)
 	// OnUpdate has the same object twice in a resync.
 	OnUpdate func(old, obj T)
-	// OnDelete has the last state known, which is not the final one if the delete
-	// was found by a snapshot or by a shard's leaving.
+	// OnDelete has the last state known. It gets every delete, unless
+	// OnInferredDelete is set.
 	OnDelete func(obj T)
+	// OnInferredDelete, if set, is called in place of OnDelete for a delete that no
+	// shard sent: a snapshot lacked the object, say, or its shard left the source.
+	// obj may then be older than the object's final state. This is what client-go
+	// calls DeletedFinalStateUnknown.
+	OnInferredDelete func(obj T)
 }
 
 func (h Handler[T]) handle(note dispatch.Note[T]) {
@@ -29,6 +33,8 @@ func (h Handler[T]) handle(note dispatch.Note[T]) {
 		h.OnAdd(note.Object, note.Initial)
 	case note.Kind == dispatch.Update && h.OnUpdate != nil:
 		h.OnUpdate(note.Old, note.Object)
+	case note.Kind == dispatch.Delete && note.Inferred && h.OnInferredDelete != nil:
+		h.OnInferredDelete(note.Object)
 	case note.Kind == dispatch.Delete && h.OnDelete != nil:
 		h.OnDelete(note.Object)
 	}
@@ -81,18 +87,12 @@ func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key stri
 }
 
 func (i *Informer[T]) listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[T])) (*Registration, error) {
-	items := func() []store.Item[T] { return i.store.Items(scope) }
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	listener, err := i.dispatcher.Listen(ctx, scope, items(), handle)
-	if err != nil {
-		return nil, fmt.Errorf("the informer of %s has %w", i.tracker.name, ErrStopped)
-	}
-	if isClosed(i.tracker.syncOf(scope)) {
-		listener.EndInitial()
-	}
 	if resync > 0 {
-		listener.Resync(max(resync, time.Second), &i.mu, items)
+		resync = max(resync, time.Second)
 	}
-	return register(i.tracker.name, listener), nil
+	listener, err := i.cache.Listen(ctx, scope, resync, handle)
+	if err != nil {
+		return nil, err
+	}
+	return register(i.tracker().Name, listener), nil
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/printable"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -44,11 +45,11 @@ func builtInScope(outer store.Scope, index, value string) (part store.Scope, wit
 func (i *Informer[T]) indexed(scope store.Scope, index, value string) ([]store.Item[T], error) {
 	if _, builtIn := builtInIndexes[index]; builtIn {
 		if part, within := builtInScope(scope, index, value); within {
-			return i.store.Items(part), nil
+			return i.cache.Store.Items(part), nil
 		}
 		return nil, nil
 	}
-	items, ok := i.store.ByIndex(scope, index, value)
+	items, ok := i.cache.Store.ByIndex(scope, index, value)
 	if !ok {
 		return nil, noIndex(index)
 	}
@@ -72,10 +73,10 @@ func (x indexer[T]) LastStoreSyncResourceVersion() string { return "" }
 func (x indexer[T]) List() []any { return x.objects(x.scope) }
 
 func (x indexer[T]) objects(scope store.Scope) []any {
-	return convert(x.informer.store.List(scope), func(obj T) any { return obj })
+	return convert(x.informer.cache.Store.List(scope), func(obj T) any { return obj })
 }
 
-func (x indexer[T]) ListKeys() []string { return keysOf(x.informer.store.Items(x.scope)) }
+func (x indexer[T]) ListKeys() []string { return keysOf(x.informer.cache.Store.Items(x.scope)) }
 
 func (x indexer[T]) Get(obj any) (any, bool, error) {
 	key, err := kcpcache.DeletionHandlingMetaClusterNamespaceKeyFunc(obj)
@@ -95,7 +96,7 @@ func (x indexer[T]) GetByKey(key string) (any, bool, error) {
 		}
 		cluster = only
 	}
-	if obj, ok := x.informer.store.Get(cluster, namespace, name); ok {
+	if obj, ok := x.informer.cache.Store.Get(cluster, namespace, name); ok {
 		return obj, true, nil
 	}
 	return nil, false, nil
@@ -145,9 +146,9 @@ func (x indexer[T]) ByIndex(index, value string) ([]any, error) {
 
 func (x indexer[T]) ListIndexFuncValues(index string) (values []string) {
 	if _, builtIn := builtInIndexes[index]; !builtIn {
-		return x.informer.store.IndexValues(x.scope, index)
+		return x.informer.cache.Store.IndexValues(x.scope, index)
 	}
-	for cluster, namespaces := range x.informer.store.Namespaces(x.scope) {
+	for cluster, namespaces := range x.informer.cache.Store.Namespaces(x.scope) {
 		if index == kcpcache.ClusterIndexName {
 			values = append(values, cluster)
 			continue
@@ -161,7 +162,7 @@ func (x indexer[T]) ListIndexFuncValues(index string) (values []string) {
 
 func (x indexer[T]) GetIndexers() cache.Indexers {
 	all := maps.Clone(builtInIndexes)
-	for name, values := range x.informer.store.Indexes() {
+	for name, values := range x.informer.cache.Store.Indexes() {
 		all[name] = func(obj any) ([]string, error) {
 			if typed, ok := obj.(T); ok {
 				return values(typed), nil
@@ -188,7 +189,7 @@ func (x indexer[T]) AddIndexers(indexers cache.Indexers) error {
 		err := i.AddIndex(name, func(obj T) []string {
 			values, err := valuesOf(obj)
 			if err != nil {
-				i.factory.log.Error(printableError{err}, "Left an object out of an index", "resource", i.tracker.name, "index", name)
+				i.factory.log.Error(printable.Error(err), "Left an object out of an index", "resource", i.tracker().Name, "index", name)
 				return nil
 			}
 			return values

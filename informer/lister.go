@@ -33,7 +33,8 @@ func (l Lister[T]) Cluster(cluster logicalcluster.Name) ScopedLister[T] {
 }
 
 // List returns the objects that match; a nil selector matches all. Until the
-// informer has synced, the error is [ErrNotSynced].
+// informer has synced, the error is [ErrNotSynced]. It stays so if the sync counted
+// a shard that refuses the request itself, as for a wrong version.
 func (l Lister[T]) List(selector labels.Selector) ([]T, error) {
 	return l.informer.list(store.Scope{}, selector)
 }
@@ -43,8 +44,7 @@ func (l Lister[T]) GetByKey(key string) (T, error) {
 	return l.informer.get(keys.Split(key))
 }
 
-// ByIndex returns the objects that have a value in an index. Until the informer
-// has synced, the error is [ErrNotSynced].
+// ByIndex returns the objects that have a value in an index, with List's errors.
 func (l Lister[T]) ByIndex(index, value string) ([]T, error) {
 	return l.informer.byIndex(store.Scope{}, index, value)
 }
@@ -70,8 +70,9 @@ func (l ScopedLister[T]) Namespace(namespace string) ScopedLister[T] {
 // Get returns one object. If the cache lacks it, the error tells why:
 //
 //   - apierrors.IsNotFound: it is absent, as of the last event from its shard.
-//   - [ErrNotSynced]: that is unknown. The shard that would hold it has not
-//     answered or is stale, or the object does not decode.
+//   - [ErrNotSynced]: that is unknown, and [ReasonOf] tells why. For example, its
+//     shard has not answered or is stale, its workspace is moving, or it does not decode.
+//   - [ErrNotCached]: the informer's options leave out its namespace or name.
 func (l ScopedLister[T]) Get(name string) (T, error) {
 	return l.informer.get(l.cluster, l.namespace, name)
 }
@@ -100,7 +101,10 @@ func (l ScopedLister[T]) Wait(ctx context.Context) error {
 }
 
 func (i *Informer[T]) waitToList(ctx context.Context, scope store.Scope) error {
-	return i.tracker.retry(ctx, scope, func() error { return i.whyNoList(scope) })
+	if err := i.filter.whyExcluded(scope.Namespace(), ""); err != nil {
+		return err
+	}
+	return i.tracker().Retry(ctx, scope, func() error { return i.whyNoList(scope) })
 }
 
 func (l ScopedLister[T]) scope() store.Scope {
@@ -111,23 +115,23 @@ func (l ScopedLister[T]) scope() store.Scope {
 }
 
 func (i *Informer[T]) get(cluster, namespace, name string) (T, error) {
-	if obj, ok := i.store.Get(cluster, namespace, name); ok {
+	if obj, ok := i.cache.Store.Get(cluster, namespace, name); ok {
 		return obj, nil
 	}
-	unknown := i.tracker.whyUnknown(cluster, keys.Join(cluster, namespace, name))
+	unknown := i.tracker().WhyUnknown(cluster, keys.Join(cluster, namespace, name))
 	// The shard's answer may have come since the first look.
-	obj, ok := i.store.Get(cluster, namespace, name)
+	obj, ok := i.cache.Store.Get(cluster, namespace, name)
 	if ok {
 		return obj, nil
 	}
-	return obj, cmp.Or[error](i.checkCluster(cluster), unknown, apierrors.NewNotFound(i.tracker.resource.GroupResource(), name))
+	return obj, cmp.Or[error](i.checkCluster(cluster), i.filter.whyExcluded(namespace, name), unknown, apierrors.NewNotFound(i.tracker().Resource.GroupResource(), name))
 }
 
 // checkCluster refuses what is no cluster's name, which would otherwise make every
 // object look deleted.
 func (i *Informer[T]) checkCluster(cluster string) error {
 	switch {
-	case cluster == "" && i.store.HasClusters():
+	case cluster == "" && i.cache.Store.HasClusters():
 		return errors.New("no cluster was given: a key is cluster|namespace/name")
 	case cluster == logicalcluster.Wildcard.String():
 		return errors.New("the wildcard is not a cluster: to read all workspaces, leave out Cluster")
@@ -140,18 +144,18 @@ func (i *Informer[T]) checkCluster(cluster string) error {
 // whyNoList returns nil if a scope can be listed.
 func (i *Informer[T]) whyNoList(scope store.Scope) error {
 	if cluster, scoped := scope.Cluster(); scoped {
-		if err := i.checkCluster(cluster); err != nil {
+		if err := cmp.Or(i.checkCluster(cluster), i.filter.whyExcluded(scope.Namespace(), "")); err != nil {
 			return err
 		}
 	}
-	return i.tracker.whyIncomplete(scope)
+	return i.tracker().WhyIncomplete(scope)
 }
 
 func (i *Informer[T]) list(scope store.Scope, selector labels.Selector) ([]T, error) {
 	if err := i.whyNoList(scope); err != nil {
 		return nil, err
 	}
-	list := i.store.List(scope)
+	list := i.cache.Store.List(scope)
 	if selector == nil || selector.Empty() {
 		return list, nil
 	}
@@ -183,7 +187,7 @@ func (i *Informer[T]) AddIndex(name string, values func(T) []string) error {
 		return errors.New("an index needs a name and a function")
 	}
 	if _, builtIn := builtInIndexes[name]; !builtIn {
-		i.change(func() { i.store.AddIndex(name, values) })
+		i.cache.AddIndex(name, values)
 	}
 	return nil
 }

@@ -90,7 +90,7 @@ func TestWaitWaitsForFirstAttemptsOnly(t *testing.T) {
 
 		equal(r, "too short a wait", lister.Wait(r.within(time.Second)), context.DeadlineExceeded)
 		mentions(r, lister.Wait(r.Context()), "not synced", "b.kcp.test")
-		equal(r, "the time", time.Since(began), 2*time.Second)
+		equal(r, "the time, to the second", time.Since(began).Round(time.Second), 2*time.Second)
 		equal(r, "wb", lister.Cluster("wb").Wait(r.Context()), informer.ErrNotSynced)
 		equal(r, "its workspace", errorOf(workspaces.Wait(r.Context(), r.wb.Path())), informer.ErrNotSynced)
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
 )
 
 var (
@@ -36,6 +37,13 @@ func moving(t *testing.T, test func(r *rig, to *fake.Shard)) {
 	}
 }
 
+// move makes both halves of a move at once.
+func (r *rig) move(ws *fake.Workspace, to *fake.Shard) {
+	move := ws.BeginMove(to)
+	move.Leave()
+	move.Arrive()
+}
+
 func TestAMoveThatArrivesFirstIsAnUpdate(t *testing.T) {
 	moving(t, func(r *rig, to *fake.Shard) {
 		r.warm()
@@ -59,19 +67,124 @@ func TestAMoveThatLeavesFirstIsAnUpdateWithinTheGrace(t *testing.T) {
 	})
 }
 
-func TestAMoveThatOutlastsTheGraceIsADeleteAndAnAdd(t *testing.T) {
+func TestAMoveThatOutlastsTheGraceIsStillAnUpdate(t *testing.T) {
 	moving(t, func(r *rig, to *fake.Shard) {
 		r.warm(grace)
 		move := r.wa.BeginMove(to)
 		move.Leave()
-		r.expect(29 * time.Second)
-		r.expect(2*time.Second, "delete wa|ns/x")
+		r.expect(time.Hour)
+		equal(r, "held deletes", r.widgets.Status().HeldDeletes, 1)
+		r.unknown(r.get("wa"), informer.ReasonMoving)
 		move.Arrive()
-		r.expect(0, "add wa|ns/x")
+		r.expect(time.Minute, "update wa|ns/x")
+		r.absent(r.get("wa"))
 	})
 }
 
-func TestAMoveIsFoundWhileNoWatchOfBindingsIsOpen(t *testing.T) {
+func TestMovedObjectsStayHoweverLongTheDestinationTakesToServe(t *testing.T) {
+	moving(t, func(r *rig, to *fake.Shard) {
+		r.warm(grace)
+		r.wa.Create(widgets.New("ns", "doomed"))
+		r.expect(0, "add wa|ns/doomed")
+		to.Unserve(gvr, fake.Silent)
+		move := r.wa.BeginMove(to)
+		move.Leave()
+		move.Arrive()
+		r.wa.Delete(gvr, "ns", "doomed")
+		r.expect(time.Hour)
+		r.unknown(r.get("wa"), informer.ReasonNotServedYet)
+		to.Heal()
+		r.expect(15*time.Second, "update wa|ns/x", "delete wa|ns/doomed")
+	})
+}
+
+func TestAMoveToAShardThatIsNotWatchedIsADeleteAfterTheGrace(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.b), r.endpoint(r.c))
+		r.warm(grace)
+		r.move(r.wa, r.kcp.AddShard("d"))
+		r.expect(29 * time.Second)
+		r.expect(2*time.Second, "delete wa|ns/x")
+		equal(r, "a write", r.create("wa", ""), informer.ErrWorkspaceGone)
+	})
+}
+
+func TestAWorkspaceThatHasMovedIsNotGoneWhileAShardMayHaveIt(t *testing.T) {
+	for name, fault := range map[string]func(*fake.Shard){
+		"down":       (*fake.Shard).Down,
+		"forbidding": func(s *fake.Shard) { s.Fail(http.StatusForbidden); s.Cut() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.warm(grace)
+				fault(r.b)
+				r.move(r.wa, r.b)
+				r.expect(time.Hour)
+				mentions(r, r.create("wa", ""), "may be moving", "b.kcp.test")
+				r.b.Heal()
+				r.expect(time.Minute, "update wa|ns/x")
+			})
+		})
+	}
+}
+
+func TestADeleteOnTheDestinationDoesNotReviveTheOriginsCopy(t *testing.T) {
+	for _, option := range []informer.FactoryOption{grace, nil} {
+		bubble(t, func(r *rig) {
+			r.bound(r.a, "neighbour")
+			r.warm(option)
+			r.a.Down()
+			r.move(r.wa, r.b)
+			r.expect(5*time.Second, "update wa|ns/x")
+			r.wa.Delete(gvr, "ns", "x")
+			r.expect(0, "delete wa|ns/x")
+			r.absent(r.get("wa"))
+			r.a.Heal()
+			r.expect(time.Hour)
+		})
+	}
+}
+
+func TestAStartInTheMiddleOfAMoveFollowsTheDestination(t *testing.T) {
+	for _, option := range []informer.FactoryOption{grace, nil} {
+		for _, originIsLast := range []bool{true, false} {
+			bubble(t, func(r *rig) {
+				r.wa.Create(sized("x", int64(1)))
+				r.wa.BeginMove(r.b).Arrive()
+				r.wa.Update(sized("x", int64(2)))
+				last, want := r.b, []string{"add wa|ns/x", "update wa|ns/x"}
+				if originIsLast {
+					last, want = r.a, want[:1]
+				}
+				last.Intercept(slowly(100 * time.Millisecond))
+				r.start(option)
+				r.expect(time.Second, want...)
+				equal(r, "its size", must(r.widgets.Lister().GetByKey("wa|ns/x")).Spec.Size, 2)
+				equal(r, "a write", r.create("wa", ""), nil)
+			})
+		}
+	}
+}
+
+func TestAWorkspaceThatReturnsToAShardThatWasDownCountsThereAgain(t *testing.T) {
+	for _, option := range []informer.FactoryOption{grace, nil} {
+		bubble(t, func(r *rig) {
+			r.bound(r.a, "neighbour")
+			r.warm(option)
+			r.a.Down()
+			r.move(r.wa, r.b)
+			pass(time.Minute)
+			r.move(r.wa, r.a)
+			r.wa.Update(sized("x", int64(3)))
+			r.a.Compact()
+			r.a.Heal()
+			pass(time.Minute)
+			equal(r, "its size", must(r.widgets.Lister().GetByKey("wa|ns/x")).Spec.Size, 3)
+		})
+	}
+}
+
+func TestAMoveIsFoundAlthoughItsMarkerComesLate(t *testing.T) {
 	for _, end := range []func(*fake.Shard, ...fake.FaultOption){(*fake.Shard).Cut, (*fake.Shard).CloseWatches} {
 		bubble(t, func(r *rig) {
 			r.bound(r.a, "neighbour")
@@ -91,35 +204,6 @@ func TestAMoveIsFoundWhileNoWatchOfBindingsIsOpen(t *testing.T) {
 	}
 }
 
-func TestBindingsThatWereNeverReadableHoldNoDelete(t *testing.T) {
-	bubble(t, func(r *rig) {
-		r.a.Fail(http.StatusForbidden, fake.Only(bindingGVR))
-		r.warm(grace)
-		pass(time.Second)
-		r.wa.Delete(gvr, "ns", "x")
-		r.expect(250*time.Millisecond, "delete wa|ns/x")
-		err := r.create("wa", "")
-		equal(r, "a write to the emptied workspace", err, informer.ErrWorkspaceUnknown)
-		mentions(r, err, "apibindings", "403")
-	})
-}
-
-func TestOtherDeletesWaitOnlyForTheSign(t *testing.T) {
-	bubble(t, func(r *rig) {
-		r.warm(grace)
-		pass(time.Second)
-		r.wa.Delete(gvr, "ns", "x")
-		r.wb.Unbind(r.export)
-		r.expect(249 * time.Millisecond)
-		r.expect(time.Millisecond, "delete wa|ns/x", "delete wb|ns/x")
-
-		r.wc.Delete(gvr, "ns", "x")
-		r.wc.Create(widgets.New("ns", "x"))
-		r.expect(0, "delete wc|ns/x", "add wc|ns/x")
-		r.expect(time.Hour)
-	})
-}
-
 func TestWithoutAGraceNoDeleteWaitsAndNoBindingIsWatched(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
@@ -127,15 +211,4 @@ func TestWithoutAGraceNoDeleteWaitsAndNoBindingIsWatched(t *testing.T) {
 		r.wa.BeginMove(r.b).Leave()
 		r.expect(0, "delete wa|ns/x")
 	})
-}
-
-// In a bubble no time passes between two readings of the clock.
-func TestAHeldDeleteIsShownOnTheRealClock(t *testing.T) {
-	r := newRig(t)
-	r.seed()
-	r.build(grace)
-	r.factory.Start(t.Context())
-	must(r.events.Next(r.within(time.Minute), 3))
-	r.wa.Delete(gvr, "ns", "x")
-	equal(t, "events", must(r.events.Next(r.within(time.Minute), 1)), []string{"delete wa|ns/x"})
 }

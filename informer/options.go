@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shardwatch/shardwatch/identity"
+	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/roundtripper"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -15,14 +16,12 @@ import (
 type FactoryOption func(*factoryOptions)
 
 type factoryOptions struct {
-	logger      *zap.Logger
-	limits      watchlist.Limits
-	pool        []roundtripper.Option
-	identities  *identity.Resolver
-	strict      bool
-	partial     bool
-	partialWait time.Duration
-	moveGrace   time.Duration
+	logger     *zap.Logger
+	limits     watchlist.Limits
+	pool       []roundtripper.Option
+	identities *identity.Resolver
+	policy     syncstate.Policy
+	moveGrace  time.Duration
 }
 
 // WithLogger logs to zap. The default is the klog logger of the context given
@@ -53,9 +52,10 @@ func WithIdentities(resolver *identity.Resolver) FactoryOption {
 }
 
 // WithStrictSync counts a shard only once it has sent a snapshot. One that does
-// not serve the resource, or whose URL was refused, then holds up the sync.
+// not serve the resource, or whose URL was refused, then holds up the sync. Nor
+// is "nothing binds the resource" then taken to mean that its objects are absent.
 func WithStrictSync() FactoryOption {
-	return func(o *factoryOptions) { o.strict = true }
+	return func(o *factoryOptions) { o.policy.Strict = true }
 }
 
 // WithPartialSync lets an informer sync without the shards that are still
@@ -63,14 +63,17 @@ func WithStrictSync() FactoryOption {
 // [ResourceStatus.Missing] and retried, and reads of their workspaces give
 // [ErrNotSynced]. A source that has not answered still holds up the sync.
 func WithPartialSync(after time.Duration) FactoryOption {
-	return func(o *factoryOptions) { o.partial, o.partialWait = true, after }
+	return func(o *factoryOptions) { o.policy.Partial, o.policy.PartialWait = true, after }
 }
 
 // WithMoveGrace keeps a workspace's move to another shard from looking like a
-// deletion. Each delete waits 250 ms for the sign that its workspace is moving.
-// If it is, the object stays until the destination shows it, which is an update,
-// or the grace ends, which is a delete. While the watch that carries the sign is
-// not open, deletes from that shard wait for it, for at most the grace.
+// deletion. Before a delete is shown, one small request to its shard checks that
+// the workspace is not moving. The factory's own deletes need none. A moving
+// workspace's objects stay until the destination has answered for them.
+//
+// The grace is how long the factory waits for the source to name the destination.
+// If after that every shard says that it does not have the workspace, its objects
+// are deleted. A shard that the source leaves out is also kept for this long.
 //
 // The factory then watches APIBindings. The default, zero, delays no delete.
 func WithMoveGrace(grace time.Duration) FactoryOption {
@@ -94,7 +97,6 @@ type sharing struct {
 	objectType           reflect.Type
 	resync               time.Duration
 	compact              bool
-	private              bool // for the factory's own use
 }
 
 // WithLabelSelector caches only the objects that match, as in kubectl's -l. One
@@ -103,14 +105,16 @@ func WithLabelSelector(selector string) Option {
 	return func(o *options) { o.labels = selector }
 }
 
-// WithFieldSelector caches only the objects that match.
+// WithFieldSelector caches only the objects that match. Reading a name or a
+// namespace that it excludes gives [ErrNotCached].
 func WithFieldSelector(selector string) Option {
 	return func(o *options) { o.fields = selector }
 }
 
-// WithNamespaces caches only the objects in these namespaces, of every
-// workspace. kcp cannot select them across workspaces, so the others are still
-// sent and decoded. As in client-go, the empty name means all.
+// WithNamespaces caches only the objects in these namespaces, of every workspace,
+// and those that have no namespace. Reading another gives [ErrNotCached]. kcp cannot
+// select namespaces across workspaces, so the others are still sent and decoded.
+// As in client-go, the empty name means all.
 func WithNamespaces(namespaces ...string) Option {
 	return func(o *options) { o.namespaces = append(o.namespaces, namespaces...) }
 }

@@ -2,94 +2,115 @@ package informer
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"strings"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/directory"
+	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/roundtripper"
 )
+
+// moveWait is how long a request waits for the first answer about a workspace that
+// has appeared on a second shard.
+const moveWait = 2 * time.Second
 
 // Config returns a config that sends /clusters/<name or path>/… to the shard
 // that holds that workspace now. Its Host has no /clusters/…, as kcp's cluster
 // clientsets expect; for a plain client, add one with kcp's client.SetCluster.
 //
-// A request for a workspace that no shard holds fails with [ErrWorkspaceUnknown]
-// or [ErrWorkspaceGone], and is not sent. A workspace is found by its cached
-// objects; the first that has none makes the factory watch APIBindings. So
-// straight on shards, a workspace with no binding is gone with its last object.
-func (f *Factory) Config() *rest.Config { return f.pool.Routed(f.locate) }
+// A request for a workspace that no shard holds, or that is moving, fails with
+// [ErrWorkspaceUnknown] or [ErrWorkspaceGone], and is not sent. A workspace is
+// found by its cached objects. For one that has none or is named by its path, the
+// factory watches APIBindings, and stops again if that finds nothing.
+func (f *Factory) Config() *rest.Config {
+	config := f.pool.Routed(f.locate)
+	config.Transport = ownWrites{f.directory, config.Transport}
+	return config
+}
 
 func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logicalcluster.Name, *roundtripper.Conn, error) {
-	name := path.String()
-	home, present := f.holder(name)
-	for !present {
-		// Wait for the bindings on their way, but not for a shard that is failing.
-		bindings := f.watchBindings()
-		changed, settled := bindings.tracker.changes(), bindings.tracker.settled(store.Scope{})
-		name = nameOf(bindings, path)
-		if home, present = f.holder(name); present {
-			break
+	if f.ctx.Err() != nil {
+		return "", nil, errFactoryStopped
+	}
+	name := f.directory.NameOf(path.String())
+	place := f.directory.Locate(name)
+	if !takesRequests(place) {
+		var err error
+		if name, place, err = f.search(ctx, path); err != nil {
+			return "", nil, err
 		}
-		if settled {
-			return "", nil, f.whyNowhere(path, name, home)
+	}
+	noteDestination(ctx, name, place.Shard)
+	link := place.Shard.Link()
+	return logicalcluster.Name(name), link.Conn, link.Refused
+}
+
+func takesRequests(place directory.Place) bool { return place.State == directory.Here && place.Cached }
+
+// search waits for the bindings that are on their way, but not for a shard that
+// is failing.
+func (f *Factory) search(ctx context.Context, path logicalcluster.Path) (name string, place directory.Place, err error) {
+	bindings, giveBack := f.borrowBindings()
+	defer func() { giveBack(err == nil || errors.Is(err, ErrWorkspaceGone)) }()
+	impatient, timer := false, time.NewTimer(moveWait)
+	defer timer.Stop()
+	for {
+		learnt, changed, tried := f.directory.Changes(), bindings.Changes(), bindings.FirstAttemptsEnded(store.Scope{})
+		name = f.directory.NameOf(path.String())
+		place = f.directory.Locate(name)
+		switch moving := place.State == directory.Moving; {
+		case f.ctx.Err() != nil:
+			return name, place, errFactoryStopped
+		case takesRequests(place):
+			return name, place, nil
+		case moving && (impatient || !place.Pending):
+			return name, place, fmt.Errorf("%w: %w", workspaceError(path, false), syncstate.WhyMoving(name, place))
+		case tried && !moving:
+			return name, place, f.whyNowhere(ctx, bindings, path, name, place)
 		}
 		select {
+		case <-learnt:
 		case <-changed:
+		case <-timer.C:
+			impatient = true
 		case <-f.ctx.Done():
 		case <-ctx.Done():
-			return "", nil, fmt.Errorf("%w: %w: %v", workspaceError(path, false), ctx.Err(), bindings.tracker.whyPending())
+			return name, place, fmt.Errorf("%w: %w: %v", workspaceError(path, false), ctx.Err(), bindings.WhyNotSynced())
 		}
 	}
-	l := home.link.Load()
-	return logicalcluster.Name(name), l.conn, l.refused
 }
 
-// holder is the home of a cluster that takes requests. An export's virtual
-// workspace goes on showing the claimed objects of one that has unbound.
-func (f *Factory) holder(cluster string) (home *shard, present bool) {
-	home, present = f.locations.home(cluster)
-	if from, _ := f.locations.unbound.Get(cluster); present && from == home && strings.Contains(home.link.Load().URL, "/services/apiexport/") {
-		present = len(f.watchBindings().store.List(store.InCluster(cluster))) > 0
+// whyNowhere explains a workspace that no object and no binding shows. It returns
+// nil if the workspace is still where it was.
+func (f *Factory) whyNowhere(ctx context.Context, bindings *syncstate.Tracker, path logicalcluster.Path, name string, place directory.Place) error {
+	if place.State == directory.Gone {
+		return workspaceError(path, true)
 	}
-	return home, present
-}
-
-// nameOf returns the cluster that has a path, or last had it, or else the path itself.
-func nameOf(bindings *Informer[*apisv1alpha2.APIBinding], path logicalcluster.Path) string {
-	if found, _ := bindings.store.ByIndex(store.Scope{}, pathIndex, path.String()); len(found) > 0 {
-		return keys.Cluster(found[0].Key)
+	if why := bindings.WhyShardsUnknown(name); why != nil {
+		return fmt.Errorf("%w: %w", workspaceError(path, false), why)
 	}
-	former, _ := bindings.factory.locations.formerPaths.Get(path.String())
-	if name, ok := former.(string); ok && !path.Empty() {
-		return name
+	if place.State != directory.Here {
+		return workspaceError(path, false)
 	}
-	return path.String()
-}
-
-// whyNowhere explains a workspace that no shard holds. last is where it was.
-func (f *Factory) whyNowhere(path logicalcluster.Path, name string, last *shard) error {
-	f.mu.Lock()
-	stopped, answered := f.stopped, f.answered
-	f.mu.Unlock()
+	link := place.Shard.Link()
 	switch {
-	case stopped:
-		return fmt.Errorf("the factory has %w", ErrStopped)
-	case !answered:
-		return fmt.Errorf("%w: %s", workspaceError(path, false), f.sourcePending().Error())
+	case link.Service.Kind != endpoints.Direct:
+		// With a grace, the directory has seen every binding come and go by itself.
+		return workspaceError(path, place.Fixed || !f.directory.HasGrace())
+	case place.Fixed:
+		return nil
 	}
-	// Only the bindings can tell a workspace that has left from one with no objects.
-	if last == nil || !last.left.Load() {
-		if doubt := f.watchBindings().tracker.whyUnknown(name, ""); doubt != nil {
-			return fmt.Errorf("%w: %w", workspaceError(path, false), doubt)
-		}
+	// On a shard itself, a workspace needs neither.
+	_, err := link.Ask(ctx, name, schema.GroupVersionResource{})
+	if err == nil {
+		return nil
 	}
-	if last != nil {
-		return workspaceError(path, f.moves == nil || !f.moves.mayBeMoving(name, last))
-	}
-	return workspaceError(path, false)
+	return fmt.Errorf("%w: %s", workspaceError(path, errors.Is(err, endpoints.ErrNotHere)), err.Error())
 }

@@ -2,6 +2,7 @@ package informer_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
 )
 
 func (r *rig) client(path string) dynamic.ResourceInterface {
@@ -138,5 +140,56 @@ func TestClaimedObjectsDoNotKeepAnUnboundWorkspaceReachable(t *testing.T) {
 		r.wa.Bind(r.export)
 		pass(0)
 		equal(r, "a write once bound again", r.create("wa", "x"), nil)
+	})
+}
+
+func TestAMistypedWorkspaceLeavesNoWatchBehind(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		for range 3 {
+			equal(r, "a write", r.create("root:tpyo", ""), informer.ErrWorkspaceUnknown)
+			equal(r, "watches", r.a.Watches(), 2)
+			pass(11 * time.Second)
+			equal(r, "watches", r.a.Watches(), 1)
+			equal(r, "informers in the status", len(r.factory.Status().Resources), 1)
+		}
+		equal(r, "a write by path", r.create("root:wa", ""), nil)
+		pass(time.Hour)
+		equal(r, "watches, once one was of use", r.a.Watches(), 2)
+	})
+}
+
+func TestAPathIsFoundOnAnInitializersVirtualWorkspace(t *testing.T) {
+	const prefix = "/services/initializingworkspaces/root:type"
+	bubble(t, func(r *rig) {
+		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			req.URL.Path, req.URL.RawPath = strings.TrimPrefix(req.URL.Path, prefix), ""
+			if strings.HasPrefix(req.URL.Path, "/clusters/*") && !strings.HasSuffix(req.URL.Path, "/logicalclusters") {
+				r.Errorf("a request for %s", req.URL.Path)
+			}
+			next.ServeHTTP(w, req)
+		})
+		r.source = shards.Static(shards.Endpoint{URL: r.a.URL() + prefix})
+		r.build()
+		r.widgets.Stop()
+		r.factory.Start(r.Context())
+		equal(r, "a write by path", r.create("root:wa", ""), nil)
+		equal(r, "a mistyped one", r.create("root:tpyo", "").Error(), `Post "https://shardwatch.invalid/clusters/root:tpyo/apis/demo.example/v1/namespaces/ns/widgets": workspace "root:tpyo" is not known yet`)
+	})
+}
+
+func TestOnAShardItselfAWorkspaceNeedsNeitherObjectNorBinding(t *testing.T) {
+	configMaps := corev1.SchemeGroupVersion.WithResource("configmaps")
+	bubble(t, func(r *rig) {
+		plain := r.a.Workspace("root:plain")
+		plain.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "only"}})
+		r.source = shards.All()
+		r.start()
+		must(informer.For[*corev1.ConfigMap](r.factory, configMaps))
+		pass(0)
+		plain.Delete(configMaps, "", "only")
+		pass(0)
+		client := must(corev1client.NewForConfig(kcpclient.SetCluster(r.factory.Config(), plain.Cluster().Path())))
+		must(client.ConfigMaps("default").List(r.Context(), metav1.ListOptions{}))
 	})
 }

@@ -3,6 +3,7 @@ package informer_test
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"runtime"
 	"strings"
 	"testing"
@@ -30,7 +31,7 @@ func TestAnEndpointComesAndGoesAHundredTimes(t *testing.T) {
 			report(nil, r.endpoint(r.a), r.endpoint(r.b))
 			r.expect(0, "add wb|ns/x")
 			report(nil, r.endpoint(r.a))
-			r.expect(0, "delete wb|ns/x")
+			r.expect(5*time.Second, "delete wb|ns/x")
 		}
 		pass(time.Second)
 		equal(r, "connections to b", r.b.Connections(), 0)
@@ -53,6 +54,79 @@ func TestAShardThatLeavesAndReturnsAtOnceEndsUpCached(t *testing.T) {
 		pass(time.Second)
 		equal(r, "keys", r.widgets.Informer().GetStore().ListKeys(), []string{"wb|ns/x"})
 		equal(r, "watches", r.b.Watches(), 1)
+	})
+}
+
+func TestAShardThatIsLeftOutKeepsItsObjectsAndStreamForAWhile(t *testing.T) {
+	for linger, option := range map[time.Duration]informer.FactoryOption{5 * time.Second: nil, 30 * time.Second: grace} {
+		bubble(t, func(r *rig) {
+			r.seed()
+			report := r.manual()
+			r.start(option)
+			report(nil, r.endpoint(r.a))
+			r.expect(0, "add wa|ns/x")
+			r.kcp.ForgetRequests()
+			for range 3 {
+				report(nil)
+				r.expect(linger - time.Millisecond)
+				equal(r, "left out", r.status(r.a).LeftOut, true)
+				report(nil, r.endpoint(r.a))
+			}
+			r.expect(time.Minute)
+			equal(r, "requests", len(r.kcp.Requests()), 0)
+			report(nil)
+			r.expect(linger, "delete wa|ns/x")
+		})
+	}
+}
+
+func TestASliceThatIsMadeAnewDeletesNothing(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		provider := r.kcp.Workspace("root:provider")
+		slice := provider.Get(sliceGVR, "", "widgets")
+		provider.Delete(sliceGVR, "", "widgets")
+		bare := slice.DeepCopy()
+		delete(bare.Object, "status")
+		provider.Create(bare)
+		r.expect(time.Hour)
+		provider.Update(slice)
+		r.expect(time.Hour)
+		equal(r, "the source", r.factory.Status().Source, informer.SourceStatus{Answered: true, Endpoints: 3})
+	})
+}
+
+func TestAWorkspaceIsUnknownAndNotGoneWhileItsShardRejoins(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.seed()
+		report := r.manual()
+		r.start()
+		workspaces := r.factory.Workspaces()
+		report(nil, r.endpoint(r.a))
+		pass(time.Second)
+		report(nil)
+		pass(time.Minute)
+		equal(r, "a write", r.create("wa", ""), informer.ErrWorkspaceGone)
+
+		r.a.Fail(http.StatusServiceUnavailable)
+		report(nil, r.endpoint(r.a))
+		pass(time.Minute)
+		equal(r, "a write", r.create("wa", ""), informer.ErrWorkspaceUnknown)
+		equal(r, "the workspace", errorOf(workspaces.Get(r.wa.Path())), informer.ErrWorkspaceUnknown)
+		r.unknown(r.get("wa"), informer.ReasonServerError)
+	})
+}
+
+func TestAShardWhoseURLChangesInASliceLosesNothing(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.seed()
+		report := r.manual()
+		r.start()
+		report(nil, r.endpoint(r.a))
+		r.expect(0, "add wa|ns/x")
+		report(nil, shards.Endpoint{Name: "renamed", URL: r.export.URL(r.a)})
+		r.expect(time.Hour, "update wa|ns/x")
+		equal(r, "a write", r.create("wa", ""), nil)
 	})
 }
 

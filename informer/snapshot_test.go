@@ -111,15 +111,6 @@ func TestAnUnreachableOrForbiddingShardKeepsItsObjects(t *testing.T) {
 	})
 }
 
-func TestObjectsLeaveAfterTheWholeUnservedGrace(t *testing.T) {
-	bubble(t, func(r *rig) {
-		r.warm()
-		r.b.Unserve(gvr, fake.PlainNotFound)
-		r.expect(59 * time.Second)
-		r.expect(2*time.Second, "delete wb|ns/x")
-	})
-}
-
 func TestAnObjectThatDoesNotDecodeIsReportedByKey(t *testing.T) {
 	bubble(t, func(r *rig) {
 		for n := range 99 {

@@ -3,15 +3,14 @@ package informer
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/shardwatch/shardwatch/internal/dispatch"
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
 	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -43,6 +42,9 @@ type ResourceStatus struct {
 	// Backlog is the number of events that wait for handlers.
 	Backlog int           `json:"backlog"`
 	Shards  []ShardStatus `json:"shards"`
+	// HeldDeletes is the number of cached objects that have left their shard, and
+	// are kept until it is known whether they were deleted or have moved.
+	HeldDeletes int `json:"heldDeletes"`
 }
 
 // ShardStatus is the state of one informer on one shard.
@@ -70,38 +72,45 @@ type ShardStatus struct {
 	Retries uint64 `json:"retries"`
 	// Snapshots counts those that completed.
 	Snapshots uint64 `json:"snapshots"`
+	// Reason is the kind of Err. Its Advice says what to do.
+	Reason Reason `json:"reason,omitzero"`
+	// LeftOut says that the source no longer names the shard. It is still watched,
+	// and keeps its objects, for 5 s or the move grace, whichever is longer.
+	LeftOut bool `json:"leftOut,omitzero"`
 }
 
 // Status returns the present state. Informers are in the order they were made,
 // and shards by name.
 func (f *Factory) Status() Status {
 	f.mu.Lock()
-	status := Status{Source: SourceStatus{Answered: f.answered, Endpoints: len(f.shards), Err: f.sourceErr}}
+	status := Status{Source: SourceStatus{Answered: f.shards.Answered, Endpoints: f.shards.Named, Err: f.shards.Err}}
 	f.mu.Unlock()
-	status.Resources = convert(f.members(), member.status)
+	status.Resources = convert(f.members(), member.Status)
 	return status
 }
 
-func (i *Informer[T]) status() ResourceStatus {
-	t := i.tracker
-	status := ResourceStatus{Resource: t.name}
-	status.Handlers, status.Backlog = i.dispatcher.Backlog()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	status.Synced, status.Missing = t.latched, t.missing()
-	for _, name := range slices.Sorted(maps.Keys(t.shards)) {
-		status.Shards = append(status.Shards, t.shards[name].snapshot())
-	}
+// Status returns the informer's part of [Factory.Status].
+func (i *Informer[T]) Status() ResourceStatus {
+	status := resourceStatus(i.tracker())
+	status.Handlers, status.Backlog, status.HeldDeletes = i.cache.Backlog()
 	return status
 }
 
-func (p *progress) snapshot() ShardStatus {
-	status := p.status
-	status.URL = kcpurl.Redact(p.shard.link.Load().URL)
-	if len(p.skipped) > 0 {
-		status.Skipped = maps.Clone(p.skipped)
+func resourceStatus(t *syncstate.Tracker) ResourceStatus {
+	status := t.Status()
+	resource := ResourceStatus{Resource: t.Name, Synced: status.Synced, Missing: status.Missing}
+	for _, s := range status.Shards {
+		resource.Shards = append(resource.Shards, shardStatus(s))
 	}
-	return status
+	return resource
+}
+
+func shardStatus(s syncstate.ShardStatus) ShardStatus {
+	return ShardStatus{
+		Shard: s.Shard, URL: s.URL, Resource: s.Resource, State: s.State, Since: s.Since, Err: s.Err, Reason: Reason(s.Reason),
+		LeftOut: s.LeftOut, Version: s.Version, LastProgress: s.LastProgress, Objects: s.Objects, Skipped: s.Skipped,
+		Events: s.Events, Retries: s.Retries, Snapshots: s.Snapshots,
+	}
 }
 
 // OnStatus calls handler, until ctx ends, with the last change of each informer
@@ -120,7 +129,7 @@ func (f *Factory) OnStatus(ctx context.Context, handler func(ShardStatus)) error
 		replay = append(replay, store.Item[ShardStatus]{Key: key, Object: e.last[key]})
 	}
 	if _, err := e.dispatcher.Listen(ctx, store.Scope{}, replay, func(note dispatch.Note[ShardStatus]) { handler(note.Object) }); err != nil {
-		return fmt.Errorf("the factory has %w", ErrStopped)
+		return errFactoryStopped
 	}
 	return nil
 }
@@ -130,18 +139,19 @@ type statusEvents struct {
 	dispatcher *dispatch.Dispatcher[ShardStatus]
 	mu         sync.Mutex
 	last       map[string]ShardStatus
-	from       map[string]*tracker // who sent each of last
+	from       map[string]*syncstate.Tracker // who sent each of last
 }
 
 func newStatusEvents(running *sync.WaitGroup) *statusEvents {
-	return &statusEvents{dispatcher: dispatch.New[ShardStatus](running), last: map[string]ShardStatus{}, from: map[string]*tracker{}}
+	return &statusEvents{dispatcher: dispatch.New[ShardStatus](running), last: map[string]ShardStatus{}, from: map[string]*syncstate.Tracker{}}
 }
 
-func (e *statusEvents) publish(t *tracker, status ShardStatus) {
+func (e *statusEvents) publish(t *syncstate.Tracker, s syncstate.ShardStatus) {
+	status := shardStatus(s)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	key := status.Resource + " " + status.Shard
-	if from := e.from[key]; from != nil && from != t && isClosed(t.stopped) {
+	if from := e.from[key]; from != nil && from != t && isClosed(t.Stopped()) {
 		return // A new informer has taken the name.
 	}
 	if e.last[key], e.from[key] = status, t; status.State == watchlist.Stopped {

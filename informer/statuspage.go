@@ -15,6 +15,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
 // StatusHandler serves [Factory.Status] as a table, or as JSON when asked with
@@ -47,10 +48,13 @@ func (s SourceStatus) MarshalJSON() ([]byte, error) {
 	return json.Marshal(fields(s), statusJSON)
 }
 
-// MarshalJSON writes errors as their text.
+// MarshalJSON writes errors as their text, and adds the reason's advice.
 func (s ShardStatus) MarshalJSON() ([]byte, error) {
 	type fields ShardStatus
-	return json.Marshal(fields(s), statusJSON)
+	return json.Marshal(struct {
+		fields
+		Advice string `json:"advice,omitzero"`
+	}{fields(s), s.Reason.Advice()}, statusJSON)
 }
 
 var statusJSON = json.JoinOptions(
@@ -79,12 +83,21 @@ func table(status Status) []byte {
 		rows.WriteString("SHARD\tSTATE\tFOR\tOBJECTS\tVERSION\tERROR\n")
 		for _, s := range r.Shards {
 			fmt.Fprintf(&rows, "%s\t%s\t%v\t%d\t%s\t%s\n", printable.String(s.Shard), s.State,
-				time.Since(s.Since).Round(time.Second), s.Objects, printable.String(cmp.Or(s.Version, "-")), cmp.Or(cause(s.Err), "-"))
+				time.Since(s.Since).Round(time.Second), s.Objects, printable.String(cmp.Or(s.Version, "-")), cmp.Or(syncstate.Cause(s.Err), "-"))
 		}
 		columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 		_, _ = rows.WriteTo(columns) // It writes to memory.
 		_ = columns.Flush()
+		if r.HeldDeletes > 0 {
+			fmt.Fprintf(&out, "Held: %d deletes, until a shard says whether their workspaces have moved\n", r.HeldDeletes)
+		}
 		for _, s := range r.Shards {
+			if s.Reason != "" {
+				fmt.Fprintf(&out, "%s on %s: %s\n", s.Reason, printable.String(s.Shard), s.Reason.Advice())
+			}
+			if s.LeftOut {
+				fmt.Fprintf(&out, "Left out: the source no longer names %s, so it will be removed\n", printable.String(s.Shard))
+			}
 			for _, key := range slices.Sorted(maps.Keys(s.Skipped)) {
 				fmt.Fprintf(&out, "Skipped: %v\n", s.Skipped[key])
 			}

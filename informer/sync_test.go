@@ -249,3 +249,31 @@ func TestARunOfBindingsNeitherFloodsNorStarvesAnUnservedShard(t *testing.T) {
 		}
 	})
 }
+
+func TestAClusterViewOfAMissingShardHasNotSynced(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.seed()
+		r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+		r.start(informer.WithPartialSync(time.Second), grace)
+		early := must(r.widgets.Informer().Cluster("wa").AddEventHandler(new(fake.Recorder)))
+		pass(time.Minute)
+		view := r.widgets.Informer().Cluster("wa")
+		synced := func() []bool {
+			return []bool{r.widgets.Informer().HasSynced(), r.widgets.Informer().Cluster("wb").HasSynced(), view.HasSynced(), early.HasSynced()}
+		}
+		equal(r, "the whole, wb, wa and its handler", synced(), []bool{true, true, false, false})
+		r.a.Heal()
+		pass(time.Minute)
+		equal(r, "the whole, wb, wa and its handler", synced(), []bool{true, true, true, true})
+	})
+}
+
+func TestTheWaitSaysWhatToDoAboutADeadShardInTheSlice(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.b.Down()
+		r.start()
+		err := r.factory.WaitForSync(r.within(time.Hour))
+		equal(r, "the reason", informer.ReasonOf(err), informer.ReasonUnreachable)
+		mentions(r, err, "b.kcp.test", "remove its URL from the endpoint slice", "WithPartialSync")
+	})
+}

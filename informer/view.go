@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -31,9 +30,10 @@ import (
 //   - A transform must return a T. SetIgnoreFunc never hides a delete, and a
 //     cached object that it comes to ignore leaves with the next snapshot.
 //   - A Cluster view is scoped in its handlers, its store and its sync, and
-//     refuses the setters, which would affect every workspace.
+//     refuses the setters, which would affect every workspace. It has synced once
+//     the workspace's objects are all there, even under [WithPartialSync].
 func (i *Informer[T]) Informer() kcpcache.ScopeableSharedIndexInformer {
-	return &view[T]{informer: i, ctx: context.Background(), synced: func() <-chan struct{} { return i.tracker.synced }}
+	return &view[T]{informer: i, ctx: context.Background(), synced: func() <-chan struct{} { return i.tracker().Synced(store.Scope{}) }}
 }
 
 // view is an informer, or one cluster of it, behind client-go's interfaces.
@@ -50,7 +50,7 @@ func (v *view[T]) Cluster(cluster logicalcluster.Name) cache.SharedIndexInformer
 
 func (v *view[T]) ClusterWithContext(ctx context.Context, cluster logicalcluster.Name) cache.SharedIndexInformer {
 	scope := store.InCluster(cluster.String())
-	return &view[T]{v.informer, scope, ctx, sync.OnceValue(func() <-chan struct{} { return v.informer.tracker.syncOf(scope) })}
+	return &view[T]{v.informer, scope, ctx, sync.OnceValue(func() <-chan struct{} { return v.informer.tracker().Synced(scope) })}
 }
 
 func (v *view[T]) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
@@ -100,10 +100,10 @@ func (v *view[T]) GetIndexer() cache.Indexer       { return indexer[T]{v.informe
 func (v *view[T]) GetController() cache.Controller { return v }
 func (v *view[T]) LastSyncResourceVersion() string { return "" }
 func (v *view[T]) HasSynced() bool                 { return isClosed(v.synced()) }
-func (v *view[T]) IsStopped() bool                 { return v.informer.ctx.Err() != nil }
+func (v *view[T]) IsStopped() bool                 { return isClosed(v.informer.tracker().Stopped()) }
 
 func (v *view[T]) HasSyncedChecker() cache.DoneChecker {
-	return checker{v.informer.tracker.name, v.synced()}
+	return checker{v.informer.tracker().Name, v.synced()}
 }
 
 func (v *view[T]) AddIndexers(indexers cache.Indexers) error {
@@ -113,7 +113,7 @@ func (v *view[T]) AddIndexers(indexers cache.Indexers) error {
 func (v *view[T]) Run(stop <-chan struct{}) { v.RunWithContext(wait.ContextForChannel(stop)) }
 
 func (v *view[T]) RunWithContext(ctx context.Context) {
-	f, stopped := v.informer.factory, v.informer.ctx.Done()
+	f, stopped := v.informer.factory, v.informer.tracker().Stopped()
 	if _, scoped := v.scope.Cluster(); !scoped && f.startOnce(ctx) {
 		stopped = f.ctx.Done()
 		defer f.Shutdown()
@@ -125,11 +125,7 @@ func (v *view[T]) RunWithContext(ctx context.Context) {
 }
 
 // ForceRelist takes a new snapshot of each shard that could hold the view's objects.
-func (v *view[T]) ForceRelist() {
-	t := v.informer.tracker
-	cluster, scoped := v.scope.Cluster()
-	t.refresh(func(p *progress) bool { return !scoped || slices.Contains(t.candidates(cluster), p) })
-}
+func (v *view[T]) ForceRelist() { v.informer.tracker().Refresh(v.scope) }
 
 func (v *view[T]) SetTransform(transform cache.TransformFunc) error {
 	if transform == nil {
@@ -164,8 +160,8 @@ func (v *view[T]) setHook(set func(*hooks[T])) error {
 		return errors.New("this would affect every workspace: set it on the informer, not on a Cluster view")
 	}
 	i := v.informer
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	i.factory.mu.Lock()
+	defer i.factory.mu.Unlock()
 	if i.started {
 		return errors.New("the informer has already started")
 	}

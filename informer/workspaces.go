@@ -5,17 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/lru"
 
+	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/dispatch"
-	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
 // Workspace is a logical cluster whose binding to the export is ready.
@@ -31,134 +27,76 @@ type Workspace struct {
 // from when its binding is first ready until the binding is gone, so also while
 // an unbind waits for finalizers. With [WithMoveGrace] it stays through a move.
 //
-// An export's virtual workspace shows that export's bindings. Straight on shards,
-// a binding to any export counts.
+// On an export's virtual workspace only that export's bindings count. Straight on
+// shards, a binding to any export does. For an initializer or a terminator, the
+// workspaces are those that wait for it.
 type Workspaces struct {
-	bindings   *Informer[*apisv1alpha2.APIBinding]
+	directory  *directory.Directory
+	bindings   *syncstate.Tracker
 	dispatcher *dispatch.Dispatcher[Workspace]
-
-	mu     sync.Mutex
-	synced bool
-	byName map[string]*boundWorkspace
-	byPath map[logicalcluster.Path]*boundWorkspace
-	gone   *lru.Cache // of paths and names
-}
-
-type boundWorkspace struct {
-	Workspace
-	ready sets.Set[string] // the keys of its bindings that have been ready
+	synced     bool // guarded by the directory's lock
 }
 
 // Workspaces returns the bound workspaces. Its first call makes the factory
 // watch APIBindings, and [Factory.WaitForSync] wait for them.
 func (f *Factory) Workspaces() *Workspaces {
-	bindings := f.watchBindings()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.workspaces != nil {
 		return f.workspaces
 	}
-	w := &Workspaces{
-		bindings: bindings, dispatcher: dispatch.New[Workspace](&f.running), gone: lru.New(2 * rememberedDepartures),
-		byName: map[string]*boundWorkspace{}, byPath: map[logicalcluster.Path]*boundWorkspace{},
-	}
+	bindings := f.watchBindings()
+	w := &Workspaces{directory: f.directory, bindings: bindings.Tracker, dispatcher: dispatch.New[Workspace](&f.running)}
 	if f.stopped {
 		w.dispatcher.Close()
 		return w
 	}
-	f.workspaces = w
-	bindings.change(func() {
-		bindings.onPublish = append(bindings.onPublish, w.update)
-		for _, item := range bindings.store.Items(store.Scope{}) {
-			w.update(dispatch.Note[*apisv1alpha2.APIBinding]{Key: item.Key, Object: item.Object})
-		}
+	f.workspaces, bindings.lasting = w, true
+	f.directory.OnBound(w.send)
+	w.bindings.AfterSync(func() {
+		w.directory.WithBound(func([]directory.Bound) {
+			w.synced = true
+			w.dispatcher.EndInitial(store.Scope{})
+		})
 	})
-	bindings.tracker.afterSync(w.endInitial)
 	return w
 }
 
-func (w *Workspaces) endInitial() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.synced = true
-	w.dispatcher.EndInitial(store.Scope{})
+func workspaceOf(b directory.Bound) Workspace {
+	return Workspace{Name: logicalcluster.Name(b.Name), Path: logicalcluster.NewPath(b.Path), Shard: b.Shard}
 }
 
-// update runs under the bindings' lock, in step with their cache.
-func (w *Workspaces) update(note dispatch.Note[*apisv1alpha2.APIBinding]) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	defer w.dispatcher.Flush()
-	name := keys.Cluster(note.Key)
-	ws := w.byName[name]
-	if note.Kind == dispatch.Delete {
-		if ws != nil && ws.ready.Delete(note.Key).Len() == 0 {
-			w.remove(ws)
-		}
-		return
+func (w *Workspaces) send(old, now *directory.Bound) {
+	note := dispatch.Note[Workspace]{Key: cmp.Or(now, old).Name, Object: workspaceOf(*cmp.Or(now, old))}
+	switch {
+	case now == nil:
+		note.Kind = dispatch.Delete
+	case old != nil:
+		note.Kind, note.Old = dispatch.Update, workspaceOf(*old)
 	}
-	if !isReady(note.Object) && (ws == nil || !ws.ready.Has(note.Key)) {
-		return
-	}
-
-	event := dispatch.Note[Workspace]{Key: name, Kind: dispatch.Update}
-	if ws == nil {
-		ws = &boundWorkspace{Workspace: Workspace{Name: logicalcluster.Name(name)}, ready: sets.New[string]()}
-		w.byName[name], event.Kind = ws, dispatch.Add
-	}
-	event.Old = ws.Workspace
-	ws.ready.Insert(note.Key)
-	_, shard := w.bindings.owners.Owner(note.Key)
-	ws.Shard = cmp.Or(shard, ws.Shard)
-	if path := logicalcluster.NewPath(pathOf(note.Object)); !path.Empty() {
-		w.forgetPath(ws)
-		ws.Path, w.byPath[path] = path, ws
-	}
-	if event.Object = ws.Workspace; event.Object != event.Old || event.Kind == dispatch.Add {
-		w.dispatcher.Send(event)
-	}
-}
-
-func (w *Workspaces) remove(ws *boundWorkspace) {
-	delete(w.byName, ws.Name.String())
-	w.forgetPath(ws)
-	w.gone.Add(ws.Name.Path(), nil)
-	if !ws.Path.Empty() {
-		w.gone.Add(ws.Path, nil)
-	}
-	w.dispatcher.Send(dispatch.Note[Workspace]{Key: ws.Name.String(), Kind: dispatch.Delete, Object: ws.Workspace})
-}
-
-// forgetPath spares a new workspace that has taken the path.
-func (w *Workspaces) forgetPath(ws *boundWorkspace) {
-	if w.byPath[ws.Path] == ws {
-		delete(w.byPath, ws.Path)
-	}
+	w.dispatcher.Send(note)
+	w.dispatcher.Flush()
 }
 
 // Get finds a workspace by its path, or by its name as Name.Path(). The error
 // is [ErrWorkspaceGone] or [ErrWorkspaceUnknown].
 func (w *Workspaces) Get(path logicalcluster.Path) (Workspace, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if ws := cmp.Or(w.byName[path.String()], w.byPath[path]); ws != nil {
-		return ws.Workspace, nil
+	bound, gone := w.directory.FindBound(path.String())
+	if bound == nil {
+		return Workspace{}, workspaceError(path, gone)
 	}
-	_, gone := w.gone.Get(path)
-	// A workspace that is binding again is on its way back.
-	return Workspace{}, workspaceError(path, gone && len(w.bindings.store.List(store.InCluster(nameOf(w.bindings, path)))) == 0)
+	return workspaceOf(*bound), nil
 }
 
 // Wait is Get that waits, as [ScopedLister.Wait] does, for the shards that have
 // yet to show their bindings. If one of them is failing or stale and no other has
 // the workspace, the error is [ErrNotSynced] and names that shard.
 func (w *Workspaces) Wait(ctx context.Context, path logicalcluster.Path) (ws Workspace, err error) {
-	t := w.bindings.tracker
 	var known error
-	err = t.retry(ctx, store.Scope{}, func() error {
-		doubt := t.whyUnknown(path.String(), "")
+	err = w.bindings.Retry(ctx, store.InCluster(path.String()), func() error {
+		unknown := w.bindings.WhyShardsUnknown(path.String())
 		if ws, known = w.Get(path); errors.Is(known, ErrWorkspaceUnknown) {
-			return doubt
+			return unknown
 		}
 		return nil
 	})
@@ -173,37 +111,27 @@ func workspaceError(path logicalcluster.Path, gone bool) error {
 }
 
 // List returns the workspaces known so far, by name.
-func (w *Workspaces) List() []Workspace {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.list()
-}
-
-func (w *Workspaces) list() []Workspace {
-	list := make([]Workspace, 0, len(w.byName))
-	for _, ws := range w.byName {
-		list = append(list, ws.Workspace)
-	}
-	slices.SortFunc(list, func(a, b Workspace) int { return cmp.Compare(a.Name, b.Name) })
+func (w *Workspaces) List() (list []Workspace) {
+	w.directory.WithBound(func(bound []directory.Bound) { list = convert(bound, workspaceOf) })
 	return list
 }
 
 // AddHandler follows the workspaces until ctx ends, starting with those already
 // there. OnAdd says that one is ready, OnUpdate that its path or shard changed,
-// and OnDelete that it is gone.
+// and OnDelete that it is gone. OnInferredDelete is not called.
 func (w *Workspaces) AddHandler(ctx context.Context, handler Handler[Workspace]) (*Registration, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	var replay []store.Item[Workspace]
-	for _, ws := range w.list() {
-		replay = append(replay, store.Item[Workspace]{Key: ws.Name.String(), Object: ws})
-	}
-	listener, err := w.dispatcher.Listen(ctx, store.Scope{}, replay, handler.handle)
+	var listener *dispatch.Listener[Workspace]
+	var err error
+	w.directory.WithBound(func(bound []directory.Bound) {
+		replay := convert(bound, func(b directory.Bound) store.Item[Workspace] {
+			return store.Item[Workspace]{Key: b.Name, Object: workspaceOf(b)}
+		})
+		if listener, err = w.dispatcher.Listen(ctx, store.Scope{}, replay, handler.handle); err == nil && w.synced {
+			listener.EndInitial()
+		}
+	})
 	if err != nil {
-		return nil, fmt.Errorf("the factory has %w", ErrStopped)
-	}
-	if w.synced {
-		listener.EndInitial()
+		return nil, errFactoryStopped
 	}
 	return register("workspaces", listener), nil
 }

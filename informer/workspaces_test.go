@@ -93,3 +93,19 @@ func TestAWorkspaceThatMovesChangesShardAndIsNeverGone(t *testing.T) {
 		equal(r, "events", events.take(), []string{"changed wa root:wa on b"})
 	})
 }
+
+func TestOnlyThisExportsBindingsCountWhenItClaimsBindings(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.export.Claim(bindingGVR)
+		r.wa.Bind(r.kcp.Export("root:provider", "gadgets", gadgets))
+		r.wa.Bind(r.kcp.Export("root:rival", "widgets2"))
+		r.bound(r.a, "neighbour")
+		r.start()
+		workspaces := r.factory.Workspaces()
+		pass(0)
+		r.wa.Unbind(r.export)
+		pass(0)
+		equal(r, "the workspace", errorOf(workspaces.Get(r.wa.Path())), informer.ErrWorkspaceGone)
+		equal(r, "a write", r.create("wa", ""), informer.ErrWorkspaceGone)
+	})
+}

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardwatch/shardwatch/fake"
@@ -24,11 +26,13 @@ func TestWaitForWriteReturnsOnceTheCacheShowsIt(t *testing.T) {
 		err := all.WaitForWrite(r.within(time.Second), written)
 		equal(r, "the wait", err, context.DeadlineExceeded)
 		mentions(r, err, "wa|ns/x", "a.kcp.test")
-		equal(r, "one that the labels exclude", selected.WaitForWrite(r.within(time.Second), written), nil)
+		// The selector may have matched an earlier state, which is still to come.
+		equal(r, "one that the labels exclude", selected.WaitForWrite(r.within(time.Second), written), context.DeadlineExceeded)
 
 		r.a.Heal()
 		equal(r, "the wait", all.WaitForWrite(r.within(time.Minute), written), nil)
 		equal(r, "the version", must(all.Lister().GetByKey("wa|ns/x")).GetResourceVersion(), written.GetResourceVersion())
+		equal(r, "one that the labels exclude", selected.WaitForWrite(r.within(time.Minute), written), nil)
 		equal(r, "one that the fields exclude", byField.WaitForWrite(r.within(time.Minute), written), nil)
 
 		r.wa.Delete(gvr, "ns", "x")
@@ -42,7 +46,7 @@ func TestWaitForWriteReturnsOnceTheCacheShowsIt(t *testing.T) {
 func TestWaitForWriteEndsWhenTheShardsObjectsAreGone(t *testing.T) {
 	for _, empty := range []func(*rig){
 		func(r *rig) { r.wa.Unbind(r.export) },
-		func(r *rig) { r.a.Heal(); r.a.Unserve(gvr, fake.PlainNotFound) },
+		func(r *rig) { r.a.Remove() },
 	} {
 		bubble(t, func(r *rig) {
 			r.warm()
@@ -89,5 +93,98 @@ func TestWaitForWriteEndsForAnObjectThatIsNeverCached(t *testing.T) {
 			others := must(informer.For[*unstructured.Unstructured](r.factory, gvr, option))
 			equal(r, "the wait", others.WaitForWrite(r.within(time.Second), r.wa.Create(widgets.New("ns", "x"))), nil)
 		})
+	}
+}
+
+func TestWaitForWriteNeedsNoRequestForTheFactorysOwnWrite(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		all := must(informer.For[*unstructured.Unstructured](r.factory, gvr))
+		written := must(r.client("wa").Create(r.Context(), sized("y", int64(1)), metav1.CreateOptions{}))
+		r.wa.Update(sized("y", int64(2)))
+		pass(0)
+		r.kcp.ForgetRequests()
+		equal(r, "the wait", all.WaitForWrite(r.within(time.Millisecond), written), nil)
+		equal(r, "requests", len(r.kcp.Requests()), 0)
+	})
+}
+
+func TestWaitForWriteThatASelectorHidesEndsWithinSecondsAndWithNoSnapshot(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.start()
+		selected := must(informer.For[*unstructured.Unstructured](r.factory, gvr, informer.WithLabelSelector("a=b")))
+		pass(time.Second)
+		equal(r, "the wait", selected.WaitForWrite(r.within(2*time.Second), r.wa.Create(widgets.New("ns", "x"))), nil)
+		equal(r, "snapshots", selected.Status().Shards[0].Snapshots, 1)
+	})
+}
+
+// Each case makes a write that shard a's watches, or the destination's, are late for.
+func TestWaitForWriteEndsWhenTheCacheHasCaughtUpAndNotBefore(t *testing.T) {
+	labelled := func(name string) *unstructured.Unstructured {
+		obj := widgets.New("ns", name)
+		obj.SetLabels(map[string]string{"a": "b"})
+		return obj
+	}
+	for name, test := range map[string]struct {
+		write  func(r *rig, stall func(*fake.Shard)) *unstructured.Unstructured
+		cached bool
+	}{
+		"the last finalizer": {write: func(r *rig, stall func(*fake.Shard)) *unstructured.Unstructured {
+			obj := labelled("y")
+			obj.SetFinalizers([]string{"demo.example/hold"})
+			r.wa.Create(obj)
+			r.wa.Delete(gvr, "ns", "y")
+			stall(r.a)
+			obj = r.wa.Get(gvr, "ns", "y")
+			obj.SetFinalizers(nil)
+			return must(r.client("wa").Update(r.Context(), obj, metav1.UpdateOptions{}))
+		}},
+		"leaving the selector": {write: func(r *rig, stall func(*fake.Shard)) *unstructured.Unstructured {
+			stall(r.a)
+			r.wa.Create(labelled("y"))
+			return r.wa.Update(widgets.New("ns", "y"))
+		}},
+		"a workspace's only object, gone again": {write: func(r *rig, stall func(*fake.Shard)) *unstructured.Unstructured {
+			stall(r.a)
+			ws := r.bound(r.a, "new")
+			written := ws.Create(labelled("y"))
+			ws.Delete(gvr, "ns", "y")
+			r.a.Compact()
+			return written
+		}},
+		"a move to higher versions": {cached: true, write: func(r *rig, stall func(*fake.Shard)) *unstructured.Unstructured {
+			stall(r.b)
+			r.move(r.wa, r.b)
+			return r.wa.Create(labelled("y"))
+		}},
+		"a move to lower versions": {cached: true, write: func(r *rig, stall func(*fake.Shard)) *unstructured.Unstructured {
+			r.bound(r.b, "neighbour")
+			stall(r.a)
+			r.move(r.wb, r.a)
+			return r.wb.Create(labelled("y"))
+		}},
+	} {
+		for _, option := range []informer.FactoryOption{grace, nil} {
+			t.Run(name, func(t *testing.T) {
+				bubble(t, func(r *rig) {
+					r.warm(option)
+					selected := must(informer.For[*unstructured.Unstructured](r.factory, gvr, informer.WithLabelSelector("a=b")))
+					var stalled *fake.Shard
+					written := test.write(r, func(s *fake.Shard) {
+						pass(time.Second)
+						stalled = s
+						s.Stall(fake.Verbs("watch"))
+						s.CloseWatches()
+						pass(0)
+					})
+					equal(r, "the early wait", selected.WaitForWrite(r.within(time.Minute), written), context.DeadlineExceeded)
+					stalled.Heal()
+					equal(r, "the wait", selected.WaitForWrite(r.within(30*time.Second), written), nil)
+					got, _ := selected.Lister().Cluster(logicalcluster.From(written)).Namespace("ns").Get("y")
+					equal(r, "cached", got != nil, test.cached)
+				})
+			})
+		}
 	}
 }

@@ -44,7 +44,7 @@ func (c workspaceCache) List(ctx context.Context, list client.ObjectList, opts .
 	if err != nil {
 		return err
 	}
-	return c.read(ctx, q.form, func(r *resource) error { return q.run(r, c.workspace.name, list) })
+	return c.read(ctx, q.form, func(r *resource) error { return q.run(r, c.workspace.name, nil, list) })
 }
 
 // read calls try, and once more if the first answer of the workspace's shard was

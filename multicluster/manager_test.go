@@ -256,6 +256,7 @@ func TestSlowEngagementHoldsUpOnlyItsOwnWorkspace(t *testing.T) {
 		w.start()
 		pass(time.Second)
 		w.bind("a", "beta")
+		pass(time.Second)
 		alpha.Unbind(w.export)
 		pass(time.Second)
 		alpha.Bind(w.export)

@@ -235,7 +235,7 @@ func (p *Provider) IndexField(_ context.Context, obj client.Object, field string
 	return nil
 }
 
-// List lists a type across all workspaces, from the cache and with the options
+// List lists a type across all bound workspaces, from the cache and with the options
 // that a workspace's cache takes. logicalcluster.From tells each item's workspace.
 //
 // It needs the first answer of every shard, unless [informer.WithPartialSync] is
@@ -257,7 +257,15 @@ func (p *Provider) List(ctx context.Context, list client.ObjectList, opts ...cli
 	if err := r.informer.Lister().Wait(ctx); err != nil {
 		return err
 	}
-	return q.run(r, everywhere, list)
+	// kcp goes on showing the claimed objects of a workspace that has unbound.
+	bound := map[logicalcluster.Name]bool{}
+	return q.run(r, everywhere, func(name logicalcluster.Name) bool {
+		if _, known := bound[name]; !known {
+			_, err := p.workspaces.Wait(ctx, name.Path())
+			bound[name] = err == nil || errors.Is(err, informer.ErrNotSynced)
+		}
+		return bound[name]
+	}, list)
 }
 
 // resource returns a form's informer. Starting one takes a workspace to ask for
@@ -267,7 +275,7 @@ func (p *Provider) resource(ctx context.Context, f form) (*resource, error) {
 		return r, nil
 	}
 	// No workspace has this path, so this waits for every shard.
-	_, doubt := p.workspaces.Wait(ctx, logicalcluster.Wildcard)
+	_, unknown := p.workspaces.Wait(ctx, logicalcluster.Wildcard)
 	bound := p.workspaces.List()
 	// At random, so that a caller who retries gets past a shard that is down.
 	for _, n := range rand.Perm(len(bound)) {
@@ -280,8 +288,8 @@ func (p *Provider) resource(ctx context.Context, f form) (*resource, error) {
 			return r, err
 		}
 	}
-	if errors.Is(doubt, informer.ErrNotSynced) {
-		return nil, doubt
+	if errors.Is(unknown, informer.ErrNotSynced) {
+		return nil, unknown
 	}
 	return nil, nil
 }

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/shardwatch/shardwatch/informer"
 )
 
 // truncated is the continue token of a list that its limit cut short. A caller
@@ -55,13 +57,16 @@ func (p *Provider) newQuery(list client.ObjectList, opts []client.ListOption) (*
 	return q, nil
 }
 
-// run fills list from one workspace, or from everywhere.
-func (q *query) run(r *resource, cluster logicalcluster.Name, list client.ObjectList) error {
+// run fills list from one workspace, or from everywhere. keep, unless it is nil,
+// says which workspaces count.
+func (q *query) run(r *resource, cluster logicalcluster.Name, keep func(logicalcluster.Name) bool, list client.ObjectList) error {
 	found, err := q.candidates(r, cluster)
 	if err != nil {
 		return err
 	}
-	found = slices.DeleteFunc(found, func(obj client.Object) bool { return !q.matches(obj) })
+	found = slices.DeleteFunc(found, func(obj client.Object) bool {
+		return !q.matches(obj) || keep != nil && !keep(logicalcluster.From(obj))
+	})
 	list.SetContinue("")
 	if limit := q.options.Limit; limit > 0 && int64(len(found)) > limit {
 		found = found[:limit]
@@ -82,6 +87,9 @@ func (q *query) candidates(r *resource, cluster logicalcluster.Name) ([]client.O
 	} = r.informer.Lister()
 	if cluster != everywhere {
 		lister = r.informer.Lister().Cluster(cluster).Namespace(q.options.Namespace)
+	} else if _, err := r.informer.Lister().Cluster("system:none").Namespace(q.options.Namespace).List(nil); errors.Is(err, informer.ErrNotCached) {
+		// Namespaces are left out alike in every cluster, so an empty one can tell.
+		return nil, err
 	}
 	if len(q.fields) == 0 {
 		return lister.List(nil)

@@ -101,7 +101,7 @@ func TestMoveGraceHidesMovesAndShowsDeletes(t *testing.T) {
 	move.Arrive()
 	stdout.await(t, "MODIFIED")
 	move.Leave()
-	stdout.await(t, `"state":"Stopped"`)
+	stdout.await(t, `"state":"Unserved"`)
 	want := []string{"DELETED beta|default/gear", "MODIFIED alpha|default/gear"}
 	if diff := cmp.Diff(want, stdout.changes(t)[3:]); diff != "" {
 		t.Error(diff)

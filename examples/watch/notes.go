@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -35,11 +36,14 @@ func diagnose(status informer.Status, name string) []note {
 	}
 
 	watched := resourceNamed(status, name)
-	unserved := 0
+	unserved, advices := 0, []string(nil)
 	for _, s := range watched.Shards {
 		switch {
 		case s.State == watchlist.Unserved:
 			unserved++
+			if advice := s.Reason.Advice(); s.Reason != informer.ReasonWaiting && !slices.Contains(advices, advice) {
+				advices = append(advices, advice)
+			}
 		case watched.Synced || !slices.Contains(watched.Missing, s.Shard):
 		case s.Err != nil:
 			add(true, "for shard %s, which is failing", s.Shard) // Its own line has the cause.
@@ -50,8 +54,8 @@ func diagnose(status informer.Status, name string) []note {
 			add(false, "skipped %s: %v", key, s.Skipped[key])
 		}
 	}
-	if unserved > 0 && unserved == len(watched.Shards) {
-		add(false, "no shard serves %s: check the plural, version and group, that a workspace binds it, and for shards watched directly its --identity", name)
+	if len(advices) > 0 && unserved == len(watched.Shards) {
+		add(false, "no shard serves %s. %s", name, strings.Join(advices, " "))
 	}
 
 	// With a move grace the factory also watches APIBindings.

@@ -32,6 +32,8 @@ func (o textOutput) object(change watch.EventType, old, obj *unstructured.Unstru
 func (o textOutput) shard(status informer.ShardStatus) error {
 	text := fmt.Sprintf("%s is %s", status.Shard, strings.ToLower(string(status.State)))
 	switch {
+	case status.Reason == informer.ReasonNotBound:
+		text += ": no workspace on it binds the resource"
 	case status.Err != nil:
 		text += ": " + strings.TrimPrefix(cause(status.Err), watchlist.ErrUnserved.Error()+": ")
 	case status.State == watchlist.Syncing && o.brief:

@@ -106,7 +106,8 @@ func (w *watcher) onObject(change watch.EventType, old, obj *unstructured.Unstru
 }
 
 func (w *watcher) onStatus(status informer.ShardStatus) {
-	if status.Resource != w.name {
+	// The first 404 is not news yet. A second try follows at once, with the cause.
+	if status.Resource != w.name || status.State == watchlist.Unserved && status.Reason == informer.ReasonWaiting {
 		return
 	}
 	w.print(func(out output) error {

@@ -40,6 +40,8 @@ var (
 	handlers  = describe("handlers", "Handlers of the informer.", "resource")
 	backlog   = describe("handler_backlog", "Events that wait for the informer's handlers.", "resource")
 	state     = describe("shard_state", "1 for the state that the informer is in on the shard, else 0.", "resource", "shard", "state")
+	reason    = describe("shard_reason", "1 for the reason why the informer is not synced with the shard. Absent while nothing is wrong.", "resource", "shard", "reason")
+	held      = describe("held_deletes", "Cached objects that have left their shard, and may have moved.", "resource")
 	objects   = describe("objects", "Objects that the shard holds.", "resource", "shard")
 	skipped   = describe("skipped_objects", "Objects on the shard that do not decode or transform.", "resource", "shard")
 	events    = describe("events_total", "Changes received after a snapshot.", "resource", "shard")
@@ -76,10 +78,14 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 		gauge(synced, oneIf(r.Synced), r.Resource)
 		gauge(handlers, float64(r.Handlers), r.Resource)
 		gauge(backlog, float64(r.Backlog), r.Resource)
+		gauge(held, float64(r.HeldDeletes), r.Resource)
 		for _, s := range r.Shards {
 			shard := printable.String(s.Shard) // A label must be valid UTF-8.
 			for _, each := range states {
 				gauge(state, oneIf(s.State == each), r.Resource, shard, string(each))
+			}
+			if s.Reason != "" {
+				gauge(reason, 1, r.Resource, shard, string(s.Reason))
 			}
 			gauge(objects, float64(s.Objects), r.Resource, shard)
 			gauge(skipped, float64(len(s.Skipped)), r.Resource, shard)

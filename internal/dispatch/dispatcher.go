@@ -86,25 +86,25 @@ func (d *Dispatcher[T]) Flush() {
 	d.woken = d.woken[:0]
 }
 
-// EndInitial ends the first list of the listeners in a scope.
+// EndInitial ends the first list of the listeners that have exactly this scope.
 func (d *Dispatcher[T]) EndInitial(scope store.Scope) {
-	for _, l := range d.within(scope) {
+	d.mu.Lock()
+	listeners := slices.Clone(d.listeners[scope])
+	d.mu.Unlock()
+	for _, l := range listeners {
 		l.EndInitial()
 	}
 }
 
-func (d *Dispatcher[T]) within(scope store.Scope) []*Listener[T] {
+func (d *Dispatcher[T]) all() []*Listener[T] {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if _, scoped := scope.Cluster(); scoped {
-		return slices.Clone(d.listeners[scope])
-	}
 	return slices.Concat(slices.Collect(maps.Values(d.listeners))...)
 }
 
 // Backlog returns the number of listeners, and of notes that wait for them.
 func (d *Dispatcher[T]) Backlog() (listeners, notes int) {
-	all := d.within(store.Scope{})
+	all := d.all()
 	for _, l := range all {
 		l.mu.Lock()
 		notes += l.queue.length
@@ -118,7 +118,7 @@ func (d *Dispatcher[T]) Close() {
 	d.mu.Lock()
 	d.closed = true
 	d.mu.Unlock()
-	for _, l := range d.within(store.Scope{}) {
+	for _, l := range d.all() {
 		l.Remove()
 	}
 }

@@ -100,6 +100,10 @@ func TestListenersHearTheirClustersInOrderAndWaitForNoOther(t *testing.T) {
 		stuck := r.listen(t.Context(), store.Scope{}, make(chan struct{}))
 		all, alpha := r.listen(t.Context(), store.Scope{}, nil), r.listen(t.Context(), store.InCluster("alpha"), nil)
 		r.EndInitial(store.Scope{})
+		if closed(alpha.Synced()) {
+			t.Error("a cluster's listener has synced with the whole")
+		}
+		r.EndInitial(store.InCluster("alpha"))
 		notes := []note{added("alpha|x", 1), added("alphabet|x", 2), updated("alpha|x", 1, 3), updated("alpha|x", 3, 4), deleted("alpha|x", 4)}
 		r.send(notes...)
 		all.expect(notes...)

@@ -1,102 +1,112 @@
-// Package holdback delays removals, so that an object that leaves one shard and
-// then appears on another is shown as an update.
+// Package holdback keeps removals until they are known to be deletes, so that an
+// object that leaves one shard and then appears on another is shown as an update.
 package holdback
 
 import (
 	"cmp"
-	"container/heap"
-	"time"
+	"maps"
+	"slices"
+	"sync/atomic"
 
+	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/ownership"
 )
 
-// Queue passes changes on, and keeps each removal until it is due. Calls must
-// not overlap.
-type Queue[T any] struct {
-	show  func(ownership.Change[T])
-	byKey map[string]*removal[T]
-	byDue dueHeap[T]
-	count uint64 // of insertions
+// Queue passes changes on, and keeps removals, each with a note of type N. It
+// does no work while they wait. Calls must not overlap.
+type Queue[T, N any] struct {
+	show      func(ownership.Change[T])
+	holding   func(cluster string, holds bool)
+	byCluster map[string]map[string]*removal[T, N]
+	length    atomic.Int64
+	count     uint64 // of all that were ever held
 }
 
-type removal[T any] struct {
+type removal[T, N any] struct {
 	change ownership.Change[T]
-	due    time.Time
-	order  uint64                        // among those of one due
-	until  func(now time.Time) time.Time // nil once the removal is settled
+	note   N
+	order  uint64
 }
 
-// New returns a queue that passes changes to show.
-func New[T any](show func(ownership.Change[T])) *Queue[T] {
-	return &Queue[T]{show: show, byKey: map[string]*removal[T]{}}
+// New returns a queue that passes changes to show. It calls holding when it takes
+// a cluster's first removal, and when it lets the last one go.
+func New[T, N any](show func(ownership.Change[T]), holding func(cluster string, holds bool)) *Queue[T, N] {
+	return &Queue[T, N]{show: show, holding: holding, byCluster: map[string]map[string]*removal[T, N]{}}
 }
 
-// Hold keeps a removal until the time that until returns. It is asked again
-// then, and may name a later time than the now that it is given.
-func (q *Queue[T]) Hold(change ownership.Change[T], now time.Time, until func(now time.Time) time.Time) {
-	r := &removal[T]{change: change, until: until, due: until(now)}
-	q.byKey[change.Key] = r
-	q.insert(r)
-}
-
-func (q *Queue[T]) insert(r *removal[T]) {
+// Hold keeps a removal. If isDelete then says that it is one, it is shown after all.
+func (q *Queue[T, N]) Hold(change ownership.Change[T], note N, isDelete func(*ownership.Change[T], *N) bool) {
+	cluster := keys.Cluster(change.Key)
+	if q.byCluster[cluster] == nil {
+		q.byCluster[cluster] = map[string]*removal[T, N]{}
+		q.holding(cluster, true)
+	}
 	q.count++
-	r.order = q.count
-	heap.Push(&q.byDue, r)
+	q.length.Add(1)
+	r := &removal[T, N]{change, note, q.count}
+	if q.byCluster[cluster][change.Key] = r; isDelete(&r.change, &r.note) {
+		q.release(cluster, r)
+	}
 }
 
 // Pass shows a change now. A held removal of the same object is forgotten, and
 // that of another object under the same key is shown first.
-func (q *Queue[T]) Pass(change ownership.Change[T]) {
-	if r := q.byKey[change.Key]; r != nil {
-		if r.change.UID != change.UID {
-			q.show(r.change)
+func (q *Queue[T, N]) Pass(change ownership.Change[T]) {
+	if q.Len() > 0 {
+		cluster := keys.Cluster(change.Key)
+		switch r := q.byCluster[cluster][change.Key]; {
+		case r == nil:
+		case r.change.UID != change.UID:
+			q.release(cluster, r)
+		default:
+			q.forget(cluster, r)
 		}
-		delete(q.byKey, change.Key)
-		*r = removal[T]{due: r.due, order: r.order}
 	}
 	q.show(change)
 }
 
-// Holds reports whether a key's removal is waiting.
-func (q *Queue[T]) Holds(key string) bool { return q.byKey[key] != nil }
-
-// Release shows the removals that are due, and returns when the next one will
-// be, or the zero time.
-func (q *Queue[T]) Release(now time.Time) time.Time {
-	for len(q.byDue) > 0 {
-		r := q.byDue[0]
-		if r.due.After(now) {
-			return r.due
+// Review shows those of a cluster's removals for which isDelete is true, in the
+// order in which they were held. isDelete may change its arguments.
+func (q *Queue[T, N]) Review(cluster string, isDelete func(*ownership.Change[T], *N) bool) {
+	var due []*removal[T, N]
+	for _, r := range q.byCluster[cluster] {
+		if isDelete(&r.change, &r.note) {
+			due = append(due, r)
 		}
-		heap.Pop(&q.byDue)
-		if r.until == nil {
-			continue
-		}
-		if r.due = r.until(now); r.due.After(now) {
-			q.insert(r)
-			continue
-		}
-		delete(q.byKey, r.change.Key)
-		q.show(r.change)
 	}
-	q.byDue = nil
-	return time.Time{}
+	slices.SortFunc(due, func(a, b *removal[T, N]) int { return cmp.Compare(a.order, b.order) })
+	for _, r := range due {
+		q.release(cluster, r)
+	}
 }
 
-type dueHeap[T any] []*removal[T]
-
-func (h dueHeap[T]) Len() int      { return len(h) }
-func (h dueHeap[T]) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h dueHeap[T]) Less(i, j int) bool {
-	return cmp.Or(h[i].due.Compare(h[j].due), cmp.Compare(h[i].order, h[j].order)) < 0
+func (q *Queue[T, N]) release(cluster string, r *removal[T, N]) {
+	q.show(r.change)
+	q.forget(cluster, r)
 }
 
-func (h *dueHeap[T]) Push(r any) { *h = append(*h, r.(*removal[T])) }
-
-func (h *dueHeap[T]) Pop() any {
-	last := len(*h) - 1
-	r := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return r
+func (q *Queue[T, N]) forget(cluster string, r *removal[T, N]) {
+	q.length.Add(-1)
+	if delete(q.byCluster[cluster], r.change.Key); len(q.byCluster[cluster]) == 0 {
+		delete(q.byCluster, cluster)
+		q.holding(cluster, false)
+	}
 }
+
+// Holds reports whether a key's removal is waiting.
+func (q *Queue[T, N]) Holds(key string) bool { return q.byCluster[keys.Cluster(key)][key] != nil }
+
+// Len returns how many removals are waiting. It may overlap other calls.
+func (q *Queue[T, N]) Len() int { return int(q.length.Load()) }
+
+// Discard forgets every removal without showing it.
+func (q *Queue[T, N]) Discard() {
+	for cluster, removals := range q.byCluster {
+		for _, r := range removals {
+			q.forget(cluster, r)
+		}
+	}
+}
+
+// Clusters returns the clusters that have a removal waiting.
+func (q *Queue[T, N]) Clusters() []string { return slices.Collect(maps.Keys(q.byCluster)) }

@@ -1,83 +1,74 @@
 package holdback_test
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/shardwatch/shardwatch/internal/holdback"
+	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/ownership"
 )
 
 type change = ownership.Change[int]
 
-var epoch = time.Unix(1000, 0)
-
-func TestRandomOperationsMatchAPlainMap(t *testing.T) {
-	type held struct {
-		change change
-		due    time.Time
-	}
-	var shown []change
-	q := holdback.New(func(c change) { shown = append(shown, c) })
-	plain, now, r := map[string]*held{}, epoch, rand.New(rand.NewPCG(1, 1))
+func TestRandomOperationsMatchAPlainList(t *testing.T) {
+	var shown, plain []change
+	holding := map[string]bool{}
+	q := holdback.New[int, int](func(c change) { shown = append(shown, c) }, func(cluster string, holds bool) {
+		if holding[cluster] == holds {
+			t.Fatalf("told twice that holding %s is %t", cluster, holds)
+		}
+		if holding[cluster] = holds; !holds {
+			delete(holding, cluster)
+		}
+	})
+	r := rand.New(rand.NewPCG(1, 1))
 	for n := range 20_000 {
-		c := change{Key: fmt.Sprint(r.IntN(5)), UID: types.UID(fmt.Sprint(r.IntN(2))), Object: n}
-		h, wait := plain[c.Key], time.Duration(r.IntN(10))*time.Second
+		c := change{Key: fmt.Sprint("c", r.IntN(2), "|", r.IntN(4)), UID: types.UID(fmt.Sprint(r.IntN(2))), Object: n}
+		at := slices.IndexFunc(plain, func(held change) bool { return held.Key == c.Key })
+		// Each removal's note is its number, and a third of those are deletes at any time.
+		isDelete := func(_ *change, note *int) bool { return (*note+n/7)%3 == 0 }
 		var want []change
 		shown = nil
-		switch op := r.IntN(4); {
-		case op < 2 && h == nil:
+		switch op := r.IntN(40); {
+		case op < 20 && at < 0:
 			c.Removed = true
-			h = &held{c, now.Add(wait)}
-			plain[c.Key] = h
-			q.Hold(c, now, func(time.Time) time.Time { return h.due })
-		case op == 0:
-			h.due = h.due.Add(wait)
-		case op == 2:
-			if h != nil && h.change.UID != c.UID {
-				want = append(want, h.change)
+			if q.Hold(c, n, isDelete); isDelete(&c, &n) {
+				want = append(want, c)
+			} else {
+				plain = append(plain, c)
 			}
-			want = append(want, c)
-			delete(plain, c.Key)
+		case op < 30:
+			if at >= 0 && plain[at].UID != c.UID {
+				want = append(want, plain[at])
+			}
+			want, plain = append(want, c), slices.DeleteFunc(plain, func(held change) bool { return held.Key == c.Key })
 			q.Pass(c)
-		default:
-			now = now.Add(wait / 2)
-			next := q.Release(now)
-			maps.DeleteFunc(plain, func(_ string, h *held) bool {
-				if h.due.After(now) {
-					if !next.After(now) || next.After(h.due) {
-						t.Fatalf("operation %d: at %v the next release is at %v, and one is due at %v", n, now, next, h.due)
-					}
-					return false
+		case op < 39:
+			q.Review(keys.Cluster(c.Key), isDelete)
+			plain = slices.DeleteFunc(plain, func(held change) bool {
+				due := keys.Cluster(held.Key) == keys.Cluster(c.Key) && isDelete(&held, &held.Object)
+				if due {
+					want = append(want, held)
 				}
-				want = append(want, h.change)
-				return true
+				return due
 			})
-			for _, changes := range [][]change{shown, want} {
-				slices.SortFunc(changes, func(a, b change) int { return cmp.Compare(a.Key, b.Key) })
-			}
+		default:
+			q.Discard()
+			plain = nil
 		}
-		if !slices.Equal(shown, want) || q.Holds(c.Key) != (plain[c.Key] != nil) {
-			t.Fatalf("operation %d showed %+v, want %+v; Holds is %t", n, shown, want, q.Holds(c.Key))
-		}
-	}
-}
 
-func TestRemovalsDueTogetherKeepTheirOrder(t *testing.T) {
-	var shown []string
-	q := holdback.New(func(c change) { shown = append(shown, c.Key) })
-	want := []string{"c", "a", "d", "b"}
-	for _, key := range want {
-		q.Hold(change{Key: key, Removed: true}, epoch, func(now time.Time) time.Time { return now })
-	}
-	if next := q.Release(epoch.Add(time.Nanosecond)); !slices.Equal(shown, want) || !next.IsZero() {
-		t.Errorf("shown %q with the next release at %v, want %q and none", shown, next, want)
+		clusters, holds := map[string]bool{}, false
+		for _, held := range plain {
+			clusters[keys.Cluster(held.Key)], holds = true, holds || held.Key == c.Key
+		}
+		if !slices.Equal(shown, want) || q.Holds(c.Key) != holds || q.Len() != len(plain) || !maps.Equal(holding, clusters) || len(q.Clusters()) != len(clusters) {
+			t.Fatalf("operation %d showed %+v, want %+v; %d are held in %v, want %+v", n, shown, want, q.Len(), holding, plain)
+		}
 	}
 }

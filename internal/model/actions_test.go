@@ -3,25 +3,31 @@ package model_test
 import (
 	"maps"
 	"slices"
-	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 var actions = map[string]struct {
 	weight int
 	do     func(*world, step)
 }{
-	"write":          {12, (*world).write},
-	"delete":         {6, (*world).delete},
-	"unbind":         {1, (*world).unbind},
-	"move":           {7, (*world).move},
-	"strike":         {5, (*world).strike},
-	"fault":          {7, (*world).fault},
-	"heal":           {3, (*world).heal},
-	"change a shard": {3, (*world).changeShard},
-	"add a handler":  {3, (*world).addHandler},
-	"drop a handler": {1, (*world).dropHandler},
-	"add an index":   {1, (*world).addIndex},
-	"settle":         {2, func(w *world, _ step) { w.settle() }},
+	"write":             {12, (*world).write},
+	"delete":            {6, (*world).delete},
+	"unbind":            {1, (*world).unbind},
+	"move":              {7, (*world).move},
+	"routed write":      {6, (*world).routedWrite},
+	"one-shot fault":    {5, (*world).oneShotFault},
+	"flap the source":   {2, (*world).flapSource},
+	"change the export": {2, (*world).changeExport},
+	"restart":           {2, (*world).restart},
+	"fault":             {7, (*world).fault},
+	"heal":              {3, (*world).heal},
+	"change a shard":    {3, (*world).changeShard},
+	"add a handler":     {3, (*world).addHandler},
+	"drop a handler":    {1, (*world).dropHandler},
+	"add an index":      {1, (*world).addIndex},
+	"settle":            {2, func(w *world, _ step) { w.settle() }},
 }
 
 var weightedActions = func() (names []string) {
@@ -57,16 +63,23 @@ func (w *world) write(s step) {
 		ws.bound = true
 		w.noteArrival(ws)
 	}
+	obj, store := w.newWidget(name, &s), ws.Update
+	if ws.Get(widgets.GVR, name.Namespace, name.Name) == nil {
+		store = ws.Create
+	}
+	w.logf("write %s|%s #%d %v", ws.name, name, w.writes, obj.GetLabels())
+	written := store(obj)
+	if w.observe(); w.started && s.choose(2) == 1 {
+		w.await(ws, written)
+	}
+}
+
+func (w *world) newWidget(name types.NamespacedName, s *step) *unstructured.Unstructured {
 	w.writes++
 	obj := widgets.New(name.Namespace, name.Name)
 	obj.Object["write"] = w.writes
 	obj.SetLabels(map[string]string{"color": []string{"red", "green", "blue"}[s.choose(3)]})
-	w.logf("write %s|%s #%d", ws.name, name, w.writes)
-	if ws.Get(widgets.GVR, name.Namespace, name.Name) == nil {
-		ws.Create(obj)
-	} else {
-		ws.Update(obj)
-	}
+	return obj
 }
 
 func (w *world) delete(s step) {
@@ -76,7 +89,6 @@ func (w *world) delete(s step) {
 	}
 	if obj := ws.Get(widgets.GVR, name.Namespace, name.Name); obj != nil {
 		w.logf("delete %s|%s", ws.name, name)
-		w.destroyed.Insert(obj.GetUID())
 		ws.Delete(widgets.GVR, name.Namespace, name.Name)
 	}
 }
@@ -84,19 +96,10 @@ func (w *world) delete(s step) {
 func (w *world) unbind(s step) {
 	if ws := w.workspaceOf(s); ws.bound && ws.move == nil {
 		w.logf("unbind %s", ws.name)
-		w.destroy(ws)
+		ws.bound = false
 		ws.Unbind(w.export)
 		w.survey()
 	}
-}
-
-func (w *world) destroy(ws *workspace) {
-	if ws.bound {
-		for _, obj := range ws.List(widgets.GVR) {
-			w.destroyed.Insert(obj.GetUID())
-		}
-	}
-	ws.bound = false
 }
 
 // move makes the next half of a move, and often the one after it as well.
@@ -110,12 +113,10 @@ func (w *world) move(s step) {
 		return
 	}
 	arriveFirst, finish := s.choose(2) == 0, s.choose(3) > 0
-	settled := arriveFirst && !finish && s.choose(2) == 0
-	if settled {
-		w.settle()
-	}
 	w.beginMove(ws, to, arriveFirst)
-	ws.move.inOrder = settled && ws.move.from.inSource
+	if s.choose(5) == 0 {
+		w.restart(s)
+	}
 	if finish {
 		w.pause(pauses[s.choose(len(pauses))])
 		w.finishMove(ws)
@@ -125,6 +126,7 @@ func (w *world) move(s step) {
 func (w *world) beginMove(ws *workspace, to *shard, arriveFirst bool) {
 	w.pause(0)
 	ws.move = &move{Move: ws.BeginMove(to.Shard), from: ws.home, to: to}
+	w.survey()
 	if arriveFirst {
 		w.arrive(ws)
 	} else {
@@ -177,7 +179,7 @@ func (w *world) changeShard(s step) {
 		at.priority = s.choose(3) - 1
 		w.logf("give %s the priority %d", at.Name(), at.priority)
 		// Its streams start again.
-		at.widgets, at.bindings = true, true
+		at.widgets, at.bindings, at.ranked = true, true, true
 	default:
 		w.logf("unlist %s", at.Name())
 		at.unlisted = true
@@ -196,13 +198,70 @@ func (w *world) removeShard(at *shard) {
 	w.logf("remove %s", at.Name())
 	for _, ws := range w.workspaces {
 		if ws.home == at {
-			w.destroy(ws)
-			ws.home = nil
+			ws.bound, ws.home = false, nil
 		}
-	}
-	if at.unserved {
-		at.unserved, at.unservedUntil = false, time.Now()
 	}
 	at.removed, at.widgets, at.bindings = true, true, true
 	at.Remove()
+}
+
+// flapSource leaves out a shard for too short a time to count, or makes the slice anew.
+func (w *world) flapSource(s step) {
+	at, gap := w.shards[s.Shard], pauses[s.choose(5)]
+	if !w.FromSlice {
+		if at.inSource {
+			w.logf("the list leaves out %s for %v", at.Name(), gap)
+			for _, at.unlisted = range []bool{true, false} {
+				w.survey()
+				w.pause(gap)
+			}
+		}
+		return
+	}
+	provider := w.kcp.Workspace("root:provider")
+	slice := provider.Get(slicesResource, "", w.export.Name())
+	bare := slice.DeepCopy()
+	delete(bare.Object, "status")
+	if s.choose(2) == 0 {
+		w.logf("the slice is made anew")
+		provider.Delete(slicesResource, "", w.export.Name())
+		provider.Create(bare)
+		w.pause(pauses[s.choose(len(pauses))])
+	} else {
+		w.logf("the slice is empty for %v", gap)
+		bare.Object["status"] = map[string]any{}
+		provider.Update(bare)
+		for _, s := range w.shards {
+			s.unlisted = true
+		}
+		w.survey()
+		w.pause(gap)
+	}
+	provider.Update(slice)
+	for _, s := range w.shards {
+		s.unlisted = false
+	}
+	w.survey()
+}
+
+// changeExport stops serving the watched version until a shard heals, or gives the
+// export a new identity.
+func (w *world) changeExport(s step) {
+	for _, at := range w.shards {
+		at.widgets = true
+	}
+	if s.choose(3) > 0 {
+		w.logf("the version is no longer served")
+		w.withdrawn = true
+		w.export.SetServed(widgets.GVR, false)
+		return
+	}
+	for _, ws := range w.workspaces {
+		if ws.move != nil {
+			return
+		}
+	}
+	w.logf("the export is made anew")
+	w.remade = true
+	w.export.Recreate()
 }

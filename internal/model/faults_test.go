@@ -2,7 +2,6 @@ package model_test
 
 import (
 	"net/http"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -20,13 +19,12 @@ func (s *step) aim(at *shard) (string, []fake.FaultOption) {
 	return only.Resource + " on " + at.Name(), []fake.FaultOption{fake.Only(only)}
 }
 
-// strike applies a fault that needs no healing.
-func (w *world) strike(s step) {
+// oneShotFault applies a fault that needs no healing.
+func (w *world) oneShotFault(s step) {
 	at := w.shards[s.Shard]
 	if at.removed {
 		return
 	}
-	defer w.noteFault(at)
 	kind := s.choose(8)
 	if kind >= 6 {
 		s.Variant, at.deaf = 0, true
@@ -52,6 +50,7 @@ func (w *world) strike(s step) {
 		at.GoDead()
 	case 7:
 		w.logf("roll back %s", target)
+		at.rolledBack = true
 		at.RollBack()
 	}
 }
@@ -62,8 +61,7 @@ func (w *world) fault(s step) {
 	if at.removed {
 		return
 	}
-	defer w.noteFault(at)
-	kind := s.choose(9)
+	kind := s.choose(10)
 	switch kind {
 	case 0:
 		w.logf("%s is down", at.Name())
@@ -73,8 +71,14 @@ func (w *world) fault(s step) {
 	case 1:
 		how := unservedWays[s.choose(len(unservedWays))]
 		w.logf("%s stops serving widgets: %v", at.Name(), how)
-		w.noteUnserved(at)
+		at.widgets = true
 		at.Unserve(widgets.GVR, how)
+		return
+	case 9:
+		w.logf("a gateway answers for %s", at.Name())
+		at.widgets, at.bindings = true, true
+		at.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) { http.NotFound(w, r) })
+		at.Cut()
 		return
 	}
 	target, opts := s.aim(at)
@@ -94,7 +98,6 @@ func (w *world) fault(s step) {
 		}
 		w.logf("flap %s", target)
 		at.flapping = true
-		at.note404()
 		if opts != nil {
 			at.Flap(opts...)
 		} else {
@@ -126,8 +129,9 @@ func (w *world) heal(s step) {
 		return
 	}
 	w.logf("heal %s", at.Name())
-	if at.unserved {
-		at.unserved, at.unservedUntil = false, time.Now()
+	if w.withdrawn {
+		w.withdrawn = false
+		w.export.SetServed(widgets.GVR, true)
 	}
 	at.flapping = false
 	at.heals.Add(1)

@@ -1,5 +1,7 @@
 // Package model_test plays random histories of writes and faults on the fake,
-// and holds an informer to its guarantees.
+// and holds an informer to its guarantees: after each step, every delete, NotFound,
+// complete list, "gone" and finished wait must have been true at an allowed time.
+// Once the faults end, the informer must equal the servers.
 //
 // A plain run is a quick sample with a fixed seed. With -rapid.checks=N the seed
 // is new each time, and a failure names it. The seed fixes the histories but not
@@ -13,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
 	"pgregory.net/rapid"
 
 	"github.com/shardwatch/shardwatch/fake"
@@ -23,6 +27,8 @@ import (
 type history struct {
 	Grace      time.Duration
 	FromSlice  bool // or else from a list that the steps edit
+	Direct     bool // that list has the shards themselves, so requests need an identity
+	Selector   bool // the informer has one
 	Unserved   fake.Unserved
 	Compaction bool
 	Workspaces bool // Factory.Workspaces is checked too
@@ -60,10 +66,12 @@ var histories = rapid.Custom(func(t *rapid.T) history {
 		Grace:      []time.Duration{0, 30 * time.Second}[evenly(t, 2)],
 		FromSlice:  rapid.Bool().Draw(t, ""),
 		Unserved:   unservedWays[evenly(t, len(unservedWays))],
+		Selector:   evenly(t, 3) == 2,
 		Compaction: rapid.Bool().Draw(t, ""),
 		Workspaces: rapid.Bool().Draw(t, ""),
 		StartAfter: rapid.IntRange(0, 8).Draw(t, ""),
 	}
+	h.Direct = !h.FromSlice && rapid.Bool().Draw(t, "")
 	for i := range h.Homes {
 		h.Homes[i] = evenly(t, len(shardNames))
 	}
@@ -78,6 +86,11 @@ var histories = rapid.Custom(func(t *rapid.T) history {
 	}})
 	return h
 })
+
+func TestMain(m *testing.M) {
+	klog.SetLogger(logr.Discard())
+	m.Run()
+}
 
 func TestRandomHistories(t *testing.T) {
 	chosen := false
@@ -114,6 +127,7 @@ func play(t fake.TB, h history, record *transcript) {
 			w.start()
 		}
 		actions[s.Action].do(w, s)
+		w.observe()
 		if w.pause(s.Pause); record.failed() {
 			return
 		}

@@ -39,7 +39,7 @@ func TestRareHistories(t *testing.T) {
 			w.pause(time.Second)
 		},
 		"a workspace arrives on a shard of lower priority": func(w *world, root, east *shard) {
-			root.priority, root.widgets, root.bindings = 1, true, true
+			root.priority, root.widgets, root.bindings, root.ranked = 1, true, true, true
 			w.survey()
 			w.beginMove(w.workspaces["alpha"], east, arriveFirst)
 		},

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
 	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,9 +18,9 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// settleTime covers the slowest way back: an idle watch, a probe that stalls, the
-// longest retry, the unserved grace and then the move grace.
-const settleTime = 150*time.Second + 10*time.Second + catchUp + unservedGrace + 30*time.Second + 30*time.Second
+// settleTime covers the slowest way back: a deaf watch, the unserved grace, and
+// then the move grace twice, for a shard and for a workspace.
+const settleTime = noticeDeaf + time.Minute + 2*30*time.Second + noticeServed
 
 // indexes has the functions of all indexes that an informer can have.
 var indexes = map[string]func(*widget) []string{
@@ -62,13 +63,29 @@ func (w *world) settle() {
 		w.checkWorkspaces()
 	}
 
+	w.checkWaits()
+	w.checkRouting()
+
+	w.settled, w.remade = time.Now(), false
 	for _, s := range w.shards {
-		s.trouble, s.leftSource = trouble{}, time.Time{}
+		s.trouble = trouble{ranked: s.priority != 0}
+		if s.inSource {
+			s.leftSource = time.Time{}
+		}
 	}
 	for _, ws := range w.workspaces {
-		ws.excused, ws.known = time.Time{}, ws.home != nil && ws.home.inSource
-		maps.DeleteFunc(ws.visited, func(s *shard, _ sets.Empty) bool { return !ws.isOn(s) })
+		if ws.move == nil {
+			ws.excused, ws.known = false, ws.visible()
+			maps.DeleteFunc(ws.visited, func(s *shard, _ sets.Empty) bool { return !ws.isOn(s) })
+		}
 	}
+}
+
+// unsure reports whether nothing that is watched shows a moving workspace on its
+// destination. The informer then has what it last saw, or nothing.
+func (w *world) unsure(ws *workspace) bool {
+	empty := !slices.ContainsFunc(ws.objects[:], func(t truth) bool { return t.uid != "" })
+	return ws.move != nil && (!ws.visible() || empty && w.Grace == 0 && !w.Workspaces)
 }
 
 // served returns, by key, the copy that the informer must show.
@@ -81,25 +98,22 @@ func (w *world) served() map[string]*widget {
 		for _, u := range s.List(widgets.GVR) {
 			obj := new(widget)
 			must(w.t, runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, obj))
-			if key := keyOf(obj); owners[key] == nil || w.wins(obj, s, owners[key]) {
+			ws := w.workspaces[logicalcluster.From(obj).String()]
+			// The origin's copy counts only if it has a priority of its own.
+			if ws == nil || w.unsure(ws) || !w.selects(obj.Labels) || s != ws.home && s.priority == ws.home.priority {
+				continue
+			}
+			if key := keyOf(obj); owners[key] == nil || s.priority > owners[key].priority {
 				want[key], owners[key] = obj, s
 			}
 		}
 	}
+	for _, obj := range w.informer.Informer().GetStore().List() {
+		if ws := w.workspaces[logicalcluster.From(obj.(*widget)).String()]; ws != nil && w.unsure(ws) {
+			want[keyOf(obj.(*widget))] = obj.(*widget)
+		}
+	}
 	return want
-}
-
-// wins reports whether the copy on one shard of a move beats that on the other.
-func (w *world) wins(obj *widget, s, other *shard) bool {
-	if s.priority != other.priority {
-		return s.priority > other.priority
-	}
-	if m := w.workspaces[logicalcluster.From(obj).String()].move; m.inOrder {
-		return s == m.to
-	}
-	// Either may have appeared last, as far as the informer could see.
-	shown, _ := w.informer.Lister().GetByKey(keyOf(obj))
-	return describe(shown) == describe(obj)
 }
 
 func describe(obj *widget) string {
@@ -126,7 +140,7 @@ func within(cluster string, objects map[string]*widget) []*widget {
 
 func (w *world) expect(rule, what string, got, want []string) {
 	if !slices.Equal(got, want) {
-		w.failf(rule, "%s\n got %q\nwant %q", what, got, want)
+		w.failf(rule, "%s (-want +got):\n%s", what, cmp.Diff(want, got))
 	}
 }
 
@@ -156,7 +170,7 @@ func (w *world) checkLister(want map[string]*widget) {
 		for _, name := range objectNames {
 			key := kcpcache.ToClusterAwareKey(cluster, name.Namespace, name.Name)
 			got, err := w.informer.Lister().GetByKey(key)
-			if describe(got) != describe(want[key]) || got == nil && !apierrors.IsNotFound(err) {
+			if describe(got) != describe(want[key]) || got == nil && !apierrors.IsNotFound(err) && !w.unsure(w.workspaces[cluster]) {
 				w.failf("the lister knows what is there and what is absent", "%s is %v, with the error %v", key, got, err)
 			}
 		}
@@ -215,7 +229,7 @@ func (w *world) checkStreams() {
 // checkDeparted finds connections that would be closed as idle before the world settles.
 func (w *world) checkDeparted() {
 	for _, s := range w.shards {
-		if !s.inSource && !s.removed && !s.deaf && !w.sourceIsLate() && time.Since(s.leftSource) > lag && s.Connections() > 0 {
+		if !s.inSource && !s.removed && !s.deaf && !w.sourceIsLate() && time.Since(s.leftSource) > w.linger() && s.Connections() > 0 {
 			w.failf("nothing leaks", "%s has left the source, and has %d connections", s.Name(), s.Connections())
 		}
 	}
@@ -224,10 +238,12 @@ func (w *world) checkDeparted() {
 func (w *world) checkWorkspaces() {
 	var got, want []string
 	for _, ws := range w.factory.Workspaces().List() {
-		got = append(got, ws.Path.String())
+		if known := w.workspaces[ws.Name.String()]; known != nil && !w.unsure(known) {
+			got = append(got, ws.Path.String())
+		}
 	}
 	for _, name := range workspaceNames {
-		if ws := w.workspaces[name]; ws.bound && slices.ContainsFunc(w.shards, func(s *shard) bool { return s.inSource && ws.isOn(s) }) {
+		if ws := w.workspaces[name]; ws.visible() {
 			want = append(want, ws.Path().String())
 		}
 	}
@@ -243,8 +259,9 @@ func (w *world) stop() {
 		}
 	}
 	synctest.Wait()
-	for _, s := range w.kcp.Shards() {
-		if s.Watches() > 0 || s.Connections() > 0 {
+	for _, s := range w.shards {
+		// A connection that has gone dead carries no word of its closing.
+		if !s.removed && !s.deaf && (s.Watches() > 0 || s.Connections() > 0) {
 			w.failf("nothing leaks", "%s still has %d watches and %d connections", s.Name(), s.Watches(), s.Connections())
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/identity"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
 )
@@ -27,8 +28,9 @@ var (
 	objectNames    = [...]types.NamespacedName{{Namespace: "default", Name: "x"}, {Namespace: "default", Name: "y"}, {Namespace: "other", Name: "x"}}
 	unservedWays   = []fake.Unserved{fake.StatusNotFound, fake.Silent, fake.SilentExceptWatchList, fake.PlainNotFound}
 
-	widgets  = fake.Resource{GVR: schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}, Kind: "Widget"}
-	bindings = schema.GroupVersionResource{Group: "apis.kcp.io", Version: "v1alpha2", Resource: "apibindings"}
+	widgets        = fake.Resource{GVR: schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}, Kind: "Widget"}
+	slicesResource = schema.GroupVersionResource{Group: "apis.kcp.io", Version: "v1alpha1", Resource: "apiexportendpointslices"}
+	bindings       = schema.GroupVersionResource{Group: "apis.kcp.io", Version: "v1alpha2", Resource: "apibindings"}
 )
 
 type widget struct {
@@ -53,15 +55,22 @@ type world struct {
 	shards     []*shard
 	workspaces map[string]*workspace
 	writes     int64
-	destroyed  sets.Set[types.UID]
+	// ended has each object that was deleted, or left the selector, at some time.
+	ended sets.Set[types.UID]
+	// settled is when the informer last equalled the servers, and remade says that
+	// the export has had a new identity since.
+	settled           time.Time
+	remade, withdrawn bool
 
-	list     listSource
-	factory  *informer.Factory
-	informer *informer.Informer[*widget]
-	started  bool
-	indexes  sets.Set[string]
-	witness  *handler // there from first to last, and never slow
-	handlers []*handler
+	list      listSource
+	factory   *informer.Factory
+	informer  *informer.Informer[*widget]
+	started   bool
+	startedAt time.Time
+	waits     []*wait
+	indexes   sets.Set[string]
+	witness   *handler // there from first to last, and never slow
+	handlers  []*handler
 }
 
 type shard struct {
@@ -71,7 +80,6 @@ type shard struct {
 	inSource          bool
 	servingSince      time.Time // in the source and with a binding; zero if not
 	leftSource        time.Time
-	unserved          bool
 	heals             atomic.Int64
 	trouble
 }
@@ -80,8 +88,8 @@ type shard struct {
 type trouble struct {
 	widgets, bindings bool // a fault may have hit that resource's stream
 	// deaf says that its streams may miss events for a while and not know it.
-	deaf, flapping          bool
-	first404, unservedUntil time.Time
+	deaf, rolledBack, flapping bool
+	ranked                     bool // it has had a priority
 }
 
 type workspace struct {
@@ -89,20 +97,21 @@ type workspace struct {
 	name    string
 	bound   bool
 	home    *shard // nil while it is on no shard
-	arrived time.Time
 	move    *move
+	objects [len(objectNames)]truth
+	// absent is the last time at which it was unbound, or not on its present shard
+	// in the source.
+	absent     time.Time
+	wasVisible bool
 	// Since the world last settled:
 	visited sets.Set[*shard]
-	known   bool      // the informer had its binding then, and it has not arrived anywhere since
-	excused time.Time // from when its live objects may be shown as deleted; zero for never
+	known   bool // the informer had its binding then
+	excused bool // the guarantees allow its live objects to be taken for absent
 }
 
 type move struct {
 	*fake.Move
 	from, to *shard
-	// inOrder says that the informer had the origin's objects before the
-	// destination's, and has kept them since.
-	inOrder bool
 }
 
 // overlaps reports whether the workspace is on both shards of a move.
@@ -113,9 +122,9 @@ func (ws *workspace) isOn(s *shard) bool { return ws.home == s || ws.overlaps() 
 func newWorld(t fake.TB, h history, record *transcript) *world {
 	w := &world{
 		transcript: record, history: h, t: t,
-		workspaces: map[string]*workspace{}, destroyed: sets.New[types.UID](), indexes: sets.New[string](),
+		workspaces: map[string]*workspace{}, ended: sets.New[types.UID](), settled: time.Now(),
 	}
-	w.logf("move grace %v, from the slice %t, unserved as %v, compaction %t", h.Grace, h.FromSlice, h.Unserved, h.Compaction)
+	w.logf("move grace %v, from the slice %t, direct %t, selector %t, unserved as %v", h.Grace, h.FromSlice, h.Direct, h.Selector, h.Unserved)
 	w.kcp = fake.New(t, fake.WithShards(shardNames[:]...), fake.WithUnserved(h.Unserved))
 	w.export = w.kcp.Export("root:provider", "widgets", widgets)
 	for _, s := range w.kcp.Shards() {
@@ -127,17 +136,43 @@ func newWorld(t fake.TB, h history, record *transcript) *world {
 			w.write(step{Workspace: n, Shard: h.Homes[n], Variant: object})
 		}
 	}
+	if h.Direct {
+		// Another export has a resource of the same name.
+		rival := w.shards[1].Workspace("root:rival")
+		rival.Bind(w.kcp.Export("root:other", "widgets", widgets))
+		rival.Create(widgets.New("default", "x"))
+	}
+	w.build()
+	return w
+}
 
+func (w *world) selects(labels map[string]string) bool {
+	return !w.Selector || labels["color"] != "blue"
+}
+
+// build makes a new factory, with an informer and its witness.
+func (w *world) build() {
+	h, t, record := w.history, w.t, w.transcript
+	w.started, w.handlers, w.waits, w.indexes = false, nil, nil, sets.New[string]()
 	source := shards.Source(shards.Func(w.list.run))
 	if h.FromSlice {
 		source = shards.APIExport(w.export.Path(), w.export.Name())
 	}
+	factoryOpts := []informer.FactoryOption{informer.WithMoveGrace(h.Grace), informer.WithLogger(zap.NewNop())}
+	if h.Direct {
+		resolver, err := identity.NewResolver(w.kcp.Config(), identity.Group(widgets.GVR.Group, identity.FromExport(w.export.Path(), w.export.Name())))
+		must(t, err)
+		factoryOpts = append(factoryOpts, informer.WithIdentities(resolver))
+	}
 	var err error
-	w.factory, err = informer.NewFactory(w.kcp.Config(), source, informer.WithMoveGrace(h.Grace), informer.WithLogger(zap.NewNop()))
+	w.factory, err = informer.NewFactory(w.kcp.Config(), source, factoryOpts...)
 	must(t, err)
 	var opts []informer.Option
 	if h.Compaction {
 		opts = append(opts, informer.WithCompaction())
+	}
+	if h.Selector {
+		opts = append(opts, informer.WithLabelSelector("color!=blue"))
 	}
 	w.informer, err = informer.For[*widget](w.factory, widgets.GVR, opts...)
 	must(t, err)
@@ -149,7 +184,6 @@ func newWorld(t fake.TB, h history, record *transcript) *world {
 	}))
 	w.addIndex(step{})
 	w.witness = w.register(&handler{name: "witness", keeps: true})
-	return w
 }
 
 func (w *world) start() {
@@ -157,12 +191,26 @@ func (w *world) start() {
 		return
 	}
 	w.logf("start")
-	w.started = true
+	w.started, w.startedAt = true, time.Now()
 	for _, s := range w.shards {
 		s.servingSince = time.Time{}
 	}
 	w.survey()
 	w.factory.Start(context.Background())
+}
+
+// freshSince is a time from which the cache has had every shard's objects.
+func (w *world) freshSince() time.Time { return latest(w.settled, w.startedAt) }
+
+// restart replaces the factory, as a new process would.
+func (w *world) restart(step) {
+	w.pause(0)
+	w.stop()
+	for _, ws := range w.workspaces {
+		ws.known = false
+	}
+	w.build()
+	w.start()
 }
 
 // pause lets time pass, and judges what the informer showed meanwhile.
@@ -178,6 +226,8 @@ func (w *world) pause(d time.Duration) {
 // survey follows each change to bindings or to the list. It notes which shards
 // the source now names, and which of those serve widgets.
 func (w *world) survey() {
+	w.observe()
+	defer w.observe()
 	var endpoints []shards.Endpoint
 	for _, s := range w.shards {
 		serves, expects := false, false
@@ -187,12 +237,15 @@ func (w *world) survey() {
 		}
 		was := s.inSource
 		if s.inSource = !s.removed && !s.unlisted; w.FromSlice {
-			s.inSource = serves || expects
+			s.inSource = (serves || expects) && !s.unlisted
 		}
-		if s.inSource {
+		switch {
+		case s.inSource && w.Direct:
+			endpoints = append(endpoints, shards.Endpoint{Name: s.Name(), URL: s.URL(), Priority: s.priority})
+		case s.inSource:
 			endpoints = append(endpoints, shards.Endpoint{Name: s.Name(), URL: w.export.URL(s.Shard), Priority: s.priority})
-		} else if was {
-			w.noteLeftSource(s)
+		case was:
+			s.leftSource = time.Now()
 		}
 		if !serves || !s.inSource {
 			s.servingSince = time.Time{}

@@ -1,8 +1,9 @@
 // Package ownership decides which shard's copy of each key is shown.
 //
-// The highest priority wins, and among equals the shard where the key appeared
-// last. A change of owner is an update, and a key is removed only when no shard
-// holds it. Versions are compared only for equality, and only within a shard.
+// The highest priority wins, then a shard that is preferred for the key's cluster,
+// and then the shard where the key appeared last. A change of owner is an update,
+// and a key is removed only when no shard that counts holds it. Versions are
+// compared only for equality, and only within a shard.
 //
 // Calls on one Table and its shards must not overlap, except where a method
 // says otherwise.
@@ -47,6 +48,10 @@ type Sink[T any] interface {
 	Entered(cluster string)
 	// Vacated is called after its last one is gone.
 	Vacated(cluster string)
+	// Standing says how the shard's copies of a cluster count now.
+	Standing(cluster string) Standing
+	// IgnoredChange is called when a copy changes that does not count.
+	IgnoredChange(cluster string)
 }
 
 // Table holds the shards of one informer. Its zero value is ready.
@@ -59,15 +64,15 @@ type Table[T any] struct {
 
 // holding is what one shard holds of one cluster.
 type holding[T any] struct {
-	shard   *Shard[T]
-	cluster string
-	entries map[string]*Entry[T]
+	shard    *Shard[T]
+	cluster  string
+	standing Standing
+	entries  map[string]*Entry[T]
 }
 
 // Shard is one shard's part of a Table.
 type Shard[T any] struct {
 	table    *Table[T]
-	name     string
 	sink     Sink[T]
 	priority int
 	holdings map[string]*holding[T]
@@ -75,31 +80,28 @@ type Shard[T any] struct {
 }
 
 // Join adds a shard that holds nothing yet. An empty shard needs no removal.
-func (t *Table[T]) Join(name string, sink Sink[T]) *Shard[T] {
+func (t *Table[T]) Join(sink Sink[T]) *Shard[T] {
 	if t.clusters == nil {
 		t.clusters = map[string][]*holding[T]{}
 	}
-	return &Shard[T]{table: t, name: name, sink: sink, holdings: map[string]*holding[T]{}}
+	return &Shard[T]{table: t, sink: sink, holdings: map[string]*holding[T]{}}
 }
 
-// Owner returns the entry shown for a key, or nil, and the name of its shard.
-func (t *Table[T]) Owner(key string) (entry *Entry[T], shard string) {
-	entry, owner, _ := t.owner(keys.Cluster(key), key)
-	if entry == nil {
-		return nil, ""
-	}
-	return entry, owner.name
+// Owner returns the entry shown for a key, or nil.
+func (t *Table[T]) Owner(key string) *Entry[T] {
+	entry, _, _ := t.owner(keys.Cluster(key), key)
+	return entry
 }
 
-func (t *Table[T]) owner(cluster, key string) (best *Entry[T], owner *Shard[T], copies int) {
+func (t *Table[T]) owner(cluster, key string) (best *Entry[T], owner *holding[T], copies int) {
 	for _, h := range t.clusters[cluster] {
 		e := h.entries[key]
-		if e == nil {
+		if e == nil || h.standing == Ignored {
 			continue
 		}
 		copies++
-		if best == nil || h.shard.priority > owner.priority || h.shard.priority == owner.priority && e.appeared > best.appeared {
-			best, owner = e, h.shard
+		if best == nil || cmp.Or(cmp.Compare(h.shard.priority, owner.shard.priority), cmp.Compare(h.standing, owner.standing), cmp.Compare(e.appeared, best.appeared)) > 0 {
+			best, owner = e, h
 		}
 	}
 	return best, owner, copies
@@ -134,6 +136,7 @@ func (s *Shard[T]) holding(cluster string, size int) *holding[T] {
 		s.holdings[cluster] = h
 		s.table.clusters[cluster] = append(s.table.clusters[cluster], h)
 		s.sink.Entered(cluster)
+		s.table.UpdateStandings(cluster)
 	}
 	return h
 }
@@ -155,6 +158,10 @@ func (s *Shard[T]) put(h *holding[T], e *Entry[T]) {
 		s.count++
 	}
 	h.entries[e.Key] = e
+	if h.standing == Ignored {
+		s.sink.IgnoredChange(h.cluster)
+		return
+	}
 
 	shown, _, copies := s.table.owner(h.cluster, e.Key)
 	if shown != e {
@@ -165,6 +172,8 @@ func (s *Shard[T]) put(h *holding[T], e *Entry[T]) {
 	}
 	s.sink.Show(e.update())
 }
+
+func byAppearance[T any](a, b *Entry[T]) int { return cmp.Compare(a.appeared, b.appeared) }
 
 func (e *Entry[T]) update() Change[T] {
 	return Change[T]{Key: e.Key, UID: e.UID, Object: e.Object}
@@ -192,9 +201,11 @@ func (s *Shard[T]) remove(h *holding[T], change Change[T]) {
 	_, owner, _ := s.table.owner(h.cluster, change.Key)
 	delete(h.entries, change.Key)
 	s.count--
-	if next, _, _ := s.table.owner(h.cluster, change.Key); next == nil {
+	switch next, _, _ := s.table.owner(h.cluster, change.Key); {
+	case owner != h:
+	case next == nil:
 		s.sink.Show(change)
-	} else if owner == s {
+	default:
 		s.sink.Show(next.update())
 	}
 	if len(h.entries) > 0 {
@@ -208,11 +219,11 @@ func (s *Shard[T]) remove(h *holding[T], change Change[T]) {
 	s.sink.Vacated(h.cluster)
 }
 
-// Replace makes entries all that the shard holds of a cluster, and returns the
-// entries that this dropped. Other shards' keys are not touched.
-func (s *Shard[T]) Replace(cluster string, entries []*Entry[T]) (dropped []*Entry[T]) {
+// Replace makes entries all that the shard holds of a cluster. Other shards' keys
+// are not touched.
+func (s *Shard[T]) Replace(cluster string, entries []*Entry[T]) {
 	if len(entries) == 0 && s.holdings[cluster] == nil {
-		return nil
+		return
 	}
 	s.table.clock++
 	snapshot := s.table.clock
@@ -223,18 +234,18 @@ func (s *Shard[T]) Replace(cluster string, entries []*Entry[T]) (dropped []*Entr
 		s.put(h, e)
 	}
 	if fresh {
-		return nil
+		return
 	}
+	var dropped []*Entry[T]
 	for _, e := range h.entries {
 		if e.listed != snapshot {
 			dropped = append(dropped, e)
 		}
 	}
-	slices.SortFunc(dropped, func(a, b *Entry[T]) int { return cmp.Compare(a.appeared, b.appeared) })
+	slices.SortFunc(dropped, byAppearance)
 	for _, e := range dropped {
 		s.remove(h, e.removal())
 	}
-	return dropped
 }
 
 // SetPriority changes the shard's priority, and the owners that follow from it.

@@ -28,6 +28,7 @@ type plainShard struct {
 	holds    map[string]*entry
 	appeared map[string]int
 	entered  map[string]bool
+	standing map[string]ownership.Standing
 }
 
 type plainTable struct {
@@ -53,6 +54,14 @@ func (s *plainShard) Entered(cluster string) {
 
 func (s *plainShard) Vacated(cluster string) { delete(s.entered, cluster) }
 
+func (s *plainShard) Standing(cluster string) ownership.Standing { return s.standing[cluster] }
+
+func (s *plainShard) IgnoredChange(cluster string) {
+	if s.standing[cluster] != ownership.Ignored {
+		s.t.Errorf("%s was said to be ignored in %s", s.name, cluster)
+	}
+}
+
 func (s *plainShard) put(e *entry) {
 	old := s.holds[e.Key]
 	if old == nil || old.UID != e.UID {
@@ -71,12 +80,15 @@ type ownerOf struct {
 }
 
 func (p *plainTable) owner(key string) ownerOf {
-	holders := slices.DeleteFunc(slices.Clone(p.shards), func(s *plainShard) bool { return s.holds[key] == nil })
+	cluster := keys.Cluster(key)
+	holders := slices.DeleteFunc(slices.Clone(p.shards), func(s *plainShard) bool {
+		return s.holds[key] == nil || s.standing[cluster] == ownership.Ignored
+	})
 	if len(holders) == 0 {
 		return ownerOf{}
 	}
 	best := slices.MaxFunc(holders, func(a, b *plainShard) int {
-		return cmp.Or(a.priority-b.priority, a.appeared[key]-b.appeared[key])
+		return cmp.Or(a.priority-b.priority, int(a.standing[cluster]-b.standing[cluster]), a.appeared[key]-b.appeared[key])
 	})
 	return ownerOf{best.holds[key], best.name, len(holders)}
 }
@@ -99,12 +111,12 @@ func changesBetween(before, after ownerOf, last *string) (want []change) {
 var allKeys = []string{"alpha|x", "alpha|ns/x", "alpha|ns/y", "beta|x"}
 
 // operate does one random thing, and returns the final state that it reported, if any.
-func (s *plainShard) operate(r *rand.Rand, serial int) (last *string) {
+func (s *plainShard) operate(table *ownership.Table[string], r *rand.Rand, serial int) (last *string) {
 	// Every shard draws from the same few UIDs and versions.
 	newEntry := func(key string) *entry {
 		return &entry{Key: key, UID: types.UID(fmt.Sprint(r.IntN(2))), Version: fmt.Sprint(r.IntN(2)), Object: fmt.Sprint(key, "#", serial)}
 	}
-	switch key := allKeys[r.IntN(len(allKeys))]; r.IntN(8) {
+	switch key := allKeys[r.IntN(len(allKeys))]; r.IntN(9) {
 	case 0, 1, 2:
 		e := newEntry(key)
 		s.put(e)
@@ -116,7 +128,7 @@ func (s *plainShard) operate(r *rand.Rand, serial int) (last *string) {
 		delete(s.holds, key)
 		s.Remove(key, last)
 	case 6:
-		var snapshot, lacks []*entry
+		var snapshot []*entry
 		for _, other := range allKeys {
 			switch old := s.holds[other]; {
 			case keys.Cluster(other) != keys.Cluster(key):
@@ -126,14 +138,13 @@ func (s *plainShard) operate(r *rand.Rand, serial int) (last *string) {
 				snapshot = append(snapshot, newEntry(other))
 				s.put(snapshot[len(snapshot)-1])
 			case old != nil:
-				lacks = append(lacks, old)
 				delete(s.holds, other)
 			}
 		}
-		slices.SortFunc(lacks, func(a, b *entry) int { return s.appeared[a.Key] - s.appeared[b.Key] })
-		if dropped := s.Replace(keys.Cluster(key), snapshot); !slices.Equal(dropped, lacks) {
-			s.t.Errorf("Replace dropped %v, want %v", dropped, lacks)
-		}
+		s.Replace(keys.Cluster(key), snapshot)
+	case 8:
+		s.standing[keys.Cluster(key)] = ownership.Standing(r.IntN(3) - 1)
+		table.UpdateStandings(keys.Cluster(key))
 	case 7:
 		s.priority = r.IntN(2)
 		s.SetPriority(s.priority)
@@ -160,7 +171,8 @@ func TestRandomOperationsShowExactlyTheChangesOfOwner(t *testing.T) {
 	plain, r := &plainTable{t: t}, rand.New(rand.NewPCG(1, 1))
 	for _, name := range []string{"a", "b", "c"} {
 		s := &plainShard{plainTable: plain, name: name, holds: map[string]*entry{}, appeared: map[string]int{}, entered: map[string]bool{}}
-		s.Shard = table.Join(name, s)
+		s.standing = map[string]ownership.Standing{}
+		s.Shard = table.Join(s)
 		plain.shards = append(plain.shards, s)
 	}
 	for n := range 20_000 {
@@ -170,13 +182,13 @@ func TestRandomOperationsShowExactlyTheChangesOfOwner(t *testing.T) {
 		}
 		plain.changes = map[string][]change{}
 		s := plain.shards[r.IntN(len(plain.shards))]
-		last := s.operate(r, n)
+		last := s.operate(&table, r, n)
 
 		s.checkHoldings()
 		for _, key := range allKeys {
 			after := plain.owner(key)
-			if e, shard := table.Owner(key); e != after.entry || shard != after.shard {
-				t.Errorf("%s is %v on %q, want %v on %q", key, e, shard, after.entry, after.shard)
+			if e := table.Owner(key); e != after.entry {
+				t.Errorf("%s is %v, want %v on %q", key, e, after.entry, after.shard)
 			}
 			if want := changesBetween(before[key], after, last); !slices.Equal(plain.changes[key], want) {
 				t.Errorf("shown: %+v\nwant:  %+v", plain.changes[key], want)

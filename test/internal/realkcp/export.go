@@ -1,6 +1,8 @@
 package realkcp
 
 import (
+	"context"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -11,8 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/test/internal/await"
 )
 
 // Export is an APIExport.
@@ -83,6 +87,33 @@ func schemaOf(r fake.Resource) *apisv1alpha1.APIResourceSchema {
 			}},
 		},
 	}
+}
+
+// ServeOnly gives the export a new schema until the test ends. In it the resource's
+// version has served: false, and another version is served in its place.
+func (e *Export) ServeOnly(t *testing.T, r fake.Resource, version string) {
+	t.Helper()
+	schemaWith := func(prefix string, servesOld bool) string {
+		next := schemaOf(r)
+		next.Name = prefix + "." + r.GVR.GroupResource().String()
+		next.Spec.Conversion = &apisv1alpha1.CustomResourceConversion{Strategy: apisv1alpha1.ConversionStrategyType(apiextensionsv1.NoneConverter)}
+		added := next.Spec.Versions[0]
+		added.Name = version
+		next.Spec.Versions[0].Served, next.Spec.Versions[0].Storage = servesOld, false
+		next.Spec.Versions = append(next.Spec.Versions, added)
+		return e.Workspace.Create(t, object(t, apisv1alpha1.SchemeGroupVersion.WithKind("APIResourceSchema"), next)).GetName()
+	}
+	use := func(name string) {
+		patch := fmt.Appendf(nil, `[{"op":"replace","path":"/spec/resources/0/schema","value":%q}]`, name)
+		await.Success(t, "the export to take the schema "+name, func(ctx context.Context) error {
+			_, err := e.Workspace.Resource(apisv1alpha2.SchemeGroupVersion.WithResource("apiexports")).Patch(ctx, e.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
+			return err
+		})
+	}
+	// kcp cannot delete a binding while a version that it once stored is not served.
+	both := schemaWith("both", true)
+	t.Cleanup(func() { use(both) })
+	use(schemaWith("new", false))
 }
 
 // Bind binds an export under its name, accepts its claims, and waits until the binding is ready.

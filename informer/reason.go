@@ -1,0 +1,73 @@
+package informer
+
+import (
+	"errors"
+
+	"github.com/shardwatch/shardwatch/internal/syncstate"
+)
+
+// Reason is a kind of trouble, the same in statuses, errors, logs and metrics. It
+// is empty while nothing is wrong. Later releases may add reasons.
+type Reason string
+
+// These say why a shard cannot be followed, or why a read has no answer.
+const (
+	// ReasonNoSource is a source of shards that has not answered.
+	ReasonNoSource = Reason(syncstate.NoSource)
+	// ReasonWaiting is a shard whose answer is on its way.
+	ReasonWaiting = Reason(syncstate.Waiting)
+	// ReasonBadURL is an endpoint whose URL is malformed or not allowed.
+	ReasonBadURL = Reason(syncstate.BadURL)
+	// ReasonUnreachable is a connection that fails, breaks or stays silent.
+	ReasonUnreachable = Reason(syncstate.Unreachable)
+	// ReasonBadCertificate is a server certificate that does not verify.
+	ReasonBadCertificate = Reason(syncstate.BadCertificate)
+	// ReasonUnauthorized is status 401.
+	ReasonUnauthorized = Reason(syncstate.Unauthorized)
+	// ReasonForbidden is status 403.
+	ReasonForbidden = Reason(syncstate.Forbidden)
+	// ReasonThrottled is status 429.
+	ReasonThrottled = Reason(syncstate.Throttled)
+	// ReasonServerError is any other failure that the server reports.
+	ReasonServerError = Reason(syncstate.ServerError)
+	// ReasonBadAnswer is an answer that is malformed, too large or of another kind.
+	ReasonBadAnswer = Reason(syncstate.BadAnswer)
+	// ReasonMoving is a workspace that is between shards, or has just arrived.
+	ReasonMoving = Reason(syncstate.Moving)
+	// ReasonUndecodable is an object that exists, but does not decode or transform.
+	ReasonUndecodable = Reason(syncstate.Undecodable)
+)
+
+// These say why a shard does not serve a resource. Only the first shows that the
+// shard has no objects. With any other, cached objects stay, and a read of what
+// the cache lacks gives [ErrNotSynced].
+const (
+	// ReasonNotBound is a resource that no workspace on the shard binds. That is
+	// normal in kcp.
+	ReasonNotBound = Reason(syncstate.NotBound)
+	// ReasonNotServedYet is a resource that a workspace on the shard does bind.
+	ReasonNotServedYet = Reason(syncstate.NotServedYet)
+	// ReasonWrongVersion is a version that is not offered. The error names those that are.
+	ReasonWrongVersion = Reason(syncstate.WrongVersion)
+	// ReasonNotInExport is a resource that the export neither has nor claims.
+	ReasonNotInExport = Reason(syncstate.NotInExport)
+	// ReasonMissingIdentity is an exported resource, watched straight on a shard
+	// while its export's identity is not known.
+	ReasonMissingIdentity = Reason(syncstate.MissingIdentity)
+	// ReasonGateway is a 404 from something in front of kcp.
+	ReasonGateway = Reason(syncstate.Gateway)
+	// ReasonUnexplained is a resource for which the cause could not be found out.
+	ReasonUnexplained = Reason(syncstate.Unexplained)
+)
+
+// Advice says what to do, in a sentence or two. Its wording may change.
+func (r Reason) Advice() string { return syncstate.Reason(r).Advice() }
+
+// ReasonOf returns the reason in an error from this package, or "" if it has none.
+// If the error has several causes, that is the reason of the first.
+func ReasonOf(err error) Reason {
+	if cause, ok := errors.AsType[*syncstate.Error](err); ok {
+		return Reason(cause.Reason)
+	}
+	return ""
+}

@@ -1,0 +1,179 @@
+package merge
+
+import (
+	"context"
+	"slices"
+
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardwatch/shardwatch/internal/directory"
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// BindingsConfig is what [Bindings] needs.
+type BindingsConfig struct {
+	// Name is the watch's in the status.
+	Name string
+	// Open makes a stream of one resource, with objects of the example's type.
+	Open func(link *endpoints.Link, resource schema.GroupVersionResource, example watchlist.Object) (Stream[watchlist.Object], error)
+	// OnReady hears of each change to a ready binding, after a shard's snapshot.
+	OnReady func(*endpoints.Shard)
+}
+
+// Bindings carries the APIBindings of all shards into the directory, which keeps
+// them. An endpoint of the kind [endpoints.Lifecycle] has none, and there each
+// LogicalCluster stands in for one.
+type Bindings struct {
+	Tracker *syncstate.Tracker
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	shared *syncstate.Shared
+	config BindingsConfig
+	sink   *directory.BindingWatch
+}
+
+// NewBindings returns a watch that runs until ctx ends or Stop is called. Only one
+// may run for a directory at a time.
+func NewBindings(ctx context.Context, shared *syncstate.Shared, config BindingsConfig) *Bindings {
+	b := &Bindings{shared: shared, config: config, sink: shared.Directory.WatchBindings()}
+	b.ctx, b.cancel = context.WithCancel(ctx)
+	b.Tracker = syncstate.New(b.ctx, shared, config.Name, endpoints.Bindings, syncstate.Hooks{})
+	return b
+}
+
+// SetShards is as [Cache.SetShards].
+func (b *Bindings) SetShards(source endpoints.State) (launch func()) {
+	joined := b.Tracker.SetShards(source)
+	return func() {
+		for _, p := range joined {
+			b.shared.Running.Go((&bindingReader{bindings: b, progress: p}).run)
+		}
+	}
+}
+
+// Stop ends the streams. The directory keeps what it has learnt.
+func (b *Bindings) Stop() { b.cancel() }
+
+// Discard ends the streams, and makes the directory forget the bindings.
+func (b *Bindings) Discard() {
+	b.cancel()
+	b.sink.Close()
+}
+
+// bindingReader reads one shard's bindings, on a goroutine of its own.
+type bindingReader struct {
+	bindings *Bindings
+	progress *syncstate.Progress
+	service  endpoints.Service
+
+	known   map[string]directory.Binding // by key
+	staged  map[string]directory.Binding // nil except during a snapshot
+	skipped map[string]error             // of the snapshot
+	// resources is the last binding's. Most have the same, and then share it.
+	resources []directory.Resource
+}
+
+func (r *bindingReader) run() {
+	r.progress.Begin()
+	defer r.progress.End()
+	(&follower[watchlist.Object]{consumer: r, progress: r.progress, directory: r.bindings.shared.Directory}).run(r.bindings.ctx)
+}
+
+func (r *bindingReader) open(link *endpoints.Link) (stream Stream[watchlist.Object], resource schema.GroupVersionResource, err error) {
+	r.service, r.staged = link.Service, nil
+	resource, example := endpoints.Bindings, watchlist.Object(new(apisv1alpha2.APIBinding))
+	if link.Service.Kind == endpoints.Lifecycle {
+		resource, example = endpoints.LogicalClusters, new(metav1.PartialObjectMetadata)
+	}
+	if err = link.Refused; err == nil {
+		stream, err = r.bindings.config.Open(link, resource, example)
+	}
+	return stream, resource, err
+}
+
+func (r *bindingReader) setFollowing(following bool) {
+	r.bindings.sink.SetFollowing(r.progress.Shard, following)
+}
+
+func (r *bindingReader) stateChanged(watchlist.State, error, bool) {}
+
+func (r *bindingReader) handle(event watchlist.Event[watchlist.Object]) {
+	sink, shard := r.bindings.sink, r.progress.Shard
+	switch event.Type {
+	case watchlist.SnapshotBegin:
+		r.staged, r.skipped = map[string]directory.Binding{}, map[string]error{}
+	case watchlist.SnapshotAbort:
+		r.staged = nil
+	case watchlist.SnapshotEnd:
+		byCluster := map[string][]directory.Binding{}
+		for key, b := range r.staged {
+			byCluster[keys.Cluster(key)] = append(byCluster[keys.Cluster(key)], b)
+		}
+		r.known, r.staged = r.staged, nil
+		sink.Replace(shard, byCluster)
+		r.progress.Snapshotted(event.Version, len(r.known), r.skipped)
+	case watchlist.Bookmark:
+		r.progress.Advanced(event.Version, len(r.known), "", nil)
+	default:
+		r.change(event)
+	}
+}
+
+func (r *bindingReader) change(event watchlist.Event[watchlist.Object]) {
+	b, ours := r.read(event)
+	var skipped error
+	if event.Type == watchlist.Skipped {
+		skipped = event.Err
+	}
+	target := r.known
+	if r.staged != nil {
+		target = r.staged
+	}
+	if delete(target, event.Key); ours && event.Type != watchlist.Deleted {
+		target[event.Key] = b
+	}
+	if r.staged != nil {
+		if delete(r.skipped, event.Key); skipped != nil {
+			r.skipped[event.Key] = skipped
+		}
+		return
+	}
+
+	sink, shard, cluster := r.bindings.sink, r.progress.Shard, keys.Cluster(event.Key)
+	if ours && event.Type != watchlist.Deleted {
+		sink.Put(cluster, shard, b)
+	} else {
+		b.Protected = b.Protected && ours // One that turns out to be another export's has not moved.
+		sink.Delete(cluster, shard, b)
+	}
+	r.progress.Advanced(event.Version, len(r.known), event.Key, skipped)
+	if b.Ready && event.Type != watchlist.Deleted {
+		r.bindings.config.OnReady(shard)
+	}
+}
+
+// read returns an event's binding, and whether it is one of this service's. For
+// one that does not decode, that is its last good state.
+func (r *bindingReader) read(event watchlist.Event[watchlist.Object]) (b directory.Binding, ours bool) {
+	if event.Err != nil {
+		if b, ours = r.known[event.Key]; event.Type == watchlist.Deleted {
+			b.Version = "" // Whether it was a move cannot be seen.
+		}
+		return b, ours
+	}
+	binding, isBinding := event.Object.(*apisv1alpha2.APIBinding)
+	if !isBinding {
+		return directory.MemberOf(event.Object), true
+	}
+	if b = directory.BindingOf(binding); slices.Equal(b.Resources, r.resources) {
+		b.Resources = r.resources
+	}
+	r.resources = b.Resources
+	return b, r.service.Owns(binding)
+}

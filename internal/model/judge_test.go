@@ -1,0 +1,88 @@
+package model_test
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
+	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/shardwatch/shardwatch/informer"
+)
+
+// judge holds each conclusion of the informer against the truth. It follows every
+// step, once the informer has nothing more to do.
+func (w *world) judge() {
+	w.observe()
+	w.judgeEvents()
+	w.judgeWaits()
+	for _, name := range workspaceNames {
+		ws := w.workspaces[name]
+		w.judgeReads(ws)
+		if w.Workspaces {
+			_, err := w.factory.Workspaces().Get(logicalcluster.NewPath(name))
+			w.judgeGone(ws, "Workspaces", err)
+		}
+	}
+}
+
+// judgeEvents goes through the witness's events since it was last called.
+func (w *world) judgeEvents() {
+	w.witness.mu.Lock()
+	events := w.witness.kept
+	w.witness.kept = nil
+	w.witness.mu.Unlock()
+	for _, e := range events {
+		if e.old == nil {
+			if w.workspaces[logicalcluster.From(e.new).String()] == nil {
+				w.failf("only this identity's objects are cached", "%s", keyOf(e.new))
+			}
+			continue
+		}
+		ws, key := w.workspaces[logicalcluster.From(e.old).String()], keyOf(e.old)
+		switch {
+		case e.new == nil:
+			if !w.ended.Has(e.old.UID) && !w.isExcused(ws, e.at) {
+				w.failf("no delete is invented", "%s %v exists", key, e.old)
+			}
+		case ws.visited.Len() > 1:
+			// A change of owner is an update, to whatever the other shard has.
+		case e.new.UID != e.old.UID:
+			w.failf("a new UID is a delete and an add", "%s went from %v to %v", key, e.old, e.new)
+		case e.new.Write < e.old.Write:
+			w.failf("an object never goes back", "%s went from %v to %v", key, e.old, e.new)
+		case e.new.ResourceVersion == e.old.ResourceVersion && !w.isExcused(ws, e.at):
+			w.failf("an unchanged object causes no event", "%s stayed %v", key, e.old)
+		}
+	}
+}
+
+func (w *world) judgeReads(ws *workspace) {
+	lister := w.informer.Lister().Cluster(logicalcluster.Name(ws.name))
+	list, listErr := lister.List(nil)
+	for n, name := range objectNames {
+		t := ws.objects[n]
+		if t.uid == "" || !ws.visible() {
+			continue
+		}
+		key, lastAbsent := kcpcache.ToClusterAwareKey(ws.name, name.Namespace, name.Name), latest(t.absent, ws.absent)
+		if _, err := w.informer.Lister().GetByKey(key); apierrors.IsNotFound(err) && !w.allows(ws, lastAbsent) {
+			w.failf("a NotFound was true", "%s exists", key)
+		}
+		// A list may be as old as a stale shard's last event, but must have been whole then.
+		listed := slices.ContainsFunc(list, func(obj *widget) bool { return keyOf(obj) == key })
+		if listErr == nil && !listed && !w.allows(ws, lastAbsent) && (w.calm(ws, time.Now()) || lastAbsent.Before(w.freshSince())) {
+			w.failf("a list was complete", "%s exists", key)
+		}
+	}
+}
+
+func (w *world) judgeGone(ws *workspace, who string, err error) {
+	if errors.Is(err, informer.ErrWorkspaceGone) && ws.visible() && !w.allows(ws, ws.absent) &&
+		// One that is made anew on a shard in trouble is as it was last seen.
+		!(ws.home.troubled() && ws.visited.Len() > 1 && !ws.absent.Before(w.settled)) {
+		w.failf(`a "gone" was true`, "%s says so of %s", who, ws.name)
+	}
+}
