@@ -32,9 +32,9 @@ test-kcp:
 apidiff: $(APIDIFF)
 	.ci/apidiff $(APIDIFF) $(BASE)
 
-## soak: 10,000 histories of random faults.
+## soak: 20,000 histories of random faults.
 soak:
-	go test ./internal/model -count=1 -timeout 0 -rapid.checks=10000
+	go test ./internal/model -count=1 -timeout 0 -rapid.checks=20000
 
 ## bench: side by side with kcp's informer. Flags go in BENCH, as in BENCH='-only typed -runs 3'.
 bench:

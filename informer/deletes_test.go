@@ -1,8 +1,11 @@
 package informer_test
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -120,6 +123,8 @@ func TestADeleteWaitsWhileItsShardDoesNotAnswer(t *testing.T) {
 		r.wb.Delete(gvr, "ns", "x")
 		r.expect(time.Hour, "delete wb|ns/x")
 		equal(r, "held deletes", r.widgets.Status().HeldDeletes, 1)
+		mentions(r, errors.New(r.widgets.Status().HeldCause), `"wa"`, "a.kcp.test", "503")
+		equal(r, "warnings", r.logs.FilterMessageSnippet("deletes are held").Len(), 1)
 		r.a.Heal()
 		r.expect(10*time.Second, "delete wa|ns/x")
 		equal(r, "held deletes", r.widgets.Status().HeldDeletes, 0)
@@ -158,11 +163,12 @@ func TestATypedHandlerCanTellAnInferredDelete(t *testing.T) {
 		bubble(t, func(r *rig) {
 			r.warm(option)
 			events := new(notes)
-			note := func(what string) func(*Widget) {
-				return func(w *Widget) { events.Add(what + " " + w.Annotations["kcp.io/cluster"]) }
-			}
-			must(r.widgets.AddHandler(r.Context(), informer.Handler[*Widget]{OnDelete: note("sent"), OnInferredDelete: note("inferred")}))
-			must(r.widgets.AddHandler(r.Context(), informer.Handler[*Widget]{OnDelete: note("either")}))
+			must(r.widgets.AddHandler(r.Context(), informer.Handler[*Widget]{
+				OnDelete: func(w *Widget) { events.Add("either " + w.Annotations["kcp.io/cluster"]) },
+				OnRemove: func(w *Widget, inferred bool) {
+					events.Add(map[bool]string{true: "inferred ", false: "sent "}[inferred] + w.Annotations["kcp.io/cluster"])
+				},
+			}))
 			r.wa.Delete(gvr, "ns", "x")
 			away(r.b, func() { r.wb.Delete(gvr, "ns", "x") })
 			pass(time.Minute)
@@ -180,4 +186,37 @@ func TestAHeldDeleteIsShownOnTheRealClock(t *testing.T) {
 	must(r.events.Next(r.within(time.Minute), 3))
 	r.wa.Delete(gvr, "ns", "x")
 	equal(t, "events", must(r.events.Next(r.within(time.Minute), 1)), []string{"delete wa|ns/x"})
+}
+
+func TestAThrottledRequestIsNoSignOfAMove(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm(grace)
+		r.a.Fail(http.StatusTooManyRequests, fake.Times(1))
+		r.wa.Delete(gvr, "ns", "x")
+		r.expect(400*time.Millisecond, "delete wa|ns/x")
+		r.absent(r.get("wa"))
+		equal(r, "requests", len(r.kcp.Requests()), 2)
+	})
+}
+
+// kcp checks no workspace for a member of system:masters, and lists nothing in one
+// that has left.
+func TestAnEmptyListForAnAdministratorProvesNoDelete(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.bound(r.a, "neighbour")
+		r.warm(grace)
+		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			if !strings.Contains(req.URL.Path, "/clusters/wa/") {
+				next.ServeHTTP(w, req)
+				return
+			}
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = io.WriteString(w, `{"metadata":{"resourceVersion":"99999999"},"items":[]}`)
+		})
+		move := r.wa.BeginMove(r.b)
+		move.Leave()
+		r.expect(20 * time.Second)
+		move.Arrive()
+		r.expect(time.Minute, "update wa|ns/x")
+	})
 }

@@ -7,25 +7,32 @@
 //
 // # Keys and owners
 //
-// Keys are kcp's, cluster|namespace/name. When several shards hold a key, the
-// highest priority wins, and among equals the shard where it appeared last. A
-// change of owner is an update.
+// Keys are kcp's, cluster|namespace/name. Once a workspace is known to be on one
+// shard, its copies on others count only if their priorities differ. The highest
+// priority wins, and among equals the shard where the key appeared last. A change
+// of owner is an update.
 //
-// # Deletes
+// # Absence needs evidence
 //
-// An object leaves a shard when the shard says so, when a snapshot lacks it, when
-// the shard leaves the source, or when the resource has been unserved there for
-// the whole grace. A delete is shown only when no shard holds the key. A shard
-// that is unreachable or forbids the request keeps its objects, and a source that
-// fails keeps its endpoints. [WithMoveGrace] covers workspaces that move.
+// An object is deleted, or NotFound, only if one of these holds:
+//
+//   - Its shard sent its delete, or a whole snapshot from that shard lacks it.
+//     [WithMoveGrace] makes sure that this is no part of a move.
+//   - Its workspace has unbound, or has left its shard and is on no other.
+//   - The source has left its shard out for 5 s, or for the move grace.
+//   - Nothing on its shard binds the resource.
+//
+// Time alone, a bare 404 and the informer's own filters are not evidence. Without
+// evidence objects stay, and a read of what the cache lacks gives [ErrNotSynced]
+// with a [Reason].
 //
 // # Sync
 //
 // An informer has synced once the source has answered and each endpoint that it
-// then named is synced or unserved. That never reverts. A workspace does not wait
-// for other shards: its reads, its view and its handlers count as synced as soon
-// as its own shard has answered, provided that an object or a binding has shown
-// the factory which shard that is.
+// then named has sent a snapshot, or was found unserved twice. That never reverts.
+// A workspace does not wait for other shards: its reads, its view and its handlers
+// count as synced as soon as its own shard has said what it holds, provided that an
+// object or a binding has shown the factory which shard that is.
 //
 // # Handlers
 //

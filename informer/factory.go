@@ -18,6 +18,7 @@ import (
 	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/printable"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/roundtripper"
@@ -113,6 +114,13 @@ func (f *Factory) assemble() {
 		Grace: f.options.moveGrace, Running: &f.running,
 		Ask: func(ctx context.Context, shard *endpoints.Shard, cluster string, resource schema.GroupVersionResource) (string, error) {
 			return shard.Link().Ask(ctx, cluster, resource)
+		},
+		HasBinding: func(ctx context.Context, shard *endpoints.Shard, cluster string) (bool, error) {
+			return shard.Link().HasBinding(ctx, cluster)
+		},
+		OnStuck: func(cluster string, cause error) {
+			f.log.Error(cause, "No shard answers for a workspace; its objects stay, and its deletes are held",
+				"cluster", printable.String(cluster), "reason", string(ReasonMoving), "advice", ReasonMoving.Advice())
 		},
 		OnChange: func(cluster string) {
 			for _, m := range f.members() {

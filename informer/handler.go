@@ -17,14 +17,13 @@ type Handler[T any] struct {
 	OnAdd func(obj T, initial bool)
 	// OnUpdate has the same object twice in a resync.
 	OnUpdate func(old, obj T)
-	// OnDelete has the last state known. It gets every delete, unless
-	// OnInferredDelete is set.
+	// OnDelete has the last state known, which may not be the final one.
 	OnDelete func(obj T)
-	// OnInferredDelete, if set, is called in place of OnDelete for a delete that no
-	// shard sent: a snapshot lacked the object, say, or its shard left the source.
-	// obj may then be older than the object's final state. This is what client-go
-	// calls DeletedFinalStateUnknown.
-	OnInferredDelete func(obj T)
+	// OnRemove is OnDelete that also says whether the delete was inferred, which is
+	// when no shard sent it: a snapshot lacked the object, say, or its shard left the
+	// source. Only then can obj be older than the final state. client-go calls this
+	// DeletedFinalStateUnknown. If both are set, both are called.
+	OnRemove func(obj T, inferred bool)
 }
 
 func (h Handler[T]) handle(note dispatch.Note[T]) {
@@ -33,10 +32,13 @@ func (h Handler[T]) handle(note dispatch.Note[T]) {
 		h.OnAdd(note.Object, note.Initial)
 	case note.Kind == dispatch.Update && h.OnUpdate != nil:
 		h.OnUpdate(note.Old, note.Object)
-	case note.Kind == dispatch.Delete && note.Inferred && h.OnInferredDelete != nil:
-		h.OnInferredDelete(note.Object)
-	case note.Kind == dispatch.Delete && h.OnDelete != nil:
-		h.OnDelete(note.Object)
+	case note.Kind == dispatch.Delete:
+		if h.OnDelete != nil {
+			h.OnDelete(note.Object)
+		}
+		if h.OnRemove != nil {
+			h.OnRemove(note.Object, note.Inferred)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package informer_test
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 	"time"
@@ -210,5 +211,131 @@ func TestWithoutAGraceNoDeleteWaitsAndNoBindingIsWatched(t *testing.T) {
 		equal(r, "watches", r.a.Watches(), 1)
 		r.wa.BeginMove(r.b).Leave()
 		r.expect(0, "delete wa|ns/x")
+	})
+}
+
+func TestAnEmptiedWorkspacesLastShardIsAskedWhileAnotherIsDown(t *testing.T) {
+	for _, moves := range []bool{false, true} {
+		bubble(t, func(r *rig) {
+			r.bound(r.a, "neighbour")
+			r.warm()
+			r.b.Down()
+			r.wa.Delete(gvr, "ns", "x")
+			pass(0)
+			r.absent(r.get("wa"))
+			if moves {
+				r.move(r.wa, r.b)
+			}
+			pass(time.Minute)
+			r.unknown(r.get("wa"), informer.ReasonUnreachable)
+			if pass(0); moves {
+				r.unknown(r.get("wa"), informer.ReasonUnreachable)
+			} else {
+				r.absent(r.get("wa"))
+			}
+		})
+	}
+}
+
+func TestWorkspacesThatMayBeOnADeadShardCauseFewRequests(t *testing.T) {
+	bubble(t, func(r *rig) {
+		const count = 20
+		var all []*fake.Workspace
+		for n := range count {
+			all = append(all, r.bound(r.a, fmt.Sprint("w", n)))
+			all[n].Create(widgets.New("ns", "x"))
+		}
+		r.start(grace)
+		r.c.Fail(http.StatusServiceUnavailable, fake.Verbs("list"))
+		unwatched := r.kcp.AddShard("d")
+		unwatched.Down()
+		for _, ws := range all {
+			r.move(ws, unwatched)
+		}
+		pass(2 * time.Minute)
+		r.kcp.ForgetRequests()
+		pass(time.Minute)
+		if requests := len(r.kcp.Requests()); requests > 3*count {
+			r.Errorf("%d requests in a minute", requests)
+		}
+	})
+}
+
+func TestAnInformerThatStartsDuringAMoveDoesNotListTheWorkspaceAsEmpty(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm(grace)
+		move := r.wa.BeginMove(r.b)
+		move.Leave()
+		late := must(informer.For[*Widget](r.factory, gvr, informer.WithCompaction()))
+		view := late.Informer().Cluster("wa")
+		pass(time.Hour)
+		r.unknown(errorOf(late.Lister().Cluster("wa").List(nil)), informer.ReasonMoving)
+		equal(r, "the view has synced", view.HasSynced(), false)
+		move.Arrive()
+		pass(5 * time.Second)
+		equal(r, "objects", len(must(late.Lister().Cluster("wa").List(nil))), 1)
+		equal(r, "the view has synced", view.HasSynced(), true)
+	})
+}
+
+func TestAShardThatIsEmptiedUnseenTakesNoWorkspaceWithIt(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm(grace)
+		r.a.Down()
+		r.b.Down()
+		r.move(r.wa, r.b)
+		r.expect(time.Hour)
+		r.b.Heal()
+		r.expect(time.Minute, "update wa|ns/x")
+	})
+}
+
+func TestAGatewaysRefusalDoesNotDisownAWorkspace(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm(grace)
+		r.b.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+			http.Error(w, "no", http.StatusForbidden)
+		}, fake.Verbs("list"))
+		r.wa.BeginMove(r.b).Leave()
+		r.expect(time.Hour)
+	})
+}
+
+func TestAWorkspaceThatMovesAndUnbindsUnseenIsGone(t *testing.T) {
+	for _, direct := range []bool{true, false} {
+		bubble(t, func(r *rig) {
+			if direct {
+				r.source = shards.All()
+			}
+			r.warm(grace, r.identities())
+			workspaces := r.factory.Workspaces()
+			away(r.b, func() {
+				r.move(r.wa, r.b)
+				r.wa.Unbind(r.export)
+				pass(time.Minute)
+			})
+			r.expect(2*time.Minute, "delete wa|ns/x")
+			equal(r, "the workspace", errorOf(workspaces.Get(r.wa.Path())), informer.ErrWorkspaceGone)
+		})
+	}
+}
+
+func TestAReturningWorkspaceDoesNotBringBackItsOldCopies(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.bound(r.a, "neighbour")
+		r.warm(grace)
+		r.a.Down()
+		r.move(r.wa, r.b)
+		r.wa.Delete(gvr, "ns", "x")
+		r.wa.Create(widgets.New("ns", "x"))
+		pass(time.Minute)
+		r.events.Take()
+		r.move(r.wa, r.a)
+		r.a.Compact()
+		r.a.Heal()
+		r.a.Stall(fake.Only(gvr), fake.Verbs("watch"))
+		r.expect(time.Minute)
+		r.a.Heal()
+		r.expect(time.Minute, "update wa|ns/x")
 	})
 }

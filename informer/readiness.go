@@ -61,9 +61,9 @@ func (f *Factory) whyNoSource() error {
 	defer f.mu.Unlock()
 	switch {
 	case !f.started:
-		return &syncstate.Error{Reason: syncstate.NoSource, Err: syncstate.ErrNotStarted}
+		return &syncstate.Error{Reason: syncstate.SourcePending, Err: syncstate.ErrNotStarted}
 	case !f.shards.Answered:
-		return &syncstate.Error{Reason: syncstate.NoSource, Err: f.shards.WhyUnanswered()}
+		return &syncstate.Error{Reason: syncstate.SourcePending, Err: f.shards.WhyUnanswered()}
 	}
 	return nil
 }

@@ -7,13 +7,14 @@ import (
 )
 
 // Reason is a kind of trouble, the same in statuses, errors, logs and metrics. It
-// is empty while nothing is wrong. Later releases may add reasons.
+// is empty while nothing is wrong. Each value is its constant's name without the
+// prefix, such as "NotBound". Later releases may add reasons.
 type Reason string
 
 // These say why a shard cannot be followed, or why a read has no answer.
 const (
-	// ReasonNoSource is a source of shards that has not answered.
-	ReasonNoSource = Reason(syncstate.NoSource)
+	// ReasonSourcePending is a source of shards that has not answered.
+	ReasonSourcePending = Reason(syncstate.SourcePending)
 	// ReasonWaiting is a shard whose answer is on its way.
 	ReasonWaiting = Reason(syncstate.Waiting)
 	// ReasonBadURL is an endpoint whose URL is malformed or not allowed.

@@ -71,9 +71,10 @@ func (f *Factory) search(ctx context.Context, path logicalcluster.Path) (name st
 		case takesRequests(place):
 			return name, place, nil
 		case moving && (impatient || !place.Pending):
-			return name, place, fmt.Errorf("%w: %w", workspaceError(path, false), syncstate.WhyMoving(name, place))
+			return name, place, fmt.Errorf("%w: %w", workspaceError(path, false), syncstate.WhyMoving("it", place))
 		case tried && !moving:
-			return name, place, f.whyNowhere(ctx, bindings, path, name, place)
+			place, err = f.lastResort(ctx, bindings, path, name, place)
+			return name, place, err
 		}
 		select {
 		case <-learnt:
@@ -87,30 +88,50 @@ func (f *Factory) search(ctx context.Context, path logicalcluster.Path) (name st
 	}
 }
 
-// whyNowhere explains a workspace that no object and no binding shows. It returns
-// nil if the workspace is still where it was.
-func (f *Factory) whyNowhere(ctx context.Context, bindings *syncstate.Tracker, path logicalcluster.Path, name string, place directory.Place) error {
+// lastResort is for a workspace that no object and no binding shows.
+func (f *Factory) lastResort(ctx context.Context, bindings *syncstate.Tracker, path logicalcluster.Path, name string, place directory.Place) (directory.Place, error) {
 	if place.State == directory.Gone {
-		return workspaceError(path, true)
+		return place, workspaceError(path, true)
 	}
-	if why := bindings.WhyShardsUnknown(name); why != nil {
-		return fmt.Errorf("%w: %w", workspaceError(path, false), why)
+	switch why := bindings.WhyShardsUnknown(name); {
+	case why != nil:
+		return place, fmt.Errorf("%w: %w", workspaceError(path, false), why)
+	case place.State != directory.Here:
+		return place, workspaceError(path, false)
+	case place.Shard.Link().Service.Kind == endpoints.Direct && place.Fixed:
+		return place, nil
+	case place.Shard.Link().Service.Kind == endpoints.Direct:
+		return f.askShards(ctx, path, name) // On a shard itself, a workspace needs neither.
 	}
-	if place.State != directory.Here {
-		return workspaceError(path, false)
+	// It may have moved to a shard whose bindings are behind.
+	if why := bindings.WhyShardsUnknown(""); why != nil {
+		return place, fmt.Errorf("%w: %w", workspaceError(path, false), why)
 	}
-	link := place.Shard.Link()
-	switch {
-	case link.Service.Kind != endpoints.Direct:
-		// With a grace, the directory has seen every binding come and go by itself.
-		return workspaceError(path, place.Fixed || !f.directory.HasGrace())
-	case place.Fixed:
-		return nil
+	// With a grace, the directory has seen every binding come and go by itself.
+	return place, workspaceError(path, place.Fixed || !f.directory.HasGrace())
+}
+
+func (f *Factory) askShards(ctx context.Context, path logicalcluster.Path, name string) (directory.Place, error) {
+	began := f.directory.Now()
+	f.directory.Pin(name)
+	defer f.directory.Unpin(name)
+	for {
+		learnt, place := f.directory.Changes(), f.directory.Locate(name)
+		switch {
+		case place.State == directory.Here && place.Confirmed > began:
+			return place, nil
+		case place.Asked > began && place.Err != nil:
+			return place, fmt.Errorf("%w: %s", workspaceError(path, false), place.Err.Error())
+		case place.Asked > began:
+			return place, workspaceError(path, place.State != directory.Moving)
+		}
+		f.directory.Confirm(name, schema.GroupVersionResource{})
+		select {
+		case <-learnt:
+		case <-f.ctx.Done():
+			return place, errFactoryStopped
+		case <-ctx.Done():
+			return place, fmt.Errorf("%w: %w", workspaceError(path, false), ctx.Err())
+		}
 	}
-	// On a shard itself, a workspace needs neither.
-	_, err := link.Ask(ctx, name, schema.GroupVersionResource{})
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%w: %s", workspaceError(path, errors.Is(err, endpoints.ErrNotHere)), err.Error())
 }

@@ -190,6 +190,21 @@ func TestOnAShardItselfAWorkspaceNeedsNeitherObjectNorBinding(t *testing.T) {
 		plain.Delete(configMaps, "", "only")
 		pass(0)
 		client := must(corev1client.NewForConfig(kcpclient.SetCluster(r.factory.Config(), plain.Cluster().Path())))
-		must(client.ConfigMaps("default").List(r.Context(), metav1.ListOptions{}))
+		list := func() error { return errorOf(client.ConfigMaps("default").List(r.Context(), metav1.ListOptions{})) }
+		equal(r, "a request", list(), nil)
+		r.move(plain, r.b)
+		equal(r, "a request after a move", list(), nil)
+	})
+}
+
+func TestARefusedQuestionDoesNotEndAWorkspaceThatHasObjects(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		selected := must(informer.For[*unstructured.Unstructured](r.factory, gvr, informer.WithLabelSelector("a=b")))
+		pass(0)
+		r.a.Fail(http.StatusForbidden, fake.Verbs("list"))
+		_ = selected.WaitForWrite(r.within(time.Minute), r.wa.Create(widgets.New("ns", "y"))) // It asks, whatever it gives.
+		pass(time.Minute)
+		equal(r, "a write", r.create("wa", ""), nil)
 	})
 }

@@ -45,6 +45,8 @@ type ResourceStatus struct {
 	// HeldDeletes is the number of cached objects that have left their shard, and
 	// are kept until it is known whether they were deleted or have moved.
 	HeldDeletes int `json:"heldDeletes"`
+	// HeldCause says, for people, why one of them is held.
+	HeldCause string `json:"heldCause,omitzero"`
 }
 
 // ShardStatus is the state of one informer on one shard.
@@ -92,7 +94,8 @@ func (f *Factory) Status() Status {
 // Status returns the informer's part of [Factory.Status].
 func (i *Informer[T]) Status() ResourceStatus {
 	status := resourceStatus(i.tracker())
-	status.Handlers, status.Backlog, status.HeldDeletes = i.cache.Backlog()
+	status.Handlers, status.Backlog = i.cache.Backlog()
+	status.HeldDeletes, status.HeldCause = i.cache.Held()
 	return status
 }
 

@@ -89,7 +89,7 @@ func table(status Status) []byte {
 		_, _ = rows.WriteTo(columns) // It writes to memory.
 		_ = columns.Flush()
 		if r.HeldDeletes > 0 {
-			fmt.Fprintf(&out, "Held: %d deletes, until a shard says whether their workspaces have moved\n", r.HeldDeletes)
+			fmt.Fprintf(&out, "Held: %d deletes, for example as %s\n", r.HeldDeletes, r.HeldCause)
 		}
 		for _, s := range r.Shards {
 			if s.Reason != "" {

@@ -277,3 +277,18 @@ func TestTheWaitSaysWhatToDoAboutADeadShardInTheSlice(t *testing.T) {
 		mentions(r, err, "b.kcp.test", "remove its URL from the endpoint slice", "WithPartialSync")
 	})
 }
+
+func TestASourceThatFlapsDoesNotEndTheSync(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.seed()
+		r.a.Intercept(slowly(3 * time.Second))
+		report := r.manual()
+		r.start()
+		report(nil, r.endpoint(r.a))
+		report(nil)
+		pass(time.Second)
+		report(nil, r.endpoint(r.a))
+		equal(r, "the wait", r.factory.WaitForSync(r.within(time.Minute)), nil)
+		equal(r, "objects", len(must(r.widgets.Lister().List(nil))), 1)
+	})
+}

@@ -118,7 +118,7 @@ func (w *Workspaces) List() (list []Workspace) {
 
 // AddHandler follows the workspaces until ctx ends, starting with those already
 // there. OnAdd says that one is ready, OnUpdate that its path or shard changed,
-// and OnDelete that it is gone. OnInferredDelete is not called.
+// and OnDelete that it is gone. No delete counts as inferred.
 func (w *Workspaces) AddHandler(ctx context.Context, handler Handler[Workspace]) (*Registration, error) {
 	var listener *dispatch.Listener[Workspace]
 	var err error

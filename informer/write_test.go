@@ -165,10 +165,12 @@ func TestWaitForWriteEndsWhenTheCacheHasCaughtUpAndNotBefore(t *testing.T) {
 			return r.wb.Create(labelled("y"))
 		}},
 	} {
-		for _, option := range []informer.FactoryOption{grace, nil} {
+		for n, option := range []informer.FactoryOption{grace, nil, nil} {
 			t.Run(name, func(t *testing.T) {
 				bubble(t, func(r *rig) {
-					r.warm(option)
+					if r.warm(option); n == 2 {
+						r.factory.Workspaces()
+					}
 					selected := must(informer.For[*unstructured.Unstructured](r.factory, gvr, informer.WithLabelSelector("a=b")))
 					var stalled *fake.Shard
 					written := test.write(r, func(s *fake.Shard) {

@@ -26,8 +26,8 @@ type Limits struct {
 	// MaxRetry is the longest wait, jitter included, unless the server asks for
 	// more with Retry-After. The default is 10 s, or MinRetry if that is more.
 	MaxRetry time.Duration
-	// UnservedGrace is how long the resource must stay unserved before its
-	// objects are [Dropped]. The default is 60 s.
+	// UnservedGrace is how long the resource must stay unserved before the stream
+	// sends [Dropped]. The default is 60 s.
 	UnservedGrace time.Duration
 	// MaxObjectBytes is the size of the largest encoded object. The default is
 	// 16 MiB.

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// moveGrace is how long a workspace may take to move to another shard
-	// before its Widgets count as deleted.
+	// moveGrace is how long the destination of a workspace's move may take to
+	// appear in the endpoint slice.
 	moveGrace = 5 * time.Minute
 	// syncPatience is how long a shard that is down can delay the start.
 	syncPatience = 15 * time.Second

@@ -44,7 +44,7 @@ func (f *flags) set() *pflag.FlagSet {
 	set.StringArrayVar(&f.exports, "export", nil, "watch this APIExport's virtual workspaces, as `[WORKSPACE:]NAME`")
 	set.BoolVar(&f.allShards, "all-shards", false, "watch every shard directly, which needs system:masters")
 	set.StringArrayVar(&f.identities, "identity", nil, "for shards watched directly, a group's APIExport or its hash, as `GROUP=EXPORT`")
-	set.DurationVar(&f.moveGrace, "move-grace", 0, "keep the objects of a moving workspace for this `DURATION`, such as 30s")
+	set.DurationVar(&f.moveGrace, "move-grace", 0, "tell moves from deletes, and wait this `DURATION` for a destination, such as 30s")
 	set.StringVarP(&f.output, "output", "o", "text", "the `FORMAT`: text or json")
 	return set
 }

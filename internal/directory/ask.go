@@ -1,18 +1,13 @@
 package directory
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/printable"
 )
 
 // These bound the requests that are under way to one shard.
@@ -36,7 +31,13 @@ type question struct {
 
 	asking bool
 	hurry  chan struct{} // ends the pause between two rounds
-	lost   time.Time     // since when its home has not answered for it, or zero
+	// lost is since when no shard has answered for it, or zero. refused says that
+	// its home has meanwhile answered as it would during a move.
+	lost    time.Time
+	refused bool
+	// silent is the shard that last failed to say whether it has the workspace.
+	silent    *shard
+	lastAsked time.Time
 	// round is when the last finished round began, and nowhere when the last began
 	// that proved the workspace to be on no shard.
 	round, nowhere Tick
@@ -47,12 +48,17 @@ type question struct {
 type answer struct {
 	asked, received Tick
 	version         string // the shard's, at that time
+	unbound         bool   // the workspace has no binding there
 }
 
 func (ws *workspace) open() bool { return ws.unsettled || ws.recheck || ws.wanted }
 
 func (ws *workspace) noteNews(now Tick) {
 	ws.news = now
+	ws.askNow()
+}
+
+func (ws *workspace) askNow() {
 	select {
 	case ws.hurry <- struct{}{}:
 	default:
@@ -69,17 +75,26 @@ func (d *Directory) startAsking(ws *workspace) {
 func (d *Directory) ask(ws *workspace) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	retry := newBackoff()
+	retry, warned := newBackoff(), false
 	for ws.open() && d.ctx.Err() == nil {
 		select {
 		case <-ws.hurry:
 		default:
 		}
-		if d.askRound(ws) {
+		result := d.askRound(ws)
+		if result == answered {
 			retry = newBackoff()
 			continue
 		}
+		if ws.err != nil && !warned && time.Now().After(d.patienceEnds(ws)) && d.config.OnStuck != nil {
+			cause := ws.err
+			d.unlocked(func() { d.config.OnStuck(ws.name, cause) })
+			warned = true
+		}
 		pause := retry.Step()
+		if result == undecided {
+			pause = wait.Jitter(undecidedPause, 0.25)
+		}
 		if left := time.Until(d.patienceEnds(ws)); left > 0 {
 			pause = min(pause, left)
 		}
@@ -91,7 +106,7 @@ func (d *Directory) ask(ws *workspace) {
 			}
 		})
 	}
-	ws.asking, ws.hurry, ws.lost = false, nil, time.Time{}
+	ws.asking, ws.hurry, ws.lost, ws.refused, ws.silent = false, nil, time.Time{}, false, nil
 	d.file(ws)
 }
 
@@ -109,172 +124,6 @@ func (d *Directory) unlocked(do func()) {
 // Until then its destination may not be in the source yet.
 func (d *Directory) patienceEnds(ws *workspace) time.Time {
 	return ws.lost.Add(max(d.config.Grace, endpoints.MinLinger))
-}
-
-// askRound asks one shard after another until one has the workspace. It reports
-// whether the next round, if one is needed, can begin at once.
-func (d *Directory) askRound(ws *workspace) (progress bool) {
-	began, recheck, first, stuck := d.Now(), ws.recheck, ws.first, false
-	var failure error // of a shard that did not say
-	var asked []*shard
-	askEach := func(shards []*shard) (over bool) {
-		for _, s := range shards {
-			if slices.Contains(asked, s) || s.Removed() || !s.Link().Service.SeesMoves() {
-				continue
-			}
-			asked = append(asked, s)
-			a, err := d.askShard(ws, s)
-			switch {
-			case ws.news > began || d.ctx.Err() != nil:
-				return true
-			case err == nil && !s.Removed():
-				// If the shard that had to answer did not, the question will come again.
-				if stuck = len(asked) > 1 && asked[0].Shard == first; stuck {
-					ws.unsettled = true
-				}
-				d.confirm(ws, s, a)
-				ws.round = began
-				d.update(ws)
-				return true
-			case !errors.Is(err, endpoints.ErrNotHere) && failure == nil:
-				failure = fmt.Errorf("shard %s does not say whether it has the workspace: %w", printable.String(s.Name), cmp.Or(err, errRemoved))
-			}
-			if ws.home != nil && s == ws.home.shard && ws.lost.IsZero() {
-				ws.lost = time.Now()
-			}
-		}
-		return false
-	}
-	if askEach(ws.suspects()) {
-		return !stuck
-	}
-	if ws.lost.IsZero() {
-		ws.lost = time.Now()
-	}
-	overdue := (ws.wanted || ws.unsettled) && !time.Now().Before(d.patienceEnds(ws))
-	if (ws.everywhere || overdue && failure == nil) && askEach(d.allShards()) {
-		return !stuck
-	}
-
-	ws.round, ws.err = began, failure
-	if failure == nil && recheck {
-		ws.recheck = false
-	}
-	if failure == nil && overdue {
-		if ws.err = d.whyMayBeSomewhere(ws, asked); ws.err == nil {
-			d.declareGone(ws, began)
-		}
-	}
-	d.update(ws)
-	return !ws.open()
-}
-
-var errRemoved = errors.New("it has left the source")
-
-// suspects returns the shards that hold something of a workspace, in the order
-// to ask them.
-func (ws *workspace) suspects() (shards []*shard) {
-	rank := func(p *presence) int {
-		switch {
-		case ws.unsettled && p == ws.likeliest(), !ws.unsettled && p.shard.Shard == ws.first && !ws.ignores(p):
-			return 0
-		case p == ws.home:
-			return 1
-		}
-		return 2
-	}
-	for _, p := range slices.SortedStableFunc(slices.Values(ws.on), func(a, b *presence) int { return rank(a) - rank(b) }) {
-		// The origin of a move has nothing to add, and may keep the request waiting.
-		if p.left != leftByMove || ws.recheck {
-			shards = append(shards, p.shard)
-		}
-	}
-	return shards
-}
-
-func (d *Directory) allShards() (shards []*shard) {
-	for _, s := range d.source.Shards {
-		shards = append(shards, d.shards[s])
-	}
-	return shards
-}
-
-// askShard sends one request, and gives up the lock meanwhile.
-func (d *Directory) askShard(ws *workspace, s *shard) (a answer, err error) {
-	slots, resource := s.ordinary, ws.resource
-	if ws.unsettled || !ws.lost.IsZero() {
-		slots = s.slow
-	}
-	if p := ws.presenceOn(s.Shard); p != nil && resource.Empty() {
-		resource = p.resource
-	}
-	d.unlocked(func() {
-		select {
-		case slots <- struct{}{}:
-			defer func() { <-slots }()
-		case <-d.ctx.Done():
-			err = d.ctx.Err()
-			return
-		}
-		a.asked = d.Now()
-		a.version, err = d.config.Ask(d.ctx, s.Shard, ws.name, resource)
-	})
-	a.received = d.Now()
-	return a, err
-}
-
-// confirm takes a shard's answer that it has the workspace.
-func (d *Directory) confirm(ws *workspace, s *shard, a answer) {
-	p := ws.presenceOn(s.Shard)
-	if p == nil {
-		p = ws.addPresence(s)
-	}
-	switch {
-	case ws.home == nil:
-		ws.home = p
-	case ws.unsettled, ws.gone != 0, !ws.lost.IsZero(), p != ws.home && rivals(p, ws.home):
-		// Even if the home is the same, the workspace may have been away meanwhile.
-		ws.home, ws.arrived, p.first = p, d.Now(), a
-		for _, other := range ws.on {
-			other.superseded = other != p
-		}
-	}
-	p.left, p.superseded, p.first, p.last = notLeft, false, cmp.Or(p.first, a), a
-	ws.gone, ws.unsettled, ws.lost, ws.err = 0, false, time.Time{}, nil
-	ws.wanted, ws.everywhere, ws.recheck, ws.first = false, false, false, nil
-}
-
-// whyMayBeSomewhere follows a round in which each shard said that it does not have
-// a workspace. That is also what a shard says to a user who lacks the right to ask,
-// so the bindings must agree.
-func (d *Directory) whyMayBeSomewhere(ws *workspace, asked []*shard) error {
-	if d.source.Err != nil {
-		return fmt.Errorf("the workspace may be on a new shard, and the source of shards is failing: %w", d.source.Err)
-	}
-	for _, s := range d.allShards() {
-		p, name := ws.presenceOn(s.Shard), printable.String(s.Name)
-		switch {
-		case !s.Link().Service.SeesMoves():
-		case !slices.Contains(asked, s):
-			return fmt.Errorf("shard %s has yet to be asked", name)
-		case p != nil && len(p.bindings) > 0:
-			return fmt.Errorf("shard %s has the workspace's binding, but refuses its requests", name)
-		case d.watch != nil && !s.following:
-			return fmt.Errorf("the workspace may be on shard %s, whose APIBindings cannot be watched", name)
-		}
-	}
-	return nil
-}
-
-func (d *Directory) declareGone(ws *workspace, roundBegan Tick) {
-	ws.nowhere, ws.lost = roundBegan, time.Time{}
-	ws.unsettled, ws.wanted, ws.everywhere = false, false, false
-	if ws.home != nil {
-		ws.gone = cmp.Or(ws.gone, d.Now())
-	}
-	for _, p := range ws.on {
-		p.left = leftForGood
-	}
 }
 
 // Pin keeps all that is known of a workspace until Unpin. Whoever waits to learn
@@ -305,6 +154,9 @@ func (d *Directory) Confirm(cluster string, resource schema.GroupVersionResource
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	ws := d.active[cluster]
+	if !ws.everywhere && time.Since(ws.lastAsked) >= time.Second {
+		ws.askNow()
+	}
 	ws.wanted, ws.everywhere, ws.resource = true, true, resource
 	d.startAsking(ws)
 }

@@ -30,14 +30,18 @@ const remembered = 4096
 // equal. Zero is before all others.
 type Tick uint64
 
-// Config is what a [Directory] needs. Its functions are called under the
-// directory's lock, except for Ask, and must not call the directory.
+// Config is what a [Directory] needs. Its functions are called under
+// no lock, except for OnChange, which must not call the directory.
 type Config struct {
 	// Grace is the least time for which a workspace that has left a shard is
 	// expected on another. With zero, a shard's deletes are taken as real.
 	Grace time.Duration
 	// Ask is [endpoints.Link.Ask].
 	Ask func(ctx context.Context, shard *endpoints.Shard, cluster string, resource schema.GroupVersionResource) (version string, err error)
+	// HasBinding is [endpoints.Link.HasBinding].
+	HasBinding func(ctx context.Context, shard *endpoints.Shard, cluster string) (bool, error)
+	// OnStuck hears, once, that no shard has answered for a workspace for a long time.
+	OnStuck func(cluster string, cause error)
 	// Running counts the goroutines that ask.
 	Running *sync.WaitGroup
 	// OnChange hears that something new is known about a workspace.
@@ -148,8 +152,9 @@ func (d *Directory) SetShards(source endpoints.State) {
 		switch {
 		case s.Removed():
 			delete(d.shards, given)
+			othersFollow := d.allFollowing()
 			for ws := range s.workspaces {
-				d.shardRemoved(ws, s)
+				d.shardRemoved(ws, s, othersFollow)
 			}
 		case s.link != s.Link():
 			// A new priority can change which copies count.

@@ -1,8 +1,13 @@
 package directory
 
 import (
+	"time"
+
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 )
+
+// verifyAfter is how long a workspace is taken to stay where it was last seen.
+const verifyAfter = 10 * time.Second
 
 // State is the directory's answer about a workspace.
 type State int
@@ -31,6 +36,9 @@ type Place struct {
 	// Cached says that an object or a binding shows it on Shard now. Otherwise it
 	// may have left unseen.
 	Cached bool
+	// Unverified says that it is not Cached, and has not been known to be on Shard
+	// for some seconds.
+	Unverified bool
 	// Fixed says that it cannot move, or that its shard cannot be asked about moves.
 	Fixed bool
 	// Unbound says that its last binding on Shard is gone, and not by a move.
@@ -70,6 +78,7 @@ func (d *Directory) Locate(cluster string) Place {
 		return place
 	}
 	place.Shard, place.Cached, place.Fixed = home.shard.Shard, home.cached(), !ws.canAsk(home)
+	place.Unverified = place.State == Here && !place.Cached && !place.Fixed && time.Since(ws.lastSeen) > verifyAfter
 	place.Unbound, place.UnboundAt, place.Confirmed = home.unbound, home.unboundAt, home.last.asked
 	for _, p := range ws.on {
 		switch {

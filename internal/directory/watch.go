@@ -157,7 +157,8 @@ func (d *Directory) dropBinding(ws *workspace, p *presence, b Binding) {
 	switch {
 	case ws.arrived != 0 && p == ws.home && b.Version != "" && AtLeast(p.first.version, b.Version):
 		// This seems to be from before the workspace arrived, on a watch that is late.
-		ws.unsettled = true
+		// A shard itself still answers for a workspace that has unbound.
+		p.unbound, ws.unsettled = last && direct && !b.Protected, true
 		ws.noteNews(d.Now())
 	case mayMove && d.config.Grace > 0 && b.Version != "":
 		d.depart(ws, p, leftByMove)

@@ -28,6 +28,9 @@ type workspace struct {
 	// earlier request is out of date.
 	news Tick
 
+	// lastSeen is when an object or an answer last showed it on its home.
+	lastSeen time.Time
+
 	pins int // callers who wait to learn more
 	question
 
@@ -167,7 +170,7 @@ func (d *Directory) depart(ws *workspace, p *presence, how departure) {
 	}
 }
 
-func (d *Directory) shardRemoved(ws *workspace, s *shard) {
+func (d *Directory) shardRemoved(ws *workspace, s *shard, othersFollow bool) {
 	p := ws.presenceOn(s.Shard)
 	p.informers, p.bindings = 0, nil
 	switch {
@@ -176,10 +179,21 @@ func (d *Directory) shardRemoved(ws *workspace, s *shard) {
 	case ws.canAsk(p) && slices.ContainsFunc(ws.on, ws.ignores):
 		// The other shard may be this one under another URL.
 		d.depart(ws, p, leftUnseen)
+	case ws.canAsk(p) && d.config.Grace > 0 && (ws.refused || !othersFollow):
+		// It may have moved, to a shard that cannot show it. The grace is over already.
+		if d.depart(ws, p, leftUnseen); p == ws.home {
+			ws.lost = time.Now().Add(-max(d.config.Grace, endpoints.MinLinger))
+		}
 	default:
 		d.depart(ws, p, leftForGood)
 	}
 	d.update(ws)
+}
+
+func (d *Directory) allFollowing() bool {
+	return !slices.ContainsFunc(d.source.Shards, func(s *endpoints.Shard) bool {
+		return s.Link().Service.SeesMoves() && s.Link().Refused == nil && !d.shards[s].following
+	})
 }
 
 // Enter notes that an informer has begun to hold a workspace's objects on a shard.
@@ -220,6 +234,9 @@ func (d *Directory) Vacate(cluster string, on *endpoints.Shard) {
 	}
 	ws := d.active[cluster]
 	p := ws.presenceOn(on)
+	if p == ws.home {
+		ws.lastSeen = time.Now()
+	}
 	if p.informers--; len(ws.on) == 1 {
 		d.file(ws)
 		return
@@ -236,5 +253,17 @@ func (d *Directory) Recheck(cluster string) {
 	if ws := d.active[cluster]; ws != nil {
 		ws.recheck = true
 		d.startAsking(ws)
+	}
+}
+
+// Verify has a workspace's last shard asked whether it is still there, unless that
+// was done in the last second.
+func (d *Directory) Verify(cluster string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if ws := d.find(cluster); ws != nil && time.Since(ws.lastAsked) >= time.Second {
+		ws.recheck = true
+		d.startAsking(ws)
+		d.file(ws)
 	}
 }

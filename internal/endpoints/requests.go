@@ -104,28 +104,35 @@ func (l *Link) Ask(ctx context.Context, cluster string, resource schema.GroupVer
 	if err := kcpurl.CheckCluster(workspace); err != nil {
 		return "", fmt.Errorf("%w: %w", ErrNotHere, err)
 	}
+	// An administrator gets an empty list for any workspace, even one that does not
+	// exist. So ask for an object that the workspace must have.
+	proof := Bindings
 	if l.Service.Kind == Direct {
-		// A shard answers an administrator with an empty list for any workspace, so
-		// ask for the one object that every workspace has.
-		version, found, err := l.listOne(ctx, workspace, LogicalClusters)
-		if err == nil && !found {
-			return "", ErrNotHere
-		}
-		return version, refusal(err)
+		proof = LogicalClusters
 	}
-	if !resource.Empty() {
-		// A workspace that has not accepted a claim refuses that resource alone.
-		version, _, err = l.listOne(ctx, workspace, resource)
-		if !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) && !errors.Is(err, errNoVersion) {
-			return version, err
+	version, found, err := l.listOne(ctx, workspace, proof)
+	switch {
+	case err == nil && !found:
+		return "", ErrNotHere
+	case proof == LogicalClusters || resource.Empty():
+	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
+		// It may be only the bindings that this user cannot read.
+		if version, _, err := l.listOne(ctx, workspace, resource); !apierrors.IsNotFound(err) && !errors.Is(err, errNoVersion) {
+			return version, refusal(err)
 		}
 	}
-	version, _, err = l.listOne(ctx, workspace, Bindings)
 	return version, refusal(err)
 }
 
+// HasBinding reports whether a workspace has any APIBinding.
+func (l *Link) HasBinding(ctx context.Context, cluster string) (bool, error) {
+	_, found, err := l.listOne(ctx, logicalcluster.NewPath(cluster), Bindings)
+	return found, err
+}
+
+// refusal trusts only a 403 that is a Status. Any other is a gateway's.
 func refusal(err error) error {
-	if apierrors.IsForbidden(err) {
+	if apierrors.IsForbidden(err) && !apierrors.IsUnexpectedServerError(err) {
 		return fmt.Errorf("%w: %w", ErrNotHere, err)
 	}
 	return err

@@ -108,5 +108,13 @@ func (q *Queue[T, N]) Discard() {
 	}
 }
 
+// AnyCluster returns one cluster that has a removal waiting, or "".
+func (q *Queue[T, N]) AnyCluster() string {
+	for cluster := range q.byCluster {
+		return cluster
+	}
+	return ""
+}
+
 // Clusters returns the clusters that have a removal waiting.
 func (q *Queue[T, N]) Clusters() []string { return slices.Collect(maps.Keys(q.byCluster)) }

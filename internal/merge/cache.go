@@ -10,9 +10,11 @@ package merge
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/dispatch"
@@ -58,15 +60,19 @@ type Cache[T watchlist.Object] struct {
 	hooks      Hooks[T] // fixed by Start
 	dispatcher *dispatch.Dispatcher[T]
 	reviews    *reviews
+	// heldCluster is one that has a held removal, for those who take no lock.
+	heldCluster atomic.Pointer[string]
 
 	mu     sync.Mutex
 	owners ownership.Table[T]
 	held   *holdback.Queue[T, directory.Removal]
+	// returning has the clusters that are back on a shard whose copies are ignored.
+	returning sets.Set[string]
 }
 
 // New returns a cache that runs, once started, until ctx ends or Stop is called.
 func New[T watchlist.Object](ctx context.Context, shared *syncstate.Shared, config Config[T]) *Cache[T] {
-	c := &Cache[T]{shared: shared, config: config, dispatcher: dispatch.New[T](shared.Running), reviews: newReviews()}
+	c := &Cache[T]{shared: shared, config: config, dispatcher: dispatch.New[T](shared.Running), reviews: newReviews(), returning: sets.New[string]()}
 	c.ctx, c.cancel = context.WithCancel(ctx)
 	c.held = holdback.New[T, directory.Removal](c.publish, c.pin)
 	c.Tracker = syncstate.New(c.ctx, shared, config.Name, config.Resource, syncstate.Hooks{
@@ -148,9 +154,13 @@ func (c *Cache[T]) Listen(ctx context.Context, scope store.Scope, resync time.Du
 	return listener, nil
 }
 
-// Backlog returns the number of listeners, of notes that wait for them, and of
-// removals that wait for evidence.
-func (c *Cache[T]) Backlog() (listeners, notes, held int) {
-	listeners, notes = c.dispatcher.Backlog()
-	return listeners, notes, c.held.Len()
+// Backlog returns the number of listeners, and of notes that wait for them.
+func (c *Cache[T]) Backlog() (listeners, notes int) { return c.dispatcher.Backlog() }
+
+// Held returns the number of removals that wait for evidence, and why one of them does.
+func (c *Cache[T]) Held() (removals int, cause string) {
+	if removals = c.held.Len(); removals > 0 {
+		cause = c.Tracker.WhyHeld(*c.heldCluster.Load())
+	}
+	return removals, cause
 }

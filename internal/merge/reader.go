@@ -248,10 +248,14 @@ func (r *reader[T]) Vacated(cluster string) {
 
 func (r *reader[T]) IgnoredChange(cluster string) { r.cache.shared.Directory.Recheck(cluster) }
 
-func (r *reader[T]) Standing(cluster string) ownership.Standing {
+func (r *reader[T]) Standing(cluster string, before ownership.Standing) ownership.Standing {
 	shard := r.progress.Shard
 	switch place := r.cache.shared.Directory.Locate(cluster); {
 	case shard.Removed(), slices.Contains(place.Ignored, shard):
+		return ownership.Ignored
+	case before == ownership.Ignored && !r.progress.HasArrived(place):
+		// The workspace is back, but these are still the copies from before it left.
+		r.cache.returning.Insert(cluster)
 		return ownership.Ignored
 	case shard == place.Shard && !place.Fixed:
 		// Until the shards have answered, a newcomer may be the origin of a move.

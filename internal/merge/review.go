@@ -65,7 +65,10 @@ func (c *Cache[T]) review() {
 		}
 		clusters, held := c.reviews.take()
 		if held {
-			c.change(func() { clusters = append(clusters, c.held.Clusters()...) })
+			c.change(func() {
+				clusters = slices.Concat(clusters, c.held.Clusters(), c.returning.UnsortedList())
+				c.returning.Clear()
+			})
 		}
 		for _, cluster := range clusters {
 			c.change(func() {
@@ -91,17 +94,19 @@ func (c *Cache[T]) remove(change ownership.Change[T], removal directory.Removal)
 }
 
 func (c *Cache[T]) isDelete(change *ownership.Change[T], removal *directory.Removal) bool {
-	seen := removal.Seen
+	from := removal.Shard
 	is := c.Tracker.IsDelete(keys.Cluster(change.Key), removal)
 	// If it became another shard's removal, the object may have changed there unseen.
-	change.Inferred = change.Inferred || removal.Seen != seen
+	change.Inferred = change.Inferred || removal.Shard != from
 	return is
 }
 
 func (c *Cache[T]) pin(cluster string, holds bool) {
 	if holds {
+		c.heldCluster.Store(&cluster)
 		c.shared.Directory.Pin(cluster)
 	} else {
+		c.heldCluster.Store(new(c.held.AnyCluster()))
 		c.shared.Directory.Unpin(cluster)
 	}
 }

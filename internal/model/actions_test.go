@@ -54,7 +54,7 @@ func (w *world) write(s step) {
 		if ws.move != nil || w.shards[s.Shard].removed {
 			return
 		}
-		ws.home = w.shards[s.Shard]
+		ws.home, ws.reborn = w.shards[s.Shard], ws.Workspace != nil
 		ws.Workspace = ws.home.Workspace("root:" + ws.name)
 	}
 	if !ws.bound {

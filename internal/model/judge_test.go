@@ -80,9 +80,7 @@ func (w *world) judgeReads(ws *workspace) {
 }
 
 func (w *world) judgeGone(ws *workspace, who string, err error) {
-	if errors.Is(err, informer.ErrWorkspaceGone) && ws.visible() && !w.allows(ws, ws.absent) &&
-		// One that is made anew on a shard in trouble is as it was last seen.
-		!(ws.home.troubled() && ws.visited.Len() > 1 && !ws.absent.Before(w.settled)) {
+	if errors.Is(err, informer.ErrWorkspaceGone) && ws.visible() && !w.allows(ws, ws.absent) && (!ws.reborn || !ws.home.troubled()) {
 		w.failf(`a "gone" was true`, "%s says so of %s", who, ws.name)
 	}
 }

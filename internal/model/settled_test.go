@@ -75,7 +75,7 @@ func (w *world) settle() {
 	}
 	for _, ws := range w.workspaces {
 		if ws.move == nil {
-			ws.excused, ws.known = false, ws.visible()
+			ws.excused, ws.reborn, ws.known = false, false, ws.visible()
 			maps.DeleteFunc(ws.visited, func(s *shard, _ sets.Empty) bool { return !ws.isOn(s) })
 		}
 	}

@@ -106,6 +106,7 @@ type workspace struct {
 	// Since the world last settled:
 	visited sets.Set[*shard]
 	known   bool // the informer had its binding then
+	reborn  bool // it was made anew under its old name, which kcp never does
 	excused bool // the guarantees allow its live objects to be taken for absent
 }
 

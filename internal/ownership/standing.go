@@ -24,7 +24,7 @@ func (t *Table[T]) UpdateStandings(cluster string) {
 	standings := make([]Standing, len(holdings))
 	matters := false
 	for n, h := range holdings {
-		standings[n] = h.shard.sink.Standing(cluster)
+		standings[n] = h.shard.sink.Standing(cluster, h.standing)
 		matters = matters || standings[n] != h.standing && (len(holdings) > 1 || min(standings[n], h.standing) == Ignored)
 	}
 

@@ -49,7 +49,7 @@ type Sink[T any] interface {
 	// Vacated is called after its last one is gone.
 	Vacated(cluster string)
 	// Standing says how the shard's copies of a cluster count now.
-	Standing(cluster string) Standing
+	Standing(cluster string, before Standing) Standing
 	// IgnoredChange is called when a copy changes that does not count.
 	IgnoredChange(cluster string)
 }

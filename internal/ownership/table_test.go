@@ -54,7 +54,9 @@ func (s *plainShard) Entered(cluster string) {
 
 func (s *plainShard) Vacated(cluster string) { delete(s.entered, cluster) }
 
-func (s *plainShard) Standing(cluster string) ownership.Standing { return s.standing[cluster] }
+func (s *plainShard) Standing(cluster string, _ ownership.Standing) ownership.Standing {
+	return s.standing[cluster]
+}
 
 func (s *plainShard) IgnoredChange(cluster string) {
 	if s.standing[cluster] != ownership.Ignored {

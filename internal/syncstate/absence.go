@@ -54,6 +54,16 @@ func (t *Tracker) candidates(place directory.Place) (candidates []*Progress) {
 	return candidates
 }
 
+// widen is for a workspace of which nothing is cached any more. It can have moved
+// unseen, to a shard that is in trouble, so then its last shard has to be asked.
+func (t *Tracker) widen(cluster string, place directory.Place, candidates []*Progress) []*Progress {
+	if !place.Unverified || every(t.all(), (*Progress).isCurrent) {
+		return candidates
+	}
+	t.shared.Directory.Verify(cluster)
+	return t.all()
+}
+
 // WhyUnknown returns nil if a key that the cache lacks does not exist.
 func (t *Tracker) WhyUnknown(cluster, key string) error {
 	if t.ctx.Err() != nil {
@@ -68,19 +78,36 @@ func (t *Tracker) WhyUnknown(cluster, key string) error {
 			return notSynced(&Error{Undecodable, skipped})
 		}
 	}
-	switch {
-	case hasUnbound(place):
+	if hasUnbound(place) {
 		return nil
+	}
+	problem := t.firstProblem(t.widen(cluster, place, candidates), (*Progress).isCurrent)
+	if problem != nil && place.State != directory.Moving {
+		return problem
+	}
+	return t.whyInTransit(cluster, place)
+}
+
+// whyInTransit returns nil unless some of a workspace's objects may be on their way
+// from one shard to another.
+func (t *Tracker) whyInTransit(cluster string, place directory.Place) error {
+	switch p := t.shards[place.Shard]; {
 	case place.State == directory.Moving:
-		return notSynced(WhyMoving(cluster, place))
+		return notSynced(WhyMoving(fmt.Sprintf("workspace %q", cluster), place))
+	case p == nil || hasUnbound(place) || p.hasCaughtUp(place.Arrived):
+		return nil
+	case !p.isCurrent():
+		return notSynced(p.problem())
 	}
-	if err := t.firstProblem(candidates, (*Progress).isCurrent); err != nil {
-		return err
-	}
-	if p := t.shards[place.Shard]; p != nil && !p.hasCaughtUp(place.Arrived) {
-		return notSynced(&Error{Moving, fmt.Errorf("workspace %q has just come to shard %s, whose watch of %s may be behind", cluster, printable.String(p.Shard.Name), t.Name)})
-	}
-	return nil
+	return notSynced(&Error{Moving, fmt.Errorf("workspace %q has just come to shard %s, whose watch of %s may be behind", cluster, printable.String(place.Shard.Name), t.Name)})
+}
+
+// HasArrived reports whether a shard's stream has delivered the objects with which
+// a workspace came there. If not, [Hooks.OnCatchUp] will tell when to ask again.
+func (p *Progress) HasArrived(place directory.Place) bool {
+	p.tracker.mu.Lock()
+	defer p.tracker.mu.Unlock()
+	return place.State != directory.Moving && p.hasCaughtUp(place.Arrived)
 }
 
 // WhyShardsUnknown returns nil if each shard that could hold a cluster is up to date.
@@ -94,8 +121,8 @@ func (t *Tracker) WhyShardsUnknown(cluster string) error {
 }
 
 // WhyMoving explains a place whose state is Moving.
-func WhyMoving(cluster string, place directory.Place) *Error {
-	err := fmt.Errorf("workspace %q may be moving, and no shard has answered for it yet", cluster)
+func WhyMoving(subject string, place directory.Place) *Error {
+	err := fmt.Errorf("%s may be moving, and no shard has answered for it yet", subject)
 	if place.Err != nil {
 		err = fmt.Errorf("%w: %s", err, place.Err.Error())
 	}
@@ -104,36 +131,54 @@ func WhyMoving(cluster string, place directory.Place) *Error {
 
 // WhyIncomplete returns nil if a scope's objects are all in the cache, as of some time.
 func (t *Tracker) WhyIncomplete(scope store.Scope) error {
-	if t.allAnswered.Load() {
+	cluster, scoped := scope.Cluster()
+	if t.allAnswered.Load() && (!scoped || t.hasObjects(cluster)) {
 		return nil
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if cluster, scoped := scope.Cluster(); scoped {
-		return t.firstProblem(t.completeness(cluster))
-	}
-	if t.listable {
+	switch {
+	case scoped:
+		return t.whyClusterIncomplete(cluster)
+	case t.listable:
 		return nil
 	}
 	return t.firstProblem(t.lacking(t.countsForList()), hasAnswered)
 }
 
-func (t *Tracker) isComplete(cluster string) bool {
-	return t.allAnswered.Load() || t.source.Answered && every(t.completeness(cluster))
+func (t *Tracker) hasObjects(cluster string) bool {
+	return t.hooks.HasObjects != nil && t.hooks.HasObjects(cluster)
 }
 
-// completeness returns the shards on which a cluster's list depends, and what each
-// must have done, at a time when some shard has not answered.
-func (t *Tracker) completeness(cluster string) ([]*Progress, func(*Progress) bool) {
+func (t *Tracker) whyClusterIncomplete(cluster string) error {
 	place := t.shared.Directory.Locate(cluster)
 	switch {
 	case hasUnbound(place):
-		return nil, hasAnswered
-	case t.hooks.HasObjects != nil && t.hooks.HasObjects(cluster):
-		return t.candidates(place), hasAnswered
+		return nil
+	case t.hasObjects(cluster):
+		return t.firstProblem(t.candidates(place), hasAnswered)
+	case !t.allAnswered.Load():
+		// It may have come from the silent shard since its own last answered.
+		if err := t.firstProblem(t.widen(cluster, place, t.candidates(place)), (*Progress).isCurrent); err != nil {
+			return err
+		}
 	}
-	// It may have come from the silent shard since its own last answered.
-	return t.candidates(place), (*Progress).isCurrent
+	// An informer that started during the move has none of its objects to keep.
+	return t.whyInTransit(cluster, place)
+}
+
+// WhyHeld says why a cluster's removals are not known to be deletes.
+func (t *Tracker) WhyHeld(cluster string) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	place := t.shared.Directory.Locate(cluster)
+	if why, ok := errors.AsType[*Error](t.whyInTransit(cluster, place)); ok {
+		return why.Err.Error()
+	}
+	if place.Err != nil {
+		return fmt.Sprintf("workspace %q: %v", cluster, place.Err)
+	}
+	return fmt.Sprintf("no shard has answered for workspace %q yet", cluster)
 }
 
 func (t *Tracker) firstProblem(shards []*Progress, test func(*Progress) bool) error {

@@ -46,7 +46,7 @@ func (p *Progress) caughtUpAt(tick directory.Tick) {
 		return
 	}
 	p.caughtUp = tick
-	if p.tracker.wake(); p.tracker.hooks.OnCatchUp != nil {
+	if p.tracker.updateSynced(); p.tracker.hooks.OnCatchUp != nil {
 		p.tracker.hooks.OnCatchUp()
 	}
 }

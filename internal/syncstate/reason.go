@@ -24,7 +24,7 @@ type Reason string
 
 // The reasons.
 const (
-	NoSource        Reason = "NoSource"
+	SourcePending   Reason = "SourcePending"
 	Waiting         Reason = "Waiting"
 	BadURL          Reason = "BadURL"
 	Unreachable     Reason = "Unreachable"
@@ -46,10 +46,10 @@ const (
 )
 
 var advice = map[Reason]string{
-	NoSource: "Check that the factory is started, and that its user can list and watch the endpoint slice or the Shards.",
-	Waiting:  "Wait for the shard to finish its answer.",
-	BadURL:   "Correct the endpoint's URL, or allow it in the pool's options.",
-	Unreachable: "Check that the shard runs and can be reached. If it was deleted, remove its URL from the endpoint slice, " +
+	SourcePending: "Check that the factory is started, and that its user can list and watch the endpoint slice or the Shards.",
+	Waiting:       "Wait for the shard to finish its answer.",
+	BadURL:        "Correct the endpoint's URL, or allow it in the pool's options.",
+	Unreachable: "If this lasts, check that the shard runs and can be reached. If it was deleted, remove its URL from the endpoint slice, " +
 		"which kcp does not do, or go on without it by WithPartialSync.",
 	BadCertificate:  "Give the pool the CA of the shard's certificate, or the server name that the certificate has.",
 	Unauthorized:    "Use credentials that the shard itself accepts. Those for the front-proxy may not do.",
@@ -57,7 +57,7 @@ var advice = map[Reason]string{
 	Throttled:       "Wait: the shard asks for fewer requests. If this lasts, raise its limits for this user.",
 	ServerError:     "The request is retried. If this lasts, read the shard's log.",
 	BadAnswer:       "Check that the URL leads to kcp, that no proxy changes its answers, and that the Go type and limits fit the resource.",
-	NotBound:        "Nothing is wrong unless you expect objects here. In that case, bind the export that has the resource.",
+	NotBound:        "Nothing is wrong unless you expect objects here. In that case, check the resource's name, and bind the export that has it.",
 	NotServedYet:    "kcp takes some seconds to serve a new binding. If this lasts, check the APIBinding's conditions and that the version is served.",
 	WrongVersion:    "Watch a version that is offered, or serve this one again in the APIResourceSchema.",
 	NotInExport:     "Check the resource's group and plural name, or add it to the export's resources or permission claims.",

@@ -35,7 +35,7 @@ func (t *Tracker) chooseAwaited(firstAnswer bool) {
 	all := t.all()
 	if firstAnswer || slices.ContainsFunc(all, func(p *Progress) bool { return p.awaited && p.Shard.LeftOut() }) {
 		for _, p := range all {
-			p.awaited = !p.Shard.LeftOut()
+			p.awaited = p.awaited || !p.Shard.LeftOut()
 		}
 	}
 	if firstAnswer && t.shared.Partial {
@@ -61,10 +61,11 @@ func (t *Tracker) endPartialWait() {
 
 func hasAnswered(p *Progress) bool { return p.answered }
 
-// countsForSync is weaker than hasAnswered: a shard that does not serve the
-// resource holds up no other, whatever the reason.
+// countsForSync is weaker than hasAnswered. A shard that does not serve the resource
+// holds up no other, whatever the reason. Nor does one that fails and that the
+// source no longer names, as a restart would not wait for it either.
 func countsForSync(p *Progress) bool {
-	return p.answered || p.finding != nil && !p.tracker.shared.Strict
+	return p.answered || p.finding != nil && !p.tracker.shared.Strict || p.Shard.LeftOut() && p.status.Err != nil && p.status.Reason != Waiting
 }
 
 // countsForList returns the test for a list of all workspaces. If another shard
@@ -74,7 +75,7 @@ func countsForSync(p *Progress) bool {
 func (t *Tracker) countsForList() func(*Progress) bool {
 	served := slices.ContainsFunc(t.all(), func(p *Progress) bool { return p.status.Snapshots > 0 })
 	return func(p *Progress) bool {
-		return p.answered || served && countsForSync(p) && p.finding.Reason == NotServedYet
+		return p.answered || served && countsForSync(p) && p.status.Reason == NotServedYet
 	}
 }
 
@@ -120,7 +121,7 @@ func (t *Tracker) updateSynced() {
 }
 
 func (t *Tracker) updateClusterSynced(cluster string) {
-	if synced := t.clusters[cluster]; synced != nil && t.isComplete(cluster) {
+	if synced := t.clusters[cluster]; synced != nil && t.whyClusterIncomplete(cluster) == nil {
 		delete(t.clusters, cluster)
 		close(synced)
 		t.notifySync(store.InCluster(cluster))
@@ -170,7 +171,7 @@ func (t *Tracker) Synced(scope store.Scope) <-chan struct{} {
 	synced := t.clusters[cluster]
 	if synced == nil {
 		synced = make(chan struct{})
-		if t.isComplete(cluster) {
+		if t.whyClusterIncomplete(cluster) == nil {
 			close(synced)
 		} else {
 			t.clusters[cluster] = synced
@@ -204,7 +205,7 @@ func (t *Tracker) whyNoSource() *Error {
 	if t.started {
 		cause = t.source.WhyUnanswered()
 	}
-	return &Error{NoSource, fmt.Errorf("%s: %w", t.Name, cause)}
+	return &Error{SourcePending, fmt.Errorf("%s: %w", t.Name, cause)}
 }
 
 // FirstAttemptsEnded reports whether the source and each shard that bears on a

@@ -96,7 +96,7 @@ func everyOf(shards []*Progress, test func(*Progress) bool) bool {
 // no shard will answer for it.
 func (w *Write) outlivedWorkspace(place directory.Place, hasGrace bool) bool {
 	switch {
-	case place.GoneSince > w.Began, place.Nowhere > w.Began:
+	case place.GoneSince > w.Began && (place.UnboundAt != "" || place.Shard.Removed()), place.Nowhere > w.Began:
 		return true
 	case place.Shard == nil || place.State == directory.Moving:
 		return false

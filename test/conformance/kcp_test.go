@@ -256,6 +256,9 @@ func (w world) testMove(c client) {
 	equal(c, "deletionTimestamp of the binding", field(binding, "metadata", "deletionTimestamp"), "")
 	equal(c, "its finalizers", binding.GetFinalizers(), []string{finalizer})
 
+	if a := c.get(w.virtual(1) + "/clusters/" + w.alpha.cluster + ownWidgets); a.code == http.StatusOK {
+		c.Error("the origin still answers for the workspace")
+	}
 	c.holds(w.virtual(2)+allWidgets, w.alpha, w.alpha)
 	for i, obj := range c.get(w.virtual(2) + allWidgets).items() {
 		equal(c, "UID on the destination", obj.GetUID(), before[i].GetUID())

@@ -1,0 +1,229 @@
+package directory
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/printable"
+)
+
+// outcome is how a round of asking has ended.
+type outcome int
+
+const (
+	// answered needs no pause before the next round, if there is one.
+	answered outcome = iota
+	unanswered
+	// undecided is a workspace that its shard has long disowned, and that may be on
+	// one that is in trouble. That can last, and its arrival would be seen anyway.
+	undecided
+)
+
+const undecidedPause = 20 * time.Second
+
+// round is one attempt to find the shard that has a workspace.
+type round struct {
+	began   Tick
+	first   *endpoints.Shard
+	asked   []*shard
+	failure error // of the first shard that did not say
+}
+
+func (d *Directory) askRound(ws *workspace) outcome {
+	r, recheck := &round{began: d.Now(), first: ws.first}, ws.recheck
+	ws.lastAsked = time.Now()
+	if result, over := d.askEach(ws, r, ws.suspects(), false); over {
+		return result
+	}
+	ws.lost = cmp.Or(ws.lost, time.Now())
+	overdue := (ws.wanted || ws.unsettled) && !time.Now().Before(d.patienceEnds(ws))
+	disowned := overdue && r.failure == nil
+	if ws.everywhere || disowned && d.whyMayBeSomewhere(ws) == nil {
+		// To call it gone every shard must answer, so start with the one that did not.
+		if result, over := d.askEach(ws, r, append([]*shard{ws.silent}, d.allShards()...), !ws.everywhere); over {
+			return result
+		}
+	}
+
+	ws.round, ws.err = r.began, r.failure
+	if r.failure == nil && recheck {
+		ws.recheck = false
+	}
+	if r.failure == nil && overdue {
+		everyoneAsked := !slices.ContainsFunc(d.allShards(), func(s *shard) bool { return r.mayAsk(s) })
+		if ws.err = d.whyMayBeSomewhere(ws); ws.err == nil && everyoneAsked {
+			d.declareGone(ws, r.began)
+		}
+	}
+	d.update(ws)
+	switch {
+	case !ws.open():
+		return answered
+	case disowned && !ws.everywhere:
+		return undecided
+	}
+	return unanswered
+}
+
+func (r *round) mayAsk(s *shard) bool {
+	return s != nil && !s.Removed() && s.Link().Service.SeesMoves() && !slices.Contains(r.asked, s)
+}
+
+// askEach asks one shard after another. The round is over once one has the
+// workspace, or there is news that makes its answers out of date.
+func (d *Directory) askEach(ws *workspace, r *round, shards []*shard, stopAtFailure bool) (_ outcome, over bool) {
+	for _, s := range shards {
+		if !r.mayAsk(s) {
+			continue
+		}
+		r.asked = append(r.asked, s)
+		a, err := d.askShard(ws, s)
+		switch {
+		case ws.news > r.began || d.ctx.Err() != nil:
+			return answered, true
+		case err == nil && !s.Removed():
+			// If the shard that had to answer did not, the question may come again.
+			passedOver := len(r.asked) > 1 && r.asked[0].Shard == r.first
+			ws.unsettled, ws.round = ws.unsettled || passedOver, r.began
+			d.confirm(ws, s, a)
+			if d.update(ws); passedOver {
+				return unanswered, true
+			}
+			return answered, true
+		}
+		if ws.home != nil && s == ws.home.shard && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err) {
+			ws.refused = true
+		}
+		if !errors.Is(err, endpoints.ErrNotHere) && r.failure == nil {
+			ws.silent = s
+			r.failure = fmt.Errorf("shard %s does not say whether it has the workspace: %w", printable.String(s.Name), cmp.Or(err, errRemoved))
+		}
+		if r.failure != nil && stopAtFailure {
+			break
+		}
+	}
+	return unanswered, false
+}
+
+var errRemoved = errors.New("it has left the source")
+
+// suspects returns the shards that hold something of a workspace, in the order
+// to ask them.
+func (ws *workspace) suspects() (shards []*shard) {
+	rank := func(p *presence) int {
+		switch {
+		case ws.unsettled && p == ws.likeliest(), !ws.unsettled && p.shard.Shard == ws.first && !ws.ignores(p):
+			return 0
+		case p == ws.home:
+			return 1
+		}
+		return 2
+	}
+	for _, p := range slices.SortedStableFunc(slices.Values(ws.on), func(a, b *presence) int { return rank(a) - rank(b) }) {
+		// The origin of a move has nothing to add, and may keep the request waiting.
+		if p.left != leftByMove || ws.recheck {
+			shards = append(shards, p.shard)
+		}
+	}
+	return shards
+}
+
+func (d *Directory) allShards() (shards []*shard) {
+	for _, s := range d.source.Shards {
+		shards = append(shards, d.shards[s])
+	}
+	return shards
+}
+
+// askShard sends one request, and gives up the lock meanwhile.
+func (d *Directory) askShard(ws *workspace, s *shard) (a answer, err error) {
+	slots, resource := s.ordinary, ws.resource
+	if ws.unsettled || !ws.lost.IsZero() {
+		slots = s.slow
+	}
+	p := ws.presenceOn(s.Shard)
+	if p != nil && resource.Empty() {
+		resource = p.resource
+	}
+	// A shard itself answers for a workspace that has moved there and then unbound.
+	// Its watch of bindings may have missed both.
+	checkBinding := ws.bound != nil && s.Link().Service.Kind == endpoints.Direct && (p == nil || len(p.bindings) == 0)
+	d.unlocked(func() {
+		select {
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
+		case <-d.ctx.Done():
+			err = d.ctx.Err()
+			return
+		}
+		a.asked = d.Now()
+		if a.version, err = d.config.Ask(d.ctx, s.Shard, ws.name, resource); err == nil && checkBinding {
+			var bound bool
+			bound, err = d.config.HasBinding(d.ctx, s.Shard, ws.name)
+			a.unbound = !bound
+		}
+	})
+	a.received = d.Now()
+	return a, err
+}
+
+// confirm takes a shard's answer that it has the workspace.
+func (d *Directory) confirm(ws *workspace, s *shard, a answer) {
+	p := ws.presenceOn(s.Shard)
+	if p == nil {
+		p = ws.addPresence(s)
+	}
+	switch {
+	case ws.home == nil:
+		ws.home = p
+	case ws.unsettled, ws.gone != 0, ws.refused, p != ws.home && (rivals(p, ws.home) || !ws.home.cached()):
+		// Even if the home is the same, the workspace may have been away meanwhile.
+		ws.home, ws.arrived, p.first = p, d.Now(), a
+		for _, other := range ws.on {
+			other.superseded = other != p
+		}
+	}
+	p.unbound = p.unbound || a.unbound && len(p.bindings) == 0
+	p.left, p.superseded, p.first, p.last = notLeft, false, cmp.Or(p.first, a), a
+	ws.gone, ws.unsettled, ws.lastSeen = 0, false, time.Now()
+	ws.lost, ws.refused, ws.err = time.Time{}, false, nil
+	ws.wanted, ws.everywhere, ws.recheck, ws.first = false, false, false, nil
+}
+
+// whyMayBeSomewhere returns nil if the watches agree that no shard has a workspace.
+// Asking is not enough: a shard also disowns it to a user who lacks the right to ask.
+func (d *Directory) whyMayBeSomewhere(ws *workspace) error {
+	if d.source.Err != nil {
+		return fmt.Errorf("the workspace may be on a new shard, and the source of shards is failing: %w", d.source.Err)
+	}
+	for _, s := range d.allShards() {
+		p, name := ws.presenceOn(s.Shard), printable.String(s.Name)
+		switch {
+		case !s.Link().Service.SeesMoves():
+		case p != nil && len(p.bindings) > 0:
+			return fmt.Errorf("shard %s has the workspace's binding, but refuses its requests", name)
+		case p != nil && p.informers > 0 && p.left == notLeft && (d.watch == nil || p.service().Kind == endpoints.Direct):
+			return fmt.Errorf("shard %s has the workspace's objects, but refuses its requests", name)
+		case d.watch != nil && !s.following:
+			return fmt.Errorf("the workspace may be on shard %s, whose APIBindings cannot be watched", name)
+		}
+	}
+	return nil
+}
+
+func (d *Directory) declareGone(ws *workspace, roundBegan Tick) {
+	ws.nowhere, ws.lost = roundBegan, time.Time{}
+	ws.unsettled, ws.wanted, ws.everywhere = false, false, false
+	if ws.home != nil {
+		ws.gone = cmp.Or(ws.gone, d.Now())
+	}
+	for _, p := range ws.on {
+		p.left = leftForGood
+	}
+}

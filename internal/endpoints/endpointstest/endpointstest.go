@@ -1,0 +1,50 @@
+// Package endpointstest gives tests a set of shards that is never connected to.
+package endpointstest
+
+import (
+	"testing"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/roundtripper"
+)
+
+// Shards is virtual workspaces of one export, each named by a letter.
+type Shards struct {
+	set    *endpoints.Set
+	byName map[string]*endpoints.Shard
+}
+
+// New returns a set that calls onChange, and that is closed when the test ends.
+func New(t *testing.T, onChange func(endpoints.State)) *Shards {
+	t.Helper()
+	pool, err := roundtripper.NewPool(&rest.Config{Host: "https://kcp.invalid"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := &Shards{byName: map[string]*endpoints.Shard{}}
+	s.set = endpoints.NewSet(t.Context(), endpoints.Config{Pool: pool, OnChange: func(state endpoints.State) {
+		for _, shard := range state.Shards {
+			if s.byName[shard.Name] != shard {
+				s.byName[shard.Name] = shard
+			}
+		}
+		onChange(state)
+	}})
+	t.Cleanup(func() { s.set.Close(); pool.Close() })
+	return s
+}
+
+// Name makes the source name these shards.
+func (s *Shards) Name(names ...string) {
+	var list []shards.Endpoint
+	for _, name := range names {
+		list = append(list, shards.Endpoint{Name: name, URL: "https://" + name + ".invalid/services/apiexport/provider/widgets"})
+	}
+	s.set.Report(list, nil)
+}
+
+// Get returns the shard that last had a name.
+func (s *Shards) Get(name string) *endpoints.Shard { return s.byName[name] }
