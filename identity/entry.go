@@ -2,6 +2,7 @@ package identity
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -11,6 +12,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/shardwatch/shardwatch/internal/patience"
 )
 
 const (
@@ -20,6 +23,8 @@ const (
 	// recheckTimeout is short because a 404 is held back while it runs.
 	recheckTimeout  = 3 * time.Second
 	recheckInterval = 5 * time.Second
+	// longestTimeout is what either grows to while a server is too slow for it.
+	longestTimeout = 2 * time.Minute
 )
 
 // An entry is the hash of one group or resource, and the search for it.
@@ -27,6 +32,8 @@ type entry struct {
 	key      schema.GroupResource
 	optional bool
 	lookups  []lookup // none if the hash was given
+	// Each timeout is for one lookup.
+	searchTimeout, recheckTimeout *patience.Timeout
 
 	mu         sync.Mutex
 	hash       string // once known, never empty again
@@ -115,7 +122,7 @@ func (e *entry) leave(s *search) {
 func (e *entry) find(ctx context.Context) {
 	backoff := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.25, Cap: 4 * time.Second, Steps: math.MaxInt}
 	for {
-		hash, err := e.ask(ctx, lookupTimeout/time.Duration(len(e.lookups)))
+		hash, err := e.ask(ctx, e.searchTimeout)
 		if ctx.Err() != nil {
 			return
 		}
@@ -137,17 +144,23 @@ func (e *entry) find(ctx context.Context) {
 }
 
 // ask tries each lookup once, in order.
-func (e *entry) ask(ctx context.Context, timeout time.Duration) (string, error) {
+func (e *entry) ask(ctx context.Context, timeout *patience.Timeout) (string, error) {
 	var failures error
+	limit := timeout.Get()
 	for i := range e.lookups {
-		hash, err := e.lookups[i].run(ctx, e.key, timeout)
+		began := time.Now()
+		hash, err := e.lookups[i].run(ctx, e.key, limit)
 		if err == nil {
+			timeout.Answered(time.Since(began))
 			return hash, nil
 		}
 		if failures != nil {
 			err = fmt.Errorf("%w; then %w", failures, err)
 		}
 		failures = err
+	}
+	if errors.Is(failures, errNoAnswer) {
+		timeout.Expired(limit)
 	}
 	return "", failures
 }
@@ -165,7 +178,7 @@ func (e *entry) recheck(ctx context.Context) ([]schema.GroupResource, error) {
 		return nil, nil
 	}
 
-	hash, err := e.ask(ctx, recheckTimeout)
+	hash, err := e.ask(ctx, e.recheckTimeout)
 
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -15,9 +15,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/transport"
 )
 
-const maxRedirects = 10
+var errNoAnswer = errors.New("no answer")
 
 // A lookup is a Source tied to a server.
 type lookup struct {
@@ -49,19 +50,19 @@ func (l *lookup) String() string {
 
 // run asks once.
 func (l *lookup) run(ctx context.Context, key schema.GroupResource, timeout time.Duration) (string, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %s", timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%w in %s", errNoAnswer, timeout))
 	defer cancel()
 
 	body, err := l.get(ctx)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
-		err = failed.Err // after a redirect its URL is the server's text, query and all
+		err = failed.Err // The lookup names the URL itself.
 	}
 	switch {
 	case apierrors.IsNotFound(err):
 		// Not wrapped: the request that waits for this hash must not seem to
 		// have got a 404 itself, which would mean "no such objects".
 		return "", fmt.Errorf("%s: not found (%s)", l, err.Error())
-	case err != nil && ctx.Err() != nil:
+	case err != nil && ctx.Err() != nil && !errors.Is(err, context.Cause(ctx)):
 		return "", fmt.Errorf("%s: %w", l, context.Cause(ctx))
 	case err != nil:
 		return "", fmt.Errorf("%s: %w", l, err)
@@ -92,7 +93,7 @@ func (l *lookup) get(ctx context.Context) ([]byte, error) {
 		}
 		return conn, err
 	}
-	transport, err := rest.TransportFor(&config)
+	next, err := transport.For(&config)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +103,7 @@ func (l *lookup) get(ctx context.Context) ([]byte, error) {
 			WarningHandler:            config.WarningHandler,
 			WarningHandlerWithContext: config.WarningHandlerWithContext,
 		}),
-		&http.Client{Transport: transport, CheckRedirect: stayOnHost})
+		&http.Client{Transport: transport.Redirects{Next: next}})
 	if err != nil {
 		return nil, err
 	}
@@ -111,17 +112,4 @@ func (l *lookup) get(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	return result.Raw()
-}
-
-// stayOnHost is needed because client-go's transport adds the credentials to
-// every request it is given, wherever that goes.
-func stayOnHost(next *http.Request, via []*http.Request) error {
-	if target := kcpurl.Origin(next.URL); target != kcpurl.Origin(via[0].URL) {
-		return fmt.Errorf("refusing a redirect to another host, %q", target)
-	}
-	next.URL.Host = via[0].URL.Host // equal in lower case may still be another name to DNS
-	if len(via) > maxRedirects {
-		return fmt.Errorf("more than %d redirects", maxRedirects)
-	}
-	return nil
 }

@@ -155,3 +155,16 @@ func TestALookupLeavesNoConnection(t *testing.T) {
 		cancel()
 	}
 }
+
+func TestAServerThatIsSlowerThanTheFirstTimeoutIsHeardInTheEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer().handle(exportPath, func(w http.ResponseWriter, r *http.Request) {
+			select {
+			case <-time.After(20 * time.Second):
+				export(hashA)(w, r)
+			case <-r.Context().Done():
+			}
+		})
+		wantHash(t, newResolver(t, s.config(), fromExport), widgets, hashA)
+	})
+}

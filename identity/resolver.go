@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/internal/patience"
 )
 
 // logicalClusters is built into every shard. It needs no identity, although
@@ -76,6 +79,8 @@ func (r *Resolver) add(m mapping, config *rest.Config) error {
 		}
 		e.lookups = append(e.lookups, l)
 	}
+	e.searchTimeout = patience.New(lookupTimeout/time.Duration(max(len(e.lookups), 1)), longestTimeout)
+	e.recheckTimeout = patience.New(recheckTimeout, longestTimeout)
 	r.entries, r.byKey[m.key] = append(r.entries, e), e
 	return nil
 }

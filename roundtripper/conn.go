@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/transport"
 )
 
 // A Conn is the way to one endpoint: one HTTP/2 connection pool, shared by
@@ -26,8 +27,8 @@ type Conn struct {
 	life   context.Context
 	end    context.CancelFunc
 	dialer *dialer
-	// hop sends one request and follows no redirect.
-	hop http.RoundTripper
+	// chain is the redirects, the wrappers and then send.
+	chain http.RoundTripper
 
 	mu sync.Mutex
 	// transports has the endpoint's own route, and those that redirects led
@@ -45,10 +46,11 @@ func newConn(p *Pool, host string, u *url.URL) *Conn {
 	c.dialer = newDialer(c.life, p.base.Dial)
 	// The wrappers see published URLs, which tell a shard from a virtual
 	// workspace even when an override moves it.
-	c.hop = Identities(p.resolver)(roundTripFunc(c.send))
+	hop := Identities(p.resolver)(transport.Func(c.send))
 	for _, projection := range p.projections {
-		c.hop = projection.wrap(c.hop)
+		hop = projection.wrap(hop)
 	}
+	c.chain = transport.Redirects{Next: hop, Trusts: p.trusts, Resolve: p.resolve}
 	return c
 }
 
@@ -79,11 +81,11 @@ func (t connTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	c := t.conn
 	switch {
 	case c.life.Err() != nil:
-		return refuse(req, ErrClosed)
+		return transport.Refuse(req, ErrClosed)
 	case c.host == "":
-		return refuse(req, errors.New("the base config has no host"))
+		return transport.Refuse(req, errors.New("the base config has no host"))
 	case kcpurl.Origin(req.URL) != c.origin:
-		return refuse(req, fmt.Errorf("the transport for %s was given a request for %q", c.origin, kcpurl.Origin(req.URL)))
+		return transport.Refuse(req, fmt.Errorf("the transport for %s was given a request for %q", c.origin, kcpurl.Origin(req.URL)))
 	}
 
 	ctx, cancel := context.WithCancelCause(req.Context())
@@ -92,7 +94,7 @@ func (t connTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		detach()
 		cancel(nil)
 	}
-	resp, err := c.follow(req.WithContext(ctx))
+	resp, err := c.chain.RoundTrip(req.WithContext(ctx))
 	if err != nil {
 		release()
 		return nil, c.explain(err)
@@ -116,14 +118,14 @@ func (c *Conn) explain(err error) error {
 func (c *Conn) send(req *http.Request) (*http.Response, error) {
 	r, u, err := c.pool.route(req.URL)
 	if err != nil {
-		return refuse(req, err)
+		return transport.Refuse(req, err)
 	}
-	transport, err := c.transportFor(r)
+	next, err := c.transportFor(r)
 	if err != nil {
-		return refuse(req, err)
+		return transport.Refuse(req, err)
 	}
-	// A copy, because client-go's exec wrapper writes its token into the
-	// request it is given, from where a redirect would carry it on.
+	// A copy, because a wrapper may write its token into the request that it is
+	// given, from where a redirect would carry it on.
 	out := req.Clone(req.Context())
 	if u != req.URL {
 		out.URL, out.Host = u, ""
@@ -131,7 +133,7 @@ func (c *Conn) send(req *http.Request) (*http.Response, error) {
 	if out.Header == nil {
 		out.Header = http.Header{}
 	}
-	return transport.RoundTrip(out)
+	return next.RoundTrip(out)
 }
 
 func (c *Conn) transportFor(r route) (http.RoundTripper, error) {
@@ -146,13 +148,13 @@ func (c *Conn) transportFor(r route) (http.RoundTripper, error) {
 			config := c.pool.configFor(r)
 			// A Dial of its own also keeps client-go's cache from sharing it.
 			config.Dial = c.dialer.dial
-			return rest.TransportFor(config)
+			return transport.For(config)
 		})}
 		c.transports[r] = lazy
 	}
 	c.mu.Unlock()
 
-	transport, err := lazy.get()
+	next, err := lazy.get()
 	if err != nil {
 		// A missing file may be there next time.
 		c.mu.Lock()
@@ -162,7 +164,7 @@ func (c *Conn) transportFor(r route) (http.RoundTripper, error) {
 		c.mu.Unlock()
 		return nil, fmt.Errorf("setting up TLS and credentials for %s: %w", r.origin, err)
 	}
-	return transport, nil
+	return next, nil
 }
 
 // A responseBody keeps its request tied to the Conn until it is closed.

@@ -30,11 +30,19 @@
 // and every redirect of a write, is an error that names the target, and nothing
 // is sent there.
 //
+// # Exec plugins
+//
+// Endpoints share one run of a plugin. After a 401 it is run again, at most every
+// ten seconds for one endpoint, and only that endpoint waits for it. The others keep
+// their connections, and a client certificate until it is refused or about to
+// expire. A request that waits for a plugin ends with its context.
+//
 // # Closing
 //
 // Each Conn has its own connections, so one endpoint's trouble does not reach
-// another, and [Conn.Close] leaves none open. No error holds a token or a key,
-// nor the password or query of an endpoint's or a redirect's URL.
+// another, and [Conn.Close] leaves none open. Requests that find no connection
+// share one dial. No error holds a token or a key, nor the password or query of an
+// endpoint's or a redirect's URL.
 //
 // # Not promised
 //
@@ -42,6 +50,8 @@
 //     settings and credentials inside it cannot be taken away or replaced.
 //   - For a client certificate given as files, client-go runs goroutines that
 //     watch them. Those end at the first garbage collection after Close.
+//   - client-go cannot stop an exec plugin that hangs. Its process, and one
+//     goroutine, outlast Close.
 //   - Requests that upgrade the connection, such as exec and port-forward, are
 //     not supported.
 package roundtripper

@@ -3,11 +3,12 @@ package roundtripper
 import (
 	"net/http"
 
-	"k8s.io/client-go/transport"
+	clienttransport "k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/identity"
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/transport"
 )
 
 // Identities returns a wrapper, for rest.Config's Wrap, that adds the identity
@@ -23,7 +24,7 @@ import (
 // [identity.Resolver.Recheck]) and is then returned. The request is not sent
 // again, since its resource version or continue token belongs to the old
 // identity's objects.
-func Identities(resolver *identity.Resolver) transport.WrapperFunc {
+func Identities(resolver *identity.Resolver) clienttransport.WrapperFunc {
 	return func(next http.RoundTripper) http.RoundTripper {
 		if resolver == nil {
 			return next
@@ -46,7 +47,7 @@ func (t *identityTransport) RoundTrip(req *http.Request) (*http.Response, error)
 	if path.Identity == "" {
 		hash, err := t.resolver.Hash(ctx, resource)
 		if err != nil {
-			return refuse(req, err)
+			return transport.Refuse(req, err)
 		}
 		if hash != "" {
 			path.Identity = hash
@@ -67,3 +68,10 @@ func (t *identityTransport) RoundTrip(req *http.Request) (*http.Response, error)
 
 // WrappedRoundTripper lets client-go reach the transport underneath.
 func (t *identityTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+// withPath returns a copy of req for another path, given unescaped.
+func withPath(req *http.Request, path string) *http.Request {
+	req = req.Clone(req.Context())
+	req.URL.Path, req.URL.RawPath = path, ""
+	return req
+}

@@ -120,22 +120,6 @@ func (p *Pool) forget(c *Conn) {
 	delete(p.conns, c)
 }
 
-// trusts reports whether credentials may go to u's host.
-func (p *Pool) trusts(u *url.URL) bool {
-	origin := kcpurl.Origin(u)
-	if origin == p.origin || p.allowed.has(u) {
-		return true
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for c := range p.conns {
-		if c.origin == origin {
-			return true
-		}
-	}
-	return false
-}
-
 // clientConfig returns the base's settings for clients, and none for the
 // transport: client-go would refuse those, or apply them a second time.
 func (p *Pool) clientConfig(host string, transport http.RoundTripper) *rest.Config {

@@ -6,9 +6,10 @@ import (
 	"net/http"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/transport"
+	clienttransport "k8s.io/client-go/transport"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/transport"
 )
 
 // Projection returns a wrapper, for rest.Config's Wrap, that reads source
@@ -22,7 +23,7 @@ import (
 // source's.
 //
 // It refuses a name that would change the request's path.
-func Projection(projected, source schema.GroupVersionResource) (transport.WrapperFunc, error) {
+func Projection(projected, source schema.GroupVersionResource) (clienttransport.WrapperFunc, error) {
 	if err := errors.Join(kcpurl.CheckResource(projected), kcpurl.CheckResource(source)); err != nil {
 		return nil, fmt.Errorf("projection: %w", err)
 	}
@@ -40,7 +41,7 @@ type projectionTransport struct {
 }
 
 func (t *projectionTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if path, ok := kcpurl.ParseRequest(req.URL.Path); ok && isRead(req) && path.Resource == t.projected {
+	if path, ok := kcpurl.ParseRequest(req.URL.Path); ok && transport.IsRead(req) && path.Resource == t.projected {
 		path.Resource = t.source
 		req = withPath(req, path.String())
 	}

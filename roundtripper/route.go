@@ -7,9 +7,10 @@ import (
 	"strings"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/transport"
+	clienttransport "k8s.io/client-go/transport"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/transport"
 )
 
 // loopbackServerName marks the config that an API server hands to clients in
@@ -118,10 +119,10 @@ func confineLoopbackToken(config, owner *rest.Config, origin string) {
 		return
 	}
 	token := owner.BearerToken
-	config.WrapTransport = transport.Wrappers(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+	config.WrapTransport = clienttransport.Wrappers(func(next http.RoundTripper) http.RoundTripper {
+		return transport.Func(func(req *http.Request) (*http.Response, error) {
 			if _, sent, _ := strings.Cut(req.Header.Get("Authorization"), " "); sent == token {
-				return refuse(req, fmt.Errorf("refusing to send a loopback token to %s, which is not its listener", origin))
+				return transport.Refuse(req, fmt.Errorf("refusing to send a loopback token to %s, which is not its listener", origin))
 			}
 			return next.RoundTrip(req)
 		})

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/transport"
 )
 
 // routedHost never resolves, so a client that bypasses the Transport reaches
@@ -40,7 +41,7 @@ type router struct {
 func (r *router) RoundTrip(req *http.Request) (*http.Response, error) {
 	conn, path, err := r.destination(req)
 	if err != nil {
-		return refuse(req, err)
+		return transport.Refuse(req, err)
 	}
 	out := withPath(req, conn.url.Path+path)
 	out.URL.Scheme, out.URL.Host, out.Host = conn.url.Scheme, conn.url.Host, ""
@@ -49,7 +50,7 @@ func (r *router) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, fmt.Errorf("routed to %s: %w", conn.host, err)
 	}
-	if !isRead(req) {
+	if !transport.IsRead(req) {
 		resp.Header.Del("Retry-After")
 	}
 	return resp, nil

@@ -1,0 +1,123 @@
+package transport
+
+import (
+	"crypto/tls"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+	clienttransport "k8s.io/client-go/transport"
+	"k8s.io/client-go/util/connrotation"
+)
+
+// renewEvery is how often a server that refuses every credential can make the
+// plugin run.
+const renewEvery = 10 * time.Second
+
+// login is one server's use of a plugin. client-go's transport cache holds on to
+// it, so it must not point back at the transport.
+type login struct {
+	plugin *plugin
+	dialer *connrotation.Dialer
+
+	mu sync.Mutex
+	// certificate is the one with which the open connections were made.
+	certificate *tls.Certificate
+	// refused is what the server last answered 401 to, or nil if it has accepted
+	// a request since. renewed is when that last made the plugin run.
+	refused *credential
+	renewed time.Time
+}
+
+// withPlugin is For for a config that has an exec plugin.
+func withPlugin(config *rest.Config) (http.RoundTripper, error) {
+	p, err := pluginOf(config)
+	if err != nil {
+		return nil, err
+	}
+	config.ExecProvider = nil
+	wired, err := config.TransportConfig()
+	if err != nil {
+		return nil, err
+	}
+	if p != nil {
+		dial := config.Dial
+		if dial == nil {
+			dial = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+		}
+		l := &login{plugin: p, dialer: connrotation.NewDialer(dial)}
+		wired.DialHolder = &clienttransport.DialHolder{Dial: l.dialer.DialContext}
+		wired.TLS.GetCertHolder = &clienttransport.GetCertHolder{GetCert: l.getCertificate}
+		wired.Wrap(l.wrap)
+	}
+	return clienttransport.New(wired)
+}
+
+func (l *login) getCertificate() (*tls.Certificate, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.certificate, nil
+}
+
+func (l *login) wrap(next http.RoundTripper) http.RoundTripper {
+	return Func(func(req *http.Request) (*http.Response, error) {
+		// As in client-go, a request's own credentials win.
+		if req.Header.Get("Authorization") != "" {
+			return next.RoundTrip(req)
+		}
+		c, err := l.plugin.get(req.Context(), l.renewIfRefused())
+		if err != nil {
+			return Refuse(req, err)
+		}
+		c.certificate = l.chooseCertificate(c.certificate)
+		if c.authorization != "" {
+			req = req.Clone(req.Context())
+			req.Header.Set("Authorization", c.authorization)
+		}
+		resp, err := next.RoundTrip(req)
+		if err == nil {
+			l.noteAnswer(c, resp.StatusCode)
+			l.renewIfRefused()
+		}
+		return resp, err
+	})
+}
+
+func (l *login) noteAnswer(sent credential, code int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if code == http.StatusUnauthorized {
+		l.refused = &sent
+	} else {
+		l.refused, l.renewed = nil, time.Time{}
+	}
+}
+
+// renewIfRefused returns the refused credential, or nil.
+func (l *login) renewIfRefused() *credential {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.refused != nil && time.Since(l.renewed) >= renewEvery && l.plugin.renew(*l.refused) {
+		l.renewed = time.Now()
+	}
+	return l.refused
+}
+
+// chooseCertificate returns the certificate for a request, given the plugin's
+// latest. Changing it means closing the connections, so one that this server still
+// accepts is kept until it is about to expire.
+func (l *login) chooseCertificate(latest *tls.Certificate) *tls.Certificate {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	old := l.certificate
+	works := old != nil && (l.refused == nil || l.refused.certificate != old) && time.Until(old.Leaf.NotAfter) > time.Minute
+	if old == latest || works {
+		return old
+	}
+	if l.certificate = latest; old == nil || latest == nil || !old.Leaf.Equal(latest.Leaf) {
+		l.dialer.CloseAll()
+	}
+	return latest
+}
