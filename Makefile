@@ -32,8 +32,9 @@ test-kcp:
 apidiff: $(APIDIFF)
 	.ci/apidiff $(APIDIFF) $(BASE)
 
-## soak: 20,000 histories of random faults.
+## soak: 20,000 histories of random faults, and 10,000 beside client-go's reflector.
 soak:
+	go test ./internal/differential -count=1 -timeout 0 -rapid.checks=10000 -v
 	go test ./internal/model -count=1 -timeout 0 -rapid.checks=20000
 
 ## bench: side by side with kcp's informer. Flags go in BENCH, as in BENCH='-only typed -runs 3'.

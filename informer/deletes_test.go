@@ -220,3 +220,28 @@ func TestAnEmptyListForAnAdministratorProvesNoDelete(t *testing.T) {
 		r.expect(time.Minute, "update wa|ns/x")
 	})
 }
+
+func TestHeldDeletesOfManyWorkspacesSendFewRequestsWhileTheyWait(t *testing.T) {
+	bubble(t, func(r *rig) {
+		var all []*fake.Workspace
+		for n := range 200 {
+			all = append(all, r.bound(r.a, fmt.Sprint("many", n)))
+			all[n].Create(widgets.New("ns", "x"))
+		}
+		r.start(informer.WithMoveGrace(time.Minute))
+		r.events.Take()
+		r.a.Fail(http.StatusTooManyRequests, fake.Verbs("list"))
+		for _, ws := range all {
+			ws.Delete(gvr, "ns", "x")
+		}
+		r.expect(time.Minute)
+		r.kcp.ForgetRequests()
+		r.expect(10 * time.Second)
+		if sent := len(r.kcp.Requests()); sent > 210 {
+			t.Errorf("%d requests in ten seconds", sent)
+		}
+		r.a.Heal()
+		pass(6 * time.Second)
+		equal(r, "deletes", len(r.events.Take()), 200)
+	})
+}

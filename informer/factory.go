@@ -19,6 +19,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/sourcelimits"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/roundtripper"
@@ -49,8 +50,8 @@ type Factory struct {
 	// informers is replaced under mu, and read without it.
 	informers atomic.Pointer[[]member]
 
-	// Locks are taken in this order: the endpoints', this one, a cache's, its
-	// tracker's, the directory's, and then those that call nothing else.
+	// Locks are taken in this order: the endpoints', this one, a cluster's in a cache,
+	// its tracker's, the directory's, and then those that call nothing else.
 	mu               sync.Mutex
 	started, stopped bool
 	unhook           func() bool
@@ -68,7 +69,7 @@ type member interface {
 	// setShards returns what starts the streams to the shards that are new.
 	setShards(endpoints.State) (launch func())
 	// reconsider takes the directory's news, under the directory's lock.
-	reconsider(cluster string)
+	reconsider(cluster string, news bool)
 }
 
 // NewFactory returns a factory for the endpoints of source. The config is for
@@ -122,9 +123,9 @@ func (f *Factory) assemble() {
 			f.log.Error(cause, "No shard answers for a workspace; its objects stay, and its deletes are held",
 				"cluster", printable.String(cluster), "reason", string(ReasonMoving), "advice", ReasonMoving.Advice())
 		},
-		OnChange: func(cluster string) {
+		OnChange: func(cluster string, news bool) {
 			for _, m := range f.members() {
-				m.reconsider(cluster)
+				m.reconsider(cluster, news)
 			}
 		},
 	})
@@ -159,7 +160,8 @@ func (f *Factory) startOnce(ctx context.Context) (first bool) {
 	if f.options.identities != nil {
 		f.options.identities.OnChange(f.ctx, f.identityChanged)
 	}
-	f.running.Go(func() { f.source.Run(klog.NewContext(f.ctx, log), f.pool.Base(), f.endpoints.Report) })
+	sourceCtx := sourcelimits.Into(klog.NewContext(f.ctx, log), f.options.limits)
+	f.running.Go(func() { f.source.Run(sourceCtx, f.pool.Base(), f.endpoints.Report) })
 	return true
 }
 
@@ -225,8 +227,8 @@ func (f *Factory) uniqueName(resource schema.GroupVersionResource) string {
 
 // Shutdown stops everything, and returns when every goroutine has ended and
 // every connection is closed. That includes calls in progress of handlers,
-// transforms, index functions and the source, so none of those may call it. The
-// caches stay readable.
+// transforms, index functions and the source, so none of those may call it.
+// Requests made with [Factory.Config] are cut short. The caches stay readable.
 func (f *Factory) Shutdown() {
 	f.mu.Lock()
 	again := f.stopped
@@ -257,7 +259,7 @@ func (f *Factory) Shutdown() {
 	for _, m := range f.members() {
 		m.Stop()
 	}
+	f.pool.Close() // A handler may be waiting for a request.
 	f.running.Wait()
-	f.pool.Close()
 	close(f.done)
 }

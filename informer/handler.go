@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/dispatch"
 	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
 // Handler is a set of typed callbacks, each of which may be nil.
@@ -45,13 +46,14 @@ func (h Handler[T]) handle(note dispatch.Note[T]) {
 // Registration is a handler that was added. It is client-go's
 // ResourceEventHandlerRegistration.
 type Registration struct {
+	owner  *syncstate.Tracker
 	synced checker
 	done   <-chan struct{}
 	remove func()
 }
 
-func register[T any](name string, listener *dispatch.Listener[T]) *Registration {
-	return &Registration{checker{"handler of " + name, listener.Synced()}, listener.Done(), listener.Remove}
+func register[T any](owner *syncstate.Tracker, name string, listener *dispatch.Listener[T]) *Registration {
+	return &Registration{owner, checker{"handler of " + name, listener.Synced()}, listener.Done(), listener.Remove}
 }
 
 // HasSynced reports whether the informer has synced and the handler has returned
@@ -96,5 +98,5 @@ func (i *Informer[T]) listen(ctx context.Context, scope store.Scope, resync time
 	if err != nil {
 		return nil, err
 	}
-	return register(i.tracker().Name, listener), nil
+	return register(i.tracker(), i.tracker().Name, listener), nil
 }

@@ -224,3 +224,14 @@ func TestAHundredTermsOfLeadershipUnderConstantWrites(t *testing.T) {
 		equal(r, "requests", len(r.kcp.Requests()), 0)
 	}, fake.WithHistory(20))
 }
+
+func TestAnotherInformersHandlerIsNotRemoved(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.start()
+		events, other := new(fake.Recorder), must(informer.For[*Widget](r.factory, gvr, informer.WithLabelSelector("other")))
+		registration := must(r.widgets.Informer().AddEventHandler(events))
+		mentions(r, other.Informer().RemoveEventHandler(registration), "was not added to")
+		r.wa.Create(widgets.New("ns", "x"))
+		r.heard(events, "add wa|ns/x")
+	})
+}

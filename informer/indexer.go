@@ -89,14 +89,16 @@ func (x indexer[T]) Get(obj any) (any, bool, error) {
 // GetByKey on one cluster's view also takes namespace/name, which is how
 // client-go's own listers ask.
 func (x indexer[T]) GetByKey(key string) (any, bool, error) {
-	cluster, namespace, name := keys.Split(key)
-	if only, scoped := x.scope.Cluster(); scoped {
-		if cluster != "" && cluster != only {
-			return nil, false, nil
+	cached := &x.informer.cache.Store
+	only, scoped := x.scope.Cluster()
+	if cluster, namespace, name := keys.Split(key); !scoped || cluster == only {
+		if obj, ok := cached.Get(cluster, namespace, name); ok {
+			return obj, true, nil
 		}
-		cluster = only
 	}
-	if obj, ok := x.informer.cache.Store.Get(cluster, namespace, name); ok {
+	// What looks like a cluster may be the start of a name that has a bar.
+	namespace, name := keys.SplitLocal(key)
+	if obj, ok := cached.Get(only, namespace, name); ok {
 		return obj, true, nil
 	}
 	return nil, false, nil

@@ -107,7 +107,8 @@ func checkStream[T watchlist.Object](f *Factory, resource schema.GroupVersionRes
 }
 
 func (i *Informer[T]) tracker() *syncstate.Tracker { return i.cache.Tracker }
-func (i *Informer[T]) reconsider(cluster string)   { i.cache.Reconsider(cluster) }
+
+func (i *Informer[T]) reconsider(cluster string, news bool) { i.cache.Reconsider(cluster, news) }
 
 func (i *Informer[T]) setShards(shards endpoints.State) func() { return i.cache.SetShards(shards) }
 

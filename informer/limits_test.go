@@ -14,19 +14,25 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-func TestAnObjectOverTheLimitStopsOnlyItsShard(t *testing.T) {
+func TestAnObjectOverTheLimitIsNamedAndItsShardGoesOn(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm(informer.WithLimits(watchlist.Limits{MaxObjectBytes: 64 << 10}))
 		large := widgets.New("ns", "large")
 		large.SetAnnotations(map[string]string{"text": strings.Repeat("x", 128<<10)})
 		r.wb.Create(large)
-		r.wa.Create(widgets.New("ns", "y"))
-		r.expect(time.Minute, "add wa|ns/y")
-		r.expectState(r.b, watchlist.Stale)
-		equal(r, "the cause", r.status(r.b).Err, watchlist.ErrTooLarge)
+		r.wb.Create(widgets.New("ns", "y"))
+		r.expect(0, "add wb|ns/y")
+		r.widgets.Informer().ForceRelist()
+		r.expect(time.Minute)
+		r.expectState(r.b, watchlist.Synced)
+		equal(r, "the cause", r.status(r.b).Skipped["wb|ns/large"], watchlist.ErrTooLarge)
+		mentions(r, r.status(r.b).Err, "wb|ns/large")
+		_, err := r.widgets.Lister().GetByKey("wb|ns/large")
+		equal(r, "the reason", informer.ReasonOf(err), informer.ReasonUndecodable)
 
 		r.wb.Update(widgets.New("ns", "large"))
-		r.expect(time.Minute, "add wb|ns/large")
+		r.expect(0, "add wb|ns/large")
+		equal(r, "the cause", r.status(r.b).Err, nil)
 	})
 }
 

@@ -41,7 +41,14 @@ func (l Lister[T]) List(selector labels.Selector) ([]T, error) {
 
 // GetByKey is [ScopedLister.Get] for a key, cluster|namespace/name.
 func (l Lister[T]) GetByKey(key string) (T, error) {
-	return l.informer.get(keys.Split(key))
+	cluster, namespace, name := keys.Split(key)
+	if cached := &l.informer.cache.Store; name != key && namespace == "" && !cached.HasClusters() {
+		// On a server without clusters, a bar is part of the name.
+		if obj, ok := cached.Get("", "", key); ok {
+			return obj, nil
+		}
+	}
+	return l.informer.get(cluster, namespace, name)
 }
 
 // ByIndex returns the objects that have a value in an index, with List's errors.
@@ -85,8 +92,6 @@ func (l ScopedLister[T]) List(selector labels.Selector) ([]T, error) {
 }
 
 // ByIndex returns the objects that have a value in an index, with List's errors.
-// It takes time for each match in any workspace, so put the cluster into values
-// that many workspaces share.
 func (l ScopedLister[T]) ByIndex(index, value string) ([]T, error) {
 	return l.informer.byIndex(l.scope(), index, value)
 }
@@ -180,8 +185,9 @@ func (i *Informer[T]) byIndex(scope store.Scope, index, value string) ([]T, erro
 // AddIndex adds an index at any time. If the name is taken, the index that has
 // it stays, so a new term of leadership can add the same ones again.
 //
-// values must depend on the object alone. It runs while the informer takes in a
-// change, so it must not add handlers or indexes, or wait.
+// values must depend on the object alone, and shards call it concurrently. While it
+// runs, the changes from the object's shard wait, so it must not add handlers or
+// indexes, or call WaitForWrite.
 func (i *Informer[T]) AddIndex(name string, values func(T) []string) error {
 	if name == "" || values == nil {
 		return errors.New("an index needs a name and a function")

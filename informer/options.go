@@ -31,6 +31,7 @@ func WithLogger(logger *zap.Logger) FactoryOption {
 }
 
 // WithLimits replaces the default timeouts and sizes of every informer's streams.
+// The timeouts also apply to the sources in package shards.
 func WithLimits(limits watchlist.Limits) FactoryOption {
 	return func(o *factoryOptions) { o.limits = limits }
 }
@@ -137,8 +138,8 @@ func WithResync(period time.Duration) Option {
 	return func(o *options) { o.resync = period }
 }
 
-// WithTransform runs once on each state of each object, before it is cached, and
-// may change it in place. Shards call it concurrently. An error skips that state
+// WithTransform runs once on each state of each object, or again if the server sends
+// it in another encoding. It may change the object in place before it is cached. Shards call it concurrently. An error skips that state
 // as if it had not decoded. Several run in the order given.
 func WithTransform[T watchlist.Object](transform func(T) (T, error)) Option {
 	return func(o *options) {

@@ -25,17 +25,20 @@ const (
 	ReasonBadCertificate = Reason(syncstate.BadCertificate)
 	// ReasonUnauthorized is status 401.
 	ReasonUnauthorized = Reason(syncstate.Unauthorized)
+	// ReasonNoCredentials is an exec plugin that fails or hangs.
+	ReasonNoCredentials = Reason(syncstate.NoCredentials)
 	// ReasonForbidden is status 403.
 	ReasonForbidden = Reason(syncstate.Forbidden)
 	// ReasonThrottled is status 429.
 	ReasonThrottled = Reason(syncstate.Throttled)
 	// ReasonServerError is any other failure that the server reports.
 	ReasonServerError = Reason(syncstate.ServerError)
-	// ReasonBadAnswer is an answer that is malformed, too large or of another kind.
+	// ReasonBadAnswer is an answer that is malformed, endless or of another kind.
 	ReasonBadAnswer = Reason(syncstate.BadAnswer)
 	// ReasonMoving is a workspace that is between shards, or has just arrived.
 	ReasonMoving = Reason(syncstate.Moving)
-	// ReasonUndecodable is an object that exists, but does not decode or transform.
+	// ReasonUndecodable is an object that exists, but does not decode or transform, or
+	// is past a limit.
 	ReasonUndecodable = Reason(syncstate.Undecodable)
 )
 

@@ -14,6 +14,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/wakeup"
 	"github.com/shardwatch/shardwatch/roundtripper"
 )
 
@@ -61,8 +62,10 @@ func (f *Factory) search(ctx context.Context, path logicalcluster.Path) (name st
 	defer func() { giveBack(err == nil || errors.Is(err, ErrWorkspaceGone)) }()
 	impatient, timer := false, time.NewTimer(moveWait)
 	defer timer.Stop()
+	changed := wakeup.NewSignal()
+	defer bindings.Notify(path.String(), changed)()
 	for {
-		learnt, changed, tried := f.directory.Changes(), bindings.Changes(), bindings.FirstAttemptsEnded(store.Scope{})
+		tried := bindings.FirstAttemptsEnded(store.Scope{})
 		name = f.directory.NameOf(path.String())
 		place = f.directory.Locate(name)
 		switch moving := place.State == directory.Moving; {
@@ -77,7 +80,6 @@ func (f *Factory) search(ctx context.Context, path logicalcluster.Path) (name st
 			return name, place, err
 		}
 		select {
-		case <-learnt:
 		case <-changed:
 		case <-timer.C:
 			impatient = true
@@ -115,8 +117,10 @@ func (f *Factory) askShards(ctx context.Context, path logicalcluster.Path, name 
 	began := f.directory.Now()
 	f.directory.Pin(name)
 	defer f.directory.Unpin(name)
+	learnt := wakeup.NewSignal()
+	defer f.directory.Notify(name, learnt)()
 	for {
-		learnt, place := f.directory.Changes(), f.directory.Locate(name)
+		place := f.directory.Locate(name)
 		switch {
 		case place.State == directory.Here && place.Confirmed > began:
 			return place, nil

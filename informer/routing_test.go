@@ -1,6 +1,7 @@
 package informer_test
 
 import (
+	"context"
 	"net/http"
 	"strings"
 	"testing"
@@ -19,6 +20,7 @@ import (
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/roundtripper"
 )
 
 func (r *rig) client(path string) dynamic.ResourceInterface {
@@ -206,5 +208,20 @@ func TestARefusedQuestionDoesNotEndAWorkspaceThatHasObjects(t *testing.T) {
 		_ = selected.WaitForWrite(r.within(time.Minute), r.wa.Create(widgets.New("ns", "y"))) // It asks, whatever it gives.
 		pass(time.Minute)
 		equal(r, "a write", r.create("wa", ""), nil)
+	})
+}
+
+func TestShutdownEndsAHandlersRequestThatHangs(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.start()
+		r.a.Stall(fake.Verbs("get"))
+		var err error
+		must(r.widgets.AddHandler(r.Context(), informer.Handler[*Widget]{OnAdd: func(*Widget, bool) {
+			_, err = r.client("wa").Get(context.Background(), "x", metav1.GetOptions{})
+		}}))
+		r.wa.Create(widgets.New("ns", "x"))
+		pass(time.Second)
+		r.factory.Shutdown()
+		equal(r, "the request's error", err, roundtripper.ErrClosed)
 	})
 }

@@ -3,6 +3,7 @@ package informer_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,6 +80,8 @@ func TestHalfAListShowsNothing(t *testing.T) {
 		r.b.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
 			if req.URL.Query().Has("continue") {
 				r.b.Compact()
+			} else if !req.URL.Query().Has("watch") {
+				req.URL.RawQuery = "limit=500" // Or the stream would get past this by asking for all at once.
 			}
 			next.ServeHTTP(w, req)
 		})
@@ -134,5 +137,33 @@ func TestAnObjectThatDoesNotDecodeIsReportedByKey(t *testing.T) {
 		r.wb.Update(sized("bad", int64(2)))
 		r.expect(0, "delete wb|ns/w0", "add wb|ns/bad")
 		equal(r, "skipped", len(r.status(r.b).Skipped), 0)
+	})
+}
+
+// editing is middleware that replaces text in answers.
+type editing struct {
+	http.ResponseWriter
+	*strings.Replacer
+}
+
+func (e editing) Unwrap() http.ResponseWriter { return e.ResponseWriter }
+
+func (e editing) Write(p []byte) (int, error) {
+	_, err := e.WriteString(e.ResponseWriter, string(p))
+	return len(p), err
+}
+
+func TestANewSnapshotShowsWhatDiffersInContentAtTheSameVersion(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		// On a, a new schema has a default. On b, only the encoding differs.
+		for shard, metadata := range map[*fake.Shard]string{r.a: `"spec":{"size":3},"metadata":`, r.b: `"metadata": `} {
+			shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+				next.ServeHTTP(editing{w, strings.NewReplacer(`"metadata":`, metadata)}, req)
+			})
+		}
+		r.widgets.Informer().ForceRelist()
+		r.expect(0, "update wa|ns/x")
+		equal(r, "the size", must(r.widgets.Lister().GetByKey("wa|ns/x")).Spec.Size, 3)
 	})
 }

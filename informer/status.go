@@ -58,15 +58,17 @@ type ShardStatus struct {
 	// Since is when State began.
 	Since time.Time `json:"since"`
 	// Err is the last attempt's *watchlist.Error, while State is Unserved, Failing
-	// or Stale.
+	// or Stale. Otherwise it names an object that is skipped for being past a limit,
+	// if there is one.
 	Err error `json:"error,omitzero"`
 	// Version is the shard's resource version that the cache has reached.
 	Version string `json:"version,omitzero"`
-	// LastProgress is the time of the last snapshot, event or bookmark.
+	// LastProgress is the time of the last snapshot, event or bookmark. A healthy watch
+	// of a quiet resource can go for minutes with none.
 	LastProgress time.Time `json:"lastProgress,omitzero"`
 	// Objects counts those that the shard holds, whether or not it owns them.
 	Objects int `json:"objects"`
-	// Skipped has, by key, why each object did not decode or transform.
+	// Skipped has, by key, why each object did not decode or transform, or is past a limit.
 	Skipped map[string]error `json:"skipped,omitempty"`
 	// Events counts changes after snapshots.
 	Events uint64 `json:"events"`

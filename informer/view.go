@@ -91,6 +91,9 @@ func (v *view[T]) RemoveEventHandler(handle cache.ResourceEventHandlerRegistrati
 	if !ok || registration == nil || registration.remove == nil {
 		return fmt.Errorf("a %T is not a registration of this informer", handle)
 	}
+	if owner := v.informer.tracker(); registration.owner != owner {
+		return fmt.Errorf("the %s was not added to the informer of %s, and stays", registration.synced.name, owner.Name)
+	}
 	registration.remove()
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
+	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/listers"
@@ -107,4 +108,33 @@ func TestSettersApplyBeforeTheStartAndAreRefusedAfter(t *testing.T) {
 		equal(r, "failures", failures.take(), []string{"widgets.v1.demo.example#2 on c.kcp.test"})
 		mentions(r, all.SetIgnoreFunc(nil), "already started")
 	})
+}
+
+func TestANameWithABarWorksThroughEveryReader(t *testing.T) {
+	for _, cluster := range []string{"wa", ""} {
+		bubble(t, func(r *rig) {
+			send, flush := r.script()
+			i := r.startScripted()
+			names := []string{"oidc|user", "wa|x", "|", "a|b|c"}
+			for _, name := range names {
+				send("ADDED", cluster, name, "")
+			}
+			flush()
+			all, view := i.Informer().GetIndexer(), i.Informer().Cluster(logicalcluster.Name(cluster)).GetIndexer()
+			for _, name := range names {
+				obj := must(i.Lister().Cluster(logicalcluster.Name(cluster)).Get(name))
+				equal(r, "by client-go's lister", must(listers.New[*Widget](view, gvr.GroupResource()).Get(name)) == obj, true)
+				equal(r, "by kcp's key", must(i.Lister().GetByKey(kcpcache.ToClusterAwareKey(cluster, "", name))) == obj, true)
+				for _, indexer := range []cache.Indexer{all, view} {
+					got, _, _ := indexer.Get(obj)
+					equal(r, "by the object", got == any(obj), true)
+				}
+			}
+			for _, key := range all.ListKeys() {
+				got, _, _ := all.GetByKey(key)
+				equal(r, "by a listed key", got == any(must(i.Lister().GetByKey(key))), true)
+			}
+			equal(r, "keys", len(view.ListKeys()), len(names))
+		})
+	}
 }

@@ -47,6 +47,9 @@ func (f *Factory) Workspaces() *Workspaces {
 	}
 	bindings := f.watchBindings()
 	w := &Workspaces{directory: f.directory, bindings: bindings.Tracker, dispatcher: dispatch.New[Workspace](&f.running)}
+	// Get can find a workspace before a slow handler has heard of it. Whoever acts on
+	// that needs to hear that it has gone.
+	w.dispatcher.KeepDeletes = true
 	if f.stopped {
 		w.dispatcher.Close()
 		return w
@@ -133,5 +136,5 @@ func (w *Workspaces) AddHandler(ctx context.Context, handler Handler[Workspace])
 	if err != nil {
 		return nil, errFactoryStopped
 	}
-	return register("workspaces", listener), nil
+	return register(w.bindings, "workspaces", listener), nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/dispatch"
 )
 
 func (r *rig) recordWorkspaces() *notes {
@@ -107,5 +108,35 @@ func TestOnlyThisExportsBindingsCountWhenItClaimsBindings(t *testing.T) {
 		pass(0)
 		equal(r, "the workspace", errorOf(workspaces.Get(r.wa.Path())), informer.ErrWorkspaceGone)
 		equal(r, "a write", r.create("wa", ""), informer.ErrWorkspaceGone)
+	})
+}
+
+func TestAHandlerThatIsFarBehindStillHearsThatAWorkspaceCameAndWent(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.start()
+		var heard notes
+		release := make(chan struct{})
+		must(r.factory.Workspaces().AddHandler(r.Context(), informer.Handler[informer.Workspace]{
+			OnAdd: func(informer.Workspace, bool) { <-release },
+			OnDelete: func(ws informer.Workspace) {
+				if ws.Name == "brief" {
+					heard.Add("gone")
+				}
+			},
+		}))
+		churn := r.a.Workspace("root:churn")
+		pass(0)
+		for range dispatch.MergeAbove/2 + 1 {
+			churn.Bind(r.export)
+			churn.Unbind(r.export)
+		}
+		pass(0)
+		brief := r.bound(r.a, "brief")
+		pass(0)
+		must(r.factory.Workspaces().Get(brief.Path()))
+		brief.Unbind(r.export)
+		pass(0)
+		close(release)
+		equal(r, "heard", heard.take(), []string{"gone"})
 	})
 }

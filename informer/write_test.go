@@ -2,15 +2,18 @@ package informer_test
 
 import (
 	"context"
+	"net/http"
 	"testing"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/endpoints"
 )
 
 func TestWaitForWriteReturnsOnceTheCacheShowsIt(t *testing.T) {
@@ -189,4 +192,27 @@ func TestWaitForWriteEndsWhenTheCacheHasCaughtUpAndNotBefore(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAWaitGoesOnIfItsWorkspaceLeavesBeforeTheStreamSeesTheWrite(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.bound(r.a, "stays")
+		r.warm(informer.WithMoveGrace(time.Minute))
+		r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr), fake.Verbs("watch"), fake.Times(2))
+		r.a.Fail(http.StatusServiceUnavailable, fake.Only(endpoints.Bindings), fake.Verbs("watch"))
+		r.a.CloseWatches()
+		pass(0)
+		created, written, done := r.wa.Create(widgets.New("ns", "y")), new(Widget), make(chan error, 1)
+		equal(r, "the conversion", runtime.DefaultUnstructuredConverter.FromUnstructured(created.Object, written), nil)
+		go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
+		pass(100 * time.Millisecond)
+		move := r.wa.BeginMove(r.b)
+		move.Leave()
+		r.a.Compact()
+		pass(30 * time.Second)
+		equal(r, "finished waits", len(done), 0)
+		move.Arrive()
+		equal(r, "the wait", <-done, nil)
+		must(r.widgets.Lister().GetByKey("wa|ns/y"))
+	})
 }

@@ -121,7 +121,7 @@ func TestAFrameThatNeverEndsIsRefusedAtTheLimitAndRetried(t *testing.T) {
 			r.start(watchlist.WithLimits(watchlist.Limits{MaxObjectBytes: 1 << 20}))
 			r.expect(time.Second, then("Failing", snapshotOf())...)
 			// HTTP/2 lets the server run 4 MiB ahead of the reader.
-			if !errors.Is(r.lastError(), watchlist.ErrTooLarge) || sent.Load() > 6<<20 {
+			if !errors.Is(r.lastError(), watchlist.ErrTooLarge) || sent.Load() > (3+4)<<20+1<<16 {
 				t.Errorf("got %v after %d bytes", r.lastError(), sent.Load())
 			}
 		})
@@ -191,3 +191,44 @@ func TestARedirectToAnotherHostIsNotFollowed(t *testing.T) {
 		r.expectRequests("watchlist")
 	})
 }
+
+func TestAnObjectThatKeepsItsInputIsNotOverwritten(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		const count = 200
+		for n := range count {
+			obj := widgets.New("ns", fmt.Sprint(n))
+			obj.Object["spec"] = map[string]any{"json": fmt.Sprint("j", n), "text": fmt.Sprint("t", n)}
+			r.ws.Create(obj)
+		}
+		var all []*keepingWidget
+		for event := range must(watchlist.New[*keepingWidget](must(watchlist.NewClient(r.config)), gvr)).Events(t.Context()) {
+			if event.Type != watchlist.Added {
+				continue
+			}
+			if all = append(all, event.Object); len(all) == count {
+				break
+			}
+		}
+		for _, w := range all {
+			if got, want := fmt.Sprintf("%s %s", w.Spec.JSON, w.Spec.Text), fmt.Sprintf(`"j%s" t%[1]s`, w.Name); got != want {
+				t.Fatalf("got %s, want %s", got, want)
+			}
+		}
+	})
+}
+
+type (
+	keptJSON      []byte
+	keptText      []byte
+	keepingWidget struct {
+		Widget `json:",inline"`
+		Spec   struct {
+			JSON keptJSON  `json:"json"`
+			Text *keptText `json:"text"`
+		} `json:"spec"`
+	}
+)
+
+func (k *keptJSON) UnmarshalJSON(raw []byte) error { *k = raw; return nil }
+func (k *keptText) UnmarshalText(raw []byte) error { *k = raw; return nil }
+func (k *keptText) String() string                 { return string(*k) }

@@ -72,12 +72,11 @@ func (b *bookmarkRequest) apply() {
 // stayed silent for its whole length had nothing to replay.
 //
 // The position stays, so that a server that was behind after all loses nothing.
-func (m *machine[T]) endBookmarkWatch(version string, length time.Duration, silent bool) {
-	if !silent || length < bookmarkWatch-time.Second {
+func (m *machine[T]) endBookmarkWatch(version string, at position, body *response) {
+	if body.spoke.Load() || time.Since(body.answered) < bookmarkWatch-time.Second {
 		return
 	}
-	if order, err := resourceversion.CompareResourceVersion(version, m.position.latest); err == nil && order > 0 {
-		m.progressed = true
-		m.emit(Event[T]{Type: Bookmark, Version: version})
+	if order, err := resourceversion.CompareResourceVersion(version, at.latest); err == nil && order > 0 {
+		m.emit(Event[T]{Type: Bookmark, Version: version, Checkpoint: m.checkpoint(at)})
 	}
 }

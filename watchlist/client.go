@@ -2,28 +2,34 @@ package watchlist
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/transport"
+	"github.com/shardwatch/shardwatch/internal/warnings"
 )
 
-// listFallbackPeriod is how long an endpoint gets LIST after WatchList failed.
+// listFallbackPeriod is how long a resource gets LIST after WatchList failed.
 const listFallbackPeriod = 10 * time.Minute
 
-// Client is one endpoint. Streams that share it share its connections, and
-// what it has learnt about the endpoint's support for WatchList.
+// Client is one endpoint. Streams that share it share its connections, and take
+// at most eight snapshots at once.
 type Client struct {
 	http      *http.Client
 	base      *url.URL
 	wildcard  bool
-	listUntil atomic.Pointer[time.Time]
+	warnings  *warnings.Once
+	snapshots slots
+
+	mu        sync.Mutex
+	listUntil map[schema.GroupVersionResource]time.Time
 }
 
 // NewClient returns a client for config.Host, which ends in /clusters/* to
@@ -31,7 +37,8 @@ type Client struct {
 // in neither for a plain Kubernetes server. It sends no request.
 //
 // The config's Timeout is ignored, as it would end watches. A redirect to
-// another host fails, so that no credential goes there.
+// another host fails, so that no credential goes there. Each Warning header goes
+// to the config's warning handler once, or else to the logger of a stream's context.
 func NewClient(config *rest.Config) (*Client, error) {
 	if config == nil {
 		return nil, errors.New("the rest.Config is nil")
@@ -55,32 +62,24 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if config.UserAgent == "" {
 		config.UserAgent = rest.DefaultKubernetesUserAgent()
 	}
-	transport, err := rest.TransportFor(config)
+	next, err := transport.For(config)
 	if err != nil {
 		return nil, err
 	}
 	return &Client{
-		http:     &http.Client{Transport: transport, CheckRedirect: sameHostOnly},
-		base:     base,
-		wildcard: wildcard,
+		http: &http.Client{Transport: transport.Redirects{Next: next}}, base: base, wildcard: wildcard,
+		warnings: warnings.For(config), snapshots: make(slots, snapshotsAtOnce), listUntil: map[schema.GroupVersionResource]time.Time{},
 	}, nil
 }
 
-func sameHostOnly(req *http.Request, via []*http.Request) error {
-	if target := kcpurl.Origin(req.URL); target != kcpurl.Origin(via[0].URL) {
-		return fmt.Errorf("refused a redirect to %s", target)
-	}
-	if len(via) >= 10 {
-		return errors.New("too many redirects")
-	}
-	return nil
+func (c *Client) prefersList(resource schema.GroupVersionResource) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Now().Before(c.listUntil[resource])
 }
 
-func (c *Client) prefersList() bool {
-	until := c.listUntil.Load()
-	return until != nil && time.Now().Before(*until)
-}
-
-func (c *Client) fallBackToList() {
-	c.listUntil.Store(new(time.Now().Add(listFallbackPeriod)))
+func (c *Client) fallBackToList(resource schema.GroupVersionResource) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.listUntil[resource] = time.Now().Add(listFallbackPeriod)
 }

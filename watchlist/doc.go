@@ -21,15 +21,23 @@
 //
 //   - A watch that closes is resumed with no replay. An expired version, or a
 //     server that is now behind it, starts a new snapshot.
-//   - An endpoint that does not serve the resource is [Unserved]. It shows as a
-//     404, as a LIST with no resourceVersion, or as a watch that stays silent,
-//     and is polled with a one-item LIST until it serves.
+//   - A request that keeps failing gives way to the next kind: a resumed watch,
+//     WatchList, a paged LIST, and one LIST of everything. While every kind fails,
+//     the stream keeps its place, so an outage costs no snapshot.
 //   - An endpoint that refuses WatchList, or never sends the bookmark that ends
 //     the initial events, gets LIST and then WATCH. Its [Client] remembers that
-//     for ten minutes.
-//   - An object that does not decode is [Skipped], and the rest go on.
+//     for ten minutes, for that resource.
+//   - A resource that can be listed but not watched is [Stale], and is listed
+//     again after two to three times [Limits.MaxRetry].
+//   - A watch that stays silent is followed by short ones, whose end makes a
+//     buffering proxy pass their events on.
+//   - An endpoint that does not serve the resource is [Unserved]. It shows as a
+//     404, as an empty LIST with no resourceVersion, or as a watch that stays
+//     silent, and is polled with a one-item LIST until it serves.
+//   - An object that does not decode or is too large is [Skipped], and the rest go on.
 //
-// [Limits] has the timeouts and the size limit.
+// [Limits] has the timeouts and the size limit. To go on where an earlier stream
+// stopped, keep its last [Checkpoint] and call [Stream.Resume].
 //
 // # Not promised
 //

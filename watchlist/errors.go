@@ -14,7 +14,8 @@ import (
 var (
 	// ErrUnserved is in the cause of the state [Unserved].
 	ErrUnserved = errors.New("the resource is not served")
-	// ErrTooLarge is in the cause when an object is over [Limits.MaxObjectBytes].
+	// ErrTooLarge is in the cause when an object is over [Limits.MaxObjectBytes],
+	// or nested more than 9,990 levels deep.
 	ErrTooLarge = wire.ErrTooLarge
 )
 
@@ -24,7 +25,7 @@ type Phase string
 const (
 	// PhaseWatchList is a snapshot by streaming watch.
 	PhaseWatchList Phase = "watchlist"
-	// PhaseList is a snapshot by paged LIST.
+	// PhaseList is a snapshot by LIST.
 	PhaseList Phase = "list"
 	// PhaseWatch is following changes.
 	PhaseWatch Phase = "watch"

@@ -22,7 +22,7 @@ const (
 	// SnapshotBegin starts a snapshot. SnapshotEnd or SnapshotAbort follows,
 	// unless the stream ends first.
 	SnapshotBegin EventType = "SnapshotBegin"
-	// SnapshotEnd completes a snapshot, at Version.
+	// SnapshotEnd completes a snapshot, at Version if the server gave one.
 	SnapshotEnd EventType = "SnapshotEnd"
 	// SnapshotAbort withdraws every event since SnapshotBegin.
 	SnapshotAbort EventType = "SnapshotAbort"
@@ -34,7 +34,7 @@ const (
 	// If that did not decode, Object is nil and Err says why.
 	Deleted EventType = "Deleted"
 	// Skipped has the Key, UID and Version of an object that exists but does not
-	// decode, and the cause as Err. Keep its last good state.
+	// decode or is past a limit, and the cause as Err. Keep its last good state.
 	Skipped EventType = "Skipped"
 	// Bookmark says that the stream has caught up to Version.
 	Bookmark EventType = "Bookmark"
@@ -66,6 +66,13 @@ type Event[T Object] struct {
 	State   State
 	// Err is nil or an *[Error].
 	Err error
+	// Checksum is that of Object as the server sent it. A new schema's defaults change
+	// an object without changing its Version, and this shows that it may have changed.
+	// It also differs between two encodings of the same content.
+	Checksum uint32
+	// Checkpoint is where [Stream.Resume] can go on after this event. It is set in
+	// a SnapshotEnd, and in each object's event and Bookmark outside a snapshot.
+	Checkpoint Checkpoint
 }
 
 // State is how a stream stands with its endpoint.

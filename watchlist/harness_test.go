@@ -222,3 +222,10 @@ func firstError[T watchlist.Object](r *rig, opts ...watchlist.Option) error {
 	}
 	return nil
 }
+
+func must[V any](value V, err error) V {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

@@ -15,7 +15,8 @@ type Limits struct {
 	// asks whether the resource is served. The default is 2 s.
 	Silence time.Duration
 	// Stall is how long a request may go without response headers, and a
-	// snapshot without a new byte. The default is 10 s.
+	// snapshot without a new byte. The default is 10 s. It grows by half each time it
+	// runs out, up to five minutes, and shrinks back with quick answers.
 	Stall time.Duration
 	// Idle is how long a watch may send nothing before it is probed and
 	// reopened. Servers send a bookmark each minute. The default is 150 s.
@@ -29,8 +30,9 @@ type Limits struct {
 	// UnservedGrace is how long the resource must stay unserved before the stream
 	// sends [Dropped]. The default is 60 s.
 	UnservedGrace time.Duration
-	// MaxObjectBytes is the size of the largest encoded object. The default is
-	// 16 MiB.
+	// MaxObjectBytes is the size of the largest encoded object. A larger one is
+	// [Skipped], and one that does not end within three times this size fails the
+	// attempt. The default is 16 MiB.
 	MaxObjectBytes int
 }
 

@@ -4,229 +4,171 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/shardwatch/shardwatch/internal/patience"
 	"github.com/shardwatch/shardwatch/internal/wire"
 )
 
-var (
-	errBehind = errors.New("the server's version is below the one it gave before")
-	errReopen = errors.New("the resource may not have been served when the watch was opened")
-	errNoEnd  = errors.New("no bookmark ended the initial events")
-)
+// mostPatience is what [Limits.Stall] grows to.
+const mostPatience = 5 * time.Minute
 
-// machine is the state of one loop over a stream. Each turn makes one attempt
-// in one phase, and next picks the following phase from how it ended:
+// step is what a stream does next, with all that it needs for that. Each makes one
+// attempt, and chooses the next step from how that ends:
 //
-//	watchlist ──► watch ◄──► probe     (idle; the version still holds)
-//	    │           ▲
-//	    └─► list ───┘                  (WatchList refused or never ended)
-//	any ──► probe ──► a snapshot       (unserved; then served)
-//	watch ──► a snapshot               (version expired, or server behind)
+//	streaming ──────────────────► watching ◄──► checking
+//	 │    ▲                        ▲    │
+//	 ▼    │ keeps failing          │    │ version expired, or keeps failing
+//	listing, paged and then not ───┘    └─► streaming
+//
+//	any ──► unserved ──► streaming
+type step interface{ phase() Phase }
+
+// machine is one loop over a stream. It has only what outlasts a step.
 type machine[T Object] struct {
 	*Stream[T]
-	emit func(Event[T])
-
-	phase Phase
-	state State
-	retry wait.Backoff
-	// position is empty while a snapshot is needed.
-	position position
+	emit     func(Event[T])
+	patience *patience.Timeout
 	bookmark bookmarkRequest
 
-	holding      bool      // the consumer has a snapshot
-	staging      bool      // a snapshot has begun and not ended
-	unproven     bool      // no watch has made progress since the last snapshot
-	progressed   bool      // this attempt's watch made progress
-	justServed   bool      // the last attempt was a LIST that found the resource served
-	failedStarts int       // WatchLists in a row that failed before their end
-	dropAt       time.Time // when an unserved resource's grace ends; zero once it has
+	step step
+	// state and cause are as last reported.
+	state State
+	cause *Error
+	// holding says that the consumer has a snapshot.
+	holding bool
+
+	retry wait.Backoff
+	// unproven says that no watch has worked since the last snapshot. Further
+	// snapshots are then no reason to retry sooner.
+	unproven bool
 }
 
-// run starts from a snapshot and goes on until ctx ends.
+func newMachine[T Object](s *Stream[T], from Checkpoint, emit func(Event[T])) *machine[T] {
+	m := &machine[T]{Stream: s, emit: emit, patience: patience.New(s.limits.Stall, mostPatience), state: Syncing, retry: s.limits.backoff()}
+	if m.step = m.startOver(attempts{}); !from.IsZero() && from.stream == s.id {
+		m.step, m.holding = watching{at: positionAt(from.version), doubted: true}, true
+	}
+	return m
+}
+
+// run goes on until ctx ends.
 func (m *machine[T]) run(ctx context.Context) {
-	m.phase = m.startOver()
-	switch m.state {
-	case Unserved:
-		m.phase = PhaseProbe
-	case Synced:
-		m.report(Syncing, nil)
-	default:
-	}
-	for {
-		m.progressed = false
-		err := m.attempt(ctx)
-		if m.staging {
-			m.staging = false
-			m.emit(Event[T]{Type: SnapshotAbort})
-		}
-		if ctx.Err() != nil {
-			return
-		}
+	for ctx.Err() == nil {
 		var pause time.Duration
-		if m.phase, pause = m.next(err); pause > 0 {
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
-				return
-			}
+		switch s := m.step.(type) {
+		case streaming:
+			m.step, pause = m.stream(ctx, s)
+		case listing:
+			m.step, pause = m.list(ctx, s)
+		case watching:
+			m.step, pause = m.watch(ctx, s)
+		case checking:
+			m.step, pause = m.check(ctx, s)
+		case unserved:
+			m.step, pause = m.poll(ctx, s)
+		}
+		sleep(ctx, pause)
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
 		}
 	}
 }
 
-func (m *machine[T]) attempt(ctx context.Context) error {
-	switch m.phase {
-	case PhaseList:
-		return m.list(ctx)
-	case PhaseProbe:
-		return m.probe(ctx, m.position.latest)
-	default:
-		return m.watch(ctx)
-	}
-}
-
-// next reports how an attempt ended, and returns the next phase and the wait
-// before it.
-func (m *machine[T]) next(err error) (Phase, time.Duration) {
-	if m.progressed {
-		m.retry, m.unproven = m.limits.backoff(), false
-	}
-	wasServed := m.justServed
-	m.justServed = false
-	status := statusOf(err)
-	if status.Code != 0 {
-		err = fmt.Errorf("%d %s: %w", status.Code, http.StatusText(int(status.Code)), err)
-	}
-
-	switch {
-	case err == nil && m.phase == PhaseWatch:
-		if m.progressed {
-			return PhaseWatch, 0
-		}
-		return PhaseWatch, m.retry.Step()
-	case err == nil:
-		m.justServed = true
-		if m.state == Unserved {
-			m.report(Syncing, nil)
-		}
-		if m.position.resume == "" {
-			return m.startOver(), 0
-		}
-		return PhaseWatch, 0
-
-	case errors.Is(err, errBookmarkWanted):
-		return PhaseWatch, 0
-	case errors.Is(err, errReopen):
-		m.justServed = true
-		return m.phase, 0
-
-	case status.Code == http.StatusNotFound && wasServed:
-		// Replicas behind one address can disagree. Going back to the probe
-		// could meet the one that serves there, and the other here, for good.
-		return m.phase, m.retry.Step()
-	case status.Code == http.StatusNotFound:
-		return PhaseProbe, m.unserved(fmt.Errorf("%w: %w", ErrUnserved, err))
-	case errors.Is(err, ErrUnserved):
-		return PhaseProbe, m.unserved(err)
-
-	case m.phase == PhaseWatch && errors.Is(err, errNoData):
-		return PhaseProbe, 0
-	case m.phase == PhaseWatchList && refusesWatchList(status.Code):
-		m.client.fallBackToList()
-		return PhaseList, 0
-	}
-
-	m.reportFailure(err)
-	pause := m.retry.Step()
-	if status.Details != nil {
-		pause = max(pause, time.Duration(status.Details.RetryAfterSeconds)*time.Second)
-	}
-	return m.afterFailure(err, status.Code), pause
-}
-
-func (m *machine[T]) afterFailure(err error, code int32) Phase {
-	switch {
-	case m.phase == PhaseWatchList && (errors.Is(err, errNoData) || errors.Is(err, errNoEnd)) && !errors.Is(err, errNoHeaders):
-		m.client.fallBackToList()
-	case m.phase == PhaseWatchList:
-		// Some servers fail WatchList in ways that look like passing faults. A LIST
-		// is no answer to a refusal of the user, or of more load.
-		if code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusTooManyRequests {
-			break
-		}
-		if m.failedStarts++; m.failedStarts%3 == 0 {
-			return PhaseList
-		}
-	case m.phase == PhaseList:
-	case code == http.StatusGone, apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge), errors.Is(err, errBehind):
-	case errors.Is(err, ErrTooLarge), errors.Is(err, wire.ErrMalformed):
-		// A resumed watch would meet the same frame even after its object changed.
-	default:
-		return m.phase
-	}
-	return m.startOver()
-}
-
-func refusesWatchList(code int32) bool {
-	switch code {
-	case http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusUnprocessableEntity, http.StatusNotImplemented:
-		return true
-	}
-	return false
-}
-
-// startOver gives up the position and returns the phase that takes a snapshot.
-func (m *machine[T]) startOver() Phase {
-	m.position = position{}
-	if m.client.prefersList() {
-		return PhaseList
-	}
-	return PhaseWatchList
-}
-
-// unserved reports that state, and returns the wait before the next poll.
-func (m *machine[T]) unserved(cause error) time.Duration {
-	m.position = position{}
+// restart makes the next run begin with a snapshot, if the resource is served.
+func (m *machine[T]) restart() {
 	if m.state != Unserved {
-		m.dropAt = time.Now().Add(m.limits.UnservedGrace)
+		m.step = m.startOver(attempts{})
 	}
-	m.report(Unserved, cause)
-	pause := m.retry.Step()
-	if m.dropAt.IsZero() {
-		return pause
+	if m.state == Synced {
+		m.report(Syncing, nil)
 	}
-	if left := time.Until(m.dropAt); left > 0 {
-		return min(pause, left)
+}
+
+// tries is how often a request may fail in a row before another kind is tried.
+func tries(err error) int {
+	dial, ok := errors.AsType[*net.OpError](err)
+	if ok && dial.Op == "dial" || statusOf(err).Code == http.StatusTooManyRequests {
+		return 30 // These hardly ever depend on the request, and any other asks for more.
 	}
-	m.dropAt, m.holding = time.Time{}, false
-	m.emit(Event[T]{Type: Dropped})
+	return 3
+}
+
+// fail reports a failed attempt, and returns the wait before the next.
+func (m *machine[T]) fail(err error) time.Duration {
+	if m.holding {
+		m.report(Stale, err)
+	} else {
+		m.report(Failing, err)
+	}
+	return pauseAfter(err, &m.retry)
+}
+
+func pauseAfter(err error, retry *wait.Backoff) time.Duration {
+	pause := retry.Step()
+	if details := statusOf(err).Details; details != nil {
+		// Without jitter, all streams that were turned away would come back together.
+		pause = max(pause, wait.Jitter(time.Duration(details.RetryAfterSeconds)*time.Second, 0.25))
+	}
 	return pause
 }
 
-func (m *machine[T]) reportFailure(cause error) {
-	if m.holding {
-		m.report(Stale, cause)
-	} else {
-		m.report(Failing, cause)
-	}
-}
-
 func (m *machine[T]) report(state State, cause error) {
-	if state == m.state && cause == nil {
-		return
+	switch phase := m.step.phase(); {
+	case cause == nil && state == m.state:
+	case cause == nil:
+		m.state, m.cause = state, nil
+		m.emit(Event[T]{Type: Status, State: state})
+	default:
+		// A 403 names its verb. One missing permission should stay one cause, while the
+		// stream tries watches and lists in turn.
+		if m.cause == nil || m.cause.Phase == phase || !apierrors.IsForbidden(m.cause) || !apierrors.IsForbidden(cause) {
+			m.cause = m.wrap(phase, cause)
+		}
+		m.state = state
+		m.emit(Event[T]{Type: Status, State: state, Err: new(*m.cause)})
 	}
-	m.state = state
-	m.emit(Event[T]{Type: Status, State: state, Err: m.wrap(m.phase, cause)})
 }
 
-func (m *machine[T]) wrap(phase Phase, cause error) error {
-	if cause == nil {
-		return nil
+func (m *machine[T]) wrap(phase Phase, cause error) *Error {
+	if code := int(statusOf(cause).Code); code != 0 && !errors.Is(cause, ErrUnserved) {
+		cause = fmt.Errorf("%d %s: %w", code, http.StatusText(code), cause)
 	}
 	return &Error{Shard: m.url.Host, Resource: m.resource, Phase: phase, Err: cause}
+}
+
+// deliver emits an object's event, unless the field selector excludes it.
+func (m *machine[T]) deliver(frame *wire.Frame[T], key string, checkpoint Checkpoint) bool {
+	if m.filter != nil && !m.filter.Matches(fields.Set{"metadata.name": frame.Name, "metadata.namespace": frame.Namespace}) {
+		return false
+	}
+	event := Event[T]{Key: key, UID: frame.UID, Version: frame.Version, Object: frame.Object, Checksum: frame.Checksum, Checkpoint: checkpoint}
+	if frame.Err != nil {
+		event.Err = m.wrap(PhaseDecode, fmt.Errorf("%s: %w", key, frame.Err))
+	}
+	switch {
+	case frame.Type == watch.Deleted:
+		event.Type = Deleted
+	case frame.Err != nil:
+		event.Type = Skipped
+	case frame.Type == watch.Added:
+		event.Type = Added
+	default:
+		event.Type = Modified
+	}
+	m.emit(event)
+	return true
 }

@@ -16,10 +16,12 @@ type position struct {
 	deleted sets.Set[string] // the keys deleted at latest
 }
 
+func positionAt(version string) position { return position{resume: version, latest: version} }
+
 // advance notes an event that is not a delete.
 func (p *position) advance(version string) {
 	if version != p.latest {
-		*p = position{resume: version, latest: version}
+		*p = positionAt(version)
 	}
 }
 

@@ -10,62 +10,25 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/shardwatch/shardwatch/internal/wire"
 )
 
 var (
 	errNoHeaders = errors.New("no response headers")
-	errNoData    = errors.New("no data")
+	errTimeout   = errors.New("timeout")
 )
 
-// response is a 200 whose body fails when the server keeps it waiting. Only
-// time spent in Read counts, so a slow consumer never looks like a dead server.
-type response struct {
-	contentType string
-	// patience is how long one Read may wait.
-	patience time.Duration
-	// spoke is set by the first byte.
-	spoke atomic.Bool
-	// abort makes Read fail with the cause. Any goroutine may call it.
-	abort context.CancelCauseFunc
-
-	cause    func() error
-	body     io.ReadCloser
-	watchdog *time.Timer
-}
-
-func (r *response) Read(p []byte) (int, error) {
-	r.watchdog.Reset(r.patience)
-	n, err := r.body.Read(p)
-	r.watchdog.Stop()
-	if n > 0 {
-		r.spoke.Store(true)
-	}
-	if err != nil {
-		if cause := r.cause(); errors.Is(cause, errNoData) {
-			err = fmt.Errorf("%w for %v", cause, r.patience)
-		} else if cause != nil {
-			err = cause
-		}
-	}
-	return n, err
-}
-
-func (r *response) close() {
-	_ = r.body.Close() // Nothing was written, so nothing can be lost.
-	r.abort(nil)
-}
-
-// get sends one request. Any answer but a 200 with API data is an error.
-func (s *Stream[T]) get(ctx context.Context, accept string, query url.Values) (*response, error) {
-	maps.Copy(query, s.selectors)
-	target := *s.url
+// get sends one request. Any answer but a 200 with API data is an error. slot is
+// nil unless the request is for a snapshot.
+func (m *machine[T]) get(ctx context.Context, accept string, query url.Values, slot *slot) (*response, error) {
+	maps.Copy(query, m.selectors)
+	target := *m.url
 	target.RawQuery = query.Encode()
 
 	ctx, abort := context.WithCancelCause(ctx)
@@ -76,8 +39,9 @@ func (s *Stream[T]) get(ctx context.Context, accept string, query url.Values) (*
 	}
 	req.Header.Set("Accept", accept)
 
-	watchdog := time.AfterFunc(s.limits.Stall, func() { abort(errNoData) })
-	resp, err := s.client.http.Do(req) //nolint:bodyclose // The response closes it.
+	sent, limit := time.Now(), m.patience.Get()
+	watchdog := time.AfterFunc(limit, func() { abort(errTimeout) })
+	resp, err := m.client.http.Do(req) //nolint:bodyclose // The response closes it.
 	watchdog.Stop()
 	if err != nil {
 		defer abort(nil)
@@ -85,24 +49,28 @@ func (s *Stream[T]) get(ctx context.Context, accept string, query url.Values) (*
 		if wrapped, ok := errors.AsType[*url.Error](err); ok {
 			err = wrapped.Err
 		}
-		switch {
-		case !errors.Is(context.Cause(ctx), errNoData):
+		if !errors.Is(context.Cause(ctx), errTimeout) {
 			return nil, err
-		case err == errNoData || err == context.Canceled: //nolint:errorlint // A wrapped one has more to say.
-			return nil, fmt.Errorf("%w in %v", errNoHeaders, s.limits.Stall)
 		}
-		return nil, fmt.Errorf("%w in %v: %w", errNoHeaders, s.limits.Stall, err)
+		m.patience.Expired(limit)
+		if err == errTimeout || err == context.Canceled { //nolint:errorlint // A wrapped one has more to say.
+			return nil, fmt.Errorf("%w in %v", errNoHeaders, limit)
+		}
+		return nil, fmt.Errorf("%w in %v: %w", errNoHeaders, limit, err)
 	}
 
+	// A warning that is malformed is left out, as in client-go.
+	warnings, _ := utilnet.ParseWarningHeaders(resp.Header.Values("Warning"))
+	for _, w := range warnings {
+		m.client.warnings.HandleWarningHeaderWithContext(ctx, w.Code, w.Agent, w.Text)
+	}
 	r := &response{
 		contentType: strings.ToLower(resp.Header.Get("Content-Type")),
-		patience:    s.limits.Stall,
-		abort:       abort,
-		cause:       func() error { return context.Cause(ctx) },
-		body:        resp.Body,
-		watchdog:    watchdog,
+		sent:        sent, answered: time.Now(), longestWait: time.Since(sent),
+		limit: limit, patience: m.patience, slot: slot,
+		abort: abort, cause: func() error { return context.Cause(ctx) }, body: resp.Body, watchdog: watchdog,
 	}
-	if err := s.refusal(resp, r); err != nil {
+	if err := m.refusal(resp, r); err != nil {
 		r.close()
 		return nil, err
 	}

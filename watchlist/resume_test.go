@@ -3,7 +3,6 @@ package watchlist_test
 import (
 	"bytes"
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"testing"
@@ -153,7 +152,7 @@ func TestRetryAfterIsKeptAndTheWatchResumed(t *testing.T) {
 				r.create("x")
 				r.expect(29 * time.Second)
 				r.expectRequests()
-				r.expect(time.Second, "Synced", "Added x")
+				r.expect(9*time.Second, "Synced", "Added x")
 				r.expectRequests("watch")
 			})
 		})
@@ -164,7 +163,7 @@ func TestWatchesOutliveTheConfigsTimeout(t *testing.T) {
 	bubble(t, func(_ *testing.T, r *rig) {
 		r.config.Timeout = 30 * time.Second
 		r.start()
-		r.expect(time.Hour, snapshotOf()...)
+		r.expect(299*time.Second, snapshotOf()...)
 		r.expectRequests("watchlist")
 	})
 }
@@ -237,7 +236,7 @@ func TestAShortWatchThatStaysSilentStandsInForABookmark(t *testing.T) {
 	for length, want := range map[time.Duration]int{3 * time.Second: 1, 0: 0} {
 		bubble(t, func(t *testing.T, r *rig) {
 			r.shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
-				if !req.URL.Query().Has("timeoutSeconds") {
+				if req.URL.Query().Get("timeoutSeconds") != "3" {
 					next.ServeHTTP(w, req)
 					return
 				}
@@ -268,16 +267,4 @@ func TestAShortWatchThatStaysSilentStandsInForABookmark(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestAListWithItemsAndNoVersionIsAFailure(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
-		r.answer(http.StatusOK, "application/json", `{"items":[{"metadata":{"name":"x","resourceVersion":"1"}}]}`, false, fake.Verbs("list"))
-		r.shard.RefuseWatchList()
-		r.start()
-		r.after(time.Hour)
-		if r.expectError("items but no resourceVersion"); errors.Is(r.lastError(), watchlist.ErrUnserved) {
-			t.Error("the resource was taken to be unserved")
-		}
-	})
 }

@@ -1,92 +1,68 @@
 package watchlist
 
 import (
-	"context"
-	"fmt"
-	"net/url"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"time"
 
 	"github.com/shardwatch/shardwatch/internal/wire"
 )
 
-const pageSize = "500"
+// attempts is what the steps that take a snapshot know from the attempts before.
+type attempts struct {
+	// failures counts those of this step in a row.
+	failures int
+	// excused is how many more 404s are put down to replicas behind one address that
+	// disagree, because a probe has just found the resource served. Going back to
+	// the probe could meet one replica there and the other here, for good.
+	excused int
+	// polling says that watches keep failing, so this snapshot stands in for them.
+	polling bool
+}
 
-// beginSnapshot is put off until there is something to show, so that polling an
-// endpoint that fails or is silent begins none.
-func (m *machine[T]) beginSnapshot() {
-	if !m.staging {
-		m.staging = true
-		m.emit(Event[T]{Type: SnapshotBegin})
+var justServed = attempts{excused: 2}
+
+// startOver returns the first step towards a new snapshot.
+func (m *machine[T]) startOver(a attempts) step {
+	if m.client.prefersList(m.resource) {
+		return listing{attempts: a}
+	}
+	return streaming{a}
+}
+
+// snapshot sends one attempt's objects to the consumer.
+type snapshot[T Object] struct {
+	m *machine[T]
+	// open says that it has begun and not ended. Beginning is put off until there is
+	// something to show, so that an endpoint that fails or is silent begins none.
+	open bool
+}
+
+func (s *snapshot[T]) begin() {
+	if !s.open {
+		s.open = true
+		s.m.emit(Event[T]{Type: SnapshotBegin})
 	}
 }
 
-func (m *machine[T]) endSnapshot(version string) {
-	m.beginSnapshot()
-	m.staging, m.holding, m.failedStarts = false, true, 0
-	m.position.advance(version)
-	// Snapshots whose watches all fail at once are not progress.
-	if !m.unproven {
+func (s *snapshot[T]) add(frame *wire.Frame[T]) {
+	s.begin()
+	s.m.deliver(frame, frame.Key(), Checkpoint{})
+}
+
+// end takes the longest time for which the server kept the snapshot waiting.
+func (s *snapshot[T]) end(version string, waited time.Duration) position {
+	s.begin()
+	m, at := s.m, positionAt(version)
+	s.open, m.holding = false, true
+	if m.patience.Answered(waited); !m.unproven {
 		m.retry, m.unproven = m.limits.backoff(), true
 	}
-	m.emit(Event[T]{Type: SnapshotEnd, Version: version})
-	m.report(Synced, nil)
+	m.emit(Event[T]{Type: SnapshotEnd, Version: version, Checkpoint: m.checkpoint(at)})
+	return at
 }
 
-// list takes a snapshot by paged LIST.
-func (m *machine[T]) list(ctx context.Context) error {
-	item := func(frame *wire.Frame[T]) {
-		m.beginSnapshot()
-		m.deliver(frame, frame.Key())
+func (s *snapshot[T]) abort() {
+	if s.open {
+		s.open = false
+		s.m.emit(Event[T]{Type: SnapshotAbort})
 	}
-	for token := ""; ; {
-		query := url.Values{"limit": {pageSize}}
-		if token != "" {
-			query.Set("continue", token)
-		}
-		page, err := m.page(ctx, query, item)
-		switch {
-		case err != nil:
-			return err
-		case page.Continue == "":
-			m.endSnapshot(page.ResourceVersion)
-			return nil
-		case page.Continue == token:
-			return fmt.Errorf("%w: a page continues with itself", wire.ErrMalformed)
-		}
-		token = page.Continue
-	}
-}
-
-// probe asks whether the resource is served, at a version no lower than seen.
-func (s *Stream[T]) probe(ctx context.Context, seen string) error {
-	page, err := s.page(ctx, url.Values{"limit": {"1"}}, func(*wire.Frame[T]) {})
-	if err != nil {
-		return err
-	}
-	if order, err := resourceversion.CompareResourceVersion(page.ResourceVersion, seen); err == nil && order < 0 {
-		return fmt.Errorf("%w: %s, after %s", errBehind, page.ResourceVersion, seen)
-	}
-	return nil
-}
-
-func (s *Stream[T]) page(ctx context.Context, query url.Values, item func(*wire.Frame[T])) (metav1.ListMeta, error) {
-	body, err := s.get(ctx, s.codec.AcceptList(), query)
-	if err != nil {
-		return metav1.ListMeta{}, err
-	}
-	defer body.close()
-	empty := true
-	page, err := s.codec.List(body, func(frame *wire.Frame[T]) {
-		empty = false
-		item(frame)
-	})
-	switch {
-	case err != nil || page.ResourceVersion != "":
-		return page, err
-	case empty:
-		return page, fmt.Errorf("%w: its list has no resourceVersion", ErrUnserved)
-	}
-	return page, fmt.Errorf("%w: a list has items but no resourceVersion to watch from", wire.ErrMalformed)
 }

@@ -19,7 +19,7 @@ func TestOneWatchListGivesTheSnapshotAndThenChanges(t *testing.T) {
 		r.expect(0, snapshotOf("x", "y")...)
 		r.resize("x", int64(2))
 		r.ws.Delete(gvr, "ns", "y")
-		r.expect(time.Hour, "Modified x", "Deleted y")
+		r.expect(4*time.Minute, "Modified x", "Deleted y")
 		r.expectRequests("watchlist")
 	})
 }
@@ -99,8 +99,10 @@ func TestAMissingEndBookmarkFallsBackToListForAWhile(t *testing.T) {
 
 		r.shard.Heal()
 		r.stream.Refresh()
-		r.expect(11*time.Minute, then("Syncing", snapshotOf("x"))...)
+		r.expect(0, then("Syncing", snapshotOf("x"))...)
 		r.expectRequests("list", "watch")
+		r.expect(11 * time.Minute)
+		r.requests()
 		r.stream.Refresh()
 		r.expect(0, then("Syncing", snapshotOf("x"))...)
 		r.expectRequests("watchlist")

@@ -25,6 +25,7 @@ type Stream[T Object] struct {
 	filter    fields.Selector // nil if the server applies every term
 	limits    Limits
 	codec     *wire.Codec[T]
+	id        uint64 // for checkpoints
 
 	mu      sync.Mutex
 	running map[*machine[T]]context.CancelFunc // each loop's current run, for Refresh to end
@@ -55,7 +56,7 @@ func New[T Object](client *Client, resource schema.GroupVersionResource, opts ..
 	if s.selectors, s.filter, err = o.selectors(client.wildcard); err != nil {
 		return nil, err
 	}
-	if s.filter.Empty() {
+	if s.id = streamID(s.url, s.selectors, s.filter); s.filter.Empty() {
 		s.filter = nil
 	}
 	if s.codec, err = wire.NewCodec[T](o.objectType, o.kind, s.limits.MaxObjectBytes); err != nil {
@@ -81,15 +82,23 @@ func resourcePath(r schema.GroupVersionResource) ([]string, error) {
 // Events follows the resource until ctx ends or the loop over it breaks, and
 // leaves no goroutine behind. Each loop starts with a snapshot of its own.
 func (s *Stream[T]) Events(ctx context.Context) iter.Seq[Event[T]] {
+	return s.Resume(ctx, Checkpoint{})
+}
+
+// Resume is Events for a consumer that has applied every event up to a checkpoint.
+// It starts with the changes since then, and may repeat the last deletes.
+//
+// It starts with a snapshot instead if the server no longer has those changes, or if
+// the checkpoint is zero or from another endpoint, resource or selector.
+func (s *Stream[T]) Resume(ctx context.Context, from Checkpoint) iter.Seq[Event[T]] {
 	return func(yield func(Event[T]) bool) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
-		m := &machine[T]{Stream: s, state: Syncing, retry: s.limits.backoff()}
-		m.emit = func(event Event[T]) {
+		m := newMachine(s, from, func(event Event[T]) {
 			if ctx.Err() == nil && !yield(event) {
 				stop()
 			}
-		}
+		})
 		defer func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
@@ -102,6 +111,7 @@ func (s *Stream[T]) Events(ctx context.Context) iter.Seq[Event[T]] {
 			s.mu.Unlock()
 			m.run(run)
 			refresh()
+			m.restart()
 		}
 	}
 }

@@ -3,173 +3,163 @@ package watchlist
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
+	"io"
+	"iter"
 	"net/url"
-	"sync"
+	"strconv"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/shardwatch/shardwatch/internal/wire"
 )
 
-// watch reads one watch to its end. One that starts in PhaseWatchList passes
-// into PhaseWatch at the bookmark that ends its initial events.
-func (m *machine[T]) watch(ctx context.Context) error {
-	query := url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}}
-	if m.phase == PhaseWatchList {
-		query.Set("sendInitialEvents", "true")
-		query.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
-	} else {
-		query.Set("resourceVersion", m.position.resume)
+const (
+	// longWatch is the least time for which an ordinary watch is opened.
+	longWatch = 5 * time.Minute
+	// atOnce is the time within which two things count as having happened together.
+	atOnce = time.Second
+)
+
+// watching follows the changes since a position.
+type watching struct {
+	at position
+	// served says that the server has just shown that it serves the resource, and
+	// is not behind the position.
+	served bool
+	// doubted says that a 200 is not enough to call the stream Synced.
+	doubted   bool
+	buffering buffering
+
+	// failures counts the watches in a row that failed. othersWork says that the server
+	// accepted another request after the last of them.
+	failures   int
+	othersWork bool
+	// empty counts the watches that brought nothing, since the last that worked.
+	empty     int
+	sinceList sinceList
+	// polling says that the stream has given up on watches, and is trying one again.
+	polling bool
+}
+
+func (watching) phase() Phase { return PhaseWatch }
+
+// sinceList is how watches have fared since a snapshot by LIST.
+type sinceList int
+
+const (
+	oneWorked sinceList = iota // or the snapshot was a WatchList
+	noneWorked
+	noneAnswered
+)
+
+// buffering is what a proxy may be holding back until the response ends. Only a
+// short watch gets changes past it.
+type buffering int
+
+const (
+	unbuffered buffering = iota
+	bodyBuffered
+	headersBuffered
+)
+
+// watchLength returns the time after which the server should end a watch. Its jitter
+// keeps streams from reconnecting together.
+func (m *machine[T]) watchLength(b buffering) time.Duration {
+	length := longWatch
+	switch b {
+	case bodyBuffered:
+		length = min(length, m.limits.Idle/5)
+	case headersBuffered:
+		length = min(length, m.limits.Idle/5, m.patience.Get()/4)
+	default:
 	}
-	var wanted string // the version of a bookmark that was requested
-	if m.phase == PhaseWatch {
-		wanted = m.bookmark.take()
+	return max(wait.Jitter(length, 1).Truncate(time.Second), bookmarkWatch)
+}
+
+func watchQuery(length time.Duration) url.Values {
+	return url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(length.Seconds()))}}
+}
+
+func (m *machine[T]) watch(ctx context.Context, s watching) (step, time.Duration) {
+	length, wanted := m.watchLength(s.buffering), m.bookmark.take()
+	if wanted != "" || s.empty > 0 && s.empty%emptyPerTest == 0 {
+		length = bookmarkWatch
 	}
-	forBookmark := wanted != ""
-	if forBookmark {
-		query.Set("timeoutSeconds", fmt.Sprint(bookmarkWatch.Seconds()))
-	}
-	body, err := m.get(ctx, m.codec.AcceptWatch(), query)
+	query := watchQuery(length)
+	query.Set("resourceVersion", s.at.resume)
+	body, err := m.get(ctx, m.codec.AcceptWatch(), query, nil)
 	if err != nil {
-		return err
+		return m.afterWatch(ctx, s, watchResult{err: err})
 	}
 	defer body.close()
-	// A probe would end a short watch before its bookmark comes.
-	if m.phase == PhaseWatchList || !m.justServed && !forBookmark {
-		defer m.probeIfSilent(ctx, body)()
+	if s.buffering != headersBuffered {
+		m.patience.Answered(body.longestWait)
 	}
-
-	var following time.Time // since when this watch has been following changes
-	follow := func() {
-		m.phase, body.patience, following = PhaseWatch, m.limits.Idle, time.Now()
-		m.emit(Event[T]{Type: WatchOpened})
-		if !forBookmark {
-			m.bookmark.setAbort(body.abort)
-		}
+	// A probe would end a short watch before the server does.
+	if !s.served && length >= longWatch {
+		defer m.probeIfSilent(ctx, body, s.at.latest, false)()
 	}
-	defer func() {
-		m.bookmark.setAbort(nil)
-		if !following.IsZero() {
-			m.progressed = m.progressed || time.Since(following) >= m.limits.Stall
-			m.emit(Event[T]{Type: WatchClosed})
+	result := m.follow(&s, body, length, wanted, func() iter.Seq2[*wire.Frame[T], error] {
+		synced, reader := func() { m.report(Synced, nil) }, io.Reader(body)
+		if s.doubted {
+			reader = body.onSilence(atOnce, synced)
+		} else {
+			synced()
 		}
-	}()
-	if m.phase == PhaseWatch {
-		follow()
-		m.report(Synced, nil)
-	}
-
-	var endBy time.Time
-	for frame, err := range m.codec.Watch(body, body.contentType) {
-		switch {
-		case err != nil && errors.Is(body.cause(), errBookmarkWanted):
-			return errBookmarkWanted
-		case err != nil:
-			return err
-		case m.phase == PhaseWatch:
-			m.change(frame)
-		case frame.End:
-			m.endSnapshot(frame.Version)
-			follow()
-		case !endBy.IsZero() && time.Now().After(endBy):
-			return errNoEnd
-		default:
-			// Anything but an add shows that the initial events are over. A busy
-			// resource never stalls, so the end bookmark gets a deadline.
-			if frame.Type != watch.Added && endBy.IsZero() {
-				endBy = time.Now().Add(m.limits.Stall)
-			}
-			if frame.Type != watch.Bookmark {
-				m.beginSnapshot()
-				m.deliver(frame, frame.Key())
-			}
-		}
-	}
-	if m.phase == PhaseWatchList {
-		return errors.New("the watch closed before its initial events ended")
-	}
-	if forBookmark {
-		m.endBookmarkWatch(wanted, time.Since(following), !body.spoke.Load())
-	}
-	return nil
-}
-
-// probeIfSilent settles whether a watch that sends nothing ever will, and
-// aborts it if not. The function it returns ends the probe and waits for it.
-func (m *machine[T]) probeIfSilent(ctx context.Context, body *response) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	seen, snapshot, knownServed := m.position.latest, m.phase == PhaseWatchList, m.justServed
-	var probing sync.WaitGroup
-	probing.Go(func() {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(m.limits.Silence):
-		}
-		if body.spoke.Load() {
-			return
-		}
-		// Any other failure says nothing about the watch, which has its watchdog.
-		// A resumed watch may have nothing to say, and a server that answers it with
-		// 200 has no 404 for a list: that comes from another replica.
-		err := m.probe(ctx, seen)
-		unserved := errors.Is(err, ErrUnserved) || snapshot && statusOf(err).Code == http.StatusNotFound
-		// A watch that was opened before the resource was served stays silent for good.
-		if err == nil && !knownServed {
-			err = errReopen
-		}
-		if (unserved || errors.Is(err, errBehind) || errors.Is(err, errReopen)) && !body.spoke.Load() {
-			body.abort(err)
-		}
+		return m.codec.Watch(reader, body.contentType)
 	})
-	return func() {
-		cancel()
-		probing.Wait()
-	}
+	return m.afterWatch(ctx, s, result)
 }
 
-// change handles a frame that follows the snapshot.
-func (m *machine[T]) change(frame *wire.Frame[T]) {
-	key := frame.Key()
-	switch {
-	case frame.Type == watch.Deleted:
-		if !m.position.advanceDelete(key, frame.Version) {
-			return
+// follow reads changes until a watch ends, and moves s.at along. length is the watch's
+// timeout, and wanted the version of a bookmark that was requested, if one was.
+func (m *machine[T]) follow(s *watching, body *response, length time.Duration, wanted string, frames func() iter.Seq2[*wire.Frame[T], error]) watchResult {
+	idle, began := m.limits.Idle, time.Now()
+	if length < longWatch {
+		idle = max(idle, 2*length)
+	}
+	body.follow(idle)
+	m.emit(Event[T]{Type: WatchOpened})
+	defer m.emit(Event[T]{Type: WatchClosed})
+	if wanted == "" {
+		m.bookmark.setAbort(body.abort)
+		defer m.bookmark.setAbort(nil)
+	}
+
+	result := watchResult{opened: true}
+	for frame, err := range frames() {
+		if result.err = err; err != nil {
+			break
 		}
-		m.progressed = true
-	case frame.Version != m.position.latest:
-		m.position.advance(frame.Version)
-		m.progressed = true
+		m.report(Synced, nil)
+		result.advanced = m.change(&s.at, frame) || result.advanced
+		result.bookmarked = result.bookmarked || frame.Type == watch.Bookmark
 	}
-	if frame.Type == watch.Bookmark || !m.deliver(frame, key) {
-		m.emit(Event[T]{Type: Bookmark, Version: frame.Version})
+	// A frame that an abort cuts in two would otherwise look malformed.
+	if cause := body.cause(); result.err != nil && errors.Is(cause, errBookmarkWanted) {
+		result.err = cause
 	}
+	if result.err == nil && wanted != "" {
+		m.endBookmarkWatch(wanted, s.at, body)
+	}
+	result.measure(body, began, length)
+	return result
 }
 
-// deliver emits an object's event, unless the field selector excludes it.
-func (m *machine[T]) deliver(frame *wire.Frame[T], key string) bool {
-	if m.filter != nil && !m.filter.Matches(fields.Set{"metadata.name": frame.Name, "metadata.namespace": frame.Namespace}) {
+// change handles a frame that follows the snapshot, and reports whether it was new.
+func (m *machine[T]) change(at *position, frame *wire.Frame[T]) (advanced bool) {
+	key := frame.Key()
+	if frame.Type != watch.Deleted {
+		advanced = frame.Version != at.latest
+		at.advance(frame.Version)
+	} else if advanced = at.advanceDelete(key, frame.Version); !advanced {
 		return false
 	}
-	event := Event[T]{Key: key, UID: frame.UID, Version: frame.Version, Object: frame.Object}
-	if frame.Err != nil {
-		event.Err = m.wrap(PhaseDecode, fmt.Errorf("%s: %w", key, frame.Err))
+	checkpoint := m.checkpoint(*at)
+	if frame.Type == watch.Bookmark || !m.deliver(frame, key, checkpoint) {
+		m.emit(Event[T]{Type: Bookmark, Version: frame.Version, Checkpoint: checkpoint})
 	}
-	switch {
-	case frame.Type == watch.Deleted:
-		event.Type = Deleted
-	case frame.Err != nil:
-		event.Type = Skipped
-	case frame.Type == watch.Added:
-		event.Type = Added
-	default:
-		event.Type = Modified
-	}
-	m.emit(event)
-	return true
+	return advanced
 }

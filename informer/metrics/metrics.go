@@ -34,20 +34,22 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	sourceUp  = describe("source_up", "Whether the source of shards has answered and is not failing.")
-	endpoints = describe("source_endpoints", "Endpoints that the source last named.")
-	synced    = describe("synced", "Whether the informer has synced.", "resource")
-	handlers  = describe("handlers", "Handlers of the informer.", "resource")
-	backlog   = describe("handler_backlog", "Events that wait for the informer's handlers.", "resource")
-	state     = describe("shard_state", "1 for the state that the informer is in on the shard, else 0.", "resource", "shard", "state")
-	reason    = describe("shard_reason", "1 for the reason why the informer is not synced with the shard. Absent while nothing is wrong.", "resource", "shard", "reason")
-	held      = describe("held_deletes", "Cached objects that have left their shard, and may have moved.", "resource")
-	objects   = describe("objects", "Objects that the shard holds.", "resource", "shard")
-	skipped   = describe("skipped_objects", "Objects on the shard that do not decode or transform.", "resource", "shard")
-	events    = describe("events_total", "Changes received after a snapshot.", "resource", "shard")
-	retries   = describe("retries_total", "Attempts that failed or found the resource unserved.", "resource", "shard")
-	snapshots = describe("snapshots_total", "Snapshots completed.", "resource", "shard")
-	progress  = describe("seconds_since_progress", "Time since the last snapshot, event or bookmark. Absent before the first.", "resource", "shard")
+	sourceUp     = describe("source_up", "Whether the source of shards has answered and is not failing.")
+	endpoints    = describe("source_endpoints", "Endpoints that the source last named.")
+	synced       = describe("synced", "Whether the informer has synced.", "resource")
+	handlers     = describe("handlers", "Handlers of the informer.", "resource")
+	backlog      = describe("handler_backlog", "Events that wait for the informer's handlers.", "resource")
+	state        = describe("shard_state", "1 for the state that the informer is in on the shard, else 0.", "resource", "shard", "state")
+	reason       = describe("shard_reason", "1 for the reason why the informer is not synced with the shard. Absent while nothing is wrong.", "resource", "shard", "reason")
+	held         = describe("held_deletes", "Cached objects that have left their shard, and may have moved.", "resource")
+	objects      = describe("objects", "Objects that the shard holds.", "resource", "shard")
+	skipped      = describe("skipped_objects", "Objects on the shard that do not decode or transform, or are past a limit.", "resource", "shard")
+	events       = describe("events_total", "Changes received after a snapshot.", "resource", "shard")
+	retries      = describe("retries_total", "Attempts that failed or found the resource unserved.", "resource", "shard")
+	snapshots    = describe("snapshots_total", "Snapshots completed.", "resource", "shard")
+	progress     = describe("seconds_since_progress", "Deprecated: use shardwatch_last_progress_timestamp_seconds.", "resource", "shard")
+	lastProgress = describe("last_progress_timestamp_seconds",
+		"Unix time of the last snapshot, event or bookmark. Absent before the first. A healthy stream can be quiet for minutes.", "resource", "shard")
 )
 
 var states = []watchlist.State{watchlist.Syncing, watchlist.Synced, watchlist.Unserved, watchlist.Failing, watchlist.Stale}
@@ -94,6 +96,7 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 			counter(snapshots, s.Snapshots, r.Resource, shard)
 			if !s.LastProgress.IsZero() {
 				gauge(progress, time.Since(s.LastProgress).Seconds(), r.Resource, shard)
+				gauge(lastProgress, float64(s.LastProgress.UnixMilli())/1000, r.Resource, shard)
 			}
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/sourcelimits"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -82,7 +84,7 @@ func (w *watched[T]) Validate(base *rest.Config) error {
 	host, err := w.host(base)
 	if err == nil {
 		// Without base's certificate files, which would be read.
-		_, err = w.stream(&rest.Config{Host: host})
+		_, err = w.stream(&rest.Config{Host: host}, watchlist.Limits{})
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", w.subject, err)
@@ -101,12 +103,12 @@ func (w *watched[T]) host(base *rest.Config) (string, error) {
 	return kcpurl.Workspace(base.Host, w.workspace)
 }
 
-func (w *watched[T]) stream(config *rest.Config) (*watchlist.Stream[T], error) {
+func (w *watched[T]) stream(config *rest.Config, limits watchlist.Limits) (*watchlist.Stream[T], error) {
 	client, err := watchlist.NewClient(config)
 	if err != nil {
 		return nil, err
 	}
-	return watchlist.New[T](client, w.resource, w.selector)
+	return watchlist.New[T](client, w.resource, w.selector, watchlist.WithLimits(limits))
 }
 
 func (w *watched[T]) Run(ctx context.Context, base *rest.Config, report func([]Endpoint, error)) {
@@ -131,7 +133,7 @@ func (w *watched[T]) Run(ctx context.Context, base *rest.Config, report func([]E
 
 	config := *base
 	config.Host = host
-	stream, err := w.stream(&config)
+	stream, err := w.stream(&config, sourcelimits.From(ctx))
 	if err != nil {
 		publish(answer{err: err})
 		return
@@ -160,7 +162,7 @@ func (m *mirror[T]) apply(event watchlist.Event[T]) bool {
 	if m.staged != nil {
 		target = m.staged
 	}
-	name := event.Key[strings.LastIndexAny(event.Key, "|/")+1:]
+	_, _, name := keys.Split(event.Key)
 
 	switch event.Type {
 	case watchlist.SnapshotBegin:

@@ -1,10 +1,11 @@
 // Package compact makes cached objects smaller by sharing their equal parts.
 //
-// It remembers a bounded number of recent parts, so it holds little that no
-// object uses, and two equal parts far apart in time may stay separate.
+// It remembers recent parts, about as many as there are objects and no more than a
+// few thousand. So it holds little that no object uses, and two equal parts far apart in time may stay separate.
 package compact
 
 import (
+	"cmp"
 	"hash/maphash"
 	"maps"
 	"reflect"
@@ -14,9 +15,9 @@ import (
 )
 
 const (
-	generation    = 4096 // parts remembered before the oldest half is forgotten
-	longestString = 256
-	largestMap    = 2048 // bytes of keys and values
+	largestGeneration = 4096
+	longestString     = 256
+	largestMap        = 2048 // bytes of keys and values
 )
 
 var seed = maphash.MakeSeed()
@@ -29,7 +30,23 @@ type Compactor struct {
 }
 
 // recent is a map that forgets what has not been used for a generation or two.
-type recent[K comparable, V any] struct{ young, old map[K]V }
+type recent[K comparable, V any] struct {
+	young, old map[K]V
+	generation int // the parts in one; zero means the most
+}
+
+// Fit says how many objects there are now.
+func (c *Compactor) Fit(objects int) {
+	c.strings.fit(8*objects + 64)
+	c.typed.fit(objects + 8)
+	c.untyped.fit(objects + 8)
+}
+
+func (r *recent[K, V]) fit(generation int) {
+	if r.generation = min(generation, largestGeneration); max(len(r.young), len(r.old)) > 2*generation {
+		r.young, r.old = nil, nil
+	}
+}
 
 // share returns the value remembered under key, which is value if none was.
 func (r *recent[K, V]) share(key K, value V) V {
@@ -39,7 +56,7 @@ func (r *recent[K, V]) share(key K, value V) V {
 	if known, ok := r.old[key]; ok {
 		value = known
 	}
-	if r.young == nil || len(r.young) >= generation {
+	if r.young == nil || len(r.young) >= cmp.Or(r.generation, largestGeneration) {
 		r.young, r.old = map[K]V{}, r.young
 	}
 	r.young[key] = value

@@ -14,6 +14,9 @@ import (
 const (
 	ordinarySlots = 6
 	slowSlots     = 2
+	// restAfterFailure is how long a slow slot stays taken after a failure. A shard in
+	// trouble then gets 20 requests a second, however many workspaces wait for it.
+	restAfterFailure = 100 * time.Millisecond
 )
 
 // question is what has to be asked about a workspace. One goroutine asks, in
@@ -140,7 +143,7 @@ func (d *Directory) Pin(cluster string) {
 func (d *Directory) Unpin(cluster string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	ws := d.active[cluster]
+	ws := d.active.M[cluster]
 	if ws.pins--; ws.pins == 0 {
 		ws.wanted, ws.everywhere = false, false
 	}
@@ -153,7 +156,7 @@ func (d *Directory) Unpin(cluster string) {
 func (d *Directory) Confirm(cluster string, resource schema.GroupVersionResource) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	ws := d.active[cluster]
+	ws := d.active.M[cluster]
 	if !ws.everywhere && time.Since(ws.lastAsked) >= time.Second {
 		ws.askNow()
 	}

@@ -58,7 +58,7 @@ func (ws *workspace) isBound() bool {
 func (d *Directory) FindBound(nameOrPath string) (bound *Bound, gone bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	ws := cmp.Or(d.find(nameOrPath), d.paths[nameOrPath])
+	ws := cmp.Or(d.find(nameOrPath), d.paths.M[nameOrPath])
 	switch {
 	case ws == nil || ws.home == nil:
 		return nil, false
@@ -76,7 +76,7 @@ func (d *Directory) WithBound(do func([]Bound)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var list []Bound
-	for _, ws := range d.active {
+	for _, ws := range d.active.M {
 		if ws.bound != nil {
 			list = append(list, *ws.bound)
 		}

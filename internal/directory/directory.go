@@ -20,6 +20,8 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/shrink"
+	"github.com/shardwatch/shardwatch/internal/wakeup"
 )
 
 // remembered is how many workspaces are kept after their last object and binding
@@ -44,35 +46,38 @@ type Config struct {
 	OnStuck func(cluster string, cause error)
 	// Running counts the goroutines that ask.
 	Running *sync.WaitGroup
-	// OnChange hears that something new is known about a workspace.
-	OnChange func(cluster string)
+	// OnChange hears that something new is known about a workspace. Without news, a
+	// round of asking has only failed again, and no [Verdict] has changed.
+	OnChange func(cluster string, news bool)
 }
 
 // Directory is safe for concurrent use.
 type Directory struct {
-	ctx    context.Context
-	config Config
-	clock  atomic.Uint64
-	writes writes
+	ctx     context.Context
+	config  Config
+	clock   atomic.Uint64
+	writes  writes
+	waiters wakeup.Set // by name and by path
 
 	mu       sync.Mutex
 	source   endpoints.State
 	shards   map[*endpoints.Shard]*shard
-	active   map[string]*workspace
+	active   shrink.Map[string, *workspace]
 	inactive *lru.Cache // of *workspace, by name
-	paths    map[string]*workspace
+	paths    shrink.Map[string, *workspace]
 	closed   bool
 	watch    *BindingWatch // nil unless the bindings are watched
 	onBound  func(old, now *Bound)
-	changed  chan struct{} // nil unless someone waits
 }
 
 // shard is what the directory keeps for each shard.
 type shard struct {
 	*endpoints.Shard
 	joined, lastNamed Tick
-	link              *endpoints.Link // as of the source's last state
-	workspaces        map[*workspace]struct{}
+	// link and priority are as of the source's last state.
+	link       *endpoints.Link
+	priority   int
+	workspaces shrink.Map[*workspace, struct{}]
 
 	// listed says that its bindings have been seen whole, and following that they
 	// are up to date.
@@ -88,10 +93,10 @@ type shard struct {
 func New(ctx context.Context, config Config) *Directory {
 	d := &Directory{
 		ctx: ctx, config: config, writes: newWrites(),
-		shards: map[*endpoints.Shard]*shard{}, active: map[string]*workspace{}, paths: map[string]*workspace{},
+		shards: map[*endpoints.Shard]*shard{},
 	}
 	d.inactive = lru.NewWithEvictionFunc(remembered, func(_ lru.Key, value any) {
-		if ws := value.(*workspace); d.active[ws.name] != ws {
+		if ws := value.(*workspace); d.active.M[ws.name] != ws {
 			d.forget(ws)
 		}
 	})
@@ -111,20 +116,15 @@ func (d *Directory) HasGrace() bool { return d.config.Grace > 0 }
 // Now returns a tick that is later than all before it.
 func (d *Directory) Now() Tick { return Tick(d.clock.Add(1)) }
 
-// Changes returns a channel that closes when anything is next learnt.
-func (d *Directory) Changes() <-chan struct{} {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.changed == nil {
-		d.changed = make(chan struct{})
-	}
-	return d.changed
+// Notify sends a signal whenever something is learnt that bears on a workspace,
+// until stop is called.
+func (d *Directory) Notify(nameOrPath string, signal wakeup.Signal) (stop func()) {
+	return d.waiters.Add(nameOrPath, signal)
 }
 
-func (d *Directory) wake() {
-	if d.changed != nil {
-		close(d.changed)
-		d.changed = nil
+func (d *Directory) wake(ws *workspace) {
+	if d.waiters.Wake(ws.name); ws.path != "" {
+		d.waiters.Wake(ws.path)
 	}
 }
 
@@ -139,7 +139,7 @@ func (d *Directory) SetShards(source endpoints.State) {
 		s := d.shards[given]
 		if s == nil {
 			s = &shard{
-				Shard: given, joined: now, workspaces: map[*workspace]struct{}{}, resources: map[Resource]int{},
+				Shard: given, joined: now, resources: map[Resource]int{},
 				ordinary: make(chan struct{}, ordinarySlots), slow: make(chan struct{}, slowSlots),
 			}
 			d.shards[given] = s
@@ -153,25 +153,25 @@ func (d *Directory) SetShards(source endpoints.State) {
 		case s.Removed():
 			delete(d.shards, given)
 			othersFollow := d.allFollowing()
-			for ws := range s.workspaces {
+			for ws := range s.workspaces.Keys() {
 				d.shardRemoved(ws, s, othersFollow)
 			}
-		case s.link != s.Link():
+		case s.link != s.Link(), s.priority != s.Priority():
 			// A new priority can change which copies count.
-			s.link = s.Link()
-			for ws := range s.workspaces {
+			s.link, s.priority = s.Link(), s.Priority()
+			for ws := range s.workspaces.Keys() {
 				if len(ws.on) > 1 {
 					d.update(ws)
 				}
 			}
 		}
 	}
-	d.wake()
+	d.waiters.WakeAll()
 }
 
 // find returns a workspace's record, or nil.
 func (d *Directory) find(cluster string) *workspace {
-	if ws := d.active[cluster]; ws != nil {
+	if ws := d.active.M[cluster]; ws != nil {
 		return ws
 	}
 	value, _ := d.inactive.Get(cluster)
@@ -193,8 +193,8 @@ func (d *Directory) update(ws *workspace) {
 	d.announce(ws)
 	d.startAsking(ws)
 	d.file(ws)
-	d.config.OnChange(ws.name)
-	d.wake()
+	d.config.OnChange(ws.name, true)
+	d.wake(ws)
 }
 
 // file keeps a workspace for as long as it is in use, and then among the last
@@ -202,23 +202,23 @@ func (d *Directory) update(ws *workspace) {
 func (d *Directory) file(ws *workspace) {
 	switch {
 	case ws.inUse():
-		if d.active[ws.name] == nil {
-			d.active[ws.name] = ws
+		if d.active.M[ws.name] == nil {
+			d.active.Put(ws.name, ws)
 			d.inactive.Remove(ws.name)
 		}
 	case ws.home == nil:
-		delete(d.active, ws.name)
+		d.active.Delete(ws.name)
 	default:
-		delete(d.active, ws.name)
+		d.active.Delete(ws.name)
 		d.inactive.Add(ws.name, ws)
 	}
 }
 
 func (d *Directory) forget(ws *workspace) {
 	for _, p := range ws.on {
-		delete(p.shard.workspaces, ws)
+		p.shard.workspaces.Delete(ws)
 	}
-	if d.paths[ws.path] == ws {
-		delete(d.paths, ws.path)
+	if d.paths.M[ws.path] == ws {
+		d.paths.Delete(ws.path)
 	}
 }

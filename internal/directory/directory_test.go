@@ -42,7 +42,7 @@ func bubble(t *testing.T, grace time.Duration, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r, running := &rig{T: t}, new(sync.WaitGroup)
 		t.Cleanup(running.Wait)
-		r.Directory = directory.New(t.Context(), directory.Config{Grace: grace, Running: running, Ask: r.ask, OnChange: func(string) {}})
+		r.Directory = directory.New(t.Context(), directory.Config{Grace: grace, Running: running, Ask: r.ask, OnChange: func(string, bool) {}})
 		r.OnBound(func(old, now *directory.Bound) { r.bound = append(r.bound, fmt.Sprint(old, " to ", now)) })
 		r.shards = endpointstest.New(t, r.SetShards)
 		r.shards.Name("a", "b")

@@ -130,7 +130,7 @@ func (d *Directory) mayBeBack(ws *workspace) bool {
 func (d *Directory) NameOf(path string) string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if ws := d.paths[path]; ws != nil {
+	if ws := d.paths.M[path]; ws != nil {
 		return ws.name
 	}
 	return path

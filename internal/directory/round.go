@@ -61,7 +61,12 @@ func (d *Directory) askRound(ws *workspace) outcome {
 			d.declareGone(ws, r.began)
 		}
 	}
-	d.update(ws)
+	if !ws.open() || ws.nowhere == r.began {
+		d.update(ws)
+	} else {
+		d.config.OnChange(ws.name, false)
+		d.wake(ws)
+	}
 	switch {
 	case !ws.open():
 		return answered
@@ -157,7 +162,13 @@ func (d *Directory) askShard(ws *workspace, s *shard) (a answer, err error) {
 	d.unlocked(func() {
 		select {
 		case slots <- struct{}{}:
-			defer func() { <-slots }()
+			defer func() {
+				if slots == s.slow && err != nil && !errors.Is(err, endpoints.ErrNotHere) {
+					time.AfterFunc(restAfterFailure, func() { <-slots })
+				} else {
+					<-slots
+				}
+			}()
 		case <-d.ctx.Done():
 			err = d.ctx.Err()
 			return

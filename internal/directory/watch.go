@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/shrink"
 )
 
 // BindingWatch takes what one watch of the bindings reports. Calls about a shard
@@ -24,11 +25,11 @@ func (w *BindingWatch) Close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.watch = nil
-	clear(d.paths)
+	d.paths = shrink.Map[string, *workspace]{}
 	for _, s := range d.shards {
 		s.listed, s.following = false, false
 		clear(s.resources)
-		for ws := range s.workspaces {
+		for ws := range s.workspaces.Keys() {
 			ws.presenceOn(s.Shard).bindings, ws.bound, ws.wasBound, ws.ready = nil, nil, false, nil
 			d.update(ws)
 		}
@@ -47,8 +48,16 @@ func (w *BindingWatch) on(given *endpoints.Shard, do func(*Directory, *shard)) {
 // SetFollowing says whether a shard's bindings are up to date.
 func (w *BindingWatch) SetFollowing(on *endpoints.Shard, following bool) {
 	w.on(on, func(d *Directory, s *shard) {
+		if s.following == following {
+			return
+		}
 		s.following = following
-		d.wake()
+		d.waiters.WakeAll()
+		for ws := range s.workspaces.Keys() {
+			if ws.pins > 0 && ws.gone != 0 {
+				d.config.OnChange(ws.name, true)
+			}
+		}
 	})
 }
 
@@ -60,7 +69,7 @@ func (w *BindingWatch) Put(cluster string, on *endpoints.Shard, b Binding) {
 // Delete takes a binding's delete, with its last state.
 func (w *BindingWatch) Delete(cluster string, on *endpoints.Shard, b Binding) {
 	w.on(on, func(d *Directory, _ *shard) {
-		if ws := d.active[cluster]; ws != nil {
+		if ws := d.active.M[cluster]; ws != nil {
 			if p := ws.presenceOn(on); p != nil && indexOf(p.bindings, b.Name) >= 0 {
 				d.dropBinding(ws, p, b)
 				d.update(ws)
@@ -78,7 +87,7 @@ func (w *BindingWatch) Replace(on *endpoints.Shard, snapshot map[string][]Bindin
 	}
 	w.on(on, func(d *Directory, s *shard) {
 		s.listed = true
-		for ws := range s.workspaces {
+		for ws := range s.workspaces.Keys() {
 			d.dropBindingsNotIn(snapshot[ws.name], ws, ws.presenceOn(on))
 		}
 	})
@@ -140,10 +149,11 @@ func (d *Directory) putBinding(ws *workspace, s *shard, b Binding) {
 }
 
 func (d *Directory) setPath(ws *workspace, path string) {
-	if d.paths[ws.path] == ws {
-		delete(d.paths, ws.path)
+	if d.paths.M[ws.path] == ws {
+		d.paths.Delete(ws.path)
 	}
-	ws.path, d.paths[path] = path, ws
+	ws.path = path
+	d.paths.Put(path, ws)
 }
 
 // dropBinding takes a binding with no version as one that a snapshot lacks.

@@ -78,7 +78,7 @@ func (p *presence) service() endpoints.Service { return p.shard.Link().Service }
 // rivals reports whether two shards are alternatives for one workspace. Shards of
 // different priorities or exports are meant to overlap.
 func rivals(a, b *presence) bool {
-	return a.shard.Link().Priority == b.shard.Link().Priority && a.service() == b.service()
+	return a.shard.Priority() == b.shard.Priority() && a.service() == b.service()
 }
 
 // canMove is false for kcp's own clusters, and for a server that has none.
@@ -109,7 +109,8 @@ func (ws *workspace) presenceOn(shard *endpoints.Shard) *presence {
 
 func (ws *workspace) addPresence(s *shard) *presence {
 	p := &presence{shard: s}
-	ws.on, s.workspaces[ws] = append(ws.on, p), struct{}{}
+	ws.on = append(ws.on, p)
+	s.workspaces.Put(ws, struct{}{})
 	return p
 }
 
@@ -117,7 +118,7 @@ func (ws *workspace) addPresence(s *shard) *presence {
 // highest priority, and among equals the one where it appeared last.
 func (ws *workspace) likeliest() (best *presence) {
 	for _, p := range ws.on {
-		if p.cached() && p.left == notLeft && !ws.ignores(p) && (best == nil || p.shard.Link().Priority >= best.shard.Link().Priority) {
+		if p.cached() && p.left == notLeft && !ws.ignores(p) && (best == nil || p.shard.Priority() >= best.shard.Priority()) {
 			best = p
 		}
 	}
@@ -135,7 +136,7 @@ func (ws *workspace) tidy() {
 	ws.on = slices.DeleteFunc(ws.on, func(p *presence) bool {
 		drop := p != ws.home && !p.cached()
 		if drop {
-			delete(p.shard.workspaces, ws)
+			p.shard.workspaces.Delete(ws)
 		}
 		return drop
 	})
@@ -219,7 +220,7 @@ func (d *Directory) Enter(cluster string, on *endpoints.Shard, resource schema.G
 		ws.recheck = true
 	case len(ws.on) == 1:
 		d.file(ws)
-		d.wake()
+		d.wake(ws)
 		return
 	}
 	d.update(ws)
@@ -232,7 +233,7 @@ func (d *Directory) Vacate(cluster string, on *endpoints.Shard) {
 	if d.shards[on] == nil {
 		return
 	}
-	ws := d.active[cluster]
+	ws := d.active.M[cluster]
 	p := ws.presenceOn(on)
 	if p == ws.home {
 		ws.lastSeen = time.Now()
@@ -250,7 +251,7 @@ func (d *Directory) Vacate(cluster string, on *endpoints.Shard) {
 func (d *Directory) Recheck(cluster string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if ws := d.active[cluster]; ws != nil {
+	if ws := d.active.M[cluster]; ws != nil {
 		ws.recheck = true
 		d.startAsking(ws)
 	}

@@ -54,8 +54,8 @@ func (d *Directory) NoteWrite(w Write) {
 		d.writes.deletes.Add(w.UID, nil)
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if ws := d.active[w.Cluster]; ws != nil && ws.pins > 0 {
-			d.config.OnChange(w.Cluster)
+		if ws := d.active.M[w.Cluster]; ws != nil && ws.pins > 0 {
+			d.config.OnChange(w.Cluster, true)
 		}
 	}
 }

@@ -12,7 +12,10 @@ import (
 	"slices"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/shrink"
 	"github.com/shardwatch/shardwatch/internal/store"
 )
 
@@ -20,12 +23,16 @@ import (
 var ErrClosed = errors.New("it has stopped")
 
 // Dispatcher has the listeners of one source of events. Its caller keeps Send
-// and Listen from overlapping, which is what makes a replay exact.
+// from overlapping the replay of the note's cluster, which makes a replay exact.
 type Dispatcher[T any] struct {
+	// KeepDeletes stops an add and its delete from cancelling each other in a long
+	// queue. It must be set before the first listener is added.
+	KeepDeletes bool
+
 	running *sync.WaitGroup
 
 	mu        sync.Mutex
-	listeners map[store.Scope][]*Listener[T]
+	listeners shrink.Map[store.Scope, []*Listener[T]]
 	woken     []*Listener[T] // given notes since the last Flush
 	closed    bool
 }
@@ -33,29 +40,36 @@ type Dispatcher[T any] struct {
 // New returns a dispatcher whose goroutines count in running. None starts after
 // Close has returned.
 func New[T any](running *sync.WaitGroup) *Dispatcher[T] {
-	return &Dispatcher[T]{running: running, listeners: map[store.Scope][]*Listener[T]{}}
+	return &Dispatcher[T]{running: running}
 }
 
 // Listen adds a listener for a cluster or for everything. It hears an Add for
 // each item of replay, and then each note sent, until ctx ends.
 func (d *Dispatcher[T]) Listen(ctx context.Context, scope store.Scope, replay []store.Item[T], handle func(Note[T])) (*Listener[T], error) {
-	l := &Listener[T]{
-		dispatcher: d, ctx: ctx, scope: scope, handle: handle, initial: true,
-		synced: make(chan struct{}), done: make(chan struct{}),
+	const all = "*"
+	l, err := d.Join(ctx, scope, []string{all}, handle)
+	if err == nil {
+		l.Replay(all, replay)
 	}
-	for _, item := range replay {
-		l.queue.push(Note[T]{Kind: Add, Key: item.Key, Object: item.Object, Initial: true})
+	return l, err
+}
+
+// Join is Listen for a replay that comes a cluster at a time. The listener hears
+// nothing of each of the clusters until [Listener.Replay] is called for it.
+func (d *Dispatcher[T]) Join(ctx context.Context, scope store.Scope, clusters []string, handle func(Note[T])) (*Listener[T], error) {
+	l := &Listener[T]{
+		dispatcher: d, ctx: ctx, scope: scope, handle: handle, initial: true, queue: queue[T]{keepDeletes: d.KeepDeletes},
+		synced: make(chan struct{}), done: make(chan struct{}), toReplay: sets.New(clusters...), replays: len(clusters),
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed {
 		return nil, ErrClosed
 	}
-	d.listeners[scope] = append(d.listeners[scope], l)
+	d.listeners.Put(scope, append(d.listeners.M[scope], l))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.unhook = context.AfterFunc(ctx, l.Remove)
-	l.start()
 	return l, nil
 }
 
@@ -65,7 +79,7 @@ func (d *Dispatcher[T]) Send(note Note[T]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, scope := range [...]store.Scope{{}, store.InCluster(keys.Cluster(note.Key))} {
-		for _, l := range d.listeners[scope] {
+		for _, l := range d.listeners.M[scope] {
 			if l.push(note) {
 				d.woken = append(d.woken, l)
 			}
@@ -89,7 +103,7 @@ func (d *Dispatcher[T]) Flush() {
 // EndInitial ends the first list of the listeners that have exactly this scope.
 func (d *Dispatcher[T]) EndInitial(scope store.Scope) {
 	d.mu.Lock()
-	listeners := slices.Clone(d.listeners[scope])
+	listeners := slices.Clone(d.listeners.M[scope])
 	d.mu.Unlock()
 	for _, l := range listeners {
 		l.EndInitial()
@@ -99,7 +113,7 @@ func (d *Dispatcher[T]) EndInitial(scope store.Scope) {
 func (d *Dispatcher[T]) all() []*Listener[T] {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return slices.Concat(slices.Collect(maps.Values(d.listeners))...)
+	return slices.Concat(slices.Collect(maps.Values(d.listeners.M))...)
 }
 
 // Backlog returns the number of listeners, and of notes that wait for them.
@@ -126,8 +140,8 @@ func (d *Dispatcher[T]) Close() {
 func (d *Dispatcher[T]) forget(l *Listener[T]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	rest := slices.DeleteFunc(d.listeners[l.scope], func(other *Listener[T]) bool { return other == l })
-	if d.listeners[l.scope] = rest; len(rest) == 0 {
-		delete(d.listeners, l.scope)
+	rest := slices.DeleteFunc(d.listeners.M[l.scope], func(other *Listener[T]) bool { return other == l })
+	if d.listeners.Put(l.scope, rest); len(rest) == 0 {
+		d.listeners.Delete(l.scope)
 	}
 }

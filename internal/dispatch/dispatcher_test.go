@@ -142,7 +142,7 @@ func TestAListenerSyncsWhenItHasReturnedFromItsFirstList(t *testing.T) {
 func TestAnIdleListenerHasNoGoroutine(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		e := r.listen(t.Context(), store.Scope{}, nil)
-		e.Resync(time.Hour, new(sync.Mutex), func() []store.Item[int] { return nil })
+		e.Every(time.Hour, func() {})
 		for n := range 3 {
 			r.send(deleted("alpha|x", n))
 			e.expect(deleted("alpha|x", n))
@@ -211,9 +211,9 @@ func TestNothingIsHeardAfterTheEnd(t *testing.T) {
 func TestResyncRepeatsWithoutPilingUpUntilRemoval(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		e, rounds := r.listen(t.Context(), store.Scope{}, make(chan struct{})), 0
-		e.Resync(time.Minute, new(sync.Mutex), func() []store.Item[int] {
+		e.Every(time.Minute, func() {
 			rounds++
-			return []store.Item[int]{{Key: "alpha|x", Object: rounds}}
+			e.Resend([]store.Item[int]{{Key: "alpha|x", Object: rounds}})
 		})
 		time.Sleep(time.Minute - time.Millisecond)
 		e.expect()

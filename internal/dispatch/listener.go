@@ -5,6 +5,9 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/store"
 )
 
@@ -23,6 +26,11 @@ type Listener[T any] struct {
 	initial bool // adds still belong to the first list
 	active  bool // a goroutine is draining the queue
 	removed bool
+	// toReplay has the clusters whose replay has not begun, and replays counts those
+	// whose replay has not ended. ending says that EndInitial waits for them.
+	toReplay sets.Set[string]
+	replays  int
+	ending   bool
 }
 
 // Synced is closed once the handler has returned from its whole first list.
@@ -35,7 +43,7 @@ func (l *Listener[T]) Done() <-chan struct{} { return l.done }
 func (l *Listener[T]) push(note Note[T]) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.removed {
+	if l.removed || len(l.toReplay) > 0 && l.toReplay.Has(keys.Cluster(note.Key)) {
 		return false
 	}
 	note.Initial = l.initial && note.Kind == Add
@@ -43,40 +51,65 @@ func (l *Listener[T]) push(note Note[T]) bool {
 	return !l.active && l.queue.length == 1
 }
 
-// EndInitial says that the first list is all queued. Only the first call counts.
+// Replay sends an Add for each item, and then lets the cluster's notes through.
+func (l *Listener[T]) Replay(cluster string, items []store.Item[T]) {
+	l.mu.Lock()
+	l.toReplay.Delete(cluster)
+	l.mu.Unlock()
+	// The lock is taken for each, so that other clusters' notes pass in between.
+	for _, item := range items {
+		l.push(Note[T]{Kind: Add, Key: item.Key, Object: item.Object})
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.replays--; l.replays == 0 {
+		l.toReplay = nil
+	}
+	l.endInitial()
+	l.start()
+}
+
+// EndInitial says that the first list is all queued, apart from the replay. Only the
+// first call counts.
 func (l *Listener[T]) EndInitial() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.initial {
+	l.ending = true
+	l.endInitial()
+}
+
+func (l *Listener[T]) endInitial() {
+	if l.initial && l.ending && l.replays == 0 {
 		l.initial = false
 		l.schedule(func() { close(l.synced) })
 	}
 }
 
-// Resync sends an Update for each item, again and again. The period runs from
-// one round's start to its next being queued, so rounds never pile up. lock is
-// the caller's lock around Send, and is held while items is called.
-func (l *Listener[T]) Resync(period time.Duration, lock sync.Locker, items func() []store.Item[T]) {
-	round := func() {
-		lock.Lock()
-		for _, item := range items() {
-			l.push(Note[T]{Kind: Update, Key: item.Key, Old: item.Object, Object: item.Object})
-		}
-		lock.Unlock()
-		l.Resync(period, lock, items)
-	}
+// Every runs round in place of a note, again and again. The period runs from one
+// round to the next being queued, so rounds never pile up.
+func (l *Listener[T]) Every(period time.Duration, round func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.removed {
 		l.timer = time.AfterFunc(period, func() {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			l.schedule(round)
+			l.schedule(func() {
+				round()
+				l.Every(period, round)
+			})
 		})
 	}
 }
 
-// schedule and start need l.mu.
+// Resend sends an Update for each item. Only a round of Every may call it.
+func (l *Listener[T]) Resend(items []store.Item[T]) {
+	for _, item := range items {
+		l.push(Note[T]{Kind: Update, Key: item.Key, Old: item.Object, Object: item.Object})
+	}
+}
+
+// schedule, start and endInitial need l.mu.
 func (l *Listener[T]) schedule(task func()) {
 	if !l.removed {
 		l.queue.append(&node[T]{task: task})

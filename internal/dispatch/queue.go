@@ -37,9 +37,10 @@ type node[T any] struct {
 type queue[T any] struct {
 	head, tail *node[T]
 	length     int
-	// last has each key's last waiting note. It exists only while merging, which
-	// a first list of nothing but adds never needs.
-	last map[string]*node[T]
+	// last has the last waiting note of each key that had one recently. It exists only
+	// while merging, which a first list of nothing but adds never needs.
+	last        map[string]*node[T]
+	keepDeletes bool
 }
 
 func (q *queue[T]) push(note Note[T]) {
@@ -56,8 +57,9 @@ func (q *queue[T]) push(note Note[T]) {
 func (q *queue[T]) merge(note Note[T]) bool {
 	if q.last == nil {
 		q.last = map[string]*node[T]{}
-		for n := q.head; n != nil; n = n.next {
-			if n.task == nil {
+		// Going further back would hold up every sender, behind a first list of any length.
+		for n, left := q.tail, MergeAbove; n != nil && left > 0; n, left = n.prev, left-1 {
+			if n.task == nil && q.last[n.Key] == nil {
 				q.last[n.Key] = n
 			}
 		}
@@ -68,6 +70,8 @@ func (q *queue[T]) merge(note Note[T]) bool {
 		return false
 	case note.Kind == Update:
 		waiting.Object = note.Object
+	case waiting.Kind == Add && q.keepDeletes:
+		return false
 	case waiting.Kind == Add:
 		q.unlink(waiting)
 	default:

@@ -7,6 +7,8 @@ import (
 	"io"
 	"path"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -19,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/patience"
 	"github.com/shardwatch/shardwatch/internal/printable"
 )
 
@@ -33,6 +36,26 @@ const maxAnswerBytes = 64 << 20
 var ErrNotHere = errors.New("the workspace is not on this shard")
 
 var errNoVersion = errors.New("the list has no resourceVersion")
+
+// longestTimeout is twice the time after which a server itself gives up.
+const longestTimeout = 2 * time.Minute
+
+// timeouts has one for each kind of request, as quick answers to one say nothing
+// about another.
+type timeouts struct {
+	least  time.Duration
+	byKind sync.Map // requestKind to *patience.Timeout
+}
+
+type requestKind struct {
+	wildcard bool
+	path     string
+}
+
+func (t *timeouts) of(wildcard bool, path string) *patience.Timeout {
+	timeout, _ := t.byKind.LoadOrStore(requestKind{wildcard, path}, patience.New(t.least, longestTimeout))
+	return timeout.(*patience.Timeout)
+}
 
 func newRESTClient(config *rest.Config) (*rest.RESTClient, error) {
 	config.ContentConfig = rest.ContentConfig{ContentType: runtime.ContentTypeJSON, NegotiatedSerializer: metascheme.Codecs.WithoutConversion()}
@@ -50,8 +73,17 @@ func get[T any](ctx context.Context, l *Link, cluster logicalcluster.Path, below
 	if l.Refused != nil {
 		return answer, l.Refused
 	}
-	ctx, cancel := context.WithTimeout(ctx, l.timeout)
+	timeout := l.timeouts.of(cluster == logicalcluster.Wildcard, below)
+	began, limit := time.Now(), timeout.Get()
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	defer func() {
+		if err == nil {
+			timeout.Answered(time.Since(began))
+		} else if time.Since(began) >= limit {
+			timeout.Expired(limit)
+		}
+	}()
 	request := l.client.Get().AbsPath(cluster.RequestPath(), below).MaxRetries(0)
 	for pair := range slices.Chunk(query, 2) {
 		if pair[1] != "" {

@@ -19,6 +19,7 @@ import (
 	"github.com/shardwatch/shardwatch/identity"
 	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/warnings"
 	"github.com/shardwatch/shardwatch/roundtripper"
 )
 
@@ -58,7 +59,8 @@ type Config struct {
 	// Linger is how long a shard that was left out is kept, if that is longer
 	// than MinLinger.
 	Linger time.Duration
-	// Timeout bounds each single request of a [Link]. The default is 10 s.
+	// Timeout bounds each single request of a [Link], until it proves too short. The
+	// default is 10 s.
 	Timeout time.Duration
 	// OnChange hears each new state, one call at a time. A shard that is missing
 	// from it is closed when the call returns. It must not call the set.
@@ -69,6 +71,8 @@ type Config struct {
 type Set struct {
 	ctx    context.Context
 	config Config
+	// warnings is shared, as every shard sends the same ones.
+	warnings *warnings.Once
 
 	mu       sync.Mutex
 	closed   bool
@@ -81,7 +85,7 @@ type Set struct {
 // NewSet returns an empty set. Its links end with ctx.
 func NewSet(ctx context.Context, config Config) *Set {
 	config.Linger, config.Timeout = max(config.Linger, MinLinger), cmp.Or(config.Timeout, 10*time.Second)
-	return &Set{ctx: ctx, config: config, shards: map[string]*Shard{}, removals: map[*Shard]*time.Timer{}}
+	return &Set{ctx: ctx, config: config, warnings: warnings.For(config.Pool.Base()), shards: map[string]*Shard{}, removals: map[*Shard]*time.Timer{}}
 }
 
 // Report takes an answer or a failure of the source. An answer that makes no
@@ -118,8 +122,9 @@ func (s *Set) apply(endpoints []shards.Endpoint) error {
 			delete(s.removals, shard)
 		}
 		shard.leftOut.Store(false)
-		if old := shard.Link(); old == nil || old.Endpoint != endpoint {
-			if shard.link.Store(s.connect(endpoint)); old != nil {
+		shard.priority.Store(int64(endpoint.Priority))
+		if old := shard.Link(); old == nil || old.URL != endpoint.URL {
+			if shard.link.Store(s.connect(endpoint.URL)); old != nil {
 				old.close()
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -15,7 +14,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/identity"
-	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
 	"github.com/shardwatch/shardwatch/roundtripper"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -27,11 +25,15 @@ type Shard struct {
 	Name string
 
 	link             atomic.Pointer[Link]
+	priority         atomic.Int64
 	leftOut, removed atomic.Bool
 }
 
 // Link returns the present way to reach the shard.
 func (s *Shard) Link() *Link { return s.link.Load() }
+
+// Priority returns the present one.
+func (s *Shard) Priority() int { return int(s.priority.Load()) }
 
 // LeftOut reports whether the source's last answer lacks the shard.
 func (s *Shard) LeftOut() bool { return s.leftOut.Load() }
@@ -42,7 +44,7 @@ func (s *Shard) Removed() bool { return s.removed.Load() }
 
 // Link is one way to reach a shard.
 type Link struct {
-	shards.Endpoint
+	URL     string
 	Service Service
 	// Refused says why the URL cannot be used. If it is set, Conn and Streams are nil.
 	Refused error
@@ -53,7 +55,7 @@ type Link struct {
 	ctx        context.Context
 	cancel     context.CancelFunc
 	client     *rest.RESTClient
-	timeout    time.Duration
+	timeouts   timeouts
 	identities *identity.Resolver
 }
 
@@ -69,14 +71,14 @@ func (l *Link) Identity(ctx context.Context, resource schema.GroupResource) (str
 	return l.identities.Hash(ctx, resource)
 }
 
-func (s *Set) connect(endpoint shards.Endpoint) *Link {
-	l := &Link{Endpoint: endpoint, Service: serviceOf(endpoint.URL), timeout: s.config.Timeout, identities: s.config.Identities}
+func (s *Set) connect(url string) *Link {
+	l := &Link{URL: url, Service: serviceOf(url), timeouts: timeouts{least: s.config.Timeout}, identities: s.config.Identities}
 	l.ctx, l.cancel = context.WithCancel(s.ctx)
-	l.Refused = l.open(s.config.Pool)
+	l.Refused = l.open(s.config.Pool, s.warnings)
 	return l
 }
 
-func (l *Link) open(pool *roundtripper.Pool) (err error) {
+func (l *Link) open(pool *roundtripper.Pool, warnings rest.WarningHandlerWithContext) (err error) {
 	if l.Conn, err = pool.Open(l.URL); err != nil {
 		return err
 	}
@@ -85,7 +87,7 @@ func (l *Link) open(pool *roundtripper.Pool) (err error) {
 	}
 	config := l.Conn.Config()
 	config.Host += logicalcluster.Wildcard.RequestPath()
-	config.Transport = identityCheck{l, config.Transport}
+	config.Transport, config.WarningHandlerWithContext = identityCheck{l, config.Transport}, warnings
 	l.Streams, err = watchlist.NewClient(config)
 	return err
 }

@@ -4,22 +4,25 @@ package holdback
 
 import (
 	"cmp"
-	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/ownership"
+	"github.com/shardwatch/shardwatch/internal/shrink"
 )
 
 // Queue passes changes on, and keeps removals, each with a note of type N. It
-// does no work while they wait. Calls must not overlap.
+// does no work while they wait. Calls that concern one cluster must not overlap.
 type Queue[T, N any] struct {
-	show      func(ownership.Change[T])
-	holding   func(cluster string, holds bool)
-	byCluster map[string]map[string]*removal[T, N]
-	length    atomic.Int64
-	count     uint64 // of all that were ever held
+	show    func(ownership.Change[T])
+	holding func(cluster string, holds bool)
+	length  atomic.Int64
+	count   atomic.Uint64 // of all that were ever held
+
+	mu        sync.Mutex
+	byCluster shrink.Map[string, *shrink.Map[string, *removal[T, N]]]
 }
 
 type removal[T, N any] struct {
@@ -31,20 +34,37 @@ type removal[T, N any] struct {
 // New returns a queue that passes changes to show. It calls holding when it takes
 // a cluster's first removal, and when it lets the last one go.
 func New[T, N any](show func(ownership.Change[T]), holding func(cluster string, holds bool)) *Queue[T, N] {
-	return &Queue[T, N]{show: show, holding: holding, byCluster: map[string]map[string]*removal[T, N]{}}
+	return &Queue[T, N]{show: show, holding: holding}
+}
+
+// find returns a cluster's removals by key, or nil if it has none.
+func (q *Queue[T, N]) find(cluster string) *shrink.Map[string, *removal[T, N]] {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.byCluster.M[cluster]
+}
+
+func (q *Queue[T, N]) removals(cluster string) map[string]*removal[T, N] {
+	if removals := q.find(cluster); removals != nil {
+		return removals.M
+	}
+	return nil
 }
 
 // Hold keeps a removal. If isDelete then says that it is one, it is shown after all.
 func (q *Queue[T, N]) Hold(change ownership.Change[T], note N, isDelete func(*ownership.Change[T], *N) bool) {
 	cluster := keys.Cluster(change.Key)
-	if q.byCluster[cluster] == nil {
-		q.byCluster[cluster] = map[string]*removal[T, N]{}
+	removals := q.find(cluster)
+	if removals == nil {
+		removals = new(shrink.Map[string, *removal[T, N]])
+		q.mu.Lock()
+		q.byCluster.Put(cluster, removals)
+		q.mu.Unlock()
 		q.holding(cluster, true)
 	}
-	q.count++
 	q.length.Add(1)
-	r := &removal[T, N]{change, note, q.count}
-	if q.byCluster[cluster][change.Key] = r; isDelete(&r.change, &r.note) {
+	r := &removal[T, N]{change, note, q.count.Add(1)}
+	if removals.Put(change.Key, r); isDelete(&r.change, &r.note) {
 		q.release(cluster, r)
 	}
 }
@@ -54,7 +74,7 @@ func (q *Queue[T, N]) Hold(change ownership.Change[T], note N, isDelete func(*ow
 func (q *Queue[T, N]) Pass(change ownership.Change[T]) {
 	if q.Len() > 0 {
 		cluster := keys.Cluster(change.Key)
-		switch r := q.byCluster[cluster][change.Key]; {
+		switch r := q.removals(cluster)[change.Key]; {
 		case r == nil:
 		case r.change.UID != change.UID:
 			q.release(cluster, r)
@@ -69,7 +89,7 @@ func (q *Queue[T, N]) Pass(change ownership.Change[T]) {
 // order in which they were held. isDelete may change its arguments.
 func (q *Queue[T, N]) Review(cluster string, isDelete func(*ownership.Change[T], *N) bool) {
 	var due []*removal[T, N]
-	for _, r := range q.byCluster[cluster] {
+	for _, r := range q.removals(cluster) {
 		if isDelete(&r.change, &r.note) {
 			due = append(due, r)
 		}
@@ -87,34 +107,34 @@ func (q *Queue[T, N]) release(cluster string, r *removal[T, N]) {
 
 func (q *Queue[T, N]) forget(cluster string, r *removal[T, N]) {
 	q.length.Add(-1)
-	if delete(q.byCluster[cluster], r.change.Key); len(q.byCluster[cluster]) == 0 {
-		delete(q.byCluster, cluster)
+	removals := q.find(cluster)
+	if removals.Delete(r.change.Key); len(removals.M) == 0 {
+		q.mu.Lock()
+		q.byCluster.Delete(cluster)
+		q.mu.Unlock()
 		q.holding(cluster, false)
 	}
 }
 
 // Holds reports whether a key's removal is waiting.
-func (q *Queue[T, N]) Holds(key string) bool { return q.byCluster[keys.Cluster(key)][key] != nil }
+func (q *Queue[T, N]) Holds(key string) bool { return q.removals(keys.Cluster(key))[key] != nil }
 
-// Len returns how many removals are waiting. It may overlap other calls.
+// Len returns how many removals are waiting.
 func (q *Queue[T, N]) Len() int { return int(q.length.Load()) }
 
-// Discard forgets every removal without showing it.
-func (q *Queue[T, N]) Discard() {
-	for cluster, removals := range q.byCluster {
-		for _, r := range removals {
-			q.forget(cluster, r)
-		}
+// Discard forgets a cluster's removals without showing them.
+func (q *Queue[T, N]) Discard(cluster string) {
+	for _, r := range q.removals(cluster) {
+		q.forget(cluster, r)
 	}
 }
 
 // AnyCluster returns one cluster that has a removal waiting, or "".
 func (q *Queue[T, N]) AnyCluster() string {
-	for cluster := range q.byCluster {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for cluster := range q.byCluster.M {
 		return cluster
 	}
 	return ""
 }
-
-// Clusters returns the clusters that have a removal waiting.
-func (q *Queue[T, N]) Clusters() []string { return slices.Collect(maps.Keys(q.byCluster)) }

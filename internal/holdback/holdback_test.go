@@ -59,7 +59,8 @@ func TestRandomOperationsMatchAPlainList(t *testing.T) {
 				return due
 			})
 		default:
-			q.Discard()
+			q.Discard("c0")
+			q.Discard("c1")
 			plain = nil
 		}
 
@@ -67,7 +68,7 @@ func TestRandomOperationsMatchAPlainList(t *testing.T) {
 		for _, held := range plain {
 			clusters[keys.Cluster(held.Key)], holds = true, holds || held.Key == c.Key
 		}
-		if !slices.Equal(shown, want) || q.Holds(c.Key) != holds || q.Len() != len(plain) || !maps.Equal(holding, clusters) || len(q.Clusters()) != len(clusters) {
+		if !slices.Equal(shown, want) || q.Holds(c.Key) != holds || q.Len() != len(plain) || !maps.Equal(holding, clusters) || clusters[q.AnyCluster()] != (len(plain) > 0) {
 			t.Fatalf("operation %d showed %+v, want %+v; %d are held in %v, want %+v", n, shown, want, q.Len(), holding, plain)
 		}
 	}

@@ -7,21 +7,30 @@ import "strings"
 
 // Cluster returns the cluster of a key, or "" if it has none.
 func Cluster(key string) string {
-	cluster, _ := cut(key, '|')
+	cluster, _ := cutCluster(key)
 	return cluster
 }
 
 // Split returns the parts of a key. Those it lacks are empty.
 func Split(key string) (cluster, namespace, name string) {
-	cluster, rest := cut(key, '|')
-	namespace, name = cut(rest, '/')
+	cluster, rest := cutCluster(key)
+	namespace, name = SplitLocal(rest)
 	return cluster, namespace, name
 }
 
-// Join is the reverse of Split, in one allocation.
+// SplitLocal returns the parts of one of client-go's keys, which have no cluster.
+func SplitLocal(key string) (namespace, name string) {
+	if i := strings.IndexByte(key, '/'); i > 0 {
+		return key[:i], key[i+1:]
+	}
+	return "", key
+}
+
+// Join is the reverse of Split, in one allocation. A name that has a bar, with no
+// cluster and no namespace, gets one more in front to show where it begins.
 func Join(cluster, namespace, name string) string {
 	var bar, slash string
-	if cluster != "" {
+	if cluster != "" || namespace == "" && strings.Contains(name, "|") {
 		bar = "|"
 	}
 	if namespace != "" {
@@ -30,9 +39,9 @@ func Join(cluster, namespace, name string) string {
 	return cluster + bar + namespace + slash + name
 }
 
-func cut(s string, separator byte) (before, after string) {
-	if i := strings.IndexByte(s, separator); i > 0 {
-		return s[:i], s[i+1:]
+func cutCluster(key string) (cluster, rest string) {
+	if i := strings.IndexByte(key, '|'); i >= 0 && strings.IndexByte(key[:i], '/') < 0 {
+		return key[:i], key[i+1:]
 	}
-	return "", s
+	return "", key
 }

@@ -17,6 +17,7 @@ func TestKeysAreKcpsAndComeApartAgain(t *testing.T) {
 		"system:shard|kube:role": {"system:shard", "", "kube:role"},
 		"alpha|oidc|user":        {"alpha", "", "oidc|user"},
 		"alpha|default/a|b":      {"alpha", "default", "a|b"},
+		"default/a|b":            {"", "default", "a|b"},
 	} {
 		if got := keys.Join(parts[0], parts[1], parts[2]); got != key || got != kcpcache.ToClusterAwareKey(parts[0], parts[1], parts[2]) {
 			t.Errorf("Join(%q) = %q, want kcp's %q", parts, got, key)
@@ -29,6 +30,14 @@ func TestKeysAreKcpsAndComeApartAgain(t *testing.T) {
 		}
 		if n := testing.AllocsPerRun(1, func() { keys.Split(key) }); n > 0 {
 			t.Errorf("Split(%q) allocates %v times", key, n)
+		}
+	}
+}
+
+func TestANameWithABarAndNothingElseComesApartAgain(t *testing.T) {
+	for _, want := range []string{"a|b", "|", "|a", "a|"} {
+		if cluster, namespace, name := keys.Split(keys.Join("", "", want)); cluster != "" || namespace != "" || name != want {
+			t.Errorf("%q came back as %q, %q, %q", want, cluster, namespace, name)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/shrink"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -52,7 +53,7 @@ func (b *Bindings) SetShards(source endpoints.State) (launch func()) {
 	joined := b.Tracker.SetShards(source)
 	return func() {
 		for _, p := range joined {
-			b.shared.Running.Go((&bindingReader{bindings: b, progress: p}).run)
+			b.shared.Running.Go((&bindingReader{bindings: b, progress: p, known: new(shrink.Map[string, directory.Binding])}).run)
 		}
 	}
 }
@@ -72,9 +73,9 @@ type bindingReader struct {
 	progress *syncstate.Progress
 	service  endpoints.Service
 
-	known   map[string]directory.Binding // by key
-	staged  map[string]directory.Binding // nil except during a snapshot
-	skipped map[string]error             // of the snapshot
+	known   *shrink.Map[string, directory.Binding] // by key
+	staged  *shrink.Map[string, directory.Binding] // nil except during a snapshot
+	skipped map[string]error                       // of the snapshot
 	// resources is the last binding's. Most have the same, and then share it.
 	resources []directory.Resource
 }
@@ -82,7 +83,8 @@ type bindingReader struct {
 func (r *bindingReader) run() {
 	r.progress.Begin()
 	defer r.progress.End()
-	(&follower[watchlist.Object]{consumer: r, progress: r.progress, directory: r.bindings.shared.Directory}).run(r.bindings.ctx)
+	shared := r.bindings.shared
+	(&follower[watchlist.Object]{consumer: r, progress: r.progress, directory: shared.Directory, log: shared.Log()}).run(r.bindings.ctx)
 }
 
 func (r *bindingReader) open(link *endpoints.Link) (stream Stream[watchlist.Object], resource schema.GroupVersionResource, err error) {
@@ -107,19 +109,19 @@ func (r *bindingReader) handle(event watchlist.Event[watchlist.Object]) {
 	sink, shard := r.bindings.sink, r.progress.Shard
 	switch event.Type {
 	case watchlist.SnapshotBegin:
-		r.staged, r.skipped = map[string]directory.Binding{}, map[string]error{}
+		r.staged, r.skipped = new(shrink.Map[string, directory.Binding]), map[string]error{}
 	case watchlist.SnapshotAbort:
 		r.staged = nil
 	case watchlist.SnapshotEnd:
 		byCluster := map[string][]directory.Binding{}
-		for key, b := range r.staged {
+		for key, b := range r.staged.M {
 			byCluster[keys.Cluster(key)] = append(byCluster[keys.Cluster(key)], b)
 		}
 		r.known, r.staged = r.staged, nil
 		sink.Replace(shard, byCluster)
-		r.progress.Snapshotted(event.Version, len(r.known), r.skipped)
+		r.progress.Snapshotted(event.Version, len(r.known.M), r.skipped)
 	case watchlist.Bookmark:
-		r.progress.Advanced(event.Version, len(r.known), "", nil)
+		r.progress.PassedOver(event.Version, "", nil)
 	default:
 		r.change(event)
 	}
@@ -135,8 +137,10 @@ func (r *bindingReader) change(event watchlist.Event[watchlist.Object]) {
 	if r.staged != nil {
 		target = r.staged
 	}
-	if delete(target, event.Key); ours && event.Type != watchlist.Deleted {
-		target[event.Key] = b
+	if ours && event.Type != watchlist.Deleted {
+		target.Put(event.Key, b)
+	} else {
+		target.Delete(event.Key)
 	}
 	if r.staged != nil {
 		if delete(r.skipped, event.Key); skipped != nil {
@@ -152,7 +156,7 @@ func (r *bindingReader) change(event watchlist.Event[watchlist.Object]) {
 		b.Protected = b.Protected && ours // One that turns out to be another export's has not moved.
 		sink.Delete(cluster, shard, b)
 	}
-	r.progress.Advanced(event.Version, len(r.known), event.Key, skipped)
+	r.progress.Advanced(event.Version, len(r.known.M), event.Key, skipped)
 	if b.Ready && event.Type != watchlist.Deleted {
 		r.bindings.config.OnReady(shard)
 	}
@@ -162,7 +166,7 @@ func (r *bindingReader) change(event watchlist.Event[watchlist.Object]) {
 // one that does not decode, that is its last good state.
 func (r *bindingReader) read(event watchlist.Event[watchlist.Object]) (b directory.Binding, ours bool) {
 	if event.Err != nil {
-		if b, ours = r.known[event.Key]; event.Type == watchlist.Deleted {
+		if b, ours = r.known.M[event.Key]; event.Type == watchlist.Deleted {
 			b.Version = "" // Whether it was a move cannot be seen.
 		}
 		return b, ours

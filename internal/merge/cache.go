@@ -3,18 +3,16 @@
 //	stream → ownership → holdback → store → dispatch
 //
 // Each shard has a reader, on a goroutine of its own, which decodes and transforms.
-// One lock then makes the other four pieces change together. Reads do not take it.
+// A lock for each cluster then makes the other four pieces change together, so a huge
+// workspace or a slow index function holds up no other. Reads do not take it.
 // It draws no conclusions: whether a removal is a delete is up to the tracker.
 package merge
 
 import (
 	"context"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/dispatch"
@@ -46,8 +44,8 @@ type Hooks[T watchlist.Object] struct {
 	OnError   func(shard string, err error)
 }
 
-// Cache is one resource on all shards. It is safe for concurrent use. Its lock is
-// taken before its tracker's.
+// Cache is one resource on all shards. It is safe for concurrent use. A cluster's
+// lock is taken before the tracker's.
 type Cache[T watchlist.Object] struct {
 	Tracker *syncstate.Tracker
 	// Store is for reading only.
@@ -59,24 +57,23 @@ type Cache[T watchlist.Object] struct {
 	config     Config[T]
 	hooks      Hooks[T] // fixed by Start
 	dispatcher *dispatch.Dispatcher[T]
-	reviews    *reviews
-	// heldCluster is one that has a held removal, for those who take no lock.
-	heldCluster atomic.Pointer[string]
+	reviews    *workqueue.Typed[review]
 
-	mu     sync.Mutex
+	locks  clusterLocks
 	owners ownership.Table[T]
 	held   *holdback.Queue[T, directory.Removal]
-	// returning has the clusters that are back on a shard whose copies are ignored.
-	returning sets.Set[string]
 }
+
+var everything store.Scope
 
 // New returns a cache that runs, once started, until ctx ends or Stop is called.
 func New[T watchlist.Object](ctx context.Context, shared *syncstate.Shared, config Config[T]) *Cache[T] {
-	c := &Cache[T]{shared: shared, config: config, dispatcher: dispatch.New[T](shared.Running), reviews: newReviews(), returning: sets.New[string]()}
+	c := &Cache[T]{shared: shared, config: config, dispatcher: dispatch.New[T](shared.Running), reviews: workqueue.NewTyped[review]()}
 	c.ctx, c.cancel = context.WithCancel(ctx)
 	c.held = holdback.New[T, directory.Removal](c.publish, c.pin)
 	c.Tracker = syncstate.New(c.ctx, shared, config.Name, config.Resource, syncstate.Hooks{
-		OnSync: c.dispatcher.EndInitial, OnCatchUp: c.reviews.addHeld, HasObjects: c.Store.HasCluster,
+		OnSync: c.dispatcher.EndInitial, HasObjects: c.Store.HasCluster,
+		OnCatchUp: func(cluster string) { c.Reconsider(cluster, true) },
 	})
 	return c
 }
@@ -85,7 +82,10 @@ func New[T watchlist.Object](ctx context.Context, shared *syncstate.Shared, conf
 func (c *Cache[T]) Start(hooks Hooks[T]) {
 	c.hooks = hooks
 	c.Tracker.Start()
-	c.shared.Running.Go(c.review)
+	for range reviewers {
+		c.shared.Running.Go(c.review)
+	}
+	c.shared.Running.Go(c.endReviews)
 }
 
 // SetShards takes a new state of the source, and returns what starts the readers
@@ -108,11 +108,10 @@ func (c *Cache[T]) Stop() {
 	c.dispatcher.Close()
 }
 
-// change runs a step on ownership or holdback, and then lets listeners hear of it.
-func (c *Cache[T]) change(step func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	step()
+// change runs a step on a cluster's ownership or holdback, and then lets listeners
+// hear of it.
+func (c *Cache[T]) change(cluster string, step func()) {
+	c.locks.with(cluster, step)
 	c.dispatcher.Flush()
 }
 
@@ -128,39 +127,13 @@ func (c *Cache[T]) publish(change ownership.Change[T]) {
 	c.dispatcher.Send(note)
 }
 
-// AddIndex adds an index to the store, unless it has one of that name.
-func (c *Cache[T]) AddIndex(name string, values func(T) []string) {
-	c.change(func() { c.Store.AddIndex(name, values) })
-}
-
-// Listen calls handle with an add for each object in a scope, and then with each
-// change, until ctx ends. With a resync period, it also sends each object again.
-func (c *Cache[T]) Listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[T])) (*dispatch.Listener[T], error) {
-	items := func() []store.Item[T] { return c.Store.Items(scope) }
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	listener, err := c.dispatcher.Listen(ctx, scope, items(), handle)
-	if err != nil {
-		return nil, c.Tracker.StoppedError()
-	}
-	select {
-	case <-c.Tracker.Synced(scope):
-		listener.EndInitial()
-	default:
-	}
-	if resync > 0 {
-		listener.Resync(resync, &c.mu, items)
-	}
-	return listener, nil
-}
-
 // Backlog returns the number of listeners, and of notes that wait for them.
 func (c *Cache[T]) Backlog() (listeners, notes int) { return c.dispatcher.Backlog() }
 
 // Held returns the number of removals that wait for evidence, and why one of them does.
 func (c *Cache[T]) Held() (removals int, cause string) {
 	if removals = c.held.Len(); removals > 0 {
-		cause = c.Tracker.WhyHeld(*c.heldCluster.Load())
+		cause = c.Tracker.WhyHeld(c.held.AnyCluster())
 	}
 	return removals, cause
 }

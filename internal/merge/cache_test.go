@@ -83,7 +83,7 @@ func bubble(t *testing.T, hooks merge.Hooks[object], test func(*rig)) {
 		r, running := &rig{T: t, stream: make(stream), heard: make(chan string, 100)}, new(sync.WaitGroup)
 		t.Cleanup(running.Wait)
 		dir := directory.New(t.Context(), directory.Config{
-			Grace: time.Minute, Running: running, OnChange: func(cluster string) { r.Reconsider(cluster) },
+			Grace: time.Minute, Running: running, OnChange: func(cluster string, news bool) { r.Reconsider(cluster, news) },
 			Ask: func(context.Context, *endpoints.Shard, string, schema.GroupVersionResource) (string, error) {
 				if r.refuses.Load() {
 					return "", errors.New("refused")

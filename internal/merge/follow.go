@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
@@ -43,6 +44,7 @@ type follower[T watchlist.Object] struct {
 	consumer  consumer[T]
 	progress  *syncstate.Progress
 	directory *directory.Directory
+	log       klog.Logger
 
 	link     *endpoints.Link
 	resource schema.GroupVersionResource
@@ -79,7 +81,7 @@ func (f *follower[T]) followLink(ctx context.Context) {
 	}
 	f.consumer.setFollowing(false)
 	f.progress.Attach(attached[T]{stream, f.link, resource})
-	for event := range stream.Events(ctx) {
+	for event := range stream.Events(klog.NewContext(ctx, f.log)) {
 		// Closing the link's connections fails the stream, which is no news.
 		if f.link.Context().Err() != nil {
 			return

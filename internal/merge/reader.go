@@ -1,13 +1,15 @@
 package merge
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
-	"slices"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/internal/compact"
-	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/ownership"
@@ -22,27 +24,15 @@ type reader[T watchlist.Object] struct {
 	owned     *ownership.Shard[T]
 	compactor compact.Compactor
 	staged    *snapshot[T] // nil except during a snapshot
-	// version is that of the event or snapshot that is being applied, and otherwise
-	// empty. The cache's lock guards it.
-	version string
-}
-
-// snapshot is a snapshot that has not ended. An unchanged object is its entry
-// from before, so a snapshot of an unchanged shard costs a pointer an object.
-type snapshot[T watchlist.Object] struct {
-	clusters map[string][]*ownership.Entry[T]
-	order    []string
-	skipped  map[string]error
-	mixed    bool
 }
 
 func (r *reader[T]) run() {
 	c, shard := r.cache, r.progress.Shard
 	r.progress.Begin()
 	defer r.progress.End()
-	c.change(func() { r.owned = c.owners.Join(r) })
+	r.owned = c.owners.Join(r)
 
-	(&follower[T]{consumer: r, progress: r.progress, directory: c.shared.Directory}).run(c.ctx)
+	(&follower[T]{consumer: r, progress: r.progress, directory: c.shared.Directory, log: c.shared.Log()}).run(c.ctx)
 	if c.ctx.Err() == nil {
 		r.commit(new(snapshot[T]), "")
 	}
@@ -53,7 +43,6 @@ func (r *reader[T]) run() {
 
 func (r *reader[T]) open(link *endpoints.Link) (stream Stream[T], _ schema.GroupVersionResource, err error) {
 	r.staged = nil
-	r.cache.change(func() { r.owned.SetPriority(link.Priority) })
 	if err = link.Refused; err == nil {
 		stream, err = r.cache.config.Open(link)
 	}
@@ -72,7 +61,7 @@ func (r *reader[T]) stateChanged(state watchlist.State, err error, graceOver boo
 	before := r.owned.Len()
 	for _, cluster := range r.owned.Clusters() {
 		if r.progress.MayDrop(cluster, graceOver) {
-			r.change("", func() { r.owned.Replace(cluster, nil) })
+			r.replace(cluster, nil, "")
 		}
 	}
 	if r.owned.Len() < before || graceOver && before == 0 {
@@ -80,19 +69,10 @@ func (r *reader[T]) stateChanged(state watchlist.State, err error, graceOver boo
 	}
 }
 
-// change is [Cache.change] for a step that the shard made at a version.
-func (r *reader[T]) change(version string, step func()) {
-	r.cache.change(func() {
-		r.version = version
-		step()
-		r.version = ""
-	})
-}
-
 func (r *reader[T]) handle(event watchlist.Event[T]) {
 	switch event.Type {
 	case watchlist.SnapshotBegin:
-		r.staged = &snapshot[T]{clusters: map[string][]*ownership.Entry[T]{}, skipped: map[string]error{}}
+		r.staged = newSnapshot[T]()
 	case watchlist.SnapshotAbort:
 		r.staged = nil
 	case watchlist.SnapshotEnd:
@@ -108,9 +88,31 @@ func (r *reader[T]) handle(event watchlist.Event[T]) {
 		case wanted:
 			skipped := r.apply(event)
 			r.progress.Advanced(event.Version, r.owned.Len(), event.Key, skipped)
-		case r.staged == nil:
-			r.progress.Advanced(event.Version, r.owned.Len(), "", nil)
+		default:
+			r.passOver(event)
 		}
+	}
+	if r.cache.config.Compact {
+		objects := r.owned.Len()
+		if r.staged != nil {
+			objects = max(objects, r.staged.objects)
+		}
+		r.compactor.Fit(objects)
+	}
+}
+
+// passOver handles a bookmark, or an object that is not cached. One that is past a
+// limit is named all the same, as the stream has to read it.
+func (r *reader[T]) passOver(event watchlist.Event[T]) {
+	var tooLarge error
+	if event.Type == watchlist.Skipped && errors.Is(event.Err, watchlist.ErrTooLarge) {
+		tooLarge = event.Err
+	}
+	switch {
+	case r.staged == nil:
+		r.progress.PassedOver(event.Version, event.Key, tooLarge)
+	case tooLarge != nil:
+		r.staged.skipped[event.Key] = tooLarge
 	}
 }
 
@@ -121,7 +123,8 @@ func (r *reader[T]) entry(event watchlist.Event[T]) (*ownership.Entry[T], error)
 	if old != nil && old.UID != event.UID {
 		old = nil
 	}
-	if old != nil && old.Version == event.Version {
+	sameVersion := old != nil && old.Version == event.Version
+	if sameVersion && event.Err == nil && old.Checksum == event.Checksum {
 		return old, nil
 	}
 	obj, err := r.prepare(event)
@@ -129,7 +132,22 @@ func (r *reader[T]) entry(event watchlist.Event[T]) (*ownership.Entry[T], error)
 		r.cache.shared.Log().Error(err, "Skipped an object; its last good state stays")
 		return old, err
 	}
-	return &ownership.Entry[T]{Key: event.Key, UID: event.UID, Version: event.Version, Object: obj}, nil
+	// A new schema's defaults change an object without changing its version.
+	if sameVersion && sameContent(old.Object, obj) {
+		return old, nil
+	}
+	return &ownership.Entry[T]{Key: event.Key, UID: event.UID, Version: event.Version, Object: obj, Checksum: event.Checksum}, nil
+}
+
+// sameContent also holds for one object that came as protobuf and as JSON, whose
+// decoders differ in details such as nil and empty slices.
+func sameContent[T watchlist.Object](a, b T) bool {
+	if reflect.DeepEqual(a, b) {
+		return true
+	}
+	textA, errA := json.Marshal(a)
+	textB, errB := json.Marshal(b)
+	return errA == nil && errB == nil && bytes.Equal(textA, textB)
 }
 
 // prepare makes an event's object ready for the cache.
@@ -170,96 +188,19 @@ func (r *reader[T]) apply(event watchlist.Event[T]) (skipped error) {
 				last = &obj
 			}
 		}
-		r.change(event.Version, func() { r.owned.Remove(event.Key, last) })
+		r.cache.change(keys.Cluster(event.Key), func() { r.owned.Remove(event.Key, last, event.Version) })
 		return nil
 	}
 	if r.ignores(event) {
 		return nil
 	}
 	entry, skipped := r.entry(event)
-	r.change(event.Version, func() {
+	r.cache.change(keys.Cluster(event.Key), func() {
 		if entry != nil {
-			r.owned.Put(entry)
+			r.owned.PutAll([]*ownership.Entry[T]{entry}, event.Version)
 		} else {
-			r.owned.Remove(event.Key, nil)
+			r.owned.Remove(event.Key, nil, event.Version)
 		}
 	})
 	return skipped
-}
-
-func (r *reader[T]) stage(event watchlist.Event[T]) {
-	s, cluster := r.staged, keys.Cluster(event.Key)
-	entries, known := s.clusters[cluster]
-	if !known {
-		s.order = append(s.order, cluster)
-	}
-	// Only a server that mixes changes into its initial events repeats a key.
-	if s.mixed = s.mixed || event.Type == watchlist.Modified || event.Type == watchlist.Deleted; s.mixed && event.Type != watchlist.Added {
-		entries = slices.DeleteFunc(entries, func(e *ownership.Entry[T]) bool { return e.Key == event.Key })
-		delete(s.skipped, event.Key)
-	}
-	if event.Type != watchlist.Deleted && !r.ignores(event) {
-		entry, err := r.entry(event)
-		if entry != nil {
-			entries = append(entries, entry)
-		}
-		if err != nil {
-			s.skipped[event.Key] = err
-		}
-	}
-	s.clusters[cluster] = entries
-}
-
-// commit makes a snapshot all that the shard holds. It goes a cluster at a time,
-// so that other shards' events pass in between.
-func (r *reader[T]) commit(s *snapshot[T], version string) {
-	clusters := s.order
-	for _, cluster := range r.owned.Clusters() {
-		if _, listed := s.clusters[cluster]; !listed {
-			clusters = append(clusters, cluster)
-		}
-	}
-	for _, cluster := range clusters {
-		r.change(version, func() { r.owned.Replace(cluster, s.clusters[cluster]) })
-	}
-}
-
-// The methods from here on make a reader its shard's [ownership.Sink]. Any
-// goroutine may call them, under the cache's lock.
-
-func (r *reader[T]) Show(change ownership.Change[T]) {
-	c := r.cache
-	if !change.Removed {
-		c.held.Pass(change)
-		return
-	}
-	c.remove(change, directory.Removal{
-		Shard: r.progress.Shard, Resource: c.config.Resource, UID: change.UID, Version: r.version, Seen: c.shared.Directory.Now(),
-	})
-}
-
-func (r *reader[T]) Entered(cluster string) {
-	r.cache.shared.Directory.Enter(cluster, r.progress.Shard, r.cache.config.Resource)
-}
-
-func (r *reader[T]) Vacated(cluster string) {
-	r.cache.shared.Directory.Vacate(cluster, r.progress.Shard)
-}
-
-func (r *reader[T]) IgnoredChange(cluster string) { r.cache.shared.Directory.Recheck(cluster) }
-
-func (r *reader[T]) Standing(cluster string, before ownership.Standing) ownership.Standing {
-	shard := r.progress.Shard
-	switch place := r.cache.shared.Directory.Locate(cluster); {
-	case shard.Removed(), slices.Contains(place.Ignored, shard):
-		return ownership.Ignored
-	case before == ownership.Ignored && !r.progress.HasArrived(place):
-		// The workspace is back, but these are still the copies from before it left.
-		r.cache.returning.Insert(cluster)
-		return ownership.Ignored
-	case shard == place.Shard && !place.Fixed:
-		// Until the shards have answered, a newcomer may be the origin of a move.
-		return ownership.Preferred
-	}
-	return ownership.Ordinary
 }

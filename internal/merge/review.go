@@ -1,84 +1,53 @@
 package merge
 
 import (
-	"maps"
-	"slices"
-	"sync"
-
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/ownership"
 )
 
-// reviews is the clusters to look at again. News comes from under the directory's
-// and the tracker's locks, so it waits here for the cache's own goroutine.
-type reviews struct {
-	wake chan struct{}
+// reviewers is how many clusters are reviewed at once, so that a huge one does not
+// keep the deletes of the others waiting.
+const reviewers = 4
 
-	mu       sync.Mutex
-	clusters map[string]struct{}
-	held     bool // and every cluster that has a held removal
+// review is a cluster to look at again. The need arises under the directory's and
+// the tracker's locks, so it waits in a queue for the cache's own goroutines.
+type review struct {
+	cluster string
+	// news says that its copies may count differently now, or its held removals be settled.
+	news bool
 }
 
-func newReviews() *reviews { return &reviews{wake: make(chan struct{}, 1)} }
-
-func (r *reviews) add(cluster string) {
-	r.note(func() {
-		if r.clusters == nil {
-			r.clusters = map[string]struct{}{}
-		}
-		r.clusters[cluster] = struct{}{}
-	})
-}
-
-func (r *reviews) addHeld() { r.note(func() { r.held = true }) }
-
-func (r *reviews) note(change func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	change()
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (r *reviews) take() (clusters []string, held bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	clusters, held = slices.Collect(maps.Keys(r.clusters)), r.held
-	r.clusters, r.held = nil, false
-	return clusters, held
-}
-
-// Reconsider tells the cache that the directory has news of a cluster. It does
-// not block, and may be called under any lock.
-func (c *Cache[T]) Reconsider(cluster string) { c.reviews.add(cluster) }
+// Reconsider tells the cache that the directory has news of a cluster, or else that
+// it has asked about it in vain. It does not block, and may be called under any lock.
+func (c *Cache[T]) Reconsider(cluster string, news bool) { c.reviews.Add(review{cluster, news}) }
 
 func (c *Cache[T]) review() {
 	for {
-		select {
-		case <-c.reviews.wake:
-		case <-c.ctx.Done():
-			c.change(c.held.Discard)
+		r, stopped := c.reviews.Get()
+		if stopped {
 			return
 		}
-		clusters, held := c.reviews.take()
-		if held {
-			c.change(func() {
-				clusters = slices.Concat(clusters, c.held.Clusters(), c.returning.UnsortedList())
-				c.returning.Clear()
-			})
-		}
-		for _, cluster := range clusters {
-			c.change(func() {
+		if r.news {
+			c.change(r.cluster, func() {
 				if c.ctx.Err() == nil {
-					c.owners.UpdateStandings(cluster)
-					c.held.Review(cluster, c.isDelete)
+					c.owners.UpdateStandings(r.cluster)
+					c.held.Review(r.cluster, c.isDelete)
 				}
 			})
-			c.Tracker.Reconsider(cluster)
 		}
+		c.Tracker.Reconsider(r.cluster)
+		c.reviews.Done(r)
+	}
+}
+
+// endReviews waits for the cache to stop, and then lets go of the held removals.
+func (c *Cache[T]) endReviews() {
+	<-c.ctx.Done()
+	c.reviews.ShutDown()
+	// A cluster that has a held removal has its object in the store.
+	for _, cluster := range c.clusters(everything) {
+		c.locks.with(cluster, func() { c.held.Discard(cluster) })
 	}
 }
 
@@ -103,10 +72,8 @@ func (c *Cache[T]) isDelete(change *ownership.Change[T], removal *directory.Remo
 
 func (c *Cache[T]) pin(cluster string, holds bool) {
 	if holds {
-		c.heldCluster.Store(&cluster)
 		c.shared.Directory.Pin(cluster)
 	} else {
-		c.heldCluster.Store(new(c.held.AnyCluster()))
 		c.shared.Directory.Unpin(cluster)
 	}
 }

@@ -20,8 +20,9 @@ func (c *Cache[T]) WaitForWrite(ctx context.Context, w syncstate.Write) error {
 	w.Cluster, w.Began = keys.Cluster(w.Key), dir.Now()
 	ask := time.NewTimer(askAfter)
 	defer ask.Stop()
+	changed, stop := c.Tracker.NotifyWrite(&w)
+	defer stop()
 	for {
-		changed := c.Tracker.Changes()
 		if done, err := c.showsWrite(&w); done {
 			return err
 		}
@@ -40,18 +41,18 @@ func (c *Cache[T]) WaitForWrite(ctx context.Context, w syncstate.Write) error {
 }
 
 func (c *Cache[T]) showsWrite(w *syncstate.Write) (done bool, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	// The directory may know already that the copy in the cache no longer counts.
-	c.owners.UpdateStandings(w.Cluster)
-	c.dispatcher.Flush()
-	entry := c.owners.Owner(w.Key)
-	cached := entry != nil && entry.UID == w.UID
-	switch {
-	case c.held.Holds(w.Key):
-		return false, nil
-	case cached && entry.Version == w.Version && !w.Final:
-		return true, nil
-	}
-	return c.Tracker.HasWrite(w, cached)
+	c.change(w.Cluster, func() {
+		// The directory may know already that the copy in the cache no longer counts.
+		c.owners.UpdateStandings(w.Cluster)
+		entry := c.owners.Owner(w.Key)
+		cached := entry != nil && entry.UID == w.UID
+		switch {
+		case c.held.Holds(w.Key):
+		case cached && entry.Version == w.Version && !w.Final:
+			done = true
+		default:
+			done, err = c.Tracker.HasWrite(w, cached)
+		}
+	})
+	return done, err
 }

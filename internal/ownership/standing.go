@@ -17,15 +17,27 @@ const (
 	Preferred
 )
 
-// UpdateStandings asks each shard that holds a cluster for its standing, and shows
-// the changes of owner that follow.
+// rank is all that decides between two shards' copies, but for their age.
+type rank struct {
+	standing Standing
+	priority int
+}
+
+// UpdateStandings asks each shard that holds a cluster for its standing and priority,
+// and shows the changes of owner that follow.
 func (t *Table[T]) UpdateStandings(cluster string) {
-	holdings := t.clusters[cluster]
-	standings := make([]Standing, len(holdings))
+	if c := t.find(cluster); c != nil {
+		c.updateStandings()
+	}
+}
+
+func (c *cluster[T]) updateStandings() {
+	holdings := c.holdings
+	ranks := make([]rank, len(holdings))
 	matters := false
 	for n, h := range holdings {
-		standings[n] = h.shard.sink.Standing(cluster, h.standing)
-		matters = matters || standings[n] != h.standing && (len(holdings) > 1 || min(standings[n], h.standing) == Ignored)
+		ranks[n] = rank{h.shard.sink.Standing(c.name, h.standing), h.shard.sink.Priority()}
+		matters = matters || len(holdings) > 1 && ranks[n] != h.rank || (ranks[n].standing == Ignored) != (h.standing == Ignored)
 	}
 
 	type shown struct {
@@ -37,24 +49,24 @@ func (t *Table[T]) UpdateStandings(cluster string) {
 	if matters {
 		before = map[string]shown{}
 		for _, h := range holdings {
-			all = slices.AppendSeq(all, maps.Values(h.entries))
+			all = slices.AppendSeq(all, maps.Values(h.entries.M))
 		}
 		slices.SortFunc(all, byAppearance)
 		for _, e := range all {
-			entry, by, _ := t.owner(cluster, e.Key)
+			entry, by, _ := c.owner(e.Key)
 			before[e.Key] = shown{entry, by}
 		}
 	}
 	for n, h := range holdings {
-		h.standing = standings[n]
+		h.rank = ranks[n]
 	}
 	for _, e := range all {
 		old, pending := before[e.Key]
 		delete(before, e.Key)
-		switch entry, by, _ := t.owner(cluster, e.Key); {
+		switch entry, by, _ := c.owner(e.Key); {
 		case !pending || entry == old.entry:
 		case entry == nil:
-			old.by.shard.sink.Show(old.entry.removal())
+			old.by.shard.sink.Show(old.entry.removal(""))
 		default:
 			by.shard.sink.Show(entry.update())
 		}

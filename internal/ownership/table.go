@@ -3,20 +3,21 @@
 // The highest priority wins, then a shard that is preferred for the key's cluster,
 // and then the shard where the key appeared last. A change of owner is an update,
 // and a key is removed only when no shard that counts holds it. Versions are
-// compared only for equality, and only within a shard.
+// never compared.
 //
-// Calls on one Table and its shards must not overlap, except where a method
-// says otherwise.
+// Calls that concern one cluster must not overlap, and nor must calls on one Shard.
 package ownership
 
 import (
 	"cmp"
 	"maps"
 	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/shrink"
 )
 
 // Entry is one shard's copy of one object.
@@ -25,9 +26,10 @@ type Entry[T any] struct {
 	UID     types.UID
 	Version string
 	Object  T
+	// Checksum is for the caller.
+	Checksum uint32
 
-	appeared uint64 // the table's clock when this UID came to this shard
-	listed   uint64 // the last snapshot that had it
+	appeared uint64 // the cluster's clock when this UID came to this shard
 }
 
 // Change is a change to what is shown.
@@ -39,6 +41,8 @@ type Change[T any] struct {
 	Removed bool
 	// Inferred says that no shard reported the removal, so Object may be old.
 	Inferred bool
+	// Version is that of the event or snapshot that made a removal, if one did.
+	Version string
 }
 
 // Sink hears what the calls on one shard lead to.
@@ -50,125 +54,177 @@ type Sink[T any] interface {
 	Vacated(cluster string)
 	// Standing says how the shard's copies of a cluster count now.
 	Standing(cluster string, before Standing) Standing
+	// Priority returns the shard's. A change counts from the next [Table.UpdateStandings].
+	Priority() int
 	// IgnoredChange is called when a copy changes that does not count.
 	IgnoredChange(cluster string)
 }
 
 // Table holds the shards of one informer. Its zero value is ready.
 type Table[T any] struct {
+	mu sync.Mutex
 	// Filing by cluster keeps each step independent of the number of shards, as
 	// a cluster is on one shard, or briefly on two.
-	clusters map[string][]*holding[T]
+	clusters shrink.Map[string, *cluster[T]]
+}
+
+// cluster is what all shards hold of one cluster.
+type cluster[T any] struct {
+	name     string
+	holdings []*holding[T]
 	clock    uint64
 }
 
 // holding is what one shard holds of one cluster.
 type holding[T any] struct {
-	shard    *Shard[T]
-	cluster  string
-	standing Standing
-	entries  map[string]*Entry[T]
+	shard   *Shard[T]
+	cluster *cluster[T]
+	rank
+	entries shrink.Map[string, *Entry[T]]
 }
 
 // Shard is one shard's part of a Table.
 type Shard[T any] struct {
 	table    *Table[T]
 	sink     Sink[T]
-	priority int
-	holdings map[string]*holding[T]
+	holdings shrink.Map[string, *holding[T]]
 	count    int
 }
 
 // Join adds a shard that holds nothing yet. An empty shard needs no removal.
-func (t *Table[T]) Join(sink Sink[T]) *Shard[T] {
-	if t.clusters == nil {
-		t.clusters = map[string][]*holding[T]{}
+func (t *Table[T]) Join(sink Sink[T]) *Shard[T] { return &Shard[T]{table: t, sink: sink} }
+
+// find returns nil if no shard holds the cluster.
+func (t *Table[T]) find(name string) *cluster[T] {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.clusters.M[name]
+}
+
+// file keeps a cluster for as long as a shard holds it.
+func (t *Table[T]) file(c *cluster[T]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(c.holdings) == 0 {
+		t.clusters.Delete(c.name)
+	} else {
+		t.clusters.Put(c.name, c)
 	}
-	return &Shard[T]{table: t, sink: sink, holdings: map[string]*holding[T]{}}
 }
 
 // Owner returns the entry shown for a key, or nil.
-func (t *Table[T]) Owner(key string) *Entry[T] {
-	entry, _, _ := t.owner(keys.Cluster(key), key)
+func (t *Table[T]) Owner(key string) (entry *Entry[T]) {
+	if c := t.find(keys.Cluster(key)); c != nil {
+		entry, _, _ = c.owner(key)
+	}
 	return entry
 }
 
-func (t *Table[T]) owner(cluster, key string) (best *Entry[T], owner *holding[T], copies int) {
-	for _, h := range t.clusters[cluster] {
-		e := h.entries[key]
+func (c *cluster[T]) owner(key string) (best *Entry[T], owner *holding[T], copies int) {
+	for _, h := range c.holdings {
+		e := h.entries.M[key]
 		if e == nil || h.standing == Ignored {
 			continue
 		}
 		copies++
-		if best == nil || cmp.Or(cmp.Compare(h.shard.priority, owner.shard.priority), cmp.Compare(h.standing, owner.standing), cmp.Compare(e.appeared, best.appeared)) > 0 {
+		if best == nil || cmp.Or(cmp.Compare(h.priority, owner.priority), cmp.Compare(h.standing, owner.standing), cmp.Compare(e.appeared, best.appeared)) > 0 {
 			best, owner = e, h
 		}
 	}
 	return best, owner, copies
 }
 
-// Len returns how many objects the shard holds, shown or not.
+// Len returns how many objects the shard holds, shown or not. Len, Get, Clusters and
+// Missing change nothing, and may overlap any call that is not on this shard.
 func (s *Shard[T]) Len() int { return s.count }
 
-// Get returns the shard's entry for a key, or nil. The goroutine that changes
-// this shard may call it, and Len and Clusters, during calls on other shards.
+// Get returns the shard's entry for a key, or nil.
 func (s *Shard[T]) Get(key string) *Entry[T] {
-	if h := s.holdings[keys.Cluster(key)]; h != nil {
-		return h.entries[key]
+	if h := s.holdings.M[keys.Cluster(key)]; h != nil {
+		return h.entries.M[key]
 	}
 	return nil
 }
 
 // Clusters returns the clusters in which the shard holds something.
 func (s *Shard[T]) Clusters() []string {
-	return slices.Sorted(maps.Keys(s.holdings))
+	return slices.Sorted(maps.Keys(s.holdings.M))
 }
 
-// Put stores an entry. The same UID and version again change nothing.
-func (s *Shard[T]) Put(e *Entry[T]) {
-	s.put(s.holding(keys.Cluster(e.Key), 0), e)
-}
-
-func (s *Shard[T]) holding(cluster string, size int) *holding[T] {
-	h := s.holdings[cluster]
+// Missing returns the keys that the shard holds in a cluster and that a snapshot of
+// the cluster lacks, in the order in which they appeared.
+func (s *Shard[T]) Missing(cluster string, snapshot []*Entry[T]) (missing []string) {
+	h := s.holdings.M[cluster]
 	if h == nil {
-		h = &holding[T]{shard: s, cluster: cluster, entries: make(map[string]*Entry[T], size)}
-		s.holdings[cluster] = h
-		s.table.clusters[cluster] = append(s.table.clusters[cluster], h)
-		s.sink.Entered(cluster)
-		s.table.UpdateStandings(cluster)
+		return nil
+	}
+	left := maps.Clone(h.entries.M)
+	for _, e := range snapshot {
+		delete(left, e.Key)
+	}
+	for _, e := range slices.SortedFunc(maps.Values(left), byAppearance) {
+		missing = append(missing, e.Key)
+	}
+	return missing
+}
+
+// PutAll stores entries of one cluster, which came with an event or a snapshot of a
+// version. An entry that is there already changes nothing.
+func (s *Shard[T]) PutAll(entries []*Entry[T], version string) {
+	if len(entries) == 0 {
+		return
+	}
+	h := s.holding(keys.Cluster(entries[0].Key), len(entries))
+	for _, e := range entries {
+		s.put(h, e, version)
+	}
+}
+
+func (s *Shard[T]) holding(name string, size int) *holding[T] {
+	h := s.holdings.M[name]
+	if h == nil {
+		c := s.table.find(name)
+		if c == nil {
+			c = &cluster[T]{name: name}
+		}
+		h = &holding[T]{shard: s, cluster: c}
+		h.entries.M = make(map[string]*Entry[T], size)
+		s.holdings.Put(name, h)
+		c.holdings = append(c.holdings, h)
+		s.table.file(c)
+		s.sink.Entered(name)
+		c.updateStandings()
 	}
 	return h
 }
 
-func (s *Shard[T]) put(h *holding[T], e *Entry[T]) {
-	old := h.entries[e.Key]
+func (s *Shard[T]) put(h *holding[T], e *Entry[T], version string) {
+	old := h.entries.M[e.Key]
 	same := old != nil && old.UID == e.UID
 	switch {
-	case same && old.Version == e.Version:
-		old.listed = e.listed
+	case old == e:
 		return
 	case same:
 		e.appeared = old.appeared
 	default:
-		s.table.clock++
-		e.appeared = s.table.clock
+		h.cluster.clock++
+		e.appeared = h.cluster.clock
 	}
 	if old == nil {
 		s.count++
 	}
-	h.entries[e.Key] = e
+	h.entries.Put(e.Key, e)
 	if h.standing == Ignored {
-		s.sink.IgnoredChange(h.cluster)
+		s.sink.IgnoredChange(h.cluster.name)
 		return
 	}
 
-	shown, _, copies := s.table.owner(h.cluster, e.Key)
+	shown, _, copies := h.cluster.owner(e.Key)
 	if shown != e {
 		return
 	}
 	if old != nil && !same && copies == 1 {
-		s.sink.Show(old.removal())
+		s.sink.Show(old.removal(version))
 	}
 	s.sink.Show(e.update())
 }
@@ -179,90 +235,38 @@ func (e *Entry[T]) update() Change[T] {
 	return Change[T]{Key: e.Key, UID: e.UID, Object: e.Object}
 }
 
-func (e *Entry[T]) removal() Change[T] {
-	return Change[T]{Key: e.Key, UID: e.UID, Object: e.Object, Removed: true, Inferred: true}
+func (e *Entry[T]) removal(version string) Change[T] {
+	return Change[T]{Key: e.Key, UID: e.UID, Object: e.Object, Removed: true, Inferred: true, Version: version}
 }
 
-// Remove drops a key. If the shard reported the object's final state, that is
-// last; otherwise last is nil.
-func (s *Shard[T]) Remove(key string, last *T) {
+// Remove drops a key, because of an event or a snapshot of a version. If the shard
+// reported the object's final state, that is last; otherwise last is nil.
+func (s *Shard[T]) Remove(key string, last *T, version string) {
 	e := s.Get(key)
 	if e == nil {
 		return
 	}
-	change := e.removal()
+	change := e.removal(version)
 	if last != nil {
 		change.Object, change.Inferred = *last, false
 	}
-	s.remove(s.holdings[keys.Cluster(key)], change)
-}
-
-func (s *Shard[T]) remove(h *holding[T], change Change[T]) {
-	_, owner, _ := s.table.owner(h.cluster, change.Key)
-	delete(h.entries, change.Key)
+	h := s.holdings.M[keys.Cluster(key)]
+	c := h.cluster
+	_, owner, _ := c.owner(key)
+	h.entries.Delete(key)
 	s.count--
-	switch next, _, _ := s.table.owner(h.cluster, change.Key); {
+	switch next, _, _ := c.owner(key); {
 	case owner != h:
 	case next == nil:
 		s.sink.Show(change)
 	default:
 		s.sink.Show(next.update())
 	}
-	if len(h.entries) > 0 {
+	if len(h.entries.M) > 0 {
 		return
 	}
-	delete(s.holdings, h.cluster)
-	others := slices.DeleteFunc(s.table.clusters[h.cluster], func(other *holding[T]) bool { return other == h })
-	if s.table.clusters[h.cluster] = others; len(others) == 0 {
-		delete(s.table.clusters, h.cluster)
-	}
-	s.sink.Vacated(h.cluster)
-}
-
-// Replace makes entries all that the shard holds of a cluster. Other shards' keys
-// are not touched.
-func (s *Shard[T]) Replace(cluster string, entries []*Entry[T]) {
-	if len(entries) == 0 && s.holdings[cluster] == nil {
-		return
-	}
-	s.table.clock++
-	snapshot := s.table.clock
-	h := s.holding(cluster, len(entries))
-	fresh := len(h.entries) == 0
-	for _, e := range entries {
-		e.listed = snapshot
-		s.put(h, e)
-	}
-	if fresh {
-		return
-	}
-	var dropped []*Entry[T]
-	for _, e := range h.entries {
-		if e.listed != snapshot {
-			dropped = append(dropped, e)
-		}
-	}
-	slices.SortFunc(dropped, byAppearance)
-	for _, e := range dropped {
-		s.remove(h, e.removal())
-	}
-}
-
-// SetPriority changes the shard's priority, and the owners that follow from it.
-func (s *Shard[T]) SetPriority(priority int) {
-	old := s.priority
-	if priority == old {
-		return
-	}
-	for cluster, h := range s.holdings {
-		for key := range h.entries {
-			s.priority = old
-			before, _, _ := s.table.owner(cluster, key)
-			s.priority = priority
-			if after, _, _ := s.table.owner(cluster, key); after != before {
-				s.sink.Show(after.update())
-			}
-		}
-	}
-	s.priority = priority
+	s.holdings.Delete(c.name)
+	c.holdings = slices.DeleteFunc(c.holdings, func(other *holding[T]) bool { return other == h })
+	s.table.file(c)
+	s.sink.Vacated(c.name)
 }

@@ -52,6 +52,8 @@ func (s *plainShard) Entered(cluster string) {
 	s.entered[cluster] = true
 }
 
+func (s *plainShard) Priority() int { return s.priority }
+
 func (s *plainShard) Vacated(cluster string) { delete(s.entered, cluster) }
 
 func (s *plainShard) Standing(cluster string, _ ownership.Standing) ownership.Standing {
@@ -69,8 +71,6 @@ func (s *plainShard) put(e *entry) {
 	if old == nil || old.UID != e.UID {
 		s.clock++
 		s.appeared[e.Key] = s.clock
-	} else if old.Version == e.Version {
-		return
 	}
 	s.holds[e.Key] = e
 }
@@ -122,13 +122,13 @@ func (s *plainShard) operate(table *ownership.Table[string], r *rand.Rand, seria
 	case 0, 1, 2:
 		e := newEntry(key)
 		s.put(e)
-		s.Put(e)
+		s.PutAll([]*entry{e}, "")
 	case 3, 4, 5:
 		if r.IntN(2) == 0 {
 			last = new("final")
 		}
 		delete(s.holds, key)
-		s.Remove(key, last)
+		s.Remove(key, last, "")
 	case 6:
 		var snapshot []*entry
 		for _, other := range allKeys {
@@ -143,13 +143,18 @@ func (s *plainShard) operate(table *ownership.Table[string], r *rand.Rand, seria
 				delete(s.holds, other)
 			}
 		}
-		s.Replace(keys.Cluster(key), snapshot)
+		missing := s.Missing(keys.Cluster(key), snapshot)
+		s.PutAll(snapshot, "")
+		for _, key := range missing {
+			s.Remove(key, nil, "")
+		}
 	case 8:
 		s.standing[keys.Cluster(key)] = ownership.Standing(r.IntN(3) - 1)
 		table.UpdateStandings(keys.Cluster(key))
 	case 7:
 		s.priority = r.IntN(2)
-		s.SetPriority(s.priority)
+		table.UpdateStandings("alpha")
+		table.UpdateStandings("beta")
 	}
 	return last
 }

@@ -1,23 +1,26 @@
 // Package store is an informer's cache: objects filed by cluster and namespace,
 // with further indexes on request.
 //
-// Reads may run at any time, and each sees one moment. Writes must not overlap
-// each other. Index functions run outside the lock that reads take.
+// Reads may run at any time, and each sees one moment. Writes of one key must
+// not overlap each other. Index functions run outside the store's lock.
 package store
 
 import (
 	"iter"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/shrink"
 )
 
 // Store holds objects under kcp's keys. Its zero value is ready.
 type Store[T any] struct {
 	mu sync.RWMutex
 	// The nesting is itself the index by cluster and by cluster and namespace.
-	clusters map[string]map[string]map[string]T
-	indexes  []*index[T]
+	clusters shrink.Map[string, shrink.Map[string, shrink.Map[string, T]]]
+	indexes  []*Index[T]
 }
 
 // Scope is a part of a store. The zero value is all of it.
@@ -53,10 +56,9 @@ func (s Scope) Has(key string) bool {
 // Put stores an object, and returns the one it replaced.
 func (s *Store[T]) Put(key string, obj T) (old T, existed bool) {
 	cluster, namespace, name := keys.Split(key)
-	objects := s.clusters[cluster][namespace]
-	old, existed = objects[name]
+	old, existed, indexes := s.beforeWrite(cluster, namespace, name)
 	var moves []indexMove[T]
-	for _, ix := range s.indexes {
+	for _, ix := range indexes {
 		move := indexMove[T]{index: ix, to: ix.values(obj)}
 		if existed {
 			move.from = ix.values(old)
@@ -66,42 +68,47 @@ func (s *Store[T]) Put(key string, obj T) (old T, existed bool) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if objects == nil {
-		objects = map[string]T{}
-		if s.clusters == nil {
-			s.clusters = map[string]map[string]map[string]T{}
-		}
-		if s.clusters[cluster] == nil {
-			s.clusters[cluster] = map[string]map[string]T{}
-		}
-		s.clusters[cluster][namespace] = objects
+	namespaces := s.clusters.M[cluster]
+	objects, known := namespaces.M[namespace]
+	if objects.Put(name, obj); !known {
+		namespaces.Put(namespace, objects)
+		s.clusters.Put(cluster, namespaces)
 	}
-	objects[name] = obj
 	for _, move := range moves {
 		move.apply(key, obj)
 	}
 	return old, existed
 }
 
+func (s *Store[T]) beforeWrite(cluster, namespace, name string) (old T, existed bool, _ []*Index[T]) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	old, existed = s.clusters.M[cluster].M[namespace].M[name]
+	return old, existed, s.indexes
+}
+
 // Delete removes a key, if it is there.
 func (s *Store[T]) Delete(key string) {
 	cluster, namespace, name := keys.Split(key)
-	namespaces := s.clusters[cluster]
-	old, existed := namespaces[namespace][name]
+	old, existed, indexes := s.beforeWrite(cluster, namespace, name)
 	if !existed {
 		return
 	}
 	var moves []indexMove[T]
-	for _, ix := range s.indexes {
+	for _, ix := range indexes {
 		moves = append(moves, indexMove[T]{index: ix, from: ix.values(old)})
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(namespaces[namespace], name); len(namespaces[namespace]) == 0 {
-		if delete(namespaces, namespace); len(namespaces) == 0 {
-			delete(s.clusters, cluster)
-		}
+	namespaces := s.clusters.M[cluster]
+	objects := namespaces.M[namespace]
+	if objects.Delete(name); len(objects.M) > 0 {
+		namespaces.Put(namespace, objects)
+	} else if namespaces.Delete(namespace); len(namespaces.M) > 0 {
+		s.clusters.Put(cluster, namespaces)
+	} else {
+		s.clusters.Delete(cluster)
 	}
 	for _, move := range moves {
 		move.apply(key, old)
@@ -111,7 +118,7 @@ func (s *Store[T]) Delete(key string) {
 // Get returns one object.
 func (s *Store[T]) Get(cluster, namespace, name string) (T, bool) {
 	s.mu.RLock()
-	obj, ok := s.clusters[cluster][namespace][name]
+	obj, ok := s.clusters.M[cluster].M[namespace].M[name]
 	s.mu.RUnlock()
 	return obj, ok
 }
@@ -120,25 +127,35 @@ func (s *Store[T]) Get(cluster, namespace, name string) (T, bool) {
 func (s *Store[T]) HasClusters() bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return len(s.clusters) > 1 || len(s.clusters) == 1 && s.clusters[""] == nil
+	return len(s.clusters.M) > 1 || len(s.clusters.M) == 1 && s.clusters.M[""].M == nil
 }
 
 // HasCluster reports whether a cluster has any object.
 func (s *Store[T]) HasCluster(cluster string) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.clusters[cluster] != nil
+	return s.clusters.M[cluster].M != nil
+}
+
+// Clusters returns the clusters that have any object, in no order.
+func (s *Store[T]) Clusters() []string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.AppendSeq(make([]string, 0, len(s.clusters.M)), maps.Keys(s.clusters.M))
+}
+
+func (s *Store[T]) size(scope Scope) (size int) {
+	for _, objects := range s.namespaces(scope) {
+		size += len(objects)
+	}
+	return size
 }
 
 // List returns the objects in a scope, in no order.
 func (s *Store[T]) List(scope Scope) []T {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	size := 0
-	for _, objects := range s.namespaces(scope) {
-		size += len(objects)
-	}
-	list := make([]T, 0, size)
+	list := make([]T, 0, s.size(scope))
 	for _, objects := range s.namespaces(scope) {
 		for _, obj := range objects {
 			list = append(list, obj)
@@ -155,13 +172,28 @@ type Item[T any] struct {
 
 // Items returns the objects in a scope with their keys, in no order.
 func (s *Store[T]) Items(scope Scope) []Item[T] {
+	// Making the keys takes most of the time, so it is done outside the lock.
+	type part struct {
+		in   Scope
+		size int
+	}
+	var parts []part
 	s.mu.RLock()
-	defer s.mu.RUnlock()
-	var items []Item[T]
+	items := make([]Item[T], 0, s.size(scope))
 	for in, objects := range s.namespaces(scope) {
 		for name, obj := range objects {
-			items = append(items, Item[T]{keys.Join(in.cluster, in.namespace, name), obj})
+			items = append(items, Item[T]{name, obj})
 		}
+		parts = append(parts, part{in, len(objects)})
+	}
+	s.mu.RUnlock()
+
+	rest := items
+	for _, p := range parts {
+		for n := range p.size {
+			rest[n].Key = keys.Join(p.in.cluster, p.in.namespace, rest[n].Key)
+		}
+		rest = rest[p.size:]
 	}
 	return items
 }
@@ -180,8 +212,8 @@ func (s *Store[T]) Namespaces(scope Scope) map[string][]string {
 func (s *Store[T]) namespaces(scope Scope) iter.Seq2[Scope, map[string]T] {
 	return func(yield func(Scope, map[string]T) bool) {
 		each := func(cluster string) bool {
-			for namespace, objects := range s.clusters[cluster] {
-				if !yield(InNamespace(cluster, namespace), objects) {
+			for namespace, objects := range s.clusters.M[cluster].M {
+				if !yield(InNamespace(cluster, namespace), objects.M) {
 					return false
 				}
 			}
@@ -189,13 +221,13 @@ func (s *Store[T]) namespaces(scope Scope) iter.Seq2[Scope, map[string]T] {
 		}
 		switch {
 		case scope.inNamespace:
-			if objects := s.clusters[scope.cluster][scope.namespace]; objects != nil {
+			if objects := s.clusters.M[scope.cluster].M[scope.namespace].M; objects != nil {
 				yield(scope, objects)
 			}
 		case scope.inCluster:
 			each(scope.cluster)
 		default:
-			for cluster := range s.clusters {
+			for cluster := range s.clusters.M {
 				if !each(cluster) {
 					return
 				}

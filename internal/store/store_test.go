@@ -71,7 +71,7 @@ func TestRandomOperationsMatchAPlainMap(t *testing.T) {
 	for n := range 3000 {
 		if n%1000 == 100 {
 			indexes = append(indexes, fmt.Sprint("from ", n))
-			s.AddIndex(indexes[len(indexes)-1], digits)
+			addIndex(&s, indexes[len(indexes)-1], digits)
 		}
 		cluster, namespace, name := pick("", "alpha", "beta"), pick("", "ns"), pick("x", "y")
 		key := keys.Join(cluster, namespace, name)
@@ -106,8 +106,8 @@ func TestTheFirstIndexOfANameStays(t *testing.T) {
 	if _, exists := s.ByIndex(store.Scope{}, "i", "first"); exists {
 		t.Error("an index exists before it is added")
 	}
-	s.AddIndex("i", func(int) []string { return []string{"first"} })
-	s.AddIndex("i", func(int) []string { return []string{"second"} })
+	addIndex(&s, "i", func(int) []string { return []string{"first"} })
+	addIndex(&s, "i", func(int) []string { return []string{"second"} })
 	s.Put("alpha|x", 1)
 	sameSet(t, "values", s.IndexValues(store.Scope{}, "i"), []string{"first"})
 	sameSet(t, "function", s.Indexes()["i"](1), []string{"first"})
@@ -117,7 +117,7 @@ func TestAnIndexFunctionMayReadTheStore(t *testing.T) {
 	var s store.Store[int]
 	s.Put("alpha|x", 1)
 	calls := 0
-	s.AddIndex("i", func(int) []string {
+	addIndex(&s, "i", func(int) []string {
 		calls += len(s.List(store.Scope{}))
 		return nil
 	})
@@ -130,7 +130,7 @@ func TestAnIndexFunctionMayReadTheStore(t *testing.T) {
 
 func TestAReadNeverSeesHalfAWrite(t *testing.T) {
 	var s store.Store[int]
-	s.AddIndex("parity", func(obj int) []string { return []string{"any", fmt.Sprint(obj % 2)} })
+	addIndex(&s, "parity", func(obj int) []string { return []string{"any", fmt.Sprint(obj % 2)} })
 	s.Put("alpha|x", 0)
 	var writer sync.WaitGroup
 	defer writer.Wait()
@@ -145,4 +145,8 @@ func TestAReadNeverSeesHalfAWrite(t *testing.T) {
 			t.Fatalf("the index has the items %v and the values %v", items, values)
 		}
 	}
+}
+
+func addIndex(s *store.Store[int], name string, values func(int) []string) {
+	s.AddIndex(name, values).Fill(slices.Values(s.Items(store.Scope{})), func(_ store.Item[int], do func()) { do() })
 }

@@ -1,6 +1,7 @@
 package syncstate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,7 +36,7 @@ func (t *Tracker) shardsOf(scope store.Scope) []*Progress {
 	if cluster, scoped := scope.Cluster(); scoped {
 		return t.candidates(t.shared.Directory.Locate(cluster))
 	}
-	return t.all()
+	return t.all
 }
 
 // candidates returns the shards that could hold a workspace's objects: those whose
@@ -43,25 +44,38 @@ func (t *Tracker) shardsOf(scope store.Scope) []*Progress {
 // workspace that has not been seen could be on any.
 func (t *Tracker) candidates(place directory.Place) (candidates []*Progress) {
 	if t.shards[place.Shard] == nil {
-		return t.all()
+		return t.all
 	}
-	priority := place.Shard.Link().Priority
-	for _, shard := range t.source.Shards {
-		if shard == place.Shard || shard.Link().Priority != priority || slices.Contains(place.Others, shard) {
-			candidates = append(candidates, t.shards[shard])
+	priority := place.Shard.Priority()
+	candidates = append(candidates, t.shards[place.Shard])
+	for _, shard := range place.Others {
+		if p := t.shards[shard]; p != nil && shard.Priority() == priority {
+			candidates = append(candidates, p)
 		}
 	}
+	for other, shards := range t.byPriority {
+		for _, p := range shards {
+			if other == priority {
+				break
+			}
+			// The source may have changed a priority and not yet said so.
+			if p.Shard.Priority() != priority && p.Shard != place.Shard {
+				candidates = append(candidates, p)
+			}
+		}
+	}
+	slices.SortFunc(candidates, func(a, b *Progress) int { return cmp.Compare(a.Shard.Name, b.Shard.Name) })
 	return candidates
 }
 
 // widen is for a workspace of which nothing is cached any more. It can have moved
 // unseen, to a shard that is in trouble, so then its last shard has to be asked.
 func (t *Tracker) widen(cluster string, place directory.Place, candidates []*Progress) []*Progress {
-	if !place.Unverified || every(t.all(), (*Progress).isCurrent) {
+	if !place.Unverified || every(t.troubled, (*Progress).isCurrent) {
 		return candidates
 	}
 	t.shared.Directory.Verify(cluster)
-	return t.all()
+	return t.all
 }
 
 // WhyUnknown returns nil if a key that the cache lacks does not exist.
@@ -73,8 +87,8 @@ func (t *Tracker) WhyUnknown(cluster, key string) error {
 	defer t.mu.Unlock()
 	place := t.shared.Directory.Locate(cluster)
 	candidates := t.candidates(place)
-	for _, p := range candidates {
-		if skipped := p.skipped[key]; skipped != nil {
+	for _, p := range t.mayBeTroubled(candidates) {
+		if skipped := p.skipped.M[key]; skipped != nil {
 			return notSynced(&Error{Undecodable, skipped})
 		}
 	}
@@ -104,10 +118,14 @@ func (t *Tracker) whyInTransit(cluster string, place directory.Place) error {
 
 // HasArrived reports whether a shard's stream has delivered the objects with which
 // a workspace came there. If not, [Hooks.OnCatchUp] will tell when to ask again.
-func (p *Progress) HasArrived(place directory.Place) bool {
+func (p *Progress) HasArrived(cluster string, place directory.Place) bool {
 	p.tracker.mu.Lock()
 	defer p.tracker.mu.Unlock()
-	return place.State != directory.Moving && p.hasCaughtUp(place.Arrived)
+	arrived := place.State != directory.Moving && p.hasCaughtUp(place.Arrived)
+	if !arrived {
+		p.tracker.catchingUp.add(p.Shard, cluster)
+	}
+	return arrived
 }
 
 // WhyShardsUnknown returns nil if each shard that could hold a cluster is up to date.
@@ -139,7 +157,8 @@ func (t *Tracker) WhyIncomplete(scope store.Scope) error {
 	defer t.mu.Unlock()
 	switch {
 	case scoped:
-		return t.whyClusterIncomplete(cluster)
+		_, err := t.whyClusterIncomplete(cluster)
+		return err
 	case t.listable:
 		return nil
 	}
@@ -150,21 +169,32 @@ func (t *Tracker) hasObjects(cluster string) bool {
 	return t.hooks.HasObjects != nil && t.hooks.HasObjects(cluster)
 }
 
-func (t *Tracker) whyClusterIncomplete(cluster string) error {
+// whyClusterIncomplete also returns the shard to wait for, or nil if that could be any.
+func (t *Tracker) whyClusterIncomplete(cluster string) (blocker *endpoints.Shard, err error) {
 	place := t.shared.Directory.Locate(cluster)
+	if t.shards[place.Shard] != nil {
+		blocker = place.Shard
+	}
+	candidates, test := t.candidates(place), hasAnswered
+	hasObjects := t.hasObjects(cluster)
 	switch {
 	case hasUnbound(place):
-		return nil
-	case t.hasObjects(cluster):
-		return t.firstProblem(t.candidates(place), hasAnswered)
-	case !t.allAnswered.Load():
+		return nil, nil
+	case hasObjects:
+	case t.allAnswered.Load():
+		candidates = nil
+	default:
 		// It may have come from the silent shard since its own last answered.
-		if err := t.firstProblem(t.widen(cluster, place, t.candidates(place)), (*Progress).isCurrent); err != nil {
-			return err
+		candidates, test = t.widen(cluster, place, candidates), (*Progress).isCurrent
+	}
+	if err := t.firstProblem(candidates, test); err != nil || hasObjects {
+		if p := t.firstFailing(candidates, test); p != nil && blocker != nil {
+			blocker = p.Shard
 		}
+		return blocker, err
 	}
 	// An informer that started during the move has none of its objects to keep.
-	return t.whyInTransit(cluster, place)
+	return blocker, t.whyInTransit(cluster, place)
 }
 
 // WhyHeld says why a cluster's removals are not known to be deletes.
@@ -185,9 +215,17 @@ func (t *Tracker) firstProblem(shards []*Progress, test func(*Progress) bool) er
 	if !t.source.Answered {
 		return notSynced(t.whyNoSource())
 	}
-	for _, p := range shards {
+	if p := t.firstFailing(shards, test); p != nil {
+		return notSynced(p.problem())
+	}
+	return nil
+}
+
+// firstFailing takes a test that every Synced shard passes.
+func (t *Tracker) firstFailing(shards []*Progress, test func(*Progress) bool) *Progress {
+	for _, p := range t.mayBeTroubled(shards) {
 		if !test(p) {
-			return notSynced(p.problem())
+			return p
 		}
 	}
 	return nil
@@ -220,9 +258,11 @@ func (t *Tracker) IsDelete(cluster string, r *directory.Removal) bool {
 		return true
 	case p.isCurrent():
 		r.Shard, r.Version, r.Seen = p.Shard, "", dir.Now()
-		verdict = dir.Judge(cluster, *r)
-		return verdict.Real && p.hasCaughtUp(verdict.After)
+		if again := dir.Judge(cluster, *r); again.Real && p.hasCaughtUp(again.After) {
+			return true
+		}
 	}
+	t.catchingUp.add(verdict.Shard, cluster)
 	return false
 }
 

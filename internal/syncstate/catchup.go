@@ -46,9 +46,8 @@ func (p *Progress) caughtUpAt(tick directory.Tick) {
 		return
 	}
 	p.caughtUp = tick
-	if p.tracker.updateSynced(); p.tracker.hooks.OnCatchUp != nil {
-		p.tracker.hooks.OnCatchUp()
-	}
+	p.tracker.updateSynced(p)
+	p.tracker.notifyCatchUp(p.Shard)
 }
 
 func (p *Progress) prove() {
@@ -112,10 +111,9 @@ func (p *Progress) await(timeout <-chan time.Time, holds func() bool) bool {
 		if !waiting {
 			break
 		}
-		changed := t.changes()
 		t.mu.Unlock()
 		select {
-		case <-changed:
+		case <-p.changed:
 		case <-timeout:
 			waiting = false
 		}

@@ -11,6 +11,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/shrink"
+	"github.com/shardwatch/shardwatch/internal/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -35,12 +37,14 @@ type Progress struct {
 	tracker     *Tracker
 	predecessor <-chan struct{}
 	done        chan struct{}
+	changed     wakeup.Signal // for the goroutine that proves a catch-up
 
 	// The tracker's lock guards the rest.
 	stream    Stream // nil while none runs
 	status    ShardStatus
 	announced bool
-	skipped   map[string]error
+	skipped   shrink.Map[string, error]
+	writes    []*Write // that wait for a version, lowest first
 	// awaited says that the sync waits for it, and answered that it has said, at
 	// some time, all that it holds.
 	awaited, answered bool
@@ -102,7 +106,7 @@ func (p *Progress) report(state watchlist.State, err error, finding *Finding) {
 	t.mu.Lock()
 	news := p.setState(state, err, finding)
 	status := p.status
-	nowhere := state == watchlist.Unserved && !t.warned && every(t.all(), func(p *Progress) bool {
+	nowhere := state == watchlist.Unserved && !t.warned && every(t.all, func(p *Progress) bool {
 		return p.status.State == watchlist.Unserved && p.status.Snapshots == 0 && time.Since(p.status.Since) >= warnAfter
 	})
 	t.warned = t.warned || nowhere
@@ -152,13 +156,13 @@ func (p *Progress) setState(state watchlist.State, err error, finding *Finding) 
 	if p.holdsNothing() {
 		p.answered = true
 		p.caughtUpAt(finding.Began)
-	} else if state == watchlist.Synced && t.hooks.OnCatchUp != nil {
-		t.hooks.OnCatchUp()
+	} else if state == watchlist.Synced {
+		t.notifyCatchUp(p.Shard)
 	}
 	if news {
 		t.shared.OnStatus(t, p.copyStatus())
 	}
-	t.updateSynced()
+	t.updateSynced(p)
 	return news
 }
 
@@ -176,9 +180,11 @@ func (p *Progress) Snapshotted(version string, objects int, skipped map[string]e
 	p.tracker.mu.Lock()
 	defer p.tracker.mu.Unlock()
 	p.status.Version, p.status.Objects, p.status.LastProgress = version, objects, time.Now()
-	p.answered, p.skipped = true, skipped
+	p.answered, p.skipped = true, shrink.Map[string, error]{M: skipped}
 	p.status.Snapshots++
-	p.tracker.wake()
+	p.tracker.findTroubled()
+	p.changed.Send()
+	p.tracker.waiters.WakeAll()
 }
 
 // Dropped notes that objects were taken out while the resource is unserved.
@@ -186,26 +192,43 @@ func (p *Progress) Dropped(objectsLeft int) {
 	p.tracker.mu.Lock()
 	defer p.tracker.mu.Unlock()
 	if p.status.Objects = objectsLeft; objectsLeft == 0 {
-		p.status.Version, p.skipped = "", nil
+		p.status.Version, p.skipped = "", shrink.Map[string, error]{}
 	}
-	p.tracker.wake()
+	p.tracker.waiters.WakeAll()
 }
 
-// Advanced notes an event, and why its object was skipped, if it was. With no key
-// it notes a bookmark.
+// Advanced notes an event, and why its object was skipped, if it was.
 func (p *Progress) Advanced(version string, objects int, key string, skipped error) {
 	p.tracker.mu.Lock()
 	defer p.tracker.mu.Unlock()
-	p.status.Version, p.status.Objects, p.status.LastProgress = version, objects, time.Now()
-	if key != "" {
-		p.status.Events++
+	p.status.Objects = objects
+	p.status.Events++
+	p.advance(version, key, skipped)
+}
+
+// PassedOver is Advanced for an object that is not cached, or with no key for a bookmark.
+func (p *Progress) PassedOver(version, key string, skipped error) {
+	p.tracker.mu.Lock()
+	defer p.tracker.mu.Unlock()
+	p.advance(version, key, skipped)
+}
+
+func (p *Progress) advance(version, key string, skipped error) {
+	p.status.Version, p.status.LastProgress = version, time.Now()
+	p.changed.Send()
+	if p.wakeWrites(); key == "" {
+		return
 	}
+	p.tracker.waiters.Wake(key)
+	skippedAny := len(p.skipped.M) > 0
 	if skipped != nil {
-		p.skipped[key] = skipped
+		p.skipped.Put(key, skipped)
 	} else {
-		delete(p.skipped, key)
+		p.skipped.Delete(key)
 	}
-	p.tracker.wake()
+	if skippedAny != (len(p.skipped.M) > 0) {
+		p.tracker.findTroubled()
+	}
 }
 
 // problem says why a shard's answer is missing or out of date. It needs the

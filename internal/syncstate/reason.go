@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/transport"
 	"github.com/shardwatch/shardwatch/internal/wire"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -30,6 +31,7 @@ const (
 	Unreachable     Reason = "Unreachable"
 	BadCertificate  Reason = "BadCertificate"
 	Unauthorized    Reason = "Unauthorized"
+	NoCredentials   Reason = "NoCredentials"
 	Forbidden       Reason = "Forbidden"
 	Throttled       Reason = "Throttled"
 	ServerError     Reason = "ServerError"
@@ -53,6 +55,7 @@ var advice = map[Reason]string{
 		"which kcp does not do, or go on without it by WithPartialSync.",
 	BadCertificate:  "Give the pool the CA of the shard's certificate, or the server name that the certificate has.",
 	Unauthorized:    "Use credentials that the shard itself accepts. Those for the front-proxy may not do.",
+	NoCredentials:   "Run the kubeconfig's exec plugin by hand, to see why it fails or what it waits for.",
 	Forbidden:       "Allow the user to list and watch: on apiexports/content for an export, or by the group system:masters on a shard.",
 	Throttled:       "Wait: the shard asks for fewer requests. If this lasts, raise its limits for this user.",
 	ServerError:     "The request is retried. If this lasts, read the shard's log.",
@@ -65,7 +68,7 @@ var advice = map[Reason]string{
 	Gateway:         "Check the route to the shard in the ingress or load balancer, and the endpoint's URL.",
 	Unexplained:     "Check the resource's name and version, and that the user can read APIBindings and discovery.",
 	Moving:          "Try again later. If this lasts, check the workspace's LogicalClusterMigration and the shards in the status.",
-	Undecodable:     "Fix the object, or the Go type or transform that refuses it.",
+	Undecodable:     "Fix the object, or the Go type, transform or size limit that refuses it.",
 }
 
 // Advice says what to do, in a sentence or two.
@@ -94,6 +97,8 @@ func reasonFor(state watchlist.State, err error, finding *Finding) Reason {
 		return Waiting // for the second try
 	case failure.Phase == watchlist.PhaseConnect:
 		return BadURL
+	case errors.Is(err, transport.ErrNoCredentials):
+		return NoCredentials
 	case untrusted:
 		return BadCertificate
 	case errors.Is(err, wire.ErrMalformed), errors.Is(err, watchlist.ErrTooLarge), errors.Is(err, wire.ErrWrongType):

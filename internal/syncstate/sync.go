@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/shrink"
 	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -18,7 +22,10 @@ import (
 // in this file need that lock.
 type latches struct {
 	synced   chan struct{}
-	clusters map[string]chan struct{} // those that someone waits for
+	clusters shrink.Map[string, chan struct{}] // those that someone waits for
+	// blocked has those clusters by the shard that holds each up, or by nil if they
+	// could be on any.
+	blocked byShard
 	// allAnswered is set while every shard has answered, to spare lists the lock.
 	allAnswered atomic.Bool
 
@@ -32,7 +39,7 @@ type latches struct {
 // chooseAwaited picks the shards that the sync waits for: those of the source's
 // first answer. If one of them is left out, its workspaces may be on any other.
 func (t *Tracker) chooseAwaited(firstAnswer bool) {
-	all := t.all()
+	all := t.all
 	if firstAnswer || slices.ContainsFunc(all, func(p *Progress) bool { return p.awaited && p.Shard.LeftOut() }) {
 		for _, p := range all {
 			p.awaited = p.awaited || !p.Shard.LeftOut()
@@ -52,7 +59,7 @@ func (t *Tracker) endPartialWait() {
 	t.mu.Lock()
 	missing, late := t.missing(), !t.listable
 	t.impatient = true
-	t.updateSynced()
+	t.updateSynced(nil)
 	t.mu.Unlock()
 	if late {
 		t.shared.Log().Info("Going on without some shards", "resource", t.Name, "missing", printable.String(fmt.Sprint(missing)))
@@ -73,14 +80,14 @@ func countsForSync(p *Progress) bool {
 // must not fail the list. Otherwise the request is wrong, and the list would look
 // empty although objects exist.
 func (t *Tracker) countsForList() func(*Progress) bool {
-	served := slices.ContainsFunc(t.all(), func(p *Progress) bool { return p.status.Snapshots > 0 })
+	served := slices.ContainsFunc(t.all, func(p *Progress) bool { return p.status.Snapshots > 0 })
 	return func(p *Progress) bool {
 		return p.answered || served && countsForSync(p) && p.status.Reason == NotServedYet
 	}
 }
 
 func (t *Tracker) missing() (names []string) {
-	for _, p := range t.all() {
+	for _, p := range t.all {
 		if !p.answered {
 			names = append(names, p.Shard.Name)
 		}
@@ -91,10 +98,10 @@ func (t *Tracker) missing() (names []string) {
 // lacking returns the awaited shards that fail a test. Waiting will not fix a
 // refused URL, so that counts only if there is no other shard.
 func (t *Tracker) lacking(test func(*Progress) bool) (lacking []*Progress) {
-	all := t.all()
+	all := t.all
 	refused := func(p *Progress) bool { return p.Shard.Link().Refused != nil }
 	excuse := !t.shared.Strict && !every(all, func(p *Progress) bool { return refused(p) || p.Shard.LeftOut() })
-	for _, p := range all {
+	for _, p := range t.troubled {
 		if p.awaited && !test(p) && (!excuse || !refused(p)) {
 			lacking = append(lacking, p)
 		}
@@ -102,30 +109,54 @@ func (t *Tracker) lacking(test func(*Progress) bool) (lacking []*Progress) {
 	return lacking
 }
 
-// updateSynced marks the informer and each waiting workspace as synced, if they now are.
-func (t *Tracker) updateSynced() {
-	t.wake()
+// updateSynced marks the informer and each waiting workspace as synced, if they now
+// are. changed is the one shard that has changed, or nil if any may have.
+func (t *Tracker) updateSynced(changed *Progress) {
+	t.findTroubled()
+	t.waiters.WakeAll()
+	if changed != nil {
+		changed.changed.Send()
+	}
 	if !t.source.Answered {
 		return
 	}
-	t.allAnswered.Store(every(t.all(), hasAnswered))
+	answered := every(t.troubled, hasAnswered)
+	justAnswered := !t.allAnswered.Swap(answered) && answered
 	t.listable = t.listable || t.impatient || len(t.lacking(t.countsForList())) == 0
 	if !t.latched && (t.listable || len(t.lacking(countsForSync)) == 0) {
 		t.latched = true
 		close(t.synced)
 		t.notifySync(store.Scope{})
 	}
-	for cluster := range t.clusters {
-		t.updateClusterSynced(cluster)
+
+	var due []*endpoints.Shard
+	switch {
+	case changed == nil, justAnswered:
+		due = slices.Collect(maps.Keys(t.blocked))
+	case answered || every(t.troubled, (*Progress).isCurrent):
+		due = []*endpoints.Shard{changed.Shard, nil}
+	default:
+		due = []*endpoints.Shard{changed.Shard}
+	}
+	for _, shard := range due {
+		for cluster := range t.blocked.take(shard) {
+			t.updateClusterSynced(cluster)
+		}
 	}
 }
 
 func (t *Tracker) updateClusterSynced(cluster string) {
-	if synced := t.clusters[cluster]; synced != nil && t.whyClusterIncomplete(cluster) == nil {
-		delete(t.clusters, cluster)
-		close(synced)
-		t.notifySync(store.InCluster(cluster))
+	synced := t.clusters.M[cluster]
+	if synced == nil {
+		return
 	}
+	if blocker, err := t.whyClusterIncomplete(cluster); err != nil {
+		t.blocked.add(blocker, cluster)
+		return
+	}
+	t.clusters.Delete(cluster)
+	close(synced)
+	t.notifySync(store.InCluster(cluster))
 }
 
 func (t *Tracker) notifySync(scope store.Scope) {
@@ -150,7 +181,7 @@ func (t *Tracker) AfterSync(do func()) {
 func (t *Tracker) Reconsider(cluster string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.wake()
+	t.waiters.Wake(cluster)
 	t.updateClusterSynced(cluster)
 	// Reads of a workspace that has moved depend on this, so do not wait for one.
 	place := t.shared.Directory.Locate(cluster)
@@ -168,13 +199,14 @@ func (t *Tracker) Synced(scope store.Scope) <-chan struct{} {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	synced := t.clusters[cluster]
+	synced := t.clusters.M[cluster]
 	if synced == nil {
 		synced = make(chan struct{})
-		if t.whyClusterIncomplete(cluster) == nil {
+		if blocker, err := t.whyClusterIncomplete(cluster); err == nil {
 			close(synced)
 		} else {
-			t.clusters[cluster] = synced
+			t.clusters.Put(cluster, synced)
+			t.blocked.add(blocker, cluster)
 		}
 	}
 	return synced
@@ -216,7 +248,7 @@ func (t *Tracker) FirstAttemptsEnded(scope store.Scope) bool {
 	if !t.started || t.ctx.Err() != nil || !t.source.Answered {
 		return !t.started || t.ctx.Err() != nil || t.source.Err != nil
 	}
-	return every(t.shardsOf(scope), func(p *Progress) bool {
+	return every(t.mayBeTroubled(t.shardsOf(scope)), func(p *Progress) bool {
 		return p.status.State != watchlist.Syncing && (p.status.State != watchlist.Unserved || p.finding != nil)
 	})
 }
@@ -227,8 +259,11 @@ func (t *Tracker) Retry(ctx context.Context, scope store.Scope, try func() error
 	if try() == nil {
 		return nil // Most calls end here, and take no lock.
 	}
+	changed := wakeup.NewSignal()
+	cluster, _ := scope.Cluster()
+	defer t.Notify(cluster, changed)()
 	for {
-		changed, ended := t.Changes(), t.FirstAttemptsEnded(scope)
+		ended := t.FirstAttemptsEnded(scope)
 		err := try()
 		switch {
 		case err == nil:

@@ -9,6 +9,7 @@ package syncstate
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -21,6 +22,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
 	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -50,8 +52,9 @@ type Shared struct {
 type Hooks struct {
 	// OnSync hears that the informer, or one cluster that someone waits for, has synced.
 	OnSync func(store.Scope)
-	// OnCatchUp hears that a held removal may now be settled.
-	OnCatchUp func()
+	// OnCatchUp hears that [Tracker.IsDelete] or [Progress.HasArrived] may now have
+	// another answer for a cluster.
+	OnCatchUp func(cluster string)
 	// HasObjects reports whether anything is cached for a cluster.
 	HasObjects func(cluster string) bool
 }
@@ -63,17 +66,22 @@ type Tracker struct {
 	Name     string
 	Resource schema.GroupVersionResource
 
-	ctx    context.Context // ends with the informer
-	shared *Shared
-	hooks  Hooks
+	ctx     context.Context // ends with the informer
+	shared  *Shared
+	hooks   Hooks
+	waiters wakeup.Set // by cluster and by key
 
 	mu      sync.Mutex
 	started bool
 	source  endpoints.State
 	shards  map[*endpoints.Shard]*Progress
 	ending  map[string]*Progress // of removed shards whose readers still run
-	changed chan struct{}        // nil unless someone waits
-	warned  bool                 // that no shard serves the resource
+	// all has the shards by name, and byPriority by that too. troubled has those that
+	// are not Synced or that skip objects: only they can make a read unknown.
+	all, troubled []*Progress
+	byPriority    map[int][]*Progress
+	catchingUp    byShard
+	warned        bool // that no shard serves the resource
 	latches
 }
 
@@ -82,7 +90,7 @@ func New(ctx context.Context, shared *Shared, name string, resource schema.Group
 	return &Tracker{
 		Name: name, Resource: resource, ctx: ctx, shared: shared, hooks: hooks,
 		shards: map[*endpoints.Shard]*Progress{}, ending: map[string]*Progress{},
-		latches: latches{synced: make(chan struct{}), clusters: map[string]chan struct{}{}},
+		catchingUp: byShard{}, latches: latches{synced: make(chan struct{}), blocked: byShard{}},
 	}
 }
 
@@ -113,28 +121,43 @@ func (t *Tracker) SetShards(source endpoints.State) (joined []*Progress) {
 			t.ending[shard.Name] = p
 		}
 	}
+	t.all, t.byPriority = nil, map[int][]*Progress{}
 	for _, shard := range source.Shards {
 		if t.shards[shard] == nil {
-			p := &Progress{Shard: shard, tracker: t, done: make(chan struct{})}
+			p := &Progress{Shard: shard, tracker: t, done: make(chan struct{}), changed: wakeup.NewSignal()}
 			p.status = ShardStatus{Shard: shard.Name, Resource: t.Name, State: watchlist.Syncing, Since: time.Now()}
 			if before := t.ending[shard.Name]; before != nil {
 				p.predecessor = before.done
 			}
 			t.shards[shard], joined = p, append(joined, p)
 		}
+		p, priority := t.shards[shard], shard.Priority()
+		t.all, t.byPriority[priority] = append(t.all, p), append(t.byPriority[priority], p)
 	}
 	t.chooseAwaited(first)
-	t.updateSynced()
+	t.updateSynced(nil)
+	for shard := range t.catchingUp {
+		t.notifyCatchUp(shard)
+	}
 	return joined
 }
 
-// all returns the shards by name. It needs t.mu.
-func (t *Tracker) all() []*Progress {
-	all := make([]*Progress, len(t.source.Shards))
-	for n, shard := range t.source.Shards {
-		all[n] = t.shards[shard]
+// findTroubled needs t.mu.
+func (t *Tracker) findTroubled() {
+	t.troubled = t.troubled[:0]
+	for _, p := range t.all {
+		if p.status.State != watchlist.Synced || len(p.skipped.M) > 0 {
+			t.troubled = append(t.troubled, p)
+		}
 	}
-	return all
+}
+
+// mayBeTroubled spares a loop over all shards those that have nothing wrong. It needs t.mu.
+func (t *Tracker) mayBeTroubled(shards []*Progress) []*Progress {
+	if len(shards) == len(t.all) {
+		return t.troubled
+	}
+	return shards
 }
 
 func every(shards []*Progress, holds func(*Progress) bool) bool {
@@ -166,27 +189,6 @@ func (t *Tracker) PollEarly(shard *endpoints.Shard) {
 	p.stream.Refresh()
 }
 
-// Changes returns a channel that closes when anything next happens.
-func (t *Tracker) Changes() <-chan struct{} {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.changes()
-}
-
-func (t *Tracker) changes() <-chan struct{} {
-	if t.changed == nil {
-		t.changed = make(chan struct{})
-	}
-	return t.changed
-}
-
-func (t *Tracker) wake() {
-	if t.changed != nil {
-		close(t.changed)
-		t.changed = nil
-	}
-}
-
 // Status is the state of one informer.
 type Status struct {
 	Synced  bool
@@ -215,7 +217,7 @@ func (t *Tracker) Status() Status {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	status := Status{Synced: t.latched, Missing: t.missing()}
-	for _, p := range t.all() {
+	for _, p := range t.all {
 		status.Shards = append(status.Shards, p.copyStatus())
 	}
 	return status
@@ -224,8 +226,17 @@ func (t *Tracker) Status() Status {
 func (p *Progress) copyStatus() ShardStatus {
 	status := p.status
 	status.URL, status.LeftOut = kcpurl.Redact(p.Shard.Link().URL), p.Shard.LeftOut()
-	if len(p.skipped) > 0 {
-		status.Skipped = maps.Clone(p.skipped)
+	if len(p.skipped.M) > 0 {
+		status.Skipped = maps.Clone(p.skipped.M)
+	}
+	if status.Err == nil {
+		// Such an object is sent in vain with each change, and may grow until it cannot be skipped.
+		first := ""
+		for key, err := range p.skipped.M {
+			if errors.Is(err, watchlist.ErrTooLarge) && (status.Err == nil || key < first) {
+				first, status.Err, status.Reason = key, err, Undecodable
+			}
+		}
 	}
 	return status
 }

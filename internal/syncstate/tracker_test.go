@@ -17,6 +17,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/endpoints/endpointstest"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -56,7 +57,7 @@ func bubble(t *testing.T, policy syncstate.Policy, test func(*rig)) {
 		r, running := &rig{T: t}, new(sync.WaitGroup)
 		t.Cleanup(running.Wait)
 		r.directory = directory.New(t.Context(), directory.Config{
-			Grace: time.Minute, Running: running, OnChange: func(string) {},
+			Grace: time.Minute, Running: running, OnChange: func(string, bool) {},
 			Ask: func(_ context.Context, shard *endpoints.Shard, _ string, _ schema.GroupVersionResource) (string, error) {
 				if shard.Name != "b" {
 					return "", endpoints.ErrNotHere
@@ -165,7 +166,7 @@ func TestAMovedObjectIsAbsentOnlyOnceTheDestinationHasCaughtUp(t *testing.T) {
 			r.Fatalf("it is a delete, or there were %d requests for a bookmark", r.b.bookmarks.Load())
 		}
 		r.because(r.WhyUnknown("w", "w|y"), syncstate.Moving)
-		r.b.Advanced("20", 0, "", nil)
+		r.b.PassedOver("20", "", nil)
 		if !r.isDeleteAfter(0, removal) || r.b.refreshes.Load() != 0 {
 			r.Fatal("it is no delete, or took a snapshot")
 		}
@@ -183,5 +184,39 @@ func TestAServerThatSendsNoBookmarkGetsASnapshot(t *testing.T) {
 		if !r.isDeleteAfter(0, removal) {
 			r.Error("it is no delete after the snapshot")
 		}
+	})
+}
+
+func TestAnEventWakesOnlyTheWritesThatItCanEnd(t *testing.T) {
+	bubble(t, syncstate.Policy{}, func(r *rig) {
+		r.a.snapshot()
+		r.b.snapshot()
+		signals := map[string]wakeup.Signal{}
+		for key, version := range map[string]string{"w|x": "99", "w|y": "100", "w|z": "101"} {
+			w := &syncstate.Write{Cluster: "w", Key: key, Version: version, Began: r.directory.Now()}
+			signal, stop := r.NotifyWrite(w)
+			defer stop()
+			if done, _ := r.HasWrite(w, false); done {
+				r.Fatalf("%s is there already", key)
+			}
+			signals[key] = signal
+		}
+		expect := func(want string) {
+			r.Helper()
+			for key, signal := range signals {
+				if woken := len(signal) > 0; woken != (key == want) {
+					r.Errorf("%s was woken: %t", key, woken)
+				} else if woken {
+					<-signal
+				}
+			}
+		}
+		r.a.Advanced("11", 1, "w|other", nil)
+		r.b.Advanced("500", 1, "elsewhere|x", nil)
+		expect("")
+		r.a.Advanced("12", 1, "w|z", nil)
+		expect("w|z")
+		r.a.PassedOver("99", "", nil)
+		expect("w|x")
 	})
 }

@@ -1,6 +1,7 @@
 package syncstate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -28,11 +30,17 @@ type Write struct {
 	// found is when the workspace was found on foundOn, after the wait began.
 	found   directory.Tick
 	foundOn *endpoints.Shard
+	// missed is when the stream was found to have passed it without the object, or zero.
+	missed directory.Tick
+
+	signal  wakeup.Signal
+	filedOn *Progress
 }
 
 // HasWrite reports whether the streams have delivered a write, or made up for it,
 // so that the cache will never show an earlier state. cached says whether the
-// cache has the written object now, at any version.
+// cache has the written object now, at any version. [Tracker.NotifyWrite] must
+// have been called.
 //
 // A version means something only on the shard that gave it, so this first needs
 // proof of which shard has the workspace.
@@ -45,6 +53,8 @@ func (t *Tracker) HasWrite(w *Write, cached bool) (bool, error) {
 	located := place.Fixed || place.State == directory.Here && place.Confirmed > w.Began
 	passed := home != nil && home.reached(w.Version) && (!w.Final || !cached) && len(place.Others) == 0
 
+	w.awaitVersionOn(home)
+
 	// caughtUp is for when versions cannot tell.
 	caughtUp := func(p *Progress) bool {
 		if w.found == 0 || w.foundOn != place.Shard {
@@ -53,7 +63,8 @@ func (t *Tracker) HasWrite(w *Write, cached bool) (bool, error) {
 		return w.MayAsk && p.hasCaughtUp(max(w.found, place.Arrived))
 	}
 	var done bool
-	switch own := place.State == directory.Here && dir.WrittenOn(w.UID, w.Version) == place.Shard; {
+	own := place.State == directory.Here && dir.WrittenOn(w.UID, w.Version) == place.Shard
+	switch {
 	case !t.source.Answered:
 	case passed && (located || own) && home.hasCaughtUp(place.Arrived):
 		done = true
@@ -75,8 +86,19 @@ func (t *Tracker) HasWrite(w *Write, cached bool) (bool, error) {
 	default:
 		done = everyOf(candidates, func(p *Progress) bool { return p.status.State == watchlist.Unserved || caughtUp(p) })
 	}
+	// The stream also lacks the object if the workspace left before the stream saw
+	// it. So the shard must still have the workspace afterwards.
+	if done && (located || own) && !cached && !w.Final && !place.Fixed && dir.HasGrace() {
+		if w.missed = cmp.Or(w.missed, dir.Now()); place.Confirmed < w.missed {
+			if done = false; w.MayAsk {
+				dir.Confirm(w.Cluster, t.Resource)
+			}
+		}
+	} else {
+		w.missed = 0
+	}
 	for _, p := range candidates {
-		if skipped := p.skipped[w.Key]; done && skipped != nil {
+		if skipped := p.skipped.M[w.Key]; done && skipped != nil {
 			return true, skipped
 		}
 	}

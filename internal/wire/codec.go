@@ -36,7 +36,7 @@ type Codec[T Object] struct {
 }
 
 // NewCodec returns a codec that makes objects of type t, or of T if t is nil,
-// and refuses those of more than limit bytes. Only objects of the given kind
+// and skips those of more than limit bytes. Only objects of the given kind
 // fit; with no kind, the name of the type decides.
 func NewCodec[T Object](t reflect.Type, kind string, limit int) (*Codec[T], error) {
 	if t == nil {
@@ -51,7 +51,7 @@ func NewCodec[T Object](t reflect.Type, kind string, limit int) (*Codec[T], erro
 		return nil, fmt.Errorf("the type %v is not a %v", t, reflect.TypeFor[T]())
 	}
 	// The readers add to the limit, which may have been given as the largest int.
-	c := &Codec[T]{elem: t.Elem(), limit: min(limit, math.MaxInt/2), kind: kind}
+	c := &Codec[T]{elem: t.Elem(), limit: min(limit, math.MaxInt/(skipFactor+1)), kind: kind}
 	if err := c.checkZeroValue(); err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package wire
 import (
 	"bufio"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"iter"
 	"strings"
@@ -59,11 +60,17 @@ type Frame[T Object] struct {
 	Meta
 	// Object is nil in a bookmark, and when Err is set.
 	Object T
+	// Checksum is that of Object's bytes.
+	Checksum uint32
 	// Err says why the object did not decode into T.
 	Err error
 	// End marks the bookmark that ends the initial events.
 	End bool
 }
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func checksum(raw []byte) uint32 { return crc32.Checksum(raw, castagnoli) }
 
 func (f *Frame[T]) check() error {
 	switch f.Type {
@@ -87,15 +94,16 @@ func isEnd(annotations map[string]string) bool {
 
 // Watch yields the frames of a watch, each valid until the next. It ends with
 // no error when the body ends between frames. An ERROR event ends it with a
-// *StatusError of apimachinery.
+// *StatusError of apimachinery. After a loop over it breaks, the next loop goes on
+// with the next frame.
 func (c *Codec[T]) Watch(body io.Reader, contentType string) iter.Seq2[*Frame[T], error] {
+	var read func(*Frame[T]) error
+	if c.protobuf && strings.HasPrefix(contentType, runtime.ContentTypeProtobuf) {
+		read = (&protoReader[T]{codec: c, body: bufio.NewReaderSize(body, maxRead/2)}).frame
+	} else {
+		read = c.newJSONReader(body).frame
+	}
 	return func(yield func(*Frame[T], error) bool) {
-		var read func(*Frame[T]) error
-		if c.protobuf && strings.HasPrefix(contentType, runtime.ContentTypeProtobuf) {
-			read = (&protoReader[T]{codec: c, body: bufio.NewReaderSize(body, maxRead/2)}).frame
-		} else {
-			read = c.newJSONReader(body).frame
-		}
 		frame := new(Frame[T])
 		for {
 			*frame = Frame[T]{}

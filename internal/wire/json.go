@@ -41,6 +41,12 @@ func (r *jsonReader[T]) explain(err error) error {
 	if cause := r.window.err; cause != nil && errors.Is(err, cause) {
 		return cause
 	}
+	if endless, ok := errors.AsType[*endlessError](err); ok {
+		return endless
+	}
+	if errors.Is(err, ErrTooLarge) {
+		return tooLarge(r.codec.limit)
+	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return io.ErrUnexpectedEOF
 	}
@@ -99,8 +105,8 @@ func (r *jsonReader[T]) frame(f *Frame[T]) error {
 		case name != "object":
 			return r.dec.SkipValue()
 		case f.Type == "":
-			value, err := r.dec.ReadValue()
-			early = value.Clone()
+			raw, err := r.consume(f, r.dec.SkipValue)
+			early = bytes.Clone(raw)
 			return err
 		}
 		return r.payload(f)
@@ -142,37 +148,57 @@ func (r *jsonReader[T]) fits(kind string) error {
 	return r.codec.fits(kind)
 }
 
-// object decodes the next value into f. Its error ends the body; an object
-// that merely does not decode sets f.Err.
-func (r *jsonReader[T]) object(f *Frame[T]) error {
+// consume reads past the next value, which read does as far as it can, and returns
+// its bytes. They are valid until the next read. For an object that is past a limit
+// it returns none, and sets f.Meta and f.Err. Its error ends the body.
+func (r *jsonReader[T]) consume(f *Frame[T], read func() error) ([]byte, error) {
 	r.mark()
 	depth := r.dec.StackDepth()
 	_, before := r.dec.StackIndex(depth)
-
-	obj := r.codec.New()
-	failed := r.decode(obj)
 	// Skip the rest of a failed object. A broken body fails here a second time.
-	for failed != nil {
+	for failed := read(); failed != nil; {
 		if _, read := r.dec.StackIndex(depth); read > before && r.dec.StackDepth() == depth {
 			break
 		}
-		if _, err := r.dec.ReadToken(); err != nil {
-			return err
+		switch _, err := r.dec.ReadToken(); {
+		case err == nil:
+		case errors.Is(err, ErrTooLarge):
+			return nil, r.skip(f, depth, tooLarge(r.codec.limit))
+		case r.dec.StackDepth() >= maxDepth:
+			return nil, r.skip(f, depth, errTooDeep)
+		default:
+			return nil, err
 		}
 	}
 	raw := bytes.TrimLeft(r.window.upTo(r.dec.InputOffset()), ":, \t\r\n")
 	if len(raw) > r.codec.limit {
-		return tooLarge(r.codec.limit)
+		f.Err = tooLarge(r.codec.limit)
+		return nil, r.identify(raw, f)
+	}
+	return raw, nil
+}
+
+// object decodes the next value into f. Its error ends the body; an object
+// that merely does not decode sets f.Err.
+func (r *jsonReader[T]) object(f *Frame[T]) error {
+	obj := r.codec.New()
+	var failed error
+	raw, err := r.consume(f, func() error {
+		failed = r.decode(obj)
+		return failed
+	})
+	if raw == nil {
+		return err
 	}
 	if failed != nil {
 		// The streaming decoder is stricter than client-go's about struct tags,
 		// durations and more, so client-go's has the last word.
 		obj = r.codec.New()
-		if f.Err = utiljson.Unmarshal(raw, obj); f.Err != nil {
+		if f.Err = utiljson.Unmarshal(bytes.Clone(raw), obj); f.Err != nil {
 			return r.identify(raw, f)
 		}
 	}
-	f.Object, f.Meta = obj, metaOf(obj)
+	f.Object, f.Meta, f.Checksum = obj, metaOf(obj), checksum(raw)
 	return r.fits(takeKind(obj))
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -34,19 +35,57 @@ func TestTheSizeLimitIsForEachObjectAndExact(t *testing.T) {
 	}
 	for _, limit := range []int{200, 4096, 300_000} {
 		fits := sized(limit)
-		eachWay(limit, [][]byte{fits, sized(200), fits, fits, sized(limit + 1), fits}, func(form wire.Object, frames []frame, err error) {
-			if len(frames) != 4 || !errors.Is(err, wire.ErrTooLarge) {
-				t.Errorf("%T, limit %d: got %d frames and the error %v, want 4 and ErrTooLarge", form, limit, len(frames), err)
-			}
+		eachWay(limit, [][]byte{fits, sized(200), sized(limit + 1), fits, sized(3*limit - 20), fits}, func(form wire.Object, frames []frame, err error) {
+			expectSkips(t, form, frames, err, false, false, true, false, true, false)
 		})
 	}
 
 	fits := protobufFrame(watch.Added, typedConfigMap("x", "b"))
-	body := bytes.Join([][]byte{fits, fits, protobufFrame(watch.Added, typedConfigMap("x", "bb"))}, nil)
+	body := bytes.Join([][]byte{fits, protobufFrame(watch.Added, typedConfigMap("x", "bb")), fits}, nil)
 	frames, err := readWatch(newCodec(forms[0], "", len(fits)-4), bytes.NewReader(body), protobufWatch)
-	if len(frames) != 2 || !errors.Is(err, wire.ErrTooLarge) {
-		t.Errorf("protobuf: got %d frames and the error %v, want 2 and ErrTooLarge", len(frames), err)
+	expectSkips(t, forms[0], frames, err, false, true, false)
+}
+
+// expectSkips checks that every frame is named, and that just those are skipped for a limit.
+func expectSkips(t *testing.T, form wire.Object, frames []frame, err error, skipped ...bool) {
+	t.Helper()
+	if err != nil || len(frames) != len(skipped) {
+		t.Fatalf("%T: got %q and the error %.200v, want %d frames", form, summary(frames), err, len(skipped))
 	}
+	for n, f := range frames {
+		if f.Key() != "alpha|x" || f.Version != "7" || errors.Is(f.Err, wire.ErrTooLarge) != skipped[n] || (f.Object == nil) != skipped[n] {
+			t.Errorf("%T: frame %d is %q at %q with the error %.200v; want skipped to be %t", form, n, f.Key(), f.Version, f.Err, skipped[n])
+		}
+	}
+}
+
+func TestALargeObjectIsNamedWhateverItsShapeAndHowItArrives(t *testing.T) {
+	const limit = 20_000
+	filler := strings.Repeat(`\"}]\\`, limit/3)
+	metadata := `"metadata":{"annotations":{"kcp.io/cluster":"alpha","long":"` + filler[:1200] + `"},"name":"x","managedFields":[{"name":"y"}],"resourceVersion":"7"}`
+	for _, large := range []string{
+		`{"data":{"a":"` + filler + `"},` + metadata + `}`,
+		`{` + metadata + `,"list":[` + strings.Repeat(`{"a":[]},`, limit/5) + `1]}`,
+		`{"a":{"b":{"c":{"metadata":"` + filler + `"}}},` + metadata + `}`,
+	} {
+		small := string(configMap("x", `"data":{}`))
+		watchBody := `{"type":"ADDED","object":` + large + `} {"object":` + large + `,"type":"DELETED"} {"type":"ADDED","object":` + small + `}`
+		for _, slowly := range []func(io.Reader) io.Reader{iotest.OneByteReader, iotest.DataErrReader} {
+			codec := newCodec(forms[1], "", limit)
+			frames, err := readWatch(codec, slowly(strings.NewReader(watchBody)), runtime.ContentTypeJSON)
+			expectSkips(t, forms[1], frames, err, true, true, false)
+			frames, err = readList(codec, slowly(strings.NewReader(`{"items":[`+large+`,`+small+`,`+large+`],"metadata":{}}`)))
+			expectSkips(t, forms[1], frames, err, true, false, true)
+		}
+	}
+}
+
+func TestAnObjectThatIsTooLargeToSkipIsNamed(t *testing.T) {
+	eachWay(10_000, [][]byte{[]byte(`{"metadata":{"name":"x","annotations":{"kcp.io/cluster":"alpha"}},"data":{"a":"` + strings.Repeat("b", 1<<20) + `"}}`)}, func(form wire.Object, _ []frame, err error) {
+		if !errors.Is(err, wire.ErrTooLarge) || !strings.HasPrefix(err.Error(), "alpha|x: ") {
+			t.Errorf("%T: the error is %v", form, err)
+		}
+	})
 }
 
 func TestABodyThatNeverEndsIsRefusedNearTheLimit(t *testing.T) {
@@ -87,18 +126,13 @@ func TestABodyThatNeverEndsIsRefusedNearTheLimit(t *testing.T) {
 }
 
 // The limit is client-go's: 10,000 levels, those around the object included.
-func TestDeepNestingIsReadUpToTheLimitAndThenRefusedBriefly(t *testing.T) {
+func TestDeepNestingIsReadUpToTheLimitAndThenSkipped(t *testing.T) {
 	for opening, closing := range map[string]string{"[": "]", `{"a":`: "}"} {
 		nested := func(depth int) []byte {
 			return configMap("x", `"spec":`+strings.Repeat(opening, depth)+"1"+strings.Repeat(closing, depth))
 		}
-		eachWay(roomy, [][]byte{nested(9997), nested(10_000)}, func(form wire.Object, frames []frame, err error) {
-			if len(frames) != 1 || frames[0].Err != nil || !errors.Is(err, wire.ErrMalformed) {
-				t.Fatalf("%T: got %q and the error %.200v, want one object and ErrMalformed", form, summary(frames), err)
-			}
-			if text := err.Error(); !strings.Contains(text, "depth") || len(text) > 200 {
-				t.Errorf("%T: the error is %d bytes: %.200s", form, len(text), text)
-			}
+		eachWay(roomy, [][]byte{nested(9997), nested(10_000), nested(1)}, func(form wire.Object, frames []frame, err error) {
+			expectSkips(t, form, frames, err, false, true, false)
 		})
 	}
 }

@@ -52,7 +52,12 @@ func (r *protoReader[T]) frame(f *Frame[T]) error {
 	}
 	obj := r.codec.New()
 	message, _ := runtime.Object(obj).(protoMessage)
-	if f.Err = message.Unmarshal(r.envelope.Raw); f.Err != nil {
+	if len(r.buf) > r.codec.limit {
+		f.Err = tooLarge(r.codec.limit)
+	} else {
+		f.Err = message.Unmarshal(r.envelope.Raw)
+	}
+	if f.Err != nil {
 		// The metadata is the first field of every type.
 		var head metav1.PartialObjectMetadata
 		if err := head.Unmarshal(r.envelope.Raw); err != nil {
@@ -65,7 +70,7 @@ func (r *protoReader[T]) frame(f *Frame[T]) error {
 	if f.Type == watch.Bookmark {
 		f.End = isEnd(obj.GetAnnotations())
 	} else {
-		f.Object = obj
+		f.Object, f.Checksum = obj, checksum(r.envelope.Raw)
 	}
 	return nil
 }
@@ -78,8 +83,8 @@ func (r *protoReader[T]) unwrap() error {
 		return err
 	}
 	size := binary.BigEndian.Uint32(r.length[:])
-	if int64(size) > int64(r.codec.limit) {
-		return tooLarge(r.codec.limit)
+	if int64(size) > int64(r.codec.limit)*skipFactor {
+		return &endlessError{cause: tooLarge(r.codec.limit), read: r.codec.limit * skipFactor}
 	}
 	r.buf = slices.Grow(r.buf[:0], int(size))[:size]
 	if _, err := io.ReadFull(r.body, r.buf); errors.Is(err, io.EOF) {

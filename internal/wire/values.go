@@ -2,6 +2,8 @@ package wire
 
 import (
 	"bytes"
+	"encoding"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"strconv"
@@ -25,7 +27,22 @@ func (v *values) options() json.Options {
 		}),
 		json.UnmarshalFromFunc(v.objectMeta),
 		json.UnmarshalFromFunc(timestamp),
+		// The decoder reuses its buffer. A type's own method must not keep its input,
+		// but some do, and client-go gives each object a buffer of its own.
+		json.UnmarshalFunc(func(raw []byte, out json.Unmarshaler) error { return out.UnmarshalJSON(bytes.Clone(raw)) }),
+		json.UnmarshalFromFunc(ownText),
 	)))
+}
+
+func ownText(dec *jsontext.Decoder, out encoding.TextUnmarshaler) error {
+	if dec.PeekKind() != '"' {
+		return errors.ErrUnsupported // The library does as it would have.
+	}
+	token, err := dec.ReadToken()
+	if err != nil {
+		return err
+	}
+	return out.UnmarshalText([]byte(token.String()))
 }
 
 const longestShared = 128

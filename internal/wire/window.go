@@ -6,7 +6,7 @@ import (
 	"io"
 )
 
-// ErrTooLarge marks a frame that passed the size limit.
+// ErrTooLarge marks an object that is over the size limit, or nested too deeply.
 var ErrTooLarge = errors.New("object too large")
 
 func tooLarge(limit int) error {
@@ -36,8 +36,7 @@ func (w *window) Read(p []byte) (int, error) {
 	// The decoder reads only when it lacks input, so all that it took since the
 	// mark belongs to one value.
 	if w.base+int64(w.next)-w.mark > int64(w.limit)+minRead {
-		w.err = tooLarge(w.limit)
-		return 0, w.err
+		return 0, tooLarge(w.limit)
 	}
 	for w.next == len(w.buf) {
 		if w.err != nil {

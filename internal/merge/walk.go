@@ -1,0 +1,87 @@
+package merge
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/shardwatch/shardwatch/internal/dispatch"
+	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// This file has what must see every object while the cache changes. Each goes a
+// cluster at a time, and so holds up only that one.
+
+// withClusters calls do with the clusters in a scope that have objects, or are about
+// to. Until it returns, no other cluster gets any.
+func (c *Cache[T]) withClusters(scope store.Scope, do func(clusters []string)) {
+	if cluster, scoped := scope.Cluster(); scoped {
+		do([]string{cluster})
+		return
+	}
+	c.locks.freeze(func(changing sets.Set[string]) {
+		do(append(slices.DeleteFunc(c.Store.Clusters(), changing.Has), changing.UnsortedList()...))
+	})
+}
+
+func (c *Cache[T]) clusters(scope store.Scope) (clusters []string) {
+	c.withClusters(scope, func(found []string) { clusters = found })
+	return clusters
+}
+
+// AddIndex adds an index to the store, unless it has one of that name. It returns
+// when the index can be used.
+func (c *Cache[T]) AddIndex(name string, values func(T) []string) {
+	all := func(yield func(store.Item[T]) bool) {
+		for _, cluster := range c.clusters(everything) {
+			var items []store.Item[T]
+			c.locks.with(cluster, func() { items = c.Store.Items(store.InCluster(cluster)) })
+			for _, item := range items {
+				if !yield(item) {
+					return
+				}
+			}
+		}
+	}
+	c.Store.AddIndex(name, values).Fill(all, func(item store.Item[T], do func()) {
+		c.locks.with(keys.Cluster(item.Key), func() {
+			if obj, ok := c.Store.Get(keys.Split(item.Key)); ok && watchlist.Object(obj) == watchlist.Object(item.Object) {
+				do()
+			}
+		})
+	})
+}
+
+// Listen calls handle with an add for each object in a scope, and then with each
+// change, until ctx ends. With a resync period, it also sends each object again.
+// The scope is a cluster, or everything.
+func (c *Cache[T]) Listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[T])) (listener *dispatch.Listener[T], err error) {
+	var clusters []string
+	c.withClusters(scope, func(found []string) {
+		clusters = found
+		listener, err = c.dispatcher.Join(ctx, scope, clusters, handle)
+	})
+	if err != nil {
+		return nil, c.Tracker.StoppedError()
+	}
+	for _, cluster := range clusters {
+		c.locks.with(cluster, func() { listener.Replay(cluster, c.Store.Items(store.InCluster(cluster))) })
+	}
+	select {
+	case <-c.Tracker.Synced(scope):
+		listener.EndInitial()
+	default:
+	}
+	if resync > 0 {
+		listener.Every(resync, func() {
+			for _, cluster := range c.clusters(scope) {
+				c.locks.with(cluster, func() { listener.Resend(c.Store.Items(store.InCluster(cluster))) })
+			}
+		})
+	}
+	return listener, nil
+}

@@ -1,0 +1,173 @@
+package watchlist
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	"github.com/shardwatch/shardwatch/internal/wire"
+)
+
+var (
+	errBehind = errors.New("the server's version is below the one it gave before")
+	errReopen = errors.New("the resource may not have been served when the watch was opened")
+)
+
+// probe asks whether the resource is served, at a version no lower than seen.
+func (m *machine[T]) probe(ctx context.Context, seen string) error {
+	page, err := m.page(ctx, url.Values{"limit": {"1"}}, nil, func(*wire.Frame[T]) {})
+	if err != nil {
+		return err
+	}
+	if order, err := resourceversion.CompareResourceVersion(page.ResourceVersion, seen); err == nil && order < 0 {
+		return fmt.Errorf("%w: %s, after %s", errBehind, page.ResourceVersion, seen)
+	}
+	return nil
+}
+
+// probeIfSilent settles whether a watch that sends nothing ever will, and aborts it
+// if not. seen is empty for a WatchList. The function that it returns ends the probe
+// and waits for it.
+func (m *machine[T]) probeIfSilent(ctx context.Context, body *response, seen string, knownServed bool) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var probing sync.WaitGroup
+	probing.Go(func() {
+		retry := m.limits.backoff()
+		for sleep(ctx, m.limits.Silence); ctx.Err() == nil && !body.spoke.Load(); {
+			switch err := m.probe(ctx, seen); {
+			case body.spoke.Load(), err == nil && knownServed:
+			case err == nil:
+				// A watch that was opened before the resource was served stays silent for good.
+				body.abort(errReopen)
+			case errors.Is(err, errBehind), errors.Is(err, ErrUnserved), seen == "" && isUnserved(err):
+				body.abort(err)
+			default:
+				// A resumed watch may have nothing to say, and a server that answers it with
+				// 200 has no 404 for a list: that comes from another replica. Ask again, as a
+				// restored server can soon pass the old version and then looks healthy.
+				sleep(ctx, pauseAfter(err, &retry))
+				continue
+			}
+			return
+		}
+	})
+	return func() {
+		cancel()
+		probing.Wait()
+	}
+}
+
+// checking asks the server something else before a watch is resumed. That is for a
+// watch that was silent, and for one that keeps being refused: if every request
+// fails, the server is in trouble, and the position is still good.
+type checking struct{ watch watching }
+
+func (checking) phase() Phase { return PhaseProbe }
+
+func (m *machine[T]) check(ctx context.Context, s checking) (step, time.Duration) {
+	w := s.watch
+	// In a long run of failures, each way to take a snapshot gets its turn.
+	var err error
+	switch w.failures % 8 {
+	case 5:
+		err = m.tryRequest(ctx, m.codec.AcceptWatch(), watchListQuery(bookmarkWatch))
+	case 7:
+		err = m.tryRequest(ctx, m.codec.AcceptList(), url.Values{})
+	default:
+		err = m.probe(ctx, w.at.latest)
+		if w.served = err == nil; isUnserved(err) && ctx.Err() == nil {
+			return m.notServed(unserved{}, err)
+		}
+	}
+	switch {
+	case ctx.Err() != nil:
+		return s, 0
+	case errors.Is(err, errBehind):
+		return m.startOver(attempts{}), m.fail(err)
+	case err != nil:
+		return w, m.fail(err)
+	}
+	w.othersWork = w.failures > 0
+	return w, 0
+}
+
+// tryRequest finds out whether a request is accepted, and does not read the answer.
+func (m *machine[T]) tryRequest(ctx context.Context, accept string, query url.Values) error {
+	body, err := m.get(ctx, accept, query, nil)
+	if err == nil {
+		body.close()
+	}
+	return err
+}
+
+// pollsPerRetry is how many polls may get a 404, after the grace, before the other
+// requests are tried. A gateway's rule can refuse lists and let watches through.
+const pollsPerRetry = 16
+
+// unserved polls an endpoint that does not serve the resource.
+type unserved struct {
+	// dropAt is when the grace ends, or zero once it has.
+	dropAt time.Time
+	// notFound counts the polls that got a 404 after the grace, and failures those in
+	// a row that failed.
+	notFound, failures int
+}
+
+func (unserved) phase() Phase { return PhaseProbe }
+
+func isUnserved(err error) bool {
+	return errors.Is(err, ErrUnserved) || statusOf(err).Code == http.StatusNotFound
+}
+
+func (m *machine[T]) poll(ctx context.Context, s unserved) (step, time.Duration) {
+	began := time.Now()
+	switch err := m.probe(ctx, ""); {
+	case ctx.Err() != nil:
+		return s, 0
+	case isUnserved(err):
+		m.patience.Answered(time.Since(began))
+		if s.failures = 0; s.dropAt.IsZero() && !errors.Is(err, ErrUnserved) {
+			s.notFound++
+		}
+		if s.notFound >= pollsPerRetry {
+			return streaming{attempts{excused: 1}}, 0
+		}
+		return m.notServed(s, err)
+	case err != nil:
+		if s.failures++; s.failures >= tries(err) {
+			return m.startOver(attempts{}), m.fail(err)
+		}
+		return s, m.fail(err)
+	}
+	if m.state == Unserved {
+		m.report(Syncing, nil)
+	}
+	return m.startOver(justServed), 0
+}
+
+// notServed reports that state, and returns the next poll.
+func (m *machine[T]) notServed(s unserved, cause error) (step, time.Duration) {
+	if !errors.Is(cause, ErrUnserved) {
+		cause = fmt.Errorf("%w: 404 Not Found: %w", ErrUnserved, cause)
+	}
+	if m.state != Unserved {
+		s.dropAt = time.Now().Add(m.limits.UnservedGrace)
+	}
+	m.report(Unserved, cause)
+	pause := m.retry.Step()
+	if s.dropAt.IsZero() {
+		return s, pause
+	}
+	if left := time.Until(s.dropAt); left > 0 {
+		return s, min(pause, left)
+	}
+	m.holding = false
+	m.emit(Event[T]{Type: Dropped})
+	return unserved{}, pause
+}

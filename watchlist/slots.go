@@ -1,0 +1,58 @@
+package watchlist
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+const (
+	// snapshotsAtOnce bounds the work that one client asks of a server, which is at
+	// its greatest when the server has just restarted.
+	snapshotsAtOnce = 8
+	// quietSnapshot is how long a snapshot keeps its slot after the server has
+	// answered, while no data comes.
+	quietSnapshot = 500 * time.Millisecond
+)
+
+// slots has an element for each snapshot that is being taken.
+type slots chan struct{}
+
+// slot is the right to take a snapshot. It is lost when the snapshot stands still,
+// so a resource that hangs, or a slow consumer, holds up no other stream for long.
+// The snapshot then goes on without it. The methods of a nil slot do nothing.
+type slot struct {
+	stall   time.Duration
+	timer   *time.Timer
+	release func()
+}
+
+// take waits for a slot. stall is how long it is kept with no response, or no read.
+func (s slots) take(ctx context.Context, stall time.Duration) (*slot, error) {
+	select {
+	case s <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	release := sync.OnceFunc(func() { <-s })
+	return &slot{stall, time.AfterFunc(stall, release), release}, nil
+}
+
+func (s *slot) beforeRead() {
+	if s != nil {
+		s.timer.Reset(quietSnapshot)
+	}
+}
+
+func (s *slot) afterRead() {
+	if s != nil {
+		s.timer.Reset(s.stall)
+	}
+}
+
+func (s *slot) giveBack() {
+	if s != nil {
+		s.timer.Stop()
+		s.release()
+	}
+}
