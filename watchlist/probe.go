@@ -121,6 +121,9 @@ type unserved struct {
 
 func (unserved) phase() Phase { return PhaseProbe }
 
+// tryEveryWay goes on to a LIST even if its WatchList gets a 404.
+var tryEveryWay = streaming{attempts: attempts{excused: 1}}
+
 func isUnserved(err error) bool {
 	return errors.Is(err, ErrUnserved) || statusOf(err).Code == http.StatusNotFound
 }
@@ -136,12 +139,12 @@ func (m *machine[T]) poll(ctx context.Context, s unserved) (step, time.Duration)
 			s.notFound++
 		}
 		if s.notFound >= pollsPerRetry {
-			return streaming{attempts{excused: 1}}, 0
+			return tryEveryWay, 0
 		}
 		return m.notServed(s, err)
 	case err != nil:
 		if s.failures++; s.failures >= tries(err) {
-			return m.startOver(attempts{}), m.fail(err)
+			return tryEveryWay, m.fail(err)
 		}
 		return s, m.fail(err)
 	}

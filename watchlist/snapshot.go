@@ -25,7 +25,7 @@ func (m *machine[T]) startOver(a attempts) step {
 	if m.client.prefersList(m.resource) {
 		return listing{attempts: a}
 	}
-	return streaming{a}
+	return streaming{attempts: a}
 }
 
 // snapshot sends one attempt's objects to the consumer.

@@ -20,7 +20,10 @@ var (
 )
 
 // streaming takes a snapshot by WatchList, and then follows the changes on the same request.
-type streaming struct{ attempts }
+type streaming struct {
+	attempts
+	buffering buffering
+}
 
 func (streaming) phase() Phase { return PhaseWatchList }
 
@@ -37,7 +40,7 @@ func (m *machine[T]) stream(ctx context.Context, s streaming) (step, time.Durati
 		return s, 0
 	}
 	defer slot.giveBack()
-	length := m.watchLength(unbuffered)
+	length := m.watchLength(s.buffering)
 	body, err := m.get(ctx, m.codec.AcceptWatch(), watchListQuery(length), slot)
 	if err != nil {
 		return m.afterStreaming(ctx, s, err)
@@ -50,7 +53,7 @@ func (m *machine[T]) stream(ctx context.Context, s streaming) (step, time.Durati
 	if err != nil {
 		return m.afterStreaming(ctx, s, err)
 	}
-	w := watching{at: at}
+	w := watching{at: at, buffering: s.buffering}
 	m.step = w
 	m.report(Synced, nil)
 	result := m.follow(&w, body, length, "", func() iter.Seq2[*wire.Frame[T], error] { return frames })
@@ -107,9 +110,12 @@ func (m *machine[T]) afterStreaming(ctx context.Context, s streaming, err error)
 	}
 	pause := m.fail(err)
 	list.noWatchList = errors.Is(err, errNoData) || errors.Is(err, errNoEnd)
+	if errors.Is(err, errNoData) || errors.Is(err, errNoHeaders) {
+		list.buffering = headersBuffered
+	}
 	if s.failures++; list.noWatchList || s.polling || s.failures >= tries(err) {
 		return list, pause
 	}
-	s.excused = 0
+	s.excused, s.buffering = 0, unbuffered
 	return s, pause
 }
