@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -224,6 +225,8 @@ func TestAnEmptyListForAnAdministratorProvesNoDelete(t *testing.T) {
 func TestHeldDeletesOfManyWorkspacesSendFewRequestsWhileTheyWait(t *testing.T) {
 	bubble(t, func(r *rig) {
 		var all []*fake.Workspace
+		var once atomic.Bool
+		r.seed()
 		for n := range 200 {
 			all = append(all, r.bound(r.a, fmt.Sprint("many", n)))
 			all[n].Create(widgets.New("ns", "x"))
@@ -240,6 +243,19 @@ func TestHeldDeletesOfManyWorkspacesSendFewRequestsWhileTheyWait(t *testing.T) {
 		if sent := len(r.kcp.Requests()); sent > 210 {
 			t.Errorf("%d requests in ten seconds", sent)
 		}
+
+		// A workspace that fails once does not queue behind them.
+		r.a.Heal()
+		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			if strings.Contains(req.URL.Path, "/clusters/many") || once.CompareAndSwap(false, true) {
+				w.WriteHeader(http.StatusTooManyRequests)
+			} else {
+				next.ServeHTTP(w, req)
+			}
+		})
+		r.wa.Delete(gvr, "ns", "x")
+		r.expect(time.Second, "delete wa|ns/x")
+
 		r.a.Heal()
 		pass(6 * time.Second)
 		equal(r, "deletes", len(r.events.Take()), 200)

@@ -25,7 +25,8 @@ const (
 	ReasonBadCertificate = Reason(syncstate.BadCertificate)
 	// ReasonUnauthorized is status 401.
 	ReasonUnauthorized = Reason(syncstate.Unauthorized)
-	// ReasonNoCredentials is an exec plugin that fails or hangs.
+	// ReasonNoCredentials is credentials that cannot be had, as when an exec plugin
+	// fails or hangs.
 	ReasonNoCredentials = Reason(syncstate.NoCredentials)
 	// ReasonForbidden is status 403.
 	ReasonForbidden = Reason(syncstate.Forbidden)

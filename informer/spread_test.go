@@ -93,6 +93,37 @@ func TestAnIndexFunctionThatBlocksHoldsUpOnlyItsOwnShard(t *testing.T) {
 	}
 }
 
+func TestAnIndexFunctionThatBlocksHoldsUpNoOtherShardsHeldDelete(t *testing.T) {
+	var blocking atomic.Bool
+	bubble(t, func(r *rig) {
+		var slow []*fake.Workspace
+		for n := range 20 {
+			slow = append(slow, r.bound(r.a, fmt.Sprint("slow", n)))
+			slow[n].Create(widgets.New("ns", "slow"))
+		}
+		r.seed()
+		r.start(informer.WithMoveGrace(time.Minute))
+		release := make(chan struct{})
+		defer close(release)
+		equal(r, "the error", r.widgets.AddIndex("none", func(w *Widget) []string {
+			if w.Name == "slow" && blocking.Load() {
+				<-release
+			}
+			return nil
+		}), nil)
+		r.events.Take()
+		r.a.Intercept(slowly(time.Second), fake.Verbs("list"))
+		for _, ws := range slow {
+			ws.Delete(gvr, "ns", "slow")
+		}
+		pass(0)
+		blocking.Store(true)
+		pass(10 * time.Second)
+		r.wb.Delete(gvr, "ns", "x")
+		r.expect(0, "delete wb|ns/x")
+	})
+}
+
 // manyResources makes a factory watch that many resources on shard a alone.
 func manyResources(t *testing.T, count int, prepare func(*fake.Shard), test func(*fake.KCP, *informer.Factory, *atomic.Int64)) {
 	synctest.Test(t, func(t *testing.T) {

@@ -27,6 +27,7 @@ import (
 //     Otherwise it only waits.
 //   - The store is read-only, and LastSyncResourceVersion is empty, as versions
 //     are per shard.
+//   - Shards call index functions and the transform concurrently.
 //   - A transform must return a T. SetIgnoreFunc never hides a delete, and a
 //     cached object that it comes to ignore leaves with the next snapshot.
 //   - A Cluster view is scoped in its handlers, its store and its sync, and

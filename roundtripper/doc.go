@@ -34,8 +34,8 @@
 //
 // Endpoints share one run of a plugin. After a 401 it is run again, at most every
 // ten seconds for one endpoint, and only that endpoint waits for it. The others keep
-// their connections, and a client certificate until it is refused or about to
-// expire. A request that waits for a plugin ends with its context.
+// their connections, and their client certificate until a request fails or the
+// certificate expires. A request that waits for a plugin ends with its context.
 //
 // # Closing
 //

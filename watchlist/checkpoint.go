@@ -21,6 +21,9 @@ type Checkpoint struct {
 // IsZero reports whether c is the zero value, from which a stream starts with a snapshot.
 func (c Checkpoint) IsZero() bool { return c.version == "" }
 
+// Equal is ==, for packages that compare events and look for this method.
+func (c Checkpoint) Equal(other Checkpoint) bool { return c == other }
+
 // MarshalText returns an opaque text, which is empty for the zero value.
 func (c Checkpoint) MarshalText() ([]byte, error) {
 	if c.IsZero() {

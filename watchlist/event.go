@@ -66,12 +66,13 @@ type Event[T Object] struct {
 	State   State
 	// Err is nil or an *[Error].
 	Err error
-	// Checksum is that of Object as the server sent it. A new schema's defaults change
-	// an object without changing its Version, and this shows that it may have changed.
-	// It also differs between two encodings of the same content.
+	// Checksum is the CRC-32C of Object as the server sent it, or zero with no Object.
+	// Compare it only at the same UID and Version: a new schema's defaults change an
+	// object without changing those. Two encodings of one content differ in it too.
 	Checksum uint32
 	// Checkpoint is where [Stream.Resume] can go on after this event. It is set in
-	// a SnapshotEnd, and in each object's event and Bookmark outside a snapshot.
+	// each object's event and Bookmark outside a snapshot. That of a SnapshotEnd
+	// replaces all before it, even if it is zero because the server gave no version.
 	Checkpoint Checkpoint
 }
 

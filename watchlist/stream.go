@@ -89,7 +89,9 @@ func (s *Stream[T]) Events(ctx context.Context) iter.Seq[Event[T]] {
 // It starts with the changes since then, and may repeat the last deletes.
 //
 // It starts with a snapshot instead if the server no longer has those changes, or if
-// the checkpoint is zero or from another endpoint, resource or selector.
+// the checkpoint is zero or from another URL, resource or selector. Another user,
+// identity or installation behind the same URL cannot be noticed. [Synced] says that
+// the watch works, not that it has caught up: for that, see [Stream.RequestBookmark].
 func (s *Stream[T]) Resume(ctx context.Context, from Checkpoint) iter.Seq[Event[T]] {
 	return func(yield func(Event[T]) bool) {
 		ctx, stop := context.WithCancel(ctx)

@@ -14,8 +14,11 @@ import (
 const (
 	ordinarySlots = 6
 	slowSlots     = 2
-	// restAfterFailure is how long a slow slot stays taken after a failure. A shard in
-	// trouble then gets 20 requests a second, however many workspaces wait for it.
+	// A workspace that has had lastingFailures unanswered rounds in a row also needs one
+	// of lastingSlots, which stays taken for restAfterFailure. A shard in trouble then
+	// gets 20 such requests a second, however many workspaces wait for it.
+	lastingFailures  = 4
+	lastingSlots     = 2
 	restAfterFailure = 100 * time.Millisecond
 )
 
@@ -32,8 +35,9 @@ type question struct {
 	// recheck says that a shard may have it that was thought not to.
 	recheck bool
 
-	asking bool
-	hurry  chan struct{} // ends the pause between two rounds
+	asking   bool
+	failures int           // unanswered rounds in a row
+	hurry    chan struct{} // ends the pause between two rounds
 	// lost is since when no shard has answered for it, or zero. refused says that
 	// its home has meanwhile answered as it would during a move.
 	lost    time.Time
@@ -86,9 +90,10 @@ func (d *Directory) ask(ws *workspace) {
 		}
 		result := d.askRound(ws)
 		if result == answered {
-			retry = newBackoff()
+			retry, ws.failures = newBackoff(), 0
 			continue
 		}
+		ws.failures++
 		if ws.err != nil && !warned && time.Now().After(d.patienceEnds(ws)) && d.config.OnStuck != nil {
 			cause := ws.err
 			d.unlocked(func() { d.config.OnStuck(ws.name, cause) })
@@ -110,6 +115,7 @@ func (d *Directory) ask(ws *workspace) {
 		})
 	}
 	ws.asking, ws.hurry, ws.lost, ws.refused, ws.silent = false, nil, time.Time{}, false, nil
+	ws.failures = 0
 	d.file(ws)
 }
 

@@ -86,7 +86,7 @@ type shard struct {
 
 	// Each channel has a slot for every request that may be under way. Requests
 	// about a moving workspace can hang, and must not delay ordinary deletes.
-	ordinary, slow chan struct{}
+	ordinary, slow, lasting chan struct{}
 }
 
 // New returns an empty directory, which asks shards until ctx ends.
@@ -140,7 +140,7 @@ func (d *Directory) SetShards(source endpoints.State) {
 		if s == nil {
 			s = &shard{
 				Shard: given, joined: now, resources: map[Resource]int{},
-				ordinary: make(chan struct{}, ordinarySlots), slow: make(chan struct{}, slowSlots),
+				ordinary: make(chan struct{}, ordinarySlots), slow: make(chan struct{}, slowSlots), lasting: make(chan struct{}, lastingSlots),
 			}
 			d.shards[given] = s
 		}

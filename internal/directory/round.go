@@ -159,16 +159,25 @@ func (d *Directory) askShard(ws *workspace, s *shard) (a answer, err error) {
 	// A shard itself answers for a workspace that has moved there and then unbound.
 	// Its watch of bindings may have missed both.
 	checkBinding := ws.bound != nil && s.Link().Service.Kind == endpoints.Direct && (p == nil || len(p.bindings) == 0)
+	lasting, hurry := ws.failures >= lastingFailures, ws.hurry
 	d.unlocked(func() {
+		if lasting {
+			select {
+			case s.lasting <- struct{}{}:
+				defer func() {
+					if err != nil && !errors.Is(err, endpoints.ErrNotHere) {
+						time.AfterFunc(restAfterFailure, func() { <-s.lasting })
+					} else {
+						<-s.lasting
+					}
+				}()
+			case <-hurry:
+			case <-d.ctx.Done():
+			}
+		}
 		select {
 		case slots <- struct{}{}:
-			defer func() {
-				if slots == s.slow && err != nil && !errors.Is(err, endpoints.ErrNotHere) {
-					time.AfterFunc(restAfterFailure, func() { <-slots })
-				} else {
-					<-slots
-				}
-			}()
+			defer func() { <-slots }()
 		case <-d.ctx.Done():
 			err = d.ctx.Err()
 			return

@@ -246,3 +246,18 @@ func (r *rig) stick(backlog int) (e *ear, release func()) {
 		e.heard = e.heard[backlog+1:]
 	}
 }
+
+func TestAResyncThatBlocksHoldsUpNoNote(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		release, heard := make(chan struct{}), make(chan string, 1)
+		defer close(release)
+		l, _ := r.Listen(t.Context(), store.Scope{}, nil, func(n note) { heard <- n.Key })
+		l.Every(time.Minute, func() { <-release })
+		time.Sleep(time.Hour)
+		r.Send(note{Key: "alpha|x"})
+		r.Flush()
+		if key := <-heard; key != "alpha|x" {
+			t.Errorf("it heard of %s", key)
+		}
+	})
+}

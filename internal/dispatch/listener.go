@@ -85,28 +85,33 @@ func (l *Listener[T]) endInitial() {
 	}
 }
 
-// Every runs round in place of a note, again and again. The period runs from one
-// round to the next being queued, so rounds never pile up.
+// Every runs round again and again. Each waits its turn in the queue, so rounds never
+// pile up, and then runs beside the handler, so one that blocks holds up no note.
 func (l *Listener[T]) Every(period time.Duration, round func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.removed {
-		l.timer = time.AfterFunc(period, func() {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.schedule(func() {
-				round()
-				l.Every(period, round)
-			})
-		})
+	if l.removed {
+		return
 	}
+	run := func() {
+		round()
+		l.Every(period, round)
+	}
+	l.timer = time.AfterFunc(period, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.schedule(func() { l.dispatcher.running.Go(run) })
+	})
 }
 
-// Resend sends an Update for each item. Only a round of Every may call it.
+// Resend sends an Update for each item.
 func (l *Listener[T]) Resend(items []store.Item[T]) {
 	for _, item := range items {
 		l.push(Note[T]{Kind: Update, Key: item.Key, Old: item.Object, Object: item.Object})
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.start()
 }
 
 // schedule, start and endInitial need l.mu.

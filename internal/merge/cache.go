@@ -82,9 +82,7 @@ func New[T watchlist.Object](ctx context.Context, shared *syncstate.Shared, conf
 func (c *Cache[T]) Start(hooks Hooks[T]) {
 	c.hooks = hooks
 	c.Tracker.Start()
-	for range reviewers {
-		c.shared.Running.Go(c.review)
-	}
+	c.shared.Running.Go(c.runReviews)
 	c.shared.Running.Go(c.endReviews)
 }
 

@@ -6,10 +6,6 @@ import (
 	"github.com/shardwatch/shardwatch/internal/ownership"
 )
 
-// reviewers is how many clusters are reviewed at once, so that a huge one does not
-// keep the deletes of the others waiting.
-const reviewers = 4
-
 // review is a cluster to look at again. The need arises under the directory's and
 // the tracker's locks, so it waits in a queue for the cache's own goroutines.
 type review struct {
@@ -22,23 +18,29 @@ type review struct {
 // it has asked about it in vain. It does not block, and may be called under any lock.
 func (c *Cache[T]) Reconsider(cluster string, news bool) { c.reviews.Add(review{cluster, news}) }
 
-func (c *Cache[T]) review() {
+// runReviews gives each review a goroutine, as it can wait for a huge cluster or for an
+// index function. The queue hands out one at a time for a cluster.
+func (c *Cache[T]) runReviews() {
 	for {
 		r, stopped := c.reviews.Get()
 		if stopped {
 			return
 		}
-		if r.news {
-			c.change(r.cluster, func() {
-				if c.ctx.Err() == nil {
-					c.owners.UpdateStandings(r.cluster)
-					c.held.Review(r.cluster, c.isDelete)
-				}
-			})
-		}
-		c.Tracker.Reconsider(r.cluster)
-		c.reviews.Done(r)
+		c.shared.Running.Go(func() { c.review(r) })
 	}
+}
+
+func (c *Cache[T]) review(r review) {
+	defer c.reviews.Done(r)
+	if r.news {
+		c.change(r.cluster, func() {
+			if c.ctx.Err() == nil {
+				c.owners.UpdateStandings(r.cluster)
+				c.held.Review(r.cluster, c.isDelete)
+			}
+		})
+	}
+	c.Tracker.Reconsider(r.cluster)
 }
 
 // endReviews waits for the cache to stop, and then lets go of the held removals.

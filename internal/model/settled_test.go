@@ -185,7 +185,8 @@ func (w *world) checkHandlers(want map[string]*widget) {
 		if h.removed {
 			continue
 		}
-		if !h.registration.HasSynced() {
+		// A workspace that is between two shards has no list that is known to be whole.
+		if ws := w.workspaces[h.cluster]; !h.registration.HasSynced() && (ws == nil || ws.move == nil) {
 			w.failf("each handler syncs", "%s has not", h.name)
 		}
 		h.mu.Lock()

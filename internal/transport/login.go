@@ -23,8 +23,11 @@ type login struct {
 	dialer *connrotation.Dialer
 
 	mu sync.Mutex
-	// certificate is the one with which the open connections were made.
+	// certificate is the one with which the open connections were made, in the plugin's
+	// term. doubted says that the last request failed in a way that it may be to blame for.
 	certificate *tls.Certificate
+	term        int
+	doubted     bool
 	// refused is what the server last answered 401 to, or nil if it has accepted
 	// a request since. renewed is when that last made the plugin run.
 	refused *credential
@@ -71,7 +74,7 @@ func (l *login) wrap(next http.RoundTripper) http.RoundTripper {
 		if err != nil {
 			return Refuse(req, err)
 		}
-		c.certificate = l.chooseCertificate(c.certificate)
+		c.certificate = l.chooseCertificate(c)
 		if c.authorization != "" {
 			req = req.Clone(req.Context())
 			req.Header.Set("Authorization", c.authorization)
@@ -80,6 +83,8 @@ func (l *login) wrap(next http.RoundTripper) http.RoundTripper {
 		if err == nil {
 			l.noteAnswer(c, resp.StatusCode)
 			l.renewIfRefused()
+		} else if req.Context().Err() == nil {
+			l.noteFailure()
 		}
 		return resp, err
 	})
@@ -88,11 +93,17 @@ func (l *login) wrap(next http.RoundTripper) http.RoundTripper {
 func (l *login) noteAnswer(sent credential, code int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if code == http.StatusUnauthorized {
+	if l.doubted = code == http.StatusForbidden; code == http.StatusUnauthorized {
 		l.refused = &sent
 	} else {
 		l.refused, l.renewed = nil, time.Time{}
 	}
+}
+
+func (l *login) noteFailure() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.doubted = true
 }
 
 // renewIfRefused returns the refused credential, or nil.
@@ -105,19 +116,20 @@ func (l *login) renewIfRefused() *credential {
 	return l.refused
 }
 
-// chooseCertificate returns the certificate for a request, given the plugin's
-// latest. Changing it means closing the connections, so one that this server still
-// accepts is kept until it is about to expire.
-func (l *login) chooseCertificate(latest *tls.Certificate) *tls.Certificate {
+// chooseCertificate returns the certificate for a request, given the plugin's latest
+// credential. Changing it means closing the connections. So if it is new only because
+// of another server's 401, the old one is kept while it works.
+func (l *login) chooseCertificate(latest credential) *tls.Certificate {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	old := l.certificate
-	works := old != nil && (l.refused == nil || l.refused.certificate != old) && time.Until(old.Leaf.NotAfter) > time.Minute
-	if old == latest || works {
+	works := old != nil && !l.doubted && (l.refused == nil || l.refused.certificate != old) && time.Until(old.Leaf.NotAfter) > time.Minute
+	if latest.term < l.term || latest.term == l.term && works {
 		return old
 	}
-	if l.certificate = latest; old == nil || latest == nil || !old.Leaf.Equal(latest.Leaf) {
+	l.certificate, l.term = latest.certificate, latest.term
+	if old != l.certificate && (old == nil || l.certificate == nil || !old.Leaf.Equal(l.certificate.Leaf)) {
 		l.dialer.CloseAll()
 	}
-	return latest
+	return l.certificate
 }

@@ -19,6 +19,8 @@ var ErrNoCredentials = errors.New("no credentials")
 type credential struct {
 	authorization string
 	certificate   *tls.Certificate
+	// term counts how often the plugin has replaced its certificate without being forced to.
+	term int
 }
 
 // plugin gets credentials from client-go's authenticator for one exec config.
@@ -111,9 +113,14 @@ func (p *plugin) start(refused *credential) {
 		defer p.mu.Unlock()
 		if p.running = nil; r.err != nil {
 			r.err = fmt.Errorf("%w: %w", ErrNoCredentials, r.err)
-		} else {
-			p.last = &r.result
+			return
 		}
+		if last := p.last; last != nil {
+			if r.result.term = last.term; !r.forced && r.result.certificate != last.certificate {
+				r.result.term++
+			}
+		}
+		p.last = &r.result
 	}()
 }
 

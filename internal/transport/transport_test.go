@@ -113,14 +113,18 @@ func TestOneShards401MakesNoOtherWaitOrReconnect(t *testing.T) {
 }
 
 func TestAnExpiredCredentialIsReplacedBeforeItIsSent(t *testing.T) {
-	plugin := plugintest.New(t)
-	s := newShard(t, plugin)
-	if _, err := get(t.Context(), s.transport, s.url); !errors.Is(err, transport.ErrNoCredentials) {
-		t.Errorf("a plugin that fails gave %v", err)
-	}
-	for _, token := range []string{"first", "second"} {
-		plugin.Give(map[string]string{"token": token, "expirationTimestamp": "2001-01-01T00:00:00Z"})
-		s.expect(t, "200 "+token)
+	for _, credential := range credentials {
+		plugin := plugintest.New(t)
+		s := newShard(t, plugin)
+		if _, err := get(t.Context(), s.transport, s.url); !errors.Is(err, transport.ErrNoCredentials) {
+			t.Errorf("a plugin that fails gave %v", err)
+		}
+		for _, name := range []string{"first", "second"} {
+			status := credential(name)
+			status["expirationTimestamp"] = "2001-01-01T00:00:00Z"
+			plugin.Give(status)
+			s.expect(t, "200 "+name)
+		}
 	}
 }
 

@@ -157,6 +157,9 @@ func (r *jsonReader[T]) consume(f *Frame[T], read func() error) ([]byte, error) 
 	_, before := r.dec.StackIndex(depth)
 	// Skip the rest of a failed object. A broken body fails here a second time.
 	for failed := read(); failed != nil; {
+		if r.dec.StackDepth() < depth {
+			return nil, failed // There was no value, only the end of what is around it.
+		}
 		if _, read := r.dec.StackIndex(depth); read > before && r.dec.StackDepth() == depth {
 			break
 		}
@@ -171,6 +174,7 @@ func (r *jsonReader[T]) consume(f *Frame[T], read func() error) ([]byte, error) 
 		}
 	}
 	raw := bytes.TrimLeft(r.window.upTo(r.dec.InputOffset()), ":, \t\r\n")
+	r.mark() // What follows does not count towards this value's size.
 	if len(raw) > r.codec.limit {
 		f.Err = tooLarge(r.codec.limit)
 		return nil, r.identify(raw, f)

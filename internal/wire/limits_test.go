@@ -80,6 +80,28 @@ func TestALargeObjectIsNamedWhateverItsShapeAndHowItArrives(t *testing.T) {
 	}
 }
 
+func TestALargeObjectIsSkippedWhereverTheReadsEnd(t *testing.T) {
+	const limit = 20_000
+	codec, large := newCodec(forms[0], "", limit), string(configMap("x", `"junk":"`+strings.Repeat("a", limit+8000)+`"`))
+	for first := 1; first < len(large); first += 997 {
+		split := func(head, tail string) io.Reader {
+			return io.MultiReader(strings.NewReader(head+large[:first]), strings.NewReader(large[first:]), strings.NewReader(tail))
+		}
+		frames, err := readWatch(codec, split(`{"type":"ADDED","object":`, "}"), runtime.ContentTypeJSON)
+		expectSkips(t, forms[0], frames, err, true)
+		frames, err = readList(codec, split(`{"items":[`, `]}`))
+		expectSkips(t, forms[0], frames, err, true)
+		// Neither the end of the list after a long gap, nor a cut, is an object.
+		if _, err := readList(codec, split(`{"items":[`, strings.Repeat(" ", limit+first)+`]}`)); err != nil && !errors.Is(err, wire.ErrTooLarge) && !errors.Is(err, wire.ErrMalformed) {
+			t.Errorf("a gap gave %v", err)
+		}
+	}
+	_, err := readWatch(codec, strings.NewReader(`{"type":"ADDED","object":`+large[:len(large)-5]), runtime.ContentTypeJSON)
+	if !errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, wire.ErrTooLarge) {
+		t.Errorf("a cut gave %v", err)
+	}
+}
+
 func TestAnObjectThatIsTooLargeToSkipIsNamed(t *testing.T) {
 	eachWay(10_000, [][]byte{[]byte(`{"metadata":{"name":"x","annotations":{"kcp.io/cluster":"alpha"}},"data":{"a":"` + strings.Repeat("b", 1<<20) + `"}}`)}, func(form wire.Object, _ []frame, err error) {
 		if !errors.Is(err, wire.ErrTooLarge) || !strings.HasPrefix(err.Error(), "alpha|x: ") {

@@ -47,6 +47,9 @@ func (r *jsonReader[T]) skip(f *Frame[T], depth int, cause error) error {
 		switch left -= len(chunk); {
 		case left <= 0, errors.Is(w.err, io.EOF):
 			_ = r.identify(o.json, f) // It fails at the cut, and has read what came before.
+			if left > 0 {
+				cause = fmt.Errorf("%w after %s", io.ErrUnexpectedEOF, cause.Error()) // The next try may pass it.
+			}
 			return &endlessError{key: f.Key(), cause: cause, read: budget - left}
 		case w.err != nil:
 			return w.err
