@@ -30,6 +30,8 @@ const (
 	ReasonNoCredentials = Reason(syncstate.NoCredentials)
 	// ReasonForbidden is status 403.
 	ReasonForbidden = Reason(syncstate.Forbidden)
+	// ReasonBadRequest is status 400 or 422, as for a field selector that the server lacks.
+	ReasonBadRequest = Reason(syncstate.BadRequest)
 	// ReasonThrottled is status 429.
 	ReasonThrottled = Reason(syncstate.Throttled)
 	// ReasonServerError is any other failure that the server reports.

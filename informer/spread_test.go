@@ -29,7 +29,7 @@ func TestOneInformersBadSelectorTeachesTheOthersNothing(t *testing.T) {
 		r.warm()
 		bad := must(informer.For[*Widget](r.factory, gvr, informer.WithFieldSelector("spec.nonsense=1")))
 		pass(time.Minute)
-		mentions(r, bad.Status().Shards[0].Err, "400")
+		equal(r, "the reason", bad.Status().Shards[0].Reason, informer.ReasonBadRequest)
 		bad.Stop()
 		r.kcp.ForgetRequests()
 		r.widgets.Informer().ForceRelist()
@@ -177,6 +177,39 @@ func TestResourcesThatHangDoNotKeepTheOthersFromASnapshot(t *testing.T) {
 	}, func(_ *fake.KCP, f *informer.Factory, _ *atomic.Int64) {
 		pass(2 * time.Second)
 		equal(t, "synced", f.Status().Resources[7].Synced, true)
+	})
+}
+
+func TestSnapshotsThatTrickleDoNotKeepTheOthersWaitingForGood(t *testing.T) {
+	manyResources(t, 9, func(a *fake.Shard) {
+		a.Intercept(func(w http.ResponseWriter, req *http.Request, _ http.Handler) {
+			for req.Context().Err() == nil {
+				_, _ = w.Write([]byte("\n"))
+				_ = http.NewResponseController(w).Flush()
+				slowly(400*time.Millisecond)(w, req, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+			}
+		}, fake.Times(8))
+	}, func(_ *fake.KCP, f *informer.Factory, _ *atomic.Int64) {
+		pass(2*time.Minute + time.Second)
+		equal(t, "one has synced", slices.ContainsFunc(f.Status().Resources, func(r informer.ResourceStatus) bool { return r.Synced }), true)
+	})
+}
+
+func TestTroubleThatRepeatsIsLoggedOnceAndTroubleThatLastsIsLogged(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		logged := func(message string) int { return r.logs.FilterMessageSnippet(message).Len() }
+		for range 30 {
+			r.wa.Update(sized("x", fmt.Sprint("big ", time.Now())))
+			pass(time.Minute)
+			r.a.Cut()
+		}
+		pass(time.Minute)
+		equal(r, "logs of the object", logged("Skipped an object"), 1)
+		equal(r, "logs of the cuts", logged("Cannot follow"), 1)
+		r.a.Down()
+		pass(time.Minute)
+		equal(r, "logs with an outage", logged("Cannot follow"), 2)
 	})
 }
 

@@ -14,11 +14,11 @@ import (
 	"github.com/shardwatch/shardwatch/internal/wire"
 )
 
-// A watch can stay open for a while and bring nothing, not even a bookmark. Mostly a
+// A watch can stay open for a while and bring nothing new. Mostly a
 // load balancer has cut it, but the server may also be stuck at one event.
 const (
 	// After each emptyPerTest such watches in a row, a short one tests the server: a
-	// healthy one sends a bookmark, or at least ends it on time.
+	// healthy one ends it on time.
 	emptyPerTest = 3
 	// mostEmpty of them in a row lead to a snapshot.
 	mostEmpty = 8
@@ -34,8 +34,8 @@ type watchResult struct {
 	opened, hadSnapshot bool
 	// advanced says that it brought something new.
 	advanced, bookmarked bool
-	// lasted is for how long it followed changes.
-	lasted time.Duration
+	// lasted is for how long it followed changes, and total includes the wait for its headers.
+	lasted, total time.Duration
 
 	// ranOut says that it ended cleanly after its timeout, and onTime that this was
 	// just after. The rest matters only then.
@@ -48,9 +48,9 @@ type watchResult struct {
 
 func (r *watchResult) measure(body *response, began time.Time, length time.Duration) {
 	r.lasted = time.Since(began)
-	late := time.Since(body.sent) - length
-	r.ranOut = r.err == nil && late >= -atOnce/2
-	r.onTime = r.ranOut && late <= 2*atOnce
+	r.total = time.Since(body.sent)
+	r.ranOut = r.err == nil && r.total >= length-atOnce/2
+	r.onTime = r.ranOut && (r.total <= length+2*atOnce || r.bookmarked && length >= longWatch)
 	r.liveAtEnd = time.Since(body.lastByte) <= bookmarkWatch+atOnce
 	switch {
 	case time.Since(body.answered) < atOnce:
@@ -60,22 +60,26 @@ func (r *watchResult) measure(body *response, began time.Time, length time.Durat
 	}
 }
 
-// worked reports whether changes can be expected to arrive by such a watch.
-func (r watchResult) worked() bool {
-	return r.advanced || r.onTime || r.bookmarked && (r.ranOut || r.lasted >= atOnce)
+// worked reports whether changes can be expected to arrive by such a watch. A bookmark
+// that does not advance shows nothing: a server can send it and then be stuck. Nor
+// does an end on time, if the empty watch before it ended after just as long.
+func (r watchResult) worked(s watching) bool {
+	return r.advanced || r.onTime && (s.empty == 0 || (r.total-s.emptyFor).Abs() > atOnce/2)
 }
 
 // afterWatch chooses the step that follows a watch.
 func (m *machine[T]) afterWatch(ctx context.Context, s watching, r watchResult) (step, time.Duration) {
-	wasServed, err := s.served, r.err
+	wasServed, worked, err := s.served, r.worked(s), r.err
 	s.served = false
 	switch {
-	case r.worked():
+	case r.advanced:
 		s = watching{at: s.at, buffering: s.buffering}
+	case worked:
+		s = watching{at: s.at, buffering: s.buffering, unchecked: s.unchecked}
 	case r.opened:
 		s.sinceList = min(s.sinceList, noneWorked)
 	}
-	if r.worked() || r.lasted >= m.limits.Stall {
+	if worked || r.lasted >= m.limits.Stall {
 		m.retry, m.unproven = m.limits.backoff(), false
 	}
 
@@ -98,7 +102,7 @@ func (m *machine[T]) afterWatch(ctx context.Context, s watching, r watchResult) 
 		}
 	case errors.Is(err, errNoHeaders):
 		s.buffering = headersBuffered
-	case err == nil && !r.worked() && !r.ranOut && !r.hadSnapshot && r.lasted < atOnce:
+	case err == nil && !worked && !r.ranOut && !r.hadSnapshot && r.lasted < atOnce:
 		err, s.doubted = errEmptyWatch, true
 	case errors.Is(err, ErrTooLarge), errors.Is(err, wire.ErrMalformed):
 		// A resumed watch would meet the same frame even after its object changed.
@@ -106,22 +110,22 @@ func (m *machine[T]) afterWatch(ctx context.Context, s watching, r watchResult) 
 			return m.giveUpWatch(s, m.fail(err))
 		}
 	case err == nil, r.lasted >= atOnce && statusOf(err).Code == 0, errors.Is(err, errNoData):
-		return m.afterOpenWatch(s, r)
+		return m.afterOpenWatch(s, r, worked)
 	}
 	return m.afterFailedWatch(s, r, err)
 }
 
 // afterOpenWatch is for a watch in which the server reported no error.
-func (m *machine[T]) afterOpenWatch(s watching, r watchResult) (step, time.Duration) {
+func (m *machine[T]) afterOpenWatch(s watching, r watchResult, worked bool) (step, time.Duration) {
 	idle := errors.Is(r.err, errNoData)
 	var pause time.Duration
 	if s.failures, s.othersWork = 0, false; r.err != nil && !idle {
 		pause = m.fail(r.err)
-	} else if !r.worked() && !r.ranOut && r.lasted < m.limits.Stall {
+	} else if !worked && !r.ranOut && r.lasted < m.limits.Stall {
 		pause = m.retry.Step()
 	}
-	if !r.worked() {
-		if s.empty++; s.empty >= mostEmpty {
+	if !worked {
+		if s.empty, s.emptyFor = s.empty+1, r.total; s.empty >= mostEmpty {
 			return m.giveUpWatch(s, m.fail(cmp.Or(r.err, errEmptyWatch)))
 		}
 	}

@@ -90,10 +90,16 @@ func (m *machine[T]) check(ctx context.Context, s checking) (step, time.Duration
 		return s, 0
 	case errors.Is(err, errBehind):
 		return m.startOver(attempts{}), m.fail(err)
+	case err != nil && w.failures == 0:
+		// Without an answer, a server that was restored looks like a quiet one.
+		if w.unchecked++; w.unchecked >= tries(err) {
+			return m.startOver(attempts{}), m.fail(err)
+		}
+		return w, m.fail(err)
 	case err != nil:
 		return w, m.fail(err)
 	}
-	w.othersWork = w.failures > 0
+	w.othersWork, w.unchecked = w.failures > 0, 0
 	return w, 0
 }
 

@@ -71,7 +71,7 @@ func TestAWatchThatAlwaysStopsAtOneEventGivesWayToASnapshot(t *testing.T) {
 		"a reset":  func(http.ResponseWriter) { panic(http.ErrAbortHandler) },
 		"no word":  func(http.ResponseWriter) {},
 	} {
-		for _, delay := range []time.Duration{0, 2 * time.Second, 30 * time.Second} {
+		for _, delay := range []time.Duration{0, 2 * time.Second, 3 * time.Second, 5 * time.Second, 30 * time.Second} {
 			t.Run(fmt.Sprint(name, " after ", delay), func(t *testing.T) {
 				bubble(t, func(t *testing.T, r *rig) {
 					r.start()
@@ -81,6 +81,7 @@ func TestAWatchThatAlwaysStopsAtOneEventGivesWayToASnapshot(t *testing.T) {
 							next.ServeHTTP(w, req)
 							return
 						}
+						_, _ = fmt.Fprintf(w, `{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":%q}}}`, req.URL.Query().Get("resourceVersion"))
 						_ = http.NewResponseController(w).Flush()
 						slowly(delay)(w, req, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { stop(w) }))
 					})
@@ -179,6 +180,19 @@ func TestAProbeThatFailsIsSentAgainAndFindsARestore(t *testing.T) {
 		r.shard.RollBack()
 		r.shard.CloseWatches()
 		r.expect(5*time.Second, then("Stale", snapshotOf("x"))...)
+	})
+}
+
+func TestASilentWatchWhoseProbesAllFailGivesWayToASnapshot(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.after(time.Minute)
+		r.shard.Fail(http.StatusForbidden, fake.Verbs("list"))
+		r.shard.RollBack()
+		r.create("x")
+		if events := r.after(10 * time.Minute); !slices.Contains(events, "Added x") {
+			t.Errorf("the events are %v", events)
+		}
 	})
 }
 

@@ -13,18 +13,20 @@ const (
 	// quietSnapshot is how long a snapshot keeps its slot after the server has
 	// answered, while no data comes.
 	quietSnapshot = 500 * time.Millisecond
+	// longestSlot is how long it keeps its slot at most.
+	longestSlot = 2 * time.Minute
 )
 
 // slots has an element for each snapshot that is being taken.
 type slots chan struct{}
 
-// slot is the right to take a snapshot. It is lost when the snapshot stands still,
-// so a resource that hangs, or a slow consumer, holds up no other stream for long.
+// slot is the right to take a snapshot. It is lost when the snapshot stands still or
+// drags on, so a resource that hangs, or a slow consumer, holds up no other stream for long.
 // The snapshot then goes on without it. The methods of a nil slot do nothing.
 type slot struct {
-	stall   time.Duration
-	timer   *time.Timer
-	release func()
+	stall           time.Duration
+	timer, deadline *time.Timer
+	release         func()
 }
 
 // take waits for a slot. stall is how long it is kept with no response, or no read.
@@ -35,7 +37,7 @@ func (s slots) take(ctx context.Context, stall time.Duration) (*slot, error) {
 		return nil, ctx.Err()
 	}
 	release := sync.OnceFunc(func() { <-s })
-	return &slot{stall, time.AfterFunc(stall, release), release}, nil
+	return &slot{stall, time.AfterFunc(stall, release), time.AfterFunc(longestSlot, release), release}, nil
 }
 
 func (s *slot) beforeRead() {
@@ -53,6 +55,7 @@ func (s *slot) afterRead() {
 func (s *slot) giveBack() {
 	if s != nil {
 		s.timer.Stop()
+		s.deadline.Stop()
 		s.release()
 	}
 }

@@ -36,7 +36,11 @@ type watching struct {
 	// accepted another request after the last of them.
 	failures   int
 	othersWork bool
-	// empty counts the watches that brought nothing, since the last that worked.
+	// unchecked counts the probes in a row that failed after a silent watch.
+	unchecked int
+	// empty counts the watches that brought nothing since the last that worked, and
+	// emptyFor is how long the last of them took.
+	emptyFor  time.Duration
 	empty     int
 	sinceList sinceList
 	// polling says that the stream has given up on watches, and is trying one again.

@@ -93,7 +93,7 @@ var middleware = map[string]func(w http.ResponseWriter, r *http.Request, next ht
 	"close silently": func(w http.ResponseWriter, r *http.Request, _ http.Handler, variant int) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = http.NewResponseController(w).Flush()
-		sleep(r, pick(variant, 0, 0, 2*time.Second))
+		sleep(r, pick(variant, 0, 0, 2*time.Second, 4*time.Second))
 	},
 	"fail": func(w http.ResponseWriter, r *http.Request, _ http.Handler, variant int) {
 		if sleep(r, pick(variant/10, 0, 0, 30*time.Second)) {

@@ -129,7 +129,9 @@ func (r *reader[T]) entry(event watchlist.Event[T]) (*ownership.Entry[T], error)
 	}
 	obj, err := r.prepare(event)
 	if err != nil {
-		r.cache.shared.Log().Error(err, "Skipped an object; its last good state stays")
+		if !r.progress.Skips(event.Key, err) {
+			r.cache.shared.Log().Error(err, "Skipped an object; its last good state stays")
+		}
 		return old, err
 	}
 	// A new schema's defaults change an object without changing its version.

@@ -2,8 +2,11 @@ package store
 
 import (
 	"iter"
+	"maps"
 	"slices"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/shrink"
@@ -52,29 +55,12 @@ func (b *bucket[T]) delete(cluster, key string) {
 	}
 }
 
-func (b bucket[T]) in(scope Scope) iter.Seq2[string, T] {
-	return func(yield func(string, T) bool) {
-		each := func(objects map[string]T) bool {
-			for key, obj := range objects {
-				if (!scope.inNamespace || scope.Has(key)) && !yield(key, obj) {
-					return false
-				}
-			}
-			return true
-		}
-		if (!scope.inCluster || scope.cluster == b.cluster) && !each(b.objects.M) {
-			return
-		}
-		if scope.inCluster {
-			each(b.others.M[scope.cluster].M)
-			return
-		}
-		for _, objects := range b.others.M {
-			if !each(objects.M) {
-				return
-			}
-		}
+// of returns the objects of one cluster.
+func (b *bucket[T]) of(cluster string) map[string]T {
+	if objects, filed := b.others.M[cluster]; filed || cluster != b.cluster {
+		return objects.M
 	}
+	return b.objects.M
 }
 
 // indexMove is one object's change of values in one index.
@@ -165,15 +151,50 @@ func (s *Store[T]) Indexes() map[string]func(T) []string {
 // ByIndex returns the objects in a scope that have a value, and whether the
 // index exists.
 func (s *Store[T]) ByIndex(scope Scope, name, value string) ([]Item[T], bool) {
+	items, exists := s.matches(scope, name, value)
+	if scope.inNamespace {
+		items = slices.DeleteFunc(items, func(item Item[T]) bool { return !scope.Has(item.Key) })
+	}
+	return items, exists
+}
+
+// matches may also return objects of the scope's cluster in other namespaces. Writers
+// wait for it, so it does no more than it must.
+func (s *Store[T]) matches(scope Scope, name, value string) (items []Item[T], exists bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	ix := s.index(name)
 	if ix == nil {
 		return nil, false
 	}
-	var items []Item[T]
-	for key, obj := range ix.byValue.M[value].in(scope) {
-		items = append(items, Item[T]{key, obj})
+	b := ix.byValue.M[value]
+	parts := []map[string]T{b.objects.M}
+	if scope.inCluster {
+		parts[0] = b.of(scope.cluster)
+	} else {
+		for _, objects := range b.others.M {
+			parts = append(parts, objects.M)
+		}
+	}
+	size := 0
+	for _, part := range parts {
+		size += len(part)
+	}
+	// Looking a key up costs several times as much as copying one.
+	if names := s.clusters.M[scope.cluster].M[scope.namespace].M; scope.inNamespace && len(names) < size/8 {
+		for name := range names {
+			key := keys.Join(scope.cluster, scope.namespace, name)
+			if obj, found := parts[0][key]; found {
+				items = append(items, Item[T]{key, obj})
+			}
+		}
+		return items, true
+	}
+	items = make([]Item[T], 0, size)
+	for _, part := range parts {
+		for key, obj := range part {
+			items = append(items, Item[T]{key, obj})
+		}
 	}
 	return items, true
 }
@@ -181,17 +202,19 @@ func (s *Store[T]) ByIndex(scope Scope, name, value string) ([]Item[T], bool) {
 // IndexValues returns the values that objects in a scope have in an index.
 func (s *Store[T]) IndexValues(scope Scope, name string) []string {
 	s.mu.RLock()
-	defer s.mu.RUnlock()
 	ix := s.index(name)
+	if ix != nil && !scope.inCluster {
+		defer s.mu.RUnlock()
+		return slices.AppendSeq(make([]string, 0, len(ix.byValue.M)), maps.Keys(ix.byValue.M))
+	}
+	s.mu.RUnlock()
 	if ix == nil {
 		return nil
 	}
-	var values []string
-	for value, b := range ix.byValue.M {
-		for range b.in(scope) {
-			values = append(values, value)
-			break
-		}
+	// The index is not filed by cluster first, so this follows the size of the scope.
+	values := sets.New[string]()
+	for _, obj := range s.List(scope) {
+		values.Insert(ix.values(obj)...)
 	}
-	return values
+	return values.UnsortedList()
 }

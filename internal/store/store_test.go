@@ -150,3 +150,16 @@ func TestAReadNeverSeesHalfAWrite(t *testing.T) {
 func addIndex(s *store.Store[int], name string, values func(int) []string) {
 	s.AddIndex(name, values).Fill(slices.Values(s.Items(store.Scope{})), func(_ store.Item[int], do func()) { do() })
 }
+
+func TestASmallNamespaceFindsItsMatchesAmongMany(t *testing.T) {
+	var s store.Store[int]
+	addIndex(&s, "parity", func(obj int) []string { return []string{fmt.Sprint(obj % 2)} })
+	for n := range 100 {
+		s.Put(fmt.Sprint("alpha|large/", n), n)
+	}
+	s.Put("alpha|small/odd", 1)
+	s.Put("alpha|small/even", 2)
+	if got, _ := s.ByIndex(store.InNamespace("alpha", "small"), "parity", "1"); !slices.Equal(got, []store.Item[int]{{Key: "alpha|small/odd", Object: 1}}) {
+		t.Errorf("got %v", got)
+	}
+}

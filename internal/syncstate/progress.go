@@ -20,6 +20,10 @@ import (
 // mistake. After a first binding, kcp takes some seconds to serve.
 const warnAfter = 10 * time.Second
 
+// repeatAfter is how long a trouble that passes at the next try, as a load balancer's
+// reset does, is not logged again.
+const repeatAfter = time.Hour
+
 // Stream is what a tracker can ask of a shard's stream.
 type Stream interface {
 	// Refresh and RequestBookmark do not block.
@@ -52,6 +56,12 @@ type Progress struct {
 	// and until a second try has confirmed that one.
 	finding *Finding
 	catchUp
+
+	// logged is the last reason that was logged as a failure, at loggedAt. unlogged
+	// says that the present failure was not, as it seemed to be that one again.
+	logged   Reason
+	loggedAt time.Time
+	unlogged bool
 
 	polled          time.Time // when PollEarly last had an effect
 	polledAtRetries uint64
@@ -104,8 +114,15 @@ func (p *Progress) SetUnserved(err error, finding Finding) {
 func (p *Progress) report(state watchlist.State, err error, finding *Finding) {
 	t := p.tracker
 	t.mu.Lock()
+	wasSynced := p.status.State == watchlist.Synced
 	news := p.setState(state, err, finding)
 	status := p.status
+	if status.State == watchlist.Stale && (news || p.unlogged) {
+		p.unlogged = wasSynced && status.Reason == p.logged && time.Since(p.loggedAt) < repeatAfter
+		if news = !p.unlogged; news && !hasExpired(err) {
+			p.logged, p.loggedAt = status.Reason, time.Now()
+		}
+	}
 	nowhere := state == watchlist.Unserved && !t.warned && every(t.all, func(p *Progress) bool {
 		return p.status.State == watchlist.Unserved && p.status.Snapshots == 0 && time.Since(p.status.Since) >= warnAfter
 	})
@@ -125,7 +142,7 @@ func (p *Progress) report(state watchlist.State, err error, finding *Finding) {
 	log = log.WithValues("shard", printable.String(p.Shard.Name), "state", string(status.State))
 	switch {
 	case !news:
-	case apierrors.IsResourceExpired(err) || apierrors.IsGone(err):
+	case hasExpired(err):
 		log.V(2).Info("A shard's version has expired; taking a new snapshot")
 	case status.State == watchlist.Failing, status.State == watchlist.Stale:
 		log.Error(err, "Cannot follow a shard; retrying")
@@ -137,6 +154,8 @@ func (p *Progress) report(state watchlist.State, err error, finding *Finding) {
 		log.V(2).Info("A shard changed state")
 	}
 }
+
+func hasExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
 
 // setState needs the tracker's lock. It reports whether the state or cause is new.
 func (p *Progress) setState(state watchlist.State, err error, finding *Finding) (news bool) {
@@ -229,6 +248,14 @@ func (p *Progress) advance(version, key string, skipped error) {
 	if skippedAny != (len(p.skipped.M) > 0) {
 		p.tracker.findTroubled()
 	}
+}
+
+// Skips reports whether an object is skipped already, for the same cause.
+func (p *Progress) Skips(key string, cause error) bool {
+	p.tracker.mu.Lock()
+	defer p.tracker.mu.Unlock()
+	known := p.skipped.M[key]
+	return known != nil && Cause(known) == Cause(cause)
 }
 
 // problem says why a shard's answer is missing or out of date. It needs the

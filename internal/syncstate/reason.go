@@ -33,6 +33,7 @@ const (
 	Unauthorized    Reason = "Unauthorized"
 	NoCredentials   Reason = "NoCredentials"
 	Forbidden       Reason = "Forbidden"
+	BadRequest      Reason = "BadRequest"
 	Throttled       Reason = "Throttled"
 	ServerError     Reason = "ServerError"
 	BadAnswer       Reason = "BadAnswer"
@@ -57,6 +58,7 @@ var advice = map[Reason]string{
 	Unauthorized:    "Use credentials that the shard itself accepts. Those for the front-proxy may not do.",
 	NoCredentials:   "Run the kubeconfig's exec plugin by hand, to see why it fails or what it waits for.",
 	Forbidden:       "Allow the user to list and watch: on apiexports/content for an export, or by the group system:masters on a shard.",
+	BadRequest:      "Check the informer's selectors. A server can select by only a few fields.",
 	Throttled:       "Wait: the shard asks for fewer requests. If this lasts, raise its limits for this user.",
 	ServerError:     "The request is retried. If this lasts, read the shard's log.",
 	BadAnswer:       "Check that the URL leads to kcp, that no proxy changes its answers, and that the Go type and limits fit the resource.",
@@ -109,6 +111,8 @@ func reasonFor(state watchlist.State, err error, finding *Finding) Reason {
 		return Unreachable
 	}
 	switch status.ErrStatus.Code {
+	case http.StatusBadRequest, http.StatusUnprocessableEntity:
+		return BadRequest
 	case http.StatusUnauthorized:
 		return Unauthorized
 	case http.StatusForbidden:

@@ -4,6 +4,7 @@ package warnings
 
 import (
 	"context"
+	"fmt"
 	"sync"
 
 	"k8s.io/client-go/rest"
@@ -13,7 +14,7 @@ import (
 )
 
 // remembered is how many different warnings are kept.
-const remembered = 256
+const remembered = 4096
 
 // Once is a warning handler that drops repeats. It is safe for concurrent use.
 type Once struct {
@@ -37,6 +38,7 @@ func For(config *rest.Config) *Once {
 
 // HandleWarningHeaderWithContext implements rest.WarningHandlerWithContext.
 func (o *Once) HandleWarningHeaderWithContext(ctx context.Context, code int, agent, text string) {
+	text = fmt.Sprintf("%.1000s", text)
 	o.mu.Lock()
 	_, repeated := o.seen.Get(text)
 	o.seen.Add(text, nil)
