@@ -75,7 +75,7 @@ func (m *machine[T]) afterWatch(ctx context.Context, s watching, r watchResult) 
 	case r.advanced:
 		s = watching{at: s.at, buffering: s.buffering}
 	case worked:
-		s = watching{at: s.at, buffering: s.buffering, unchecked: s.unchecked}
+		s = watching{at: s.at, buffering: s.buffering, unchecked: s.unchecked, silentSince: s.silentSince}
 	case r.opened:
 		s.sinceList = min(s.sinceList, noneWorked)
 	}

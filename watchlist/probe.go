@@ -1,6 +1,7 @@
 package watchlist
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,16 +20,23 @@ var (
 	errReopen = errors.New("the resource may not have been served when the watch was opened")
 )
 
-// probe asks whether the resource is served, at a version no lower than seen.
-func (m *machine[T]) probe(ctx context.Context, seen string) error {
+// longestSilence is how long watches may bring nothing, not even a bookmark, while the
+// server's version moves on. Some servers send no bookmarks, but a proxy that loses
+// events looks the same, so a snapshot then makes sure.
+const longestSilence = 30 * time.Minute
+
+// probe asks whether the resource is served, at a version no lower than seen. ahead
+// says that the server's is higher.
+func (m *machine[T]) probe(ctx context.Context, seen string) (ahead bool, err error) {
 	page, err := m.page(ctx, url.Values{"limit": {"1"}}, nil, func(*wire.Frame[T]) {})
 	if err != nil {
-		return err
+		return false, err
 	}
-	if order, err := resourceversion.CompareResourceVersion(page.ResourceVersion, seen); err == nil && order < 0 {
-		return fmt.Errorf("%w: %s, after %s", errBehind, page.ResourceVersion, seen)
+	order, _ := resourceversion.CompareResourceVersion(page.ResourceVersion, seen) // It is zero unless both are numbers.
+	if order < 0 {
+		return false, fmt.Errorf("%w: %s, after %s", errBehind, page.ResourceVersion, seen)
 	}
-	return nil
+	return order > 0, nil
 }
 
 // probeIfSilent settles whether a watch that sends nothing ever will, and aborts it
@@ -40,7 +48,7 @@ func (m *machine[T]) probeIfSilent(ctx context.Context, body *response, seen str
 	probing.Go(func() {
 		retry := m.limits.backoff()
 		for sleep(ctx, m.limits.Silence); ctx.Err() == nil && !body.spoke.Load(); {
-			switch err := m.probe(ctx, seen); {
+			switch _, err := m.probe(ctx, seen); {
 			case body.spoke.Load(), err == nil && knownServed:
 			case err == nil:
 				// A watch that was opened before the resource was served stays silent for good.
@@ -73,6 +81,7 @@ func (checking) phase() Phase { return PhaseProbe }
 func (m *machine[T]) check(ctx context.Context, s checking) (step, time.Duration) {
 	w := s.watch
 	// In a long run of failures, each way to take a snapshot gets its turn.
+	var ahead bool
 	var err error
 	switch w.failures % 8 {
 	case 5:
@@ -80,7 +89,7 @@ func (m *machine[T]) check(ctx context.Context, s checking) (step, time.Duration
 	case 7:
 		err = m.tryRequest(ctx, m.codec.AcceptList(), url.Values{})
 	default:
-		err = m.probe(ctx, w.at.latest)
+		ahead, err = m.probe(ctx, w.at.latest)
 		if w.served = err == nil; isUnserved(err) && ctx.Err() == nil {
 			return m.notServed(unserved{}, err)
 		}
@@ -98,6 +107,10 @@ func (m *machine[T]) check(ctx context.Context, s checking) (step, time.Duration
 		return w, m.fail(err)
 	case err != nil:
 		return w, m.fail(err)
+	}
+	if w.silentSince = cmp.Or(w.silentSince, time.Now()); ahead && w.failures == 0 && time.Since(w.silentSince) >= longestSilence {
+		m.report(Syncing, nil)
+		return m.startOver(justServed), 0
 	}
 	w.othersWork, w.unchecked = w.failures > 0, 0
 	return w, 0
@@ -136,7 +149,7 @@ func isUnserved(err error) bool {
 
 func (m *machine[T]) poll(ctx context.Context, s unserved) (step, time.Duration) {
 	began := time.Now()
-	switch err := m.probe(ctx, ""); {
+	switch _, err := m.probe(ctx, ""); {
 	case ctx.Err() != nil:
 		return s, 0
 	case isUnserved(err):

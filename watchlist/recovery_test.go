@@ -196,6 +196,24 @@ func TestASilentWatchWhoseProbesAllFailGivesWayToASnapshot(t *testing.T) {
 	})
 }
 
+func TestWatchesThatLoseEveryEventAndEndOnTimeLeadToASnapshot(t *testing.T) {
+	bubble(t, func(_ *testing.T, r *rig) {
+		r.start()
+		r.after(time.Minute)
+		r.shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			if isResumed(req) {
+				_ = http.NewResponseController(w).Flush()
+				w = &heldAnswer{header: http.Header{}}
+			}
+			next.ServeHTTP(w, req)
+		})
+		r.shard.CloseWatches()
+		r.expect(time.Hour)
+		r.create("x")
+		r.expect(5*time.Minute, then("Syncing", snapshotOf("x"))...)
+	})
+}
+
 func TestPagesThatKeepExpiringGiveWayToOneList(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
 		for n := range 501 {

@@ -36,8 +36,10 @@ type watching struct {
 	// accepted another request after the last of them.
 	failures   int
 	othersWork bool
-	// unchecked counts the probes in a row that failed after a silent watch.
-	unchecked int
+	// silentSince is when the first probe after a silent watch succeeded, since the last
+	// event. unchecked counts such probes that have failed in a row.
+	silentSince time.Time
+	unchecked   int
 	// empty counts the watches that brought nothing since the last that worked, and
 	// emptyFor is how long the last of them took.
 	emptyFor  time.Duration
