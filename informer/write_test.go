@@ -216,3 +216,30 @@ func TestAWaitGoesOnIfItsWorkspaceLeavesBeforeTheStreamSeesTheWrite(t *testing.T
 		must(r.widgets.Lister().GetByKey("wa|ns/y"))
 	})
 }
+
+func TestAnUnbindOnOneShardEndsNoWaitForAWriteOnAnother(t *testing.T) {
+	// Which of the two shards has the higher versions is the fake's choice.
+	for _, fromA := range []bool{false, true} {
+		bubble(t, func(r *rig) {
+			from, to := r.a, r.b
+			if !fromA {
+				from, to = to, from
+			}
+			ws := r.bound(from, "again")
+			r.warm(informer.WithMoveGrace(time.Minute))
+			ws.Unbind(r.export)
+			move := ws.BeginMove(to)
+			move.Arrive()
+			move.Leave()
+			pass(time.Second)
+			to.Stall(fake.Verbs("watch"))
+			to.CloseWatches()
+			ws.Bind(r.export)
+			written := new(Widget)
+			equal(r, "the conversion", runtime.DefaultUnstructuredConverter.FromUnstructured(ws.Create(widgets.New("ns", "x")).Object, written), nil)
+			equal(r, "the early wait", r.widgets.WaitForWrite(r.within(5*time.Second), written), context.DeadlineExceeded)
+			to.Heal()
+			equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Minute), written), nil)
+		})
+	}
+}

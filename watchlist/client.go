@@ -27,9 +27,7 @@ type Client struct {
 	wildcard  bool
 	warnings  *warnings.Once
 	snapshots slots
-
-	mu        sync.Mutex
-	listUntil map[schema.GroupVersionResource]time.Time
+	listUntil *sync.Map // schema.GroupVersionResource to time.Time
 }
 
 // NewClient returns a client for config.Host, which ends in /clusters/* to
@@ -68,18 +66,15 @@ func NewClient(config *rest.Config) (*Client, error) {
 	}
 	return &Client{
 		http: &http.Client{Transport: transport.Redirects{Next: next}}, base: base, wildcard: wildcard,
-		warnings: warnings.For(config), snapshots: make(slots, snapshotsAtOnce), listUntil: map[schema.GroupVersionResource]time.Time{},
+		warnings: warnings.For(config), snapshots: make(slots, snapshotsAtOnce), listUntil: new(sync.Map),
 	}, nil
 }
 
 func (c *Client) prefersList(resource schema.GroupVersionResource) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return time.Now().Before(c.listUntil[resource])
+	until, known := c.listUntil.Load(resource)
+	return known && time.Now().Before(until.(time.Time))
 }
 
 func (c *Client) fallBackToList(resource schema.GroupVersionResource) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.listUntil[resource] = time.Now().Add(listFallbackPeriod)
+	c.listUntil.Store(resource, time.Now().Add(listFallbackPeriod))
 }

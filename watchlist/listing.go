@@ -25,8 +25,6 @@ type listing struct {
 	// noWatchList says that the server seems to lack WatchList. That is known only if
 	// this LIST succeeds: a bad selector gets the same answer.
 	noWatchList bool
-	// buffering is what may have kept the WatchList waiting, for when it is tried again.
-	buffering buffering
 }
 
 func (listing) phase() Phase { return PhaseList }
@@ -47,7 +45,7 @@ func (m *machine[T]) list(ctx context.Context, s listing) (step, time.Duration) 
 	pause := m.fail(err)
 	switch s.failures++; {
 	case s.unpaged:
-		return streaming{attempts{polling: s.polling}, s.buffering}, pause
+		return streaming{attempts{polling: s.polling}}, pause
 	case s.failures >= tries(err):
 		s.unpaged = true
 	}

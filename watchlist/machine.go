@@ -44,6 +44,8 @@ type machine[T Object] struct {
 	cause *Error
 	// holding says that the consumer has a snapshot.
 	holding bool
+	// watchListHung says that the last WatchList timed out, with no snapshot since.
+	watchListHung bool
 
 	retry wait.Backoff
 	// unproven says that no watch has worked since the last snapshot. Further

@@ -52,7 +52,7 @@ func (s *snapshot[T]) add(frame *wire.Frame[T]) {
 func (s *snapshot[T]) end(version string, waited time.Duration) position {
 	s.begin()
 	m, at := s.m, positionAt(version)
-	s.open, m.holding = false, true
+	s.open, m.holding, m.watchListHung = false, true, false
 	if m.patience.Answered(waited); !m.unproven {
 		m.retry, m.unproven = m.limits.backoff(), true
 	}

@@ -20,10 +20,7 @@ var (
 )
 
 // streaming takes a snapshot by WatchList, and then follows the changes on the same request.
-type streaming struct {
-	attempts
-	buffering buffering
-}
+type streaming struct{ attempts }
 
 func (streaming) phase() Phase { return PhaseWatchList }
 
@@ -40,7 +37,13 @@ func (m *machine[T]) stream(ctx context.Context, s streaming) (step, time.Durati
 		return s, 0
 	}
 	defer slot.giveBack()
-	length := m.watchLength(s.buffering)
+	// If the last round of WatchLists hung and no LIST has worked since, a proxy may
+	// be holding the answer back.
+	buffering := unbuffered
+	if s.failures == 0 && m.watchListHung {
+		buffering, m.watchListHung = headersBuffered, false
+	}
+	length := m.watchLength(buffering)
 	body, err := m.get(ctx, m.codec.AcceptWatch(), watchListQuery(length), slot)
 	if err != nil {
 		return m.afterStreaming(ctx, s, err)
@@ -53,7 +56,7 @@ func (m *machine[T]) stream(ctx context.Context, s streaming) (step, time.Durati
 	if err != nil {
 		return m.afterStreaming(ctx, s, err)
 	}
-	w := watching{at: at, buffering: s.buffering}
+	w := watching{at: at, buffering: buffering}
 	m.step = w
 	m.report(Synced, nil)
 	result := m.follow(&w, body, length, "", func() iter.Seq2[*wire.Frame[T], error] { return frames })
@@ -110,12 +113,10 @@ func (m *machine[T]) afterStreaming(ctx context.Context, s streaming, err error)
 	}
 	pause := m.fail(err)
 	list.noWatchList = errors.Is(err, errNoData) || errors.Is(err, errNoEnd)
-	if errors.Is(err, errNoData) || errors.Is(err, errNoHeaders) {
-		list.buffering = headersBuffered
-	}
+	m.watchListHung = errors.Is(err, errNoData) || errors.Is(err, errNoHeaders)
 	if s.failures++; list.noWatchList || s.polling || s.failures >= tries(err) {
 		return list, pause
 	}
-	s.excused, s.buffering = 0, unbuffered
+	s.excused = 0
 	return s, pause
 }

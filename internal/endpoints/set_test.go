@@ -69,11 +69,11 @@ func TestAShardThatIsLeftOutIsRemovedOnlyAfterTheLinger(t *testing.T) {
 				set.Report(urls("a"), nil)
 				time.Sleep(linger - 2)
 				set.Report(urls("a"), nil) // This does not start the time again.
-				time.Sleep(1)
+				time.Sleep(time.Nanosecond)
 				equal(t, describe(state()), "1 named: a, b (left out)")
 			}
 			equal(t, b.Link() == link && link.Context().Err() == nil, true)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			equal(t, describe(state()), "1 named: a")
 			equal(t, b.Removed() && link.Context().Err() != nil, true)
 

@@ -74,7 +74,7 @@ func (t *Tracker) HasWrite(w *Write, cached bool) (bool, error) {
 		}
 		// A shard that does not serve the resource keeps its objects for a while.
 		done = everyOf(candidates, func(p *Progress) bool { return caughtUp(p) && (!cached || p.status.State != watchlist.Unserved) })
-	case !w.outlivedWorkspace(place, dir.HasGrace()):
+	case !w.outlivedWorkspace(place, dir):
 		if w.MayAsk {
 			dir.Confirm(w.Cluster, t.Resource)
 		}
@@ -116,16 +116,21 @@ func everyOf(shards []*Progress, test func(*Progress) bool) bool {
 
 // outlivedWorkspace reports whether the workspace went after the write, so that
 // no shard will answer for it.
-func (w *Write) outlivedWorkspace(place directory.Place, hasGrace bool) bool {
+func (w *Write) outlivedWorkspace(place directory.Place, dir *directory.Directory) bool {
 	switch {
 	case place.GoneSince > w.Began && (place.UnboundAt != "" || place.Shard.Removed()), place.Nowhere > w.Began:
 		return true
 	case place.Shard == nil || place.State == directory.Moving:
 		return false
 	}
+	// The versions compare only if the write was on that shard. The workspace may
+	// have bound again on another, which would then answer for it.
+	disowned := place.Asked > w.Began && place.Err == nil
+	if place.Arrived == 0 && directory.AtLeast(place.UnboundAt, w.Version) {
+		return disowned || dir.WrittenOn(w.UID, w.Version) == place.Shard
+	}
 	// Without a grace, a workspace that every shard disowns is not expected elsewhere.
-	return place.Arrived == 0 && directory.AtLeast(place.UnboundAt, w.Version) ||
-		!hasGrace && place.Asked > w.Began && place.Err == nil && !place.Shard.Removed()
+	return disowned && !dir.HasGrace() && !place.Shard.Removed()
 }
 
 // WhyWriteIsPending explains a write that HasWrite has not reported yet.
