@@ -161,5 +161,5 @@ func (m *machine[T]) giveUpWatch(s watching, pause time.Duration) (step, time.Du
 	if s.sinceList != oneWorked {
 		return m.listLater(pause)
 	}
-	return m.startOver(attempts{}), pause
+	return m.startOver(attempts{fallback: s.at}), pause
 }

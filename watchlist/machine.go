@@ -34,9 +34,10 @@ type step interface{ phase() Phase }
 // machine is one loop over a stream. It has only what outlasts a step.
 type machine[T Object] struct {
 	*Stream[T]
-	emit     func(Event[T])
-	patience *patience.Timeout
-	bookmark bookmarkRequest
+	emit func(Event[T])
+	// Probes have their own patience, as a quick one says nothing about a snapshot.
+	patience, probePatience *patience.Timeout
+	bookmark                bookmarkRequest
 
 	step step
 	// state and cause are as last reported.
@@ -54,7 +55,10 @@ type machine[T Object] struct {
 }
 
 func newMachine[T Object](s *Stream[T], from Checkpoint, emit func(Event[T])) *machine[T] {
-	m := &machine[T]{Stream: s, emit: emit, patience: patience.New(s.limits.Stall, mostPatience), state: Syncing, retry: s.limits.backoff()}
+	m := &machine[T]{
+		Stream: s, emit: emit, state: Syncing, retry: s.limits.backoff(),
+		patience: patience.New(s.limits.Stall, mostPatience), probePatience: patience.New(s.limits.Stall, mostPatience),
+	}
 	if m.step = m.startOver(attempts{}); !from.IsZero() && from.stream == s.id {
 		m.step, m.holding = watching{at: positionAt(from.version), doubted: true}, true
 	}

@@ -25,10 +25,16 @@ var (
 // events looks the same, so a snapshot then makes sure.
 const longestSilence = 30 * time.Minute
 
+const probeSize = "1"
+
 // probe asks whether the resource is served, at a version no lower than seen. ahead
 // says that the server's is higher.
 func (m *machine[T]) probe(ctx context.Context, seen string) (ahead bool, err error) {
-	page, err := m.page(ctx, url.Values{"limit": {"1"}}, nil, func(*wire.Frame[T]) {})
+	began := time.Now()
+	page, err := m.page(ctx, url.Values{"limit": {probeSize}}, nil, func(*wire.Frame[T]) {})
+	if err == nil || isUnserved(err) {
+		m.probePatience.Answered(time.Since(began))
+	}
 	if err != nil {
 		return false, err
 	}
@@ -102,7 +108,7 @@ func (m *machine[T]) check(ctx context.Context, s checking) (step, time.Duration
 	case err != nil && w.failures == 0:
 		// Without an answer, a server that was restored looks like a quiet one.
 		if w.unchecked++; w.unchecked >= tries(err) {
-			return m.startOver(attempts{}), m.fail(err)
+			return m.startOver(attempts{fallback: w.at}), m.fail(err)
 		}
 		return w, m.fail(err)
 	case err != nil:
@@ -110,7 +116,7 @@ func (m *machine[T]) check(ctx context.Context, s checking) (step, time.Duration
 	}
 	if w.silentSince = cmp.Or(w.silentSince, time.Now()); ahead && w.failures == 0 && time.Since(w.silentSince) >= longestSilence {
 		m.report(Syncing, nil)
-		return m.startOver(justServed), 0
+		return m.startOver(attempts{excused: justServed.excused, fallback: w.at}), 0
 	}
 	w.othersWork, w.unchecked = w.failures > 0, 0
 	return w, 0
@@ -148,12 +154,10 @@ func isUnserved(err error) bool {
 }
 
 func (m *machine[T]) poll(ctx context.Context, s unserved) (step, time.Duration) {
-	began := time.Now()
 	switch _, err := m.probe(ctx, ""); {
 	case ctx.Err() != nil:
 		return s, 0
 	case isUnserved(err):
-		m.patience.Answered(time.Since(began))
 		if s.failures = 0; s.dropAt.IsZero() && !errors.Is(err, ErrUnserved) {
 			s.notFound++
 		}

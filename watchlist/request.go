@@ -39,7 +39,11 @@ func (m *machine[T]) get(ctx context.Context, accept string, query url.Values, s
 	}
 	req.Header.Set("Accept", accept)
 
-	sent, limit := time.Now(), m.patience.Get()
+	patience := m.patience
+	if query.Get("limit") == probeSize {
+		patience = m.probePatience
+	}
+	sent, limit := time.Now(), patience.Get()
 	watchdog := time.AfterFunc(limit, func() { abort(errTimeout) })
 	resp, err := m.client.http.Do(req) //nolint:bodyclose // The response closes it.
 	watchdog.Stop()
@@ -52,7 +56,7 @@ func (m *machine[T]) get(ctx context.Context, accept string, query url.Values, s
 		if !errors.Is(context.Cause(ctx), errTimeout) {
 			return nil, err
 		}
-		m.patience.Expired(limit)
+		patience.Expired(limit)
 		if err == errTimeout || err == context.Canceled { //nolint:errorlint // A wrapped one has more to say.
 			return nil, fmt.Errorf("%w in %v", errNoHeaders, limit)
 		}
@@ -67,7 +71,7 @@ func (m *machine[T]) get(ctx context.Context, accept string, query url.Values, s
 	r := &response{
 		contentType: strings.ToLower(resp.Header.Get("Content-Type")),
 		sent:        sent, answered: time.Now(), longestWait: time.Since(sent),
-		limit: limit, patience: m.patience, slot: slot,
+		limit: limit, patience: patience, slot: slot,
 		abort: abort, cause: func() error { return context.Cause(ctx) }, body: resp.Body, watchdog: watchdog,
 	}
 	if err := m.refusal(resp, r); err != nil {

@@ -16,6 +16,9 @@ type attempts struct {
 	excused int
 	// polling says that watches keep failing, so this snapshot stands in for them.
 	polling bool
+	// fallback is the position that was given up, if it has not expired. Should no way
+	// to a snapshot work, watching from there is still worth another try.
+	fallback position
 }
 
 var justServed = attempts{excused: 2}

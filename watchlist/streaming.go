@@ -92,7 +92,7 @@ func (m *machine[T]) readInitialEvents(frames iter.Seq2[*wire.Frame[T], error], 
 
 func (m *machine[T]) afterStreaming(ctx context.Context, s streaming, err error) (step, time.Duration) {
 	// While the resource is unserved, the polls have shown that pages do not work.
-	list := listing{attempts: attempts{excused: s.excused, polling: s.polling}, unpaged: m.state == Unserved}
+	list := listing{attempts: attempts{excused: s.excused, polling: s.polling, fallback: s.fallback}, unpaged: m.state == Unserved}
 	switch code := statusOf(err).Code; {
 	case ctx.Err() != nil:
 		return s, 0

@@ -242,6 +242,7 @@ func (w *world) flapSource(s step) {
 		s.unlisted = false
 	}
 	w.survey()
+	w.pause(0) // A fault of the next step must not keep this from the source.
 }
 
 // changeExport stops serving the watched version until a shard heals, or gives the

@@ -80,7 +80,7 @@ func (w *world) judgeReads(ws *workspace) {
 }
 
 func (w *world) judgeGone(ws *workspace, who string, err error) {
-	if errors.Is(err, informer.ErrWorkspaceGone) && ws.visible() && !w.allows(ws, ws.absent) && (!ws.reborn || !ws.home.troubled()) {
+	if errors.Is(err, informer.ErrWorkspaceGone) && ws.visible() && !w.allows(ws, ws.absent) {
 		w.failf(`a "gone" was true`, "%s says so of %s", who, ws.name)
 	}
 }

@@ -136,7 +136,7 @@ func (w *world) allows(ws *workspace, lastTrue time.Time) bool {
 	switch {
 	case w.calm(ws, now):
 		return false
-	case w.isExcused(ws, now):
+	case w.isExcused(ws, now), ws.reborn && ws.home != nil && ws.home.troubled():
 		return true
 	case w.sourceIsLate() || w.identityIsLate():
 		return !lastTrue.Before(w.settled)
