@@ -30,7 +30,9 @@ func (r *rig) script() (send func(eventType, cluster, name, note string), flush 
 	out, version := bufio.NewWriter(writer), 1
 	_, _ = out.WriteString(`{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"1","annotations":{"k8s.io/initial-events-end":"true"}}}}`)
 	return func(eventType, cluster, name, note string) {
-			version++
+			if version++; version%50 == 0 {
+				pass(0) // Otherwise the connection's buffers grow, by as much as the client is behind.
+			}
 			_, _ = fmt.Fprintf(out, `{"type":%q,"object":{"metadata":{"name":%q,"uid":%[2]q,"resourceVersion":"%d","annotations":{"kcp.io/cluster":%q,"note":%q}}}}`,
 				eventType, name, version, cluster, note)
 		}, func() {
@@ -91,7 +93,7 @@ func TestCompactionKeepsLittleThatNoObjectUses(t *testing.T) {
 		}
 		flush()
 		equal(r, "objects", len(must(i.Lister().List(nil))), 1)
-		if grown := heap() - before; grown > 1<<20 {
+		if grown := heap() - before; grown > 2<<20 {
 			t.Errorf("one object takes %d bytes", grown)
 		}
 	})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 )
 
@@ -202,8 +203,7 @@ func TestAWaitGoesOnIfItsWorkspaceLeavesBeforeTheStreamSeesTheWrite(t *testing.T
 		r.a.Fail(http.StatusServiceUnavailable, fake.Only(endpoints.Bindings), fake.Verbs("watch"))
 		r.a.CloseWatches()
 		pass(0)
-		created, written, done := r.wa.Create(widgets.New("ns", "y")), new(Widget), make(chan error, 1)
-		equal(r, "the conversion", runtime.DefaultUnstructuredConverter.FromUnstructured(created.Object, written), nil)
+		written, done := r.created(r.wa, "y"), make(chan error, 1)
 		go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
 		pass(100 * time.Millisecond)
 		move := r.wa.BeginMove(r.b)
@@ -235,11 +235,40 @@ func TestAnUnbindOnOneShardEndsNoWaitForAWriteOnAnother(t *testing.T) {
 			to.Stall(fake.Verbs("watch"))
 			to.CloseWatches()
 			ws.Bind(r.export)
-			written := new(Widget)
-			equal(r, "the conversion", runtime.DefaultUnstructuredConverter.FromUnstructured(ws.Create(widgets.New("ns", "x")).Object, written), nil)
+			written := r.created(ws, "x")
 			equal(r, "the early wait", r.widgets.WaitForWrite(r.within(5*time.Second), written), context.DeadlineExceeded)
 			to.Heal()
 			equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Minute), written), nil)
 		})
 	}
+}
+
+func (r *rig) created(ws *fake.Workspace, name string) *Widget {
+	written := new(Widget)
+	equal(r, "the conversion", runtime.DefaultUnstructuredConverter.FromUnstructured(ws.Create(widgets.New("ns", name)).Object, written), nil)
+	return written
+}
+
+func TestAWaitDoesNotEndWhileAnUnservedShardShowsAnEarlierObjectOfTheName(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.seed()
+		r.source = shards.Static(r.endpoint(r.a))
+		r.start()
+		r.a.Down()
+		r.wa.Delete(gvr, "ns", "x")
+		written := r.created(r.wa, "x")
+		r.wa.Unbind(r.export)
+		r.a.Heal()
+		equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), written), nil)
+		r.absent(errorOf(r.widgets.Lister().GetByKey("wa|ns/x")))
+	})
+}
+
+func TestAShardThatHidesBothBindingsAndTheResourceDisownsNoWorkspace(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.a.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
+		r.a.Unserve(gvr, fake.StatusNotFound)
+		r.start()
+		equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), r.created(r.wa, "x")), context.DeadlineExceeded)
+	})
 }

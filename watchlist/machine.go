@@ -18,7 +18,7 @@ import (
 )
 
 // mostPatience is what [Limits.Stall] grows to.
-const mostPatience = 5 * time.Minute
+const mostPatience = 10 * time.Minute
 
 // step is what a stream does next, with all that it needs for that. Each makes one
 // attempt, and chooses the next step from how that ends:

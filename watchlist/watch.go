@@ -100,7 +100,7 @@ func (m *machine[T]) watch(ctx context.Context, s watching) (step, time.Duration
 		return m.afterWatch(ctx, s, watchResult{err: err})
 	}
 	defer body.close()
-	if s.buffering != headersBuffered {
+	if s.buffering != headersBuffered && !s.doubted {
 		m.patience.Answered(body.longestWait)
 	}
 	// A probe would end a short watch before the server does.

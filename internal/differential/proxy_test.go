@@ -79,7 +79,7 @@ var middleware = map[string]func(w http.ResponseWriter, r *http.Request, next ht
 		b.release()
 	},
 	"answer slowly": func(w http.ResponseWriter, r *http.Request, next http.Handler, variant int) {
-		if sleep(r, pick(variant, 3*time.Second, 15*time.Second, 59*time.Second, 4*time.Minute)) {
+		if sleep(r, pick(variant, 3*time.Second, 15*time.Second, 59*time.Second, 2*time.Minute)) {
 			next.ServeHTTP(w, r)
 		}
 	},

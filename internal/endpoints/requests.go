@@ -148,10 +148,9 @@ func (l *Link) Ask(ctx context.Context, cluster string, resource schema.GroupVer
 		return "", ErrNotHere
 	case proof == LogicalClusters || resource.Empty():
 	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
-		// It may be only the bindings that this user cannot read.
-		if version, _, err := l.listOne(ctx, workspace, resource); !apierrors.IsNotFound(err) && !errors.Is(err, errNoVersion) {
-			return version, refusal(err)
-		}
+		// It may be only the bindings that this user cannot read. If the resource is not
+		// served either, the shard has not said anything about the workspace.
+		version, _, err = l.listOne(ctx, workspace, resource)
 	}
 	return version, refusal(err)
 }

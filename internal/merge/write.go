@@ -1,11 +1,13 @@
 package merge
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/ownership"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
@@ -44,14 +46,13 @@ func (c *Cache[T]) showsWrite(w *syncstate.Write) (done bool, err error) {
 	c.change(w.Cluster, func() {
 		// The directory may know already that the copy in the cache no longer counts.
 		c.owners.UpdateStandings(w.Cluster)
-		entry := c.owners.Owner(w.Key)
-		cached := entry != nil && entry.UID == w.UID
+		entry := cmp.Or(c.owners.Owner(w.Key), new(ownership.Entry[T]))
 		switch {
 		case c.held.Holds(w.Key):
-		case cached && entry.Version == w.Version && !w.Final:
+		case entry.Key != "" && entry.UID == w.UID && entry.Version == w.Version && !w.Final:
 			done = true
 		default:
-			done, err = c.Tracker.HasWrite(w, cached)
+			done, err = c.Tracker.HasWrite(w, entry.UID)
 		}
 	})
 	return done, err

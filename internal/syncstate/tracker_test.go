@@ -196,7 +196,7 @@ func TestAnEventWakesOnlyTheWritesThatItCanEnd(t *testing.T) {
 			w := &syncstate.Write{Cluster: "w", Key: key, Version: version, Began: r.directory.Now()}
 			signal, stop := r.NotifyWrite(w)
 			defer stop()
-			if done, _ := r.HasWrite(w, false); done {
+			if done, _ := r.HasWrite(w, ""); done {
 				r.Fatalf("%s is there already", key)
 			}
 			signals[key] = signal

@@ -38,13 +38,14 @@ type Write struct {
 }
 
 // HasWrite reports whether the streams have delivered a write, or made up for it,
-// so that the cache will never show an earlier state. cached says whether the
-// cache has the written object now, at any version. [Tracker.NotifyWrite] must
+// so that the cache will never show an earlier state. shown is the UID that
+// the cache has under the write's key now, or empty. [Tracker.NotifyWrite] must
 // have been called.
 //
 // A version means something only on the shard that gave it, so this first needs
 // proof of which shard has the workspace.
-func (t *Tracker) HasWrite(w *Write, cached bool) (bool, error) {
+func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
+	cached := shown != "" && shown == w.UID
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	dir := t.shared.Directory
@@ -86,6 +87,10 @@ func (t *Tracker) HasWrite(w *Write, cached bool) (bool, error) {
 	default:
 		done = everyOf(candidates, func(p *Progress) bool { return p.status.State == watchlist.Unserved || caughtUp(p) })
 	}
+	// A shard that has stopped sending may still show an earlier object of that name.
+	silent := home == nil && place.Shard != nil || home != nil && home.status.State == watchlist.Unserved
+	done = done && (shown == "" || passed || !silent)
+
 	// The stream also lacks the object if the workspace left before the stream saw
 	// it. So the shard must still have the workspace afterwards.
 	if done && (located || own) && !cached && !w.Final && !place.Fixed && dir.HasGrace() {
