@@ -64,12 +64,16 @@ func newSubject(j job) (subject, error) {
 	return build(newOurs[*Widget], newPeer[Widget])
 }
 
-func newOurs[T watchlist.Object](j job) (subject, error) {
+func newFactory(server address, opts ...informer.FactoryOption) (*informer.Factory, error) {
 	var endpoints []shards.Endpoint
-	for _, url := range j.Server.Shards {
+	for _, url := range server.Shards {
 		endpoints = append(endpoints, shards.Endpoint{URL: url})
 	}
-	f, err := informer.NewFactory(j.Server.config(""), shards.Static(endpoints...))
+	return informer.NewFactory(server.config(""), shards.Static(endpoints...), opts...)
+}
+
+func newOurs[T watchlist.Object](j job) (subject, error) {
+	f, err := newFactory(j.Server)
 	if err != nil {
 		return subject{}, err
 	}

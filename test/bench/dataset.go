@@ -50,7 +50,9 @@ func (w *Widget) DeepCopyObject() runtime.Object {
 // workspace w is on shard w%Shards.
 type dataset struct {
 	Shards, Workspaces, Objects int
-	BuiltIn                     bool // ConfigMaps in place of Widgets
+	// Resources is how many resources a client asks for, each with the same objects.
+	Resources int
+	BuiltIn   bool // ConfigMaps in place of Widgets
 }
 
 func (d dataset) resource() schema.GroupVersionResource {

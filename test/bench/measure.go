@@ -60,6 +60,9 @@ func measure(j job) (figures, error) {
 	if j.Client == floor {
 		return r.figures, r.floor()
 	}
+	if j.units() > 0 {
+		return r.figures, r.grow()
+	}
 	before := liveHeap()
 	if err := r.timed(j.Data.Objects, cpu, wall, r.firstSync); err != nil {
 		return nil, err

@@ -25,6 +25,11 @@ const (
 	spurious   metric = "events"
 	heapGrowth metric = "live heap over steady"
 	longest    metric = "others' longest delay, ms"
+	unitCPU    metric = "CPU, µs/unit"
+	unitHeap   metric = "live heap, B/unit"
+	absentTime metric = "two absent Gets, µs"
+	indexTime  metric = "one workspace's ByIndex, µs"
+	idleCPU    metric = "CPU while waiting, % of a core"
 )
 
 type figures map[metric]float64
@@ -57,7 +62,7 @@ func comparisons(objects int) []comparison {
 		return []row{{metric: cpu, ratio: lessCPU}, {metric: wall}, {metric: heap, ratio: lessHeap}, {metric: peakRSS}}
 	}
 	base := job{Client: ours, Work: typed, Data: data}
-	return []comparison{
+	return append([]comparison{
 		{"floor", "Typed, against reading the bytes and dropping them", [2]job{{Client: ours, Work: steady, Data: data}, {Client: floor, Data: data}}, []row{
 			{metric: wireSize}, {metric: cpu}, {metric: wall}, {metric: pacedCPU},
 		}},
@@ -74,7 +79,7 @@ func comparisons(objects int) []comparison {
 			{metric: spurious, most: new(0.0)}, {metric: heapGrowth, most: new(1.2)}, {metric: longest},
 		}},
 		{"scale", "Ten times the shards, workspaces and objects, against once", [2]job{{Client: ours, Work: typed, Data: large}, base}, firstSync(1/1.3, 1/1.3)},
-	}
+	}, growthComparisons()...)
 }
 
 func printHeading(runs, objects int) {
@@ -82,7 +87,7 @@ func printHeading(runs, objects int) {
 }
 
 func (c comparison) print(results [2][]figures) {
-	const line = "  %-27s %12s %16s %7s  %s\n"
+	const line = "  %-30s %12s %16s %7s  %s\n"
 	fmt.Printf("\n%s\n"+line, c.title, "", c.sides[0].Client, c.sides[1].Client, "ratio", "target")
 	for _, r := range c.rows {
 		first, second := median(results[0], r.metric), median(results[1], r.metric)

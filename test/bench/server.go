@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -43,8 +44,10 @@ type server struct {
 	bookmark []byte
 	updates  func() [][]byte
 	// paused and resume hold the first shard's snapshot before its bookmark.
-	pause          sync.Mutex
+	pause          atomic.Bool
 	paused, resume chan struct{}
+	// refusing makes lists get 429.
+	refusing atomic.Bool
 }
 
 type shard struct {
@@ -60,7 +63,7 @@ func serve(data dataset) error {
 	var at address
 	for n := range data.Shards {
 		s.shards = append(s.shards, new(shard))
-		listener := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.watchList(w, r, n) }))
+		listener := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serveShard(w, r, n) }))
 		listener.EnableHTTP2, listener.Config.ErrorLog = true, log.New(io.Discard, "", 0)
 		listener.StartTLS()
 		at.Shards = append(at.Shards, listener.URL)
@@ -81,6 +84,9 @@ func serve(data dataset) error {
 	control.HandleFunc("POST /update", s.update)
 	control.HandleFunc("POST /expire", s.expire)
 	control.HandleFunc("POST /resume", func(http.ResponseWriter, *http.Request) { s.resume <- struct{}{} })
+	control.HandleFunc("POST /delete", s.deleteAll)
+	control.HandleFunc("POST /confirm", func(http.ResponseWriter, *http.Request) { s.refusing.Store(false) })
+	control.HandleFunc("POST /ping", s.ping)
 	at.Control = httptest.NewServer(control).URL
 	if err := json.NewEncoder(os.Stdout).Encode(at); err != nil {
 		return err
@@ -110,17 +116,16 @@ func (s *server) watchList(w http.ResponseWriter, r *http.Request, n int) {
 	w.Header().Set("Content-Type", contentType+";stream=watch")
 	sh, end := s.shards[n], make(chan struct{})
 	_, _ = w.Write(sh.snapshot.Bytes())
-	if n == 0 && !s.pause.TryLock() {
+	if n == 0 && s.pause.Load() {
 		_ = http.NewResponseController(w).Flush()
 		s.paused <- struct{}{}
 		<-s.resume
-	} else if n == 0 {
-		s.pause.Unlock()
 	}
 	sh.mu.Lock()
 	sh.watch, sh.end = w, end
+	_, _ = w.Write(s.bookmark)
+	_ = http.NewResponseController(w).Flush()
 	sh.mu.Unlock()
-	sh.send(s.bookmark, true)
 
 	select {
 	case <-r.Context().Done():
@@ -180,8 +185,8 @@ func (s *server) update(_ http.ResponseWriter, r *http.Request) {
 // expire ends the first shard's watch with a 410, and returns when the next
 // snapshot has been sent but for its bookmark.
 func (s *server) expire(http.ResponseWriter, *http.Request) {
-	s.pause.Lock()
-	defer s.pause.Unlock()
+	s.pause.Store(true)
+	defer s.pause.Store(false)
 	status := apierrors.NewResourceExpired("too old resource version").ErrStatus
 	status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
 	var frame bytes.Buffer
