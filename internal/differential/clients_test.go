@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -134,6 +135,16 @@ func (m *mirror) troubledSince(statuses int) bool {
 	defer m.mu.Unlock()
 	return m.state != watchlist.Synced || len(m.statuses) > statuses
 }
+
+// timedOutForGood reports whether the stream has no snapshot, and gave up its first
+// attempt for want of an answer.
+func (m *mirror) timedOutForGood() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.current == nil && len(m.statuses) > 0 && timedOut.MatchString(m.statuses[0])
+}
+
+var timedOut = regexp.MustCompile("no response headers|no data")
 
 func (m *mirror) history() []string {
 	m.mu.Lock()

@@ -2,6 +2,9 @@
 // under the same random faults. Wherever the reflector ends up equal to the server,
 // the stream must too. Where the stream does not, it must say that it is in trouble.
 // It must never send more than two requests a second for long.
+//
+// The reflector has no timeouts, so its first request can outlast ours and bring the
+// last snapshot that the server ever gives. That is luck, and does not count.
 package differential_test
 
 import (
@@ -73,12 +76,12 @@ func TestTheStreamRecoversWhereverTheReflectorDoes(t *testing.T) {
 		faults, changes := rapid.SliceOfN(faults, 1, 3).Draw(rt, "faults"), rapid.SliceOfN(changes, 0, 8).Draw(rt, "changes")
 		var r result
 		synctest.Test(t, func(t *testing.T) { r = run(t, faults, changes) })
-		if r.tooFast || !r.ours && (r.theirs || !r.troubled) {
+		if r.tooFast || !r.ours && (r.theirs && !r.lucky || !r.troubled) {
 			statuses := r.statuses[max(len(r.statuses)-25, 0):]
 			r.statuses = nil
 			rt.Fatalf("%+v; the stream's last statuses:\n%s", r, strings.Join(statuses, "\n"))
 		}
-		tally[fmt.Sprintf("stream %t, reflector %t", r.ours, r.theirs)]++
+		tally[fmt.Sprintf("stream %t, reflector %t, by luck %t", r.ours, r.theirs, r.lucky)]++
 	})
 	t.Log("equal to the server in the end:", tally)
 }
@@ -86,6 +89,9 @@ func TestTheStreamRecoversWhereverTheReflectorDoes(t *testing.T) {
 type result struct {
 	// ours and theirs say which became equal to the server.
 	ours, theirs bool
+	// lucky says that the stream's first attempt timed out, that it never got a snapshot,
+	// and that a second reflector, started after all faults had begun, got none either.
+	lucky bool
 	// The rest is about the stream.
 	troubled, tooFast bool
 	statuses          []string
@@ -176,5 +182,23 @@ func run(t *testing.T, faults []fault, changes []change) (r result) {
 		r.ours, r.theirs = ours.equals(s.objects), maps.Equal(theirs(), s.objects)
 	}
 	r.troubled, r.tooFast, r.statuses = ours.troubledSince(statuses), ours.tooFast.Load(), ours.history()
+	if r.theirs && ours.timedOutForGood() {
+		second := runReflector(ctx, t, &running, config)
+		time.Sleep(horizon)
+		r.lucky = len(second()) == 0
+	}
 	return r
+}
+
+func TestTheLastSnapshotOfAServerIsLuck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, []fault{
+			{Name: "answer slowly", Hits: watchList, Variant: 2},
+			{Name: "never answer", Hits: anyList},
+			{Name: "close silently", Hits: watchList, From: time.Minute},
+		}, nil)
+		if r.ours || !r.theirs || !r.lucky || !r.troubled {
+			t.Errorf("got %+v", r)
+		}
+	})
 }
