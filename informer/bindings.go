@@ -30,6 +30,7 @@ type bindingWatch struct {
 func (b *bindingWatch) tracker() *syncstate.Tracker { return b.Tracker }
 func (b *bindingWatch) start()                      { b.Tracker.Start() }
 func (b *bindingWatch) reconsider(string, bool)     {}
+func (b *bindingWatch) resend(func(string) bool)    {}
 func (b *bindingWatch) Status() ResourceStatus      { return resourceStatus(b.Tracker) }
 
 func (b *bindingWatch) setShards(shards endpoints.State) func() { return b.SetShards(shards) }

@@ -14,6 +14,10 @@ var (
 	// ErrNotCached means that the informer's own options leave out what was asked
 	// for, so it cannot tell whether that exists. Trying again does not help.
 	ErrNotCached = errors.New("not cached")
+	// ErrNotOwned means that the workspace is another replica's: this one does not cache
+	// its shard or, for a write or for work, does not own it. It says nothing about
+	// whether the workspace or the object exists. See [WithReplicas].
+	ErrNotOwned = syncstate.ErrNotOwned
 	// ErrStopped means that the informer or its factory has stopped.
 	ErrStopped = syncstate.ErrStopped
 	// ErrWorkspaceUnknown means that no shard is known to have the workspace: it

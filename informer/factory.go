@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,7 @@ type Factory struct {
 	directory *directory.Directory
 	shared    syncstate.Shared
 	events    *statusEvents
+	replica   *replica // nil without WithReplicas
 
 	ctx     context.Context // ends with the factory
 	cancel  context.CancelFunc
@@ -68,6 +70,8 @@ type member interface {
 	start()
 	// setShards returns what starts the streams to the shards that are new.
 	setShards(endpoints.State) (launch func())
+	// resend sends handlers an update for each object of the chosen clusters.
+	resend(chosen func(cluster string) bool)
 	// reconsider takes the directory's news, under the directory's lock.
 	reconsider(cluster string, news bool)
 }
@@ -93,9 +97,16 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 		return nil, err
 	}
 	// Making the bindings' stream is what checks the limits.
-	if err := errors.Join(source.Validate(f.pool.Base()), checkStream[*apisv1alpha2.APIBinding](f, endpoints.Bindings, options{})); err != nil {
+	err = errors.Join(source.Validate(f.pool.Base()), checkStream[*apisv1alpha2.APIBinding](f, endpoints.Bindings, options{}))
+	if err == nil && f.options.replicas != nil {
+		f.replica, err = newReplica(f, *f.options.replicas)
+	}
+	if err != nil {
 		f.pool.Close()
 		return nil, err
+	}
+	if f.divided() {
+		f.options.moveGrace = cmp.Or(f.options.moveGrace, sharedMoveGrace)
 	}
 	f.assemble()
 	if f.options.moveGrace > 0 {
@@ -109,7 +120,8 @@ func (f *Factory) assemble() {
 	f.informers.Store(new([]member))
 	f.events = newStatusEvents(&f.running)
 	f.endpoints = endpoints.NewSet(f.ctx, endpoints.Config{
-		Pool: f.pool, Identities: f.options.identities, Linger: f.options.moveGrace, Timeout: f.options.limits.Stall, OnChange: f.setShards,
+		Pool: f.pool, Identities: f.options.identities, Linger: f.options.moveGrace, Timeout: f.options.limits.Stall,
+		Shared: f.divided(), OnChange: f.setShards,
 	})
 	f.directory = directory.New(f.ctx, directory.Config{
 		Grace: f.options.moveGrace, Running: &f.running,
@@ -127,11 +139,19 @@ func (f *Factory) assemble() {
 			for _, m := range f.members() {
 				m.reconsider(cluster, news)
 			}
+			if f.replica != nil && news && cluster != "" {
+				f.replica.allow(cluster)
+			}
 		},
 	})
 	f.shared = syncstate.Shared{
-		Policy: f.options.policy, Directory: f.directory, Running: &f.running,
-		Log: func() klog.Logger { return f.log }, OnStatus: f.events.publish,
+		Policy: f.options.policy, Divided: f.divided(), Directory: f.directory, Running: &f.running,
+		Log: func() klog.Logger { return f.log },
+		OnStatus: func(t *syncstate.Tracker, status syncstate.ShardStatus) {
+			if f.events.publish(t, status); f.replica != nil {
+				f.replica.changed.Send()
+			}
+		},
 	}
 }
 
@@ -162,6 +182,9 @@ func (f *Factory) startOnce(ctx context.Context) (first bool) {
 	}
 	sourceCtx := sourcelimits.Into(klog.NewContext(f.ctx, log), f.options.limits)
 	f.running.Go(func() { f.source.Run(sourceCtx, f.pool.Base(), f.endpoints.Report) })
+	if f.replica != nil {
+		f.replica.start(klog.NewContext(f.ctx, log))
+	}
 	return true
 }
 
@@ -181,13 +204,19 @@ func (f *Factory) setShards(state endpoints.State) {
 	}
 	f.mu.Unlock()
 
-	if state.Err != nil && (before.Err == nil || before.Err.Error() != state.Err.Error()) {
+	if f.replica != nil {
+		f.replica.changed.Send()
+	}
+	if state.Err != nil && (before.Err == nil || causeOf(before.Err) != causeOf(state.Err)) {
 		f.log.Error(state.Err, "The source of shards failed; the endpoints known so far stay")
 	}
 	if state.Answered && state.Named == 0 && (!before.Answered || before.Named > 0) {
 		f.log.Info("The source names no endpoints; an APIExport has none until a workspace binds it")
 	}
 }
+
+// causeOf leaves out which kind of request failed, as that changes from try to try.
+func causeOf(err error) string { return cmp.Or(syncstate.Cause(err), err.Error()) }
 
 func (f *Factory) identityChanged(resource schema.GroupResource) {
 	for _, m := range f.members() {
@@ -229,6 +258,9 @@ func (f *Factory) uniqueName(resource schema.GroupVersionResource) string {
 // every connection is closed. That includes calls in progress of handlers,
 // transforms, index functions and the source, so none of those may call it.
 // Requests made with [Factory.Config] are cut short. The caches stay readable.
+//
+// With [WithReplicas] it first cancels this replica's work, waits for it for as long as
+// a Lease lasts, and releases the Leases.
 func (f *Factory) Shutdown() {
 	f.mu.Lock()
 	again := f.stopped
@@ -243,6 +275,9 @@ func (f *Factory) Shutdown() {
 	// With stopped set, nothing writes the fields below any more.
 	if f.unhook != nil {
 		f.unhook()
+	}
+	if f.replica != nil {
+		f.replica.leave()
 	}
 	f.endpoints.Close()
 	f.directory.Close()

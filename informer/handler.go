@@ -10,11 +10,13 @@ import (
 	"github.com/shardwatch/shardwatch/internal/dispatch"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // Handler is a set of typed callbacks, each of which may be nil.
 type Handler[T any] struct {
-	// OnAdd has initial set for what was there before the handler had synced.
+	// OnAdd has initial set for what was there before the handler had synced, and with
+	// [WithReplicas] for what came with a shard that this replica began to cache.
 	OnAdd func(obj T, initial bool)
 	// OnUpdate has the same object twice in a resync.
 	OnUpdate func(old, obj T)
@@ -25,6 +27,9 @@ type Handler[T any] struct {
 	// source. Only then can obj be older than the final state. client-go calls this
 	// DeletedFinalStateUnknown. If both are set, both are called.
 	OnRemove func(obj T, inferred bool)
+	// OnRelease has an object that has left this replica's share, and may well exist. Forget
+	// what you hold of it in memory, and clean up nothing. client-go's handlers do not hear of it.
+	OnRelease func(obj T)
 }
 
 func (h Handler[T]) handle(note dispatch.Note[T]) {
@@ -33,6 +38,8 @@ func (h Handler[T]) handle(note dispatch.Note[T]) {
 		h.OnAdd(note.Object, note.Initial)
 	case note.Kind == dispatch.Update && h.OnUpdate != nil:
 		h.OnUpdate(note.Old, note.Object)
+	case note.Kind == dispatch.Release && h.OnRelease != nil:
+		h.OnRelease(note.Object)
 	case note.Kind == dispatch.Delete:
 		if h.OnDelete != nil {
 			h.OnDelete(note.Object)
@@ -83,11 +90,26 @@ func (i *Informer[T]) AddHandler(ctx context.Context, handler Handler[T]) (*Regi
 // Enqueue adds the key of each object that is cached, added, updated or deleted
 // to a queue, such as client-go's workqueue, until ctx ends. [Lister.GetByKey]
 // takes these keys.
+//
+// If the queue has a method AddReplay(key string), as that of package controller does,
+// it gets the keys that are no news: initial adds, and resyncs.
 func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key string) }) (*Registration, error) {
 	if queue == nil {
 		return nil, errors.New("the queue is nil")
 	}
-	return i.listen(ctx, store.Scope{}, i.options.resync, func(note dispatch.Note[T]) { queue.Add(note.Key) })
+	replay := queue.Add
+	if q, ok := queue.(interface{ AddReplay(key string) }); ok {
+		replay = q.AddReplay
+	}
+	return i.listen(ctx, store.Scope{}, i.options.resync, func(note dispatch.Note[T]) {
+		switch {
+		case note.Kind == dispatch.Release:
+		case note.Initial, note.Kind == dispatch.Update && watchlist.Object(note.Old) == watchlist.Object(note.Object):
+			replay(note.Key)
+		default:
+			queue.Add(note.Key)
+		}
+	})
 }
 
 func (i *Informer[T]) listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[T])) (*Registration, error) {

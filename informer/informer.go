@@ -110,6 +110,8 @@ func (i *Informer[T]) tracker() *syncstate.Tracker { return i.cache.Tracker }
 
 func (i *Informer[T]) reconsider(cluster string, news bool) { i.cache.Reconsider(cluster, news) }
 
+func (i *Informer[T]) resend(chosen func(string) bool) { i.cache.Resend(chosen) }
+
 func (i *Informer[T]) setShards(shards endpoints.State) func() { return i.cache.SetShards(shards) }
 
 func (i *Informer[T]) start() {

@@ -80,6 +80,7 @@ func (l ScopedLister[T]) Namespace(namespace string) ScopedLister[T] {
 //   - [ErrNotSynced]: that is unknown, and [ReasonOf] tells why. For example, its
 //     shard has not answered or is stale, its workspace is moving, or it does not decode.
 //   - [ErrNotCached]: the informer's options leave out its namespace or name.
+//   - [ErrNotOwned]: its workspace is outside this replica's share.
 func (l ScopedLister[T]) Get(name string) (T, error) {
 	return l.informer.get(l.cluster, l.namespace, name)
 }
@@ -129,6 +130,9 @@ func (i *Informer[T]) get(cluster, namespace, name string) (T, error) {
 	if ok {
 		return obj, nil
 	}
+	if unknown == nil {
+		unknown = i.tracker().WhyOutside(cluster)
+	}
 	return obj, cmp.Or[error](i.checkCluster(cluster), i.filter.whyExcluded(namespace, name), unknown, apierrors.NewNotFound(i.tracker().Resource.GroupResource(), name))
 }
 
@@ -156,11 +160,22 @@ func (i *Informer[T]) whyNoList(scope store.Scope) error {
 	return i.tracker().WhyIncomplete(scope)
 }
 
+// whyReleased is for after a list, during which its workspace may have left the share.
+func (i *Informer[T]) whyReleased(scope store.Scope) error {
+	if cluster, scoped := scope.Cluster(); scoped {
+		return i.tracker().WhyOutside(cluster)
+	}
+	return nil
+}
+
 func (i *Informer[T]) list(scope store.Scope, selector labels.Selector) ([]T, error) {
 	if err := i.whyNoList(scope); err != nil {
 		return nil, err
 	}
 	list := i.cache.Store.List(scope)
+	if err := i.whyReleased(scope); err != nil {
+		return nil, err
+	}
 	if selector == nil || selector.Empty() {
 		return list, nil
 	}
@@ -172,7 +187,7 @@ func (i *Informer[T]) byIndex(scope store.Scope, index, value string) ([]T, erro
 		return nil, err
 	}
 	items, err := i.indexed(scope, index, value)
-	if err != nil {
+	if err = cmp.Or(err, i.whyReleased(scope)); err != nil {
 		return nil, err
 	}
 	list := make([]T, len(items))

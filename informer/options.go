@@ -22,6 +22,7 @@ type factoryOptions struct {
 	identities *identity.Resolver
 	policy     syncstate.Policy
 	moveGrace  time.Duration
+	replicas   *ReplicaGroup // set by WithReplicas, even for a nil group
 }
 
 // WithLogger logs to zap. The default is the klog logger of the context given
@@ -79,6 +80,20 @@ func WithPartialSync(after time.Duration) FactoryOption {
 // The factory then watches APIBindings. The default, zero, delays no delete.
 func WithMoveGrace(grace time.Duration) FactoryOption {
 	return func(o *factoryOptions) { o.moveGrace = grace }
+}
+
+// WithReplicas divides the shards among a group of replicas, from package replicas.
+//
+// The factory then caches only its share: the shards that it owns, and those for which it
+// stands by. Handlers, and lists of all workspaces, have that share. Reads outside it,
+// and routed writes outside what it owns, fail with [ErrNotOwned]. An object that leaves
+// the share is not deleted: see [Handler.OnRelease]. When the replica takes over a shard,
+// handlers get an update for each of its objects, as in a resync.
+//
+// Unless the group has a single leader, moves are always told from deletes, with a
+// [WithMoveGrace] of 30 s if none is given.
+func WithReplicas(group ReplicaGroup) FactoryOption {
+	return func(o *factoryOptions) { o.replicas = &group }
 }
 
 // Option configures one [Informer].

@@ -28,10 +28,12 @@ type ownWrites struct {
 type writeKey struct{}
 
 // noteDestination fills in where the request of ctx goes, if it is a write.
-func noteDestination(ctx context.Context, cluster string, shard *endpoints.Shard) {
-	if write, ok := ctx.Value(writeKey{}).(*directory.Write); ok {
+func noteDestination(ctx context.Context, cluster string, shard *endpoints.Shard) (isWrite bool) {
+	write, isWrite := ctx.Value(writeKey{}).(*directory.Write)
+	if isWrite {
 		write.Cluster, write.Shard = cluster, shard
 	}
+	return isWrite
 }
 
 func (t ownWrites) RoundTrip(req *http.Request) (*http.Response, error) {

@@ -36,7 +36,8 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 // Ready is a readiness check. It returns nil once the source has answered and
 // every informer has synced, and until then what is pending. After that it fails
 // only once the factory has stopped: a shard that fails later, or holds up a later
-// informer, would do so on every replica.
+// informer, would do so on every replica. With [WithReplicas] it waits to know its
+// share, and a replica whose share is empty is ready.
 func (f *Factory) Ready() error {
 	switch {
 	case f.ctx.Err() != nil:
@@ -63,7 +64,7 @@ func (f *Factory) whyNoSource() error {
 	case !f.started:
 		return &syncstate.Error{Reason: syncstate.SourcePending, Err: syncstate.ErrNotStarted}
 	case !f.shards.Answered:
-		return &syncstate.Error{Reason: syncstate.SourcePending, Err: f.shards.WhyUnanswered()}
+		return syncstate.WhyNoShards(f.shards.WhyUnanswered())
 	}
 	return nil
 }

@@ -67,6 +67,16 @@ const (
 	ReasonUnexplained = Reason(syncstate.Unexplained)
 )
 
+// These say why a replica has no share of the shards, or why a shard has no owner.
+const (
+	// ReasonNoLeases is Leases that cannot be read or written.
+	ReasonNoLeases = Reason(syncstate.NoLeases)
+	// ReasonSameIdentity is another running replica with this one's identity.
+	ReasonSameIdentity = Reason(syncstate.SameIdentity)
+	// ReasonHandover is a shard or a workspace that is passing from one replica to another.
+	ReasonHandover = Reason(syncstate.Handover)
+)
+
 // Advice says what to do, in a sentence or two. Its wording may change.
 func (r Reason) Advice() string { return syncstate.Reason(r).Advice() }
 

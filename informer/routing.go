@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/printable"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/internal/wakeup"
@@ -30,6 +32,9 @@ const moveWait = 2 * time.Second
 // [ErrWorkspaceUnknown] or [ErrWorkspaceGone], and is not sent. A workspace is
 // found by its cached objects. For one that has none or is named by its path, the
 // factory watches APIBindings, and stops again if that finds nothing.
+//
+// With [WithReplicas], a read outside this replica's share fails with [ErrNotOwned], and
+// so does a write to a shard that it does not own.
 func (f *Factory) Config() *rest.Config {
 	config := f.pool.Routed(f.locate)
 	config.Transport = ownWrites{f.directory, config.Transport}
@@ -48,7 +53,9 @@ func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logical
 			return "", nil, err
 		}
 	}
-	noteDestination(ctx, name, place.Shard)
+	if isWrite := noteDestination(ctx, name, place.Shard); isWrite && f.replica != nil && !f.replica.owns(place.Shard.Name) {
+		return "", nil, fmt.Errorf("workspace %q is on shard %s, which is %w", name, printable.String(place.Shard.Name), ErrNotOwned)
+	}
 	link := place.Shard.Link()
 	return logicalcluster.Name(name), link.Conn, link.Refused
 }
@@ -99,7 +106,7 @@ func (f *Factory) lastResort(ctx context.Context, bindings *syncstate.Tracker, p
 	case why != nil:
 		return place, fmt.Errorf("%w: %w", workspaceError(path, false), why)
 	case place.State != directory.Here:
-		return place, workspaceError(path, false)
+		return place, cmp.Or(bindings.WhyOutside(name), workspaceError(path, false))
 	case place.Shard.Link().Service.Kind == endpoints.Direct && place.Fixed:
 		return place, nil
 	case place.Shard.Link().Service.Kind == endpoints.Direct:
@@ -124,6 +131,8 @@ func (f *Factory) askShards(ctx context.Context, path logicalcluster.Path, name 
 		switch {
 		case place.State == directory.Here && place.Confirmed > began:
 			return place, nil
+		case place.State == directory.Elsewhere:
+			return place, syncstate.NotOwned(name, place)
 		case place.Asked > began && place.Err != nil:
 			return place, fmt.Errorf("%w: %s", workspaceError(path, false), place.Err.Error())
 		case place.Asked > began:

@@ -18,6 +18,8 @@ import (
 type Status struct {
 	Source    SourceStatus     `json:"source"`
 	Resources []ResourceStatus `json:"resources"`
+	// Replicas is nil without [WithReplicas].
+	Replicas *ReplicaStatus `json:"replicas,omitzero"`
 }
 
 // SourceStatus is the state of a factory's source of shards.
@@ -87,9 +89,12 @@ type ShardStatus struct {
 // and shards by name.
 func (f *Factory) Status() Status {
 	f.mu.Lock()
-	status := Status{Source: SourceStatus{Answered: f.shards.Answered, Endpoints: f.shards.Named, Err: f.shards.Err}}
+	status := Status{Source: SourceStatus{Answered: f.shards.Answered || f.shards.NoShare != nil, Endpoints: f.shards.Named, Err: f.shards.Err}}
 	f.mu.Unlock()
 	status.Resources = convert(f.members(), member.Status)
+	if f.replica != nil {
+		status.Replicas = replicaStatus(f.replica.member.Status())
+	}
 	return status
 }
 

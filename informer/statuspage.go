@@ -77,6 +77,9 @@ func table(status Status) []byte {
 	if status.Source.Err != nil {
 		fmt.Fprintf(&out, "Source error: %v\n", status.Source.Err)
 	}
+	if status.Replicas != nil {
+		status.Replicas.writeTable(&out)
+	}
 	for _, r := range status.Resources {
 		fmt.Fprintf(&out, "\n%s: synced %t, %d handlers, backlog %d\n", r.Resource, r.Synced, r.Handlers, r.Backlog)
 		var rows bytes.Buffer
@@ -85,9 +88,7 @@ func table(status Status) []byte {
 			fmt.Fprintf(&rows, "%s\t%s\t%v\t%d\t%s\t%s\n", printable.String(s.Shard), s.State,
 				time.Since(s.Since).Round(time.Second), s.Objects, printable.String(cmp.Or(s.Version, "-")), cmp.Or(syncstate.Cause(s.Err), "-"))
 		}
-		columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-		_, _ = rows.WriteTo(columns) // It writes to memory.
-		_ = columns.Flush()
+		writeColumns(&out, &rows)
 		if r.HeldDeletes > 0 {
 			fmt.Fprintf(&out, "Held: %d deletes, for example as %s\n", r.HeldDeletes, r.HeldCause)
 		}
@@ -104,4 +105,10 @@ func table(status Status) []byte {
 		}
 	}
 	return out.Bytes()
+}
+
+func writeColumns(out, rows *bytes.Buffer) {
+	columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	_, _ = rows.WriteTo(columns) // It writes to memory.
+	_ = columns.Flush()
 }

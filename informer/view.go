@@ -75,6 +75,7 @@ func (v *view[T]) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHan
 			handler.OnAdd(note.Object, note.Initial)
 		case note.Kind == dispatch.Update:
 			handler.OnUpdate(note.Old, note.Object)
+		case note.Kind == dispatch.Release:
 		case note.Inferred:
 			handler.OnDelete(cache.DeletedFinalStateUnknown{Key: note.Key, Obj: note.Object})
 		default:
@@ -156,7 +157,7 @@ func (v *view[T]) SetWatchErrorHandlerWithContext(handler cache.WatchErrorHandle
 // SetShardSelector is for client-go's sharded watches, which split objects among
 // replicas and have nothing to do with kcp's shards.
 func (v *view[T]) SetShardSelector(sharding.Selector) error {
-	return errors.New("shard selectors are not supported: spread the work with a kcp Partition")
+	return errors.New("shard selectors are not supported: spread the work with WithReplicas")
 }
 
 func (v *view[T]) setHook(set func(*hooks[T])) error {

@@ -21,6 +21,8 @@ type Workspace struct {
 	Path logicalcluster.Path
 	// Shard is the name of the endpoint that holds it.
 	Shard string
+	// Standby says that this replica caches it, and does not own it. See [WithReplicas].
+	Standby bool
 }
 
 // Workspaces follows the workspaces bound to the export. A workspace is there
@@ -34,7 +36,8 @@ type Workspaces struct {
 	directory  *directory.Directory
 	bindings   *syncstate.Tracker
 	dispatcher *dispatch.Dispatcher[Workspace]
-	synced     bool // guarded by the directory's lock
+	replica    *replica // nil without WithReplicas
+	synced     bool     // guarded by the directory's lock
 }
 
 // Workspaces returns the bound workspaces. Its first call makes the factory
@@ -46,7 +49,7 @@ func (f *Factory) Workspaces() *Workspaces {
 		return f.workspaces
 	}
 	bindings := f.watchBindings()
-	w := &Workspaces{directory: f.directory, bindings: bindings.Tracker, dispatcher: dispatch.New[Workspace](&f.running)}
+	w := &Workspaces{directory: f.directory, replica: f.replica, bindings: bindings.Tracker, dispatcher: dispatch.New[Workspace](&f.running)}
 	// Get can find a workspace before a slow handler has heard of it. Whoever acts on
 	// that needs to hear that it has gone.
 	w.dispatcher.KeepDeletes = true
@@ -65,30 +68,52 @@ func (f *Factory) Workspaces() *Workspaces {
 	return w
 }
 
-func workspaceOf(b directory.Bound) Workspace {
-	return Workspace{Name: logicalcluster.Name(b.Name), Path: logicalcluster.NewPath(b.Path), Shard: b.Shard}
+func (w *Workspaces) of(b directory.Bound) Workspace {
+	return Workspace{
+		Name: logicalcluster.Name(b.Name), Path: logicalcluster.NewPath(b.Path), Shard: b.Shard,
+		Standby: w.replica != nil && !w.replica.announced.Load().Has(w.replica.unit(b.Shard)),
+	}
 }
 
-func (w *Workspaces) send(old, now *directory.Bound) {
-	note := dispatch.Note[Workspace]{Key: cmp.Or(now, old).Name, Object: workspaceOf(*cmp.Or(now, old))}
+// send and sendOwnership need the directory's lock.
+func (w *Workspaces) send(old, now *directory.Bound, released bool) {
+	note := dispatch.Note[Workspace]{Key: cmp.Or(now, old).Name, Object: w.of(*cmp.Or(now, old))}
 	switch {
+	case now == nil && released:
+		note.Kind = dispatch.Release
 	case now == nil:
 		note.Kind = dispatch.Delete
 	case old != nil:
-		note.Kind, note.Old = dispatch.Update, workspaceOf(*old)
+		note.Kind, note.Old = dispatch.Update, w.of(*old)
 	}
 	w.dispatcher.Send(note)
 	w.dispatcher.Flush()
 }
 
+// sendOwnership tells of the workspaces whose shard has just been taken over or given up.
+func (w *Workspaces) sendOwnership(bound []directory.Bound, unit string) {
+	for _, b := range bound {
+		if w.replica.unit(b.Shard) == unit {
+			note := dispatch.Note[Workspace]{Kind: dispatch.Update, Key: b.Name, Old: w.of(b), Object: w.of(b)}
+			note.Old.Standby = !note.Object.Standby
+			w.dispatcher.Send(note)
+		}
+	}
+	w.dispatcher.Flush()
+}
+
 // Get finds a workspace by its path, or by its name as Name.Path(). The error
-// is [ErrWorkspaceGone] or [ErrWorkspaceUnknown].
+// is [ErrWorkspaceGone] or [ErrWorkspaceUnknown]. The second comes with [ErrNotOwned]
+// if another replica may have the workspace.
 func (w *Workspaces) Get(path logicalcluster.Path) (Workspace, error) {
 	bound, gone := w.directory.FindBound(path.String())
-	if bound == nil {
-		return Workspace{}, workspaceError(path, gone)
+	if bound != nil {
+		return w.of(*bound), nil
 	}
-	return workspaceOf(*bound), nil
+	if outside := w.bindings.WhyOutside(w.directory.NameOf(path.String())); errors.Is(outside, ErrNotOwned) {
+		return Workspace{}, fmt.Errorf("%w: %w", ErrWorkspaceUnknown, outside)
+	}
+	return Workspace{}, workspaceError(path, gone)
 }
 
 // Wait is Get that waits, as [ScopedLister.Wait] does, for the shards that have
@@ -115,19 +140,20 @@ func workspaceError(path logicalcluster.Path, gone bool) error {
 
 // List returns the workspaces known so far, by name.
 func (w *Workspaces) List() (list []Workspace) {
-	w.directory.WithBound(func(bound []directory.Bound) { list = convert(bound, workspaceOf) })
+	w.directory.WithBound(func(bound []directory.Bound) { list = convert(bound, w.of) })
 	return list
 }
 
 // AddHandler follows the workspaces until ctx ends, starting with those already
-// there. OnAdd says that one is ready, OnUpdate that its path or shard changed,
-// and OnDelete that it is gone. No delete counts as inferred.
+// there. OnAdd says that one is ready, OnUpdate that one of its fields changed,
+// OnDelete that it is gone, and OnRelease that it has left this replica's share. No delete
+// counts as inferred.
 func (w *Workspaces) AddHandler(ctx context.Context, handler Handler[Workspace]) (*Registration, error) {
 	var listener *dispatch.Listener[Workspace]
 	var err error
 	w.directory.WithBound(func(bound []directory.Bound) {
 		replay := convert(bound, func(b directory.Bound) store.Item[Workspace] {
-			return store.Item[Workspace]{Key: b.Name, Object: workspaceOf(b)}
+			return store.Item[Workspace]{Key: b.Name, Object: w.of(b)}
 		})
 		if listener, err = w.dispatcher.Listen(ctx, store.Scope{}, replay, handler.handle); err == nil && w.synced {
 			listener.EndInitial()

@@ -16,6 +16,7 @@ type Option func(*options)
 type options struct {
 	limits               Limits
 	labels, fields, kind string
+	namespace            string
 	objectType           reflect.Type
 }
 
@@ -34,6 +35,12 @@ func WithLabelSelector(selector string) Option {
 // so there the stream applies those two itself.
 func WithFieldSelector(selector string) Option {
 	return func(o *options) { o.fields = selector }
+}
+
+// WithNamespace follows one namespace, for a user who may read no other. The empty
+// name means all. kcp cannot do this across workspaces, so there it is an error.
+func WithNamespace(namespace string) Option {
+	return func(o *options) { o.namespace = strings.TrimSpace(namespace) }
 }
 
 // WithKind names the kind that the Go type is meant for. Without it the type's

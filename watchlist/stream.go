@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 
@@ -31,8 +32,8 @@ type Stream[T Object] struct {
 	running map[*machine[T]]context.CancelFunc // each loop's current run, for Refresh to end
 }
 
-// New returns a stream of resource, decoded into T, in all namespaces. It
-// checks its arguments and sends no request. T needs no scheme.
+// New returns a stream of resource, decoded into T. It checks its arguments and
+// sends no request. T needs no scheme.
 func New[T Object](client *Client, resource schema.GroupVersionResource, opts ...Option) (*Stream[T], error) {
 	if client == nil || client.base == nil {
 		return nil, errors.New("the client is nil, or not from NewClient")
@@ -44,7 +45,10 @@ func New[T Object](client *Client, resource schema.GroupVersionResource, opts ..
 		}
 	}
 	s := &Stream[T]{client: client, resource: resource, running: map[*machine[T]]context.CancelFunc{}}
-	path, err := resourcePath(resource)
+	if o.namespace != "" && client.wildcard {
+		return nil, errors.New("kcp cannot watch one namespace across workspaces: use a field selector on metadata.namespace")
+	}
+	path, err := resourcePath(resource, o.namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +69,7 @@ func New[T Object](client *Client, resource schema.GroupVersionResource, opts ..
 	return s, nil
 }
 
-func resourcePath(r schema.GroupVersionResource) ([]string, error) {
+func resourcePath(r schema.GroupVersionResource, namespace string) ([]string, error) {
 	path := []string{"apis", r.Group, r.Version, r.Resource}
 	if r.Group == "" {
 		path = []string{"api", r.Version, r.Resource}
@@ -76,7 +80,13 @@ func resourcePath(r schema.GroupVersionResource) ([]string, error) {
 				r.Resource, r.Version, r.Group, segment)
 		}
 	}
-	return path, nil
+	if namespace == "" {
+		return path, nil
+	}
+	if len(validation.IsDNS1123Label(namespace)) > 0 {
+		return nil, fmt.Errorf("%q is not the name of a namespace", namespace)
+	}
+	return slices.Insert(path, len(path)-1, "namespaces", namespace), nil
 }
 
 // Events follows the resource until ctx ends or the loop over it breaks, and

@@ -50,6 +50,12 @@ var (
 	progress     = describe("seconds_since_progress", "Deprecated: use shardwatch_last_progress_timestamp_seconds.", "resource", "shard")
 	lastProgress = describe("last_progress_timestamp_seconds",
 		"Unix time of the last snapshot, event or bookmark. Absent before the first. A healthy stream can be quiet for minutes.", "resource", "shard")
+
+	replicas      = describe("replicas", "Running replicas that this one knows of.")
+	replicaReason = describe("replica_reason", "1 for the reason why this replica cannot use the Leases. Absent while nothing is wrong.", "reason")
+	owner         = describe("shard_owner", "1 for the replica that owns the shard.", "shard", "replica")
+	cachedBy      = describe("shard_cached_by", "1 for each replica that caches the shard.", "shard", "replica")
+	unowned       = describe("shard_unowned", "1 for the reason why the shard has no known owner. Absent while it has one.", "shard", "reason")
 )
 
 var states = []watchlist.State{watchlist.Syncing, watchlist.Synced, watchlist.Unserved, watchlist.Failing, watchlist.Stale}
@@ -76,6 +82,9 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	status := c.factory.Status()
 	gauge(sourceUp, oneIf(status.Source.Answered && status.Source.Err == nil))
 	gauge(endpoints, float64(status.Source.Endpoints))
+	if status.Replicas != nil {
+		collectReplicas(status.Replicas, gauge)
+	}
 	for _, r := range status.Resources {
 		gauge(synced, oneIf(r.Synced), r.Resource)
 		gauge(handlers, float64(r.Handlers), r.Resource)
@@ -98,6 +107,24 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 				gauge(progress, time.Since(s.LastProgress).Seconds(), r.Resource, shard)
 				gauge(lastProgress, float64(s.LastProgress.UnixMilli())/1000, r.Resource, shard)
 			}
+		}
+	}
+}
+
+func collectReplicas(status *informer.ReplicaStatus, gauge func(*prometheus.Desc, float64, ...string)) {
+	gauge(replicas, float64(len(status.Replicas)))
+	if status.Reason != "" {
+		gauge(replicaReason, 1, string(status.Reason))
+	}
+	for _, s := range status.Shards {
+		shard := printable.String(s.Shard)
+		if s.Owner != "" {
+			gauge(owner, 1, shard, printable.String(s.Owner))
+		} else {
+			gauge(unowned, 1, shard, string(s.Reason))
+		}
+		for _, replica := range s.CachedBy {
+			gauge(cachedBy, 1, shard, printable.String(replica))
 		}
 	}
 }

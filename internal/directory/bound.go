@@ -27,12 +27,12 @@ func (d *Directory) announce(ws *workspace) {
 	}
 	old := ws.bound
 	if ws.bound = now; d.onBound != nil && old != now {
-		d.onBound(old, now)
+		d.onBound(old, now, ws.elsewhere())
 	}
 }
 
 func (ws *workspace) isBound() bool {
-	if ws.home == nil || ws.gone != 0 {
+	if ws.home == nil || ws.gone != 0 || ws.elsewhere() {
 		return false
 	}
 	bound := false
@@ -60,7 +60,7 @@ func (d *Directory) FindBound(nameOrPath string) (bound *Bound, gone bool) {
 	defer d.mu.Unlock()
 	ws := cmp.Or(d.find(nameOrPath), d.paths.M[nameOrPath])
 	switch {
-	case ws == nil || ws.home == nil:
+	case ws == nil || ws.home == nil || ws.elsewhere():
 		return nil, false
 	case ws.bound != nil:
 		return ws.bound, false
@@ -86,9 +86,9 @@ func (d *Directory) WithBound(do func([]Bound)) {
 }
 
 // OnBound sets the one function that hears of changes to the bound workspaces.
-// old is nil for a new one, and now for one that is gone. It is called under the
-// directory's lock.
-func (d *Directory) OnBound(listener func(old, now *Bound)) {
+// old is nil for a new one, and now for one that is gone, or is released to another
+// replica. It is called under the directory's lock.
+func (d *Directory) OnBound(listener func(old, now *Bound, released bool)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.onBound = listener

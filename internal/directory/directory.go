@@ -12,6 +12,7 @@ package directory
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -67,7 +68,7 @@ type Directory struct {
 	paths    shrink.Map[string, *workspace]
 	closed   bool
 	watch    *BindingWatch // nil unless the bindings are watched
-	onBound  func(old, now *Bound)
+	onBound  func(old, now *Bound, released bool)
 }
 
 // shard is what the directory keeps for each shard.
@@ -135,7 +136,7 @@ func (d *Directory) SetShards(source endpoints.State) {
 	defer d.mu.Unlock()
 	d.source = source
 	now := d.Now()
-	for _, given := range source.Shards {
+	for _, given := range slices.Concat(source.Shards, source.Remote) {
 		s := d.shards[given]
 		if s == nil {
 			s = &shard{
@@ -150,6 +151,11 @@ func (d *Directory) SetShards(source endpoints.State) {
 	}
 	for given, s := range d.shards {
 		switch {
+		case s.Removed() && s.Elsewhere():
+			delete(d.shards, given)
+			for ws := range s.workspaces.Keys() {
+				d.shardReleased(ws, s)
+			}
 		case s.Removed():
 			delete(d.shards, given)
 			othersFollow := d.allFollowing()

@@ -43,7 +43,7 @@ func bubble(t *testing.T, grace time.Duration, test func(*rig)) {
 		r, running := &rig{T: t}, new(sync.WaitGroup)
 		t.Cleanup(running.Wait)
 		r.Directory = directory.New(t.Context(), directory.Config{Grace: grace, Running: running, Ask: r.ask, OnChange: func(string, bool) {}})
-		r.OnBound(func(old, now *directory.Bound) { r.bound = append(r.bound, fmt.Sprint(old, " to ", now)) })
+		r.OnBound(func(old, now *directory.Bound, _ bool) { r.bound = append(r.bound, fmt.Sprint(old, " to ", now)) })
 		r.shards = endpointstest.New(t, r.SetShards)
 		r.shards.Name("a", "b")
 		r.a, r.b, r.bindings = r.shards.Get("a"), r.shards.Get("b"), r.WatchBindings()
@@ -172,7 +172,7 @@ func TestAWorkspaceThatLeftIsGoneOnlyIfEveryShardDisownsIt(t *testing.T) {
 func TestOfTwoShardsTheOneThatAnswersHasTheWorkspace(t *testing.T) {
 	bubble(t, 0, func(r *rig) {
 		r.answer(nil, errRefused)
-		r.Enter("w", r.b, widgets)
+		r.Enter("w", r.b, widgets, false)
 		r.expect(0, directory.Here, r.a)
 		if ignored := r.Locate("w").Ignored; len(ignored) != 1 || ignored[0] != r.b {
 			r.Fatalf("ignored: %v", ignored)
@@ -202,7 +202,7 @@ func TestOnlyTheLastWorkspacesToLeaveAreRemembered(t *testing.T) {
 			if _, gone := r.FindBound("root:w"); !gone && n == 0 {
 				r.Fatal("it is not gone by its path")
 			}
-			r.Enter(fmt.Sprint("w", n), r.b, widgets)
+			r.Enter(fmt.Sprint("w", n), r.b, widgets, false)
 			r.Vacate(fmt.Sprint("w", n), r.b)
 		}
 		if place, name := r.Locate("w"), r.NameOf("root:w"); place.State != directory.Unknown || name != "root:w" {

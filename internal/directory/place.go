@@ -23,6 +23,9 @@ const (
 	// Gone is a workspace that has unbound, whose shard has left the source, or
 	// that no shard has after a move.
 	Gone
+	// Elsewhere is a workspace that was last on a shard outside this replica's share.
+	// It may have moved on or gone since.
+	Elsewhere
 )
 
 // Place is where a workspace is, at one moment.
@@ -98,6 +101,8 @@ func (d *Directory) stateOf(ws *workspace) State {
 		return Unknown
 	case ws.unsettled:
 		return Moving
+	case ws.elsewhere():
+		return Elsewhere
 	case ws.gone == 0:
 		return Here
 	case d.mayBeBack(ws):

@@ -26,6 +26,9 @@ type Verdict struct {
 	// Moved says that the workspace is now on Shard. Only that shard can tell
 	// whether the object still exists.
 	Moved bool
+	// Released says that the workspace is now outside this replica's share, so that
+	// whether the object exists is for another replica to know.
+	Released bool
 	// If Shard is set, the verdict holds only once the object's stream from that
 	// shard has caught up with all that happened before After.
 	Shard *endpoints.Shard
@@ -41,6 +44,9 @@ func (d *Directory) Judge(cluster string, r Removal) Verdict {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if r.Shard.Elsewhere() {
+		return Verdict{Released: true}
+	}
 	ws := d.find(cluster)
 	if ws == nil || ws.home == nil || !ws.canAsk(ws.home) {
 		return Verdict{Real: true}
@@ -56,6 +62,8 @@ func (d *Directory) Judge(cluster string, r Removal) Verdict {
 	switch {
 	case settled && own && p.last.follows(r):
 		return Verdict{Real: true, Shard: r.Shard, After: ws.arrived}
+	case settled && !own && ws.elsewhere():
+		return Verdict{Released: true}
 	case settled && !own && ws.home.first != answer{}:
 		return Verdict{Moved: true, Shard: ws.home.shard.Shard, After: max(ws.arrived, ws.home.first.received, r.Seen)}
 	case ws.pins > 0:

@@ -44,6 +44,12 @@ func (d *Directory) askRound(ws *workspace) outcome {
 	ws.lost = cmp.Or(ws.lost, time.Now())
 	overdue := (ws.wanted || ws.unsettled) && !time.Now().Before(d.patienceEnds(ws))
 	disowned := overdue && r.failure == nil
+	if ws.unsettled {
+		// No watch would show it arrive outside the share.
+		if result, over := d.askEach(ws, r, d.records(d.source.Remote), false); over {
+			return result
+		}
+	}
 	if ws.everywhere || disowned && d.whyMayBeSomewhere(ws) == nil {
 		// To call it gone every shard must answer, so start with the one that did not.
 		if result, over := d.askEach(ws, r, append([]*shard{ws.silent}, d.allShards()...), !ws.everywhere); over {
@@ -139,8 +145,12 @@ func (ws *workspace) suspects() (shards []*shard) {
 	return shards
 }
 
-func (d *Directory) allShards() (shards []*shard) {
-	for _, s := range d.source.Shards {
+func (d *Directory) allShards() []*shard {
+	return append(d.records(d.source.Shards), d.records(d.source.Remote)...)
+}
+
+func (d *Directory) records(given []*endpoints.Shard) (shards []*shard) {
+	for _, s := range given {
 		shards = append(shards, d.shards[s])
 	}
 	return shards
@@ -225,7 +235,7 @@ func (d *Directory) whyMayBeSomewhere(ws *workspace) error {
 	for _, s := range d.allShards() {
 		p, name := ws.presenceOn(s.Shard), printable.String(s.Name)
 		switch {
-		case !s.Link().Service.SeesMoves():
+		case !s.Link().Service.SeesMoves(), s.Remote:
 		case p != nil && len(p.bindings) > 0:
 			return fmt.Errorf("shard %s has the workspace's binding, but refuses its requests", name)
 		case p != nil && p.informers > 0 && p.left == notLeft && (d.watch == nil || p.service().Kind == endpoints.Direct):

@@ -138,7 +138,8 @@ func (d *Directory) putBinding(ws *workspace, s *shard, b Binding) {
 
 	switch {
 	case !known, at < 0 && p.left != notLeft:
-		d.appear(ws, p)
+		// A binding that is not ready yet is a new one.
+		d.appear(ws, p, b.Ready && d.mayBeArriving(s, s.listed))
 	case ws.ignores(p), p.left != notLeft:
 		ws.recheck = true
 	}

@@ -142,15 +142,16 @@ func (ws *workspace) tidy() {
 	})
 }
 
-// appear notes that a workspace is on a shard for the first time, or again.
-func (d *Directory) appear(ws *workspace, p *presence) {
+// appear notes that a workspace is on a shard for the first time, or again. With
+// arriving, it may be on its way from a shard outside the share.
+func (d *Directory) appear(ws *workspace, p *presence, arriving bool) {
 	ws.on = append(slices.DeleteFunc(ws.on, func(other *presence) bool { return other == p }), p)
 	p.left, p.superseded, p.first, p.last = notLeft, false, answer{}, answer{}
-	fresh := ws.home == nil || ws.gone != 0 && ws.pins == 0
+	fresh := ws.home == nil || (ws.gone != 0 || ws.elsewhere() && !ws.unsettled) && ws.pins == 0
 	if fresh || ws.home.left != notLeft || !ws.home.cached() {
 		ws.home = p
 	}
-	ws.gone, ws.unsettled = 0, !fresh && ws.canAsk(p)
+	ws.gone, ws.unsettled = 0, (!fresh || arriving) && ws.canAsk(p)
 	ws.noteNews(d.Now())
 }
 
@@ -192,13 +193,14 @@ func (d *Directory) shardRemoved(ws *workspace, s *shard, othersFollow bool) {
 }
 
 func (d *Directory) allFollowing() bool {
-	return !slices.ContainsFunc(d.source.Shards, func(s *endpoints.Shard) bool {
+	return len(d.source.Remote) == 0 && !slices.ContainsFunc(d.source.Shards, func(s *endpoints.Shard) bool {
 		return s.Link().Service.SeesMoves() && s.Link().Refused == nil && !d.shards[s].following
 	})
 }
 
 // Enter notes that an informer has begun to hold a workspace's objects on a shard.
-func (d *Directory) Enter(cluster string, on *endpoints.Shard, resource schema.GroupVersionResource) {
+// late says that they came after the informer's first snapshot of it.
+func (d *Directory) Enter(cluster string, on *endpoints.Shard, resource schema.GroupVersionResource, late bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := d.shards[on]
@@ -214,7 +216,7 @@ func (d *Directory) Enter(cluster string, on *endpoints.Shard, resource schema.G
 	p.informers, p.resource = p.informers+1, resource
 	switch {
 	case !known, p.left != notLeft && !ws.canAsk(p):
-		d.appear(ws, p)
+		d.appear(ws, p, d.mayBeArriving(s, late))
 	case p.left != notLeft:
 		// Objects can outlast their binding, so they do not prove that it is back.
 		ws.recheck = true

@@ -46,7 +46,7 @@ func (l *Listener[T]) push(note Note[T]) bool {
 	if l.removed || len(l.toReplay) > 0 && l.toReplay.Has(keys.Cluster(note.Key)) {
 		return false
 	}
-	note.Initial = l.initial && note.Kind == Add
+	note.Initial = (l.initial || note.Initial) && note.Kind == Add
 	l.queue.push(note)
 	return !l.active && l.queue.length == 1
 }

@@ -11,6 +11,8 @@ const (
 	Add Kind = iota
 	Update
 	Delete
+	// Release is an object that has left this replica's share. It merges as a Delete does.
+	Release
 )
 
 // Note is one event for a listener.
@@ -19,7 +21,8 @@ type Note[T any] struct {
 	// Old is set in an Update.
 	Old, Object T
 	Kind        Kind
-	// Initial marks an Add that is part of the listener's first list.
+	// Initial marks an Add that is part of the listener's first list. A sender may
+	// set it on others.
 	Initial bool
 	// Inferred marks a Delete whose Object may not be the final state.
 	Inferred bool
@@ -66,7 +69,7 @@ func (q *queue[T]) merge(note Note[T]) bool {
 	}
 	waiting := q.last[note.Key]
 	switch {
-	case waiting == nil || waiting.Kind == Delete:
+	case waiting == nil || waiting.Kind == Delete || waiting.Kind == Release:
 		return false
 	case note.Kind == Update:
 		waiting.Object = note.Object

@@ -16,6 +16,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/shardwatch/shardwatch/identity"
 	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/printable"
@@ -32,19 +34,25 @@ const (
 
 // State is the set at one moment. It is not changed once it is handed out.
 type State struct {
-	// Answered says that the source has named its endpoints at least once.
+	// Answered says that the source has named its endpoints at least once, and that
+	// this replica knows its share of them.
 	Answered bool
+	// NoShare is why the share is not known, if the source has answered.
+	NoShare error
 	// Err is the source's failure, if it has not answered since.
 	Err error
 	// Shards has those that the source names and those that it has left out
-	// recently, by name.
-	Shards []*Shard
-	// Named is how many of them the source names.
+	// recently, by name. Those outside this replica's share are in Remote instead.
+	Shards, Remote []*Shard
+	// Named is how many of both the source names.
 	Named int
 }
 
 // WhyUnanswered explains a state in which the source has not answered.
 func (s State) WhyUnanswered() error {
+	if s.NoShare != nil {
+		return s.NoShare
+	}
 	if s.Err != nil {
 		return fmt.Errorf("the source of shards has not answered: %w", s.Err)
 	}
@@ -62,6 +70,8 @@ type Config struct {
 	// Timeout bounds each single request of a [Link], until it proves too short. The
 	// default is 10 s.
 	Timeout time.Duration
+	// Shared says that replicas divide the shards, so that [Set.SetShare] will be called.
+	Shared bool
 	// OnChange hears each new state, one call at a time. A shard that is missing
 	// from it is closed when the call returns. It must not call the set.
 	OnChange func(State)
@@ -79,13 +89,19 @@ type Set struct {
 	answered bool
 	err      error
 	shards   map[string]*Shard
-	removals map[*Shard]*time.Timer // for the shards that were left out
+	removals map[string]*time.Timer // for the shards that were left out
+	share    sets.Set[string]
+	noShare  error
 }
 
 // NewSet returns an empty set. Its links end with ctx.
 func NewSet(ctx context.Context, config Config) *Set {
 	config.Linger, config.Timeout = max(config.Linger, MinLinger), cmp.Or(config.Timeout, 10*time.Second)
-	return &Set{ctx: ctx, config: config, warnings: warnings.For(config.Pool.Base()), shards: map[string]*Shard{}, removals: map[*Shard]*time.Timer{}}
+	s := &Set{ctx: ctx, config: config, warnings: warnings.For(config.Pool.Base()), shards: map[string]*Shard{}, removals: map[string]*time.Timer{}}
+	if config.Shared {
+		s.noShare = errors.New("this replica has not been given its share of the shards")
+	}
+	return s
 }
 
 // Report takes an answer or a failure of the source. An answer that makes no
@@ -114,12 +130,14 @@ func (s *Set) apply(endpoints []shards.Endpoint) error {
 	for name, endpoint := range named {
 		shard := s.shards[name]
 		if shard == nil {
-			shard = &Shard{Name: name}
-			s.shards[name] = shard
+			shard = &Shard{Name: name, Remote: s.config.Shared && !s.share.Has(name)}
+			if s.shards[name] = shard; s.answered {
+				shard.Joined = time.Now()
+			}
 		}
-		if removal := s.removals[shard]; removal != nil {
+		if removal := s.removals[name]; removal != nil {
 			removal.Stop()
-			delete(s.removals, shard)
+			delete(s.removals, name)
 		}
 		shard.leftOut.Store(false)
 		shard.priority.Store(int64(endpoint.Priority))
@@ -131,33 +149,44 @@ func (s *Set) apply(endpoints []shards.Endpoint) error {
 	}
 	for name, shard := range s.shards {
 		if _, stays := named[name]; !stays && !shard.leftOut.Swap(true) {
-			s.removeLater(shard)
+			s.removeLater(name)
 		}
 	}
 	s.answered = true
 	return nil
 }
 
-func (s *Set) removeLater(shard *Shard) {
+func (s *Set) removeLater(name string) {
 	var removal *time.Timer
 	removal = time.AfterFunc(s.config.Linger, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.removals[shard] != removal {
+		if s.removals[name] != removal {
 			return // It was named again while this call waited for the lock.
 		}
-		delete(s.removals, shard)
-		delete(s.shards, shard.Name)
+		shard := s.shards[name]
+		delete(s.removals, name)
+		delete(s.shards, name)
 		shard.removed.Store(true)
 		s.publish()
 		shard.Link().close()
 	})
-	s.removals[shard] = removal
+	s.removals[name] = removal
 }
 
 func (s *Set) publish() {
-	list := slices.SortedFunc(maps.Values(s.shards), func(a, b *Shard) int { return cmp.Compare(a.Name, b.Name) })
-	s.config.OnChange(State{Answered: s.answered, Err: s.err, Shards: list, Named: len(list) - len(s.removals)})
+	state := State{Answered: s.answered && s.noShare == nil, Err: s.err, Named: len(s.shards) - len(s.removals)}
+	if s.answered {
+		state.NoShare = s.noShare
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.shards)) {
+		if shard := s.shards[name]; shard.Remote {
+			state.Remote = append(state.Remote, shard)
+		} else {
+			state.Shards = append(state.Shards, shard)
+		}
+	}
+	s.config.OnChange(state)
 }
 
 // Close freezes the set: OnChange is not called after it has returned. Closing

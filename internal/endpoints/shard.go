@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,14 +21,23 @@ import (
 )
 
 // Shard is an endpoint, from when the source names it until it is removed. It
-// stays the same value when its URL or priority changes.
+// stays the same value when its URL or priority changes. It is replaced by a new
+// one when it enters or leaves this replica's share.
 type Shard struct {
 	Name string
+	// Remote says that it is outside the share. It is not watched, but can be asked.
+	Remote bool
+	// Joined is when the source added it. It is zero for those of the first answer.
+	Joined time.Time
 
-	link             atomic.Pointer[Link]
-	priority         atomic.Int64
-	leftOut, removed atomic.Bool
+	link                       atomic.Pointer[Link]
+	priority                   atomic.Int64
+	leftOut, removed, replaced atomic.Bool
 }
+
+// Elsewhere reports whether the shard is outside the share, or has left it. What it
+// holds is then for another replica to know.
+func (s *Shard) Elsewhere() bool { return s.Remote || s.replaced.Load() }
 
 // Link returns the present way to reach the shard.
 func (s *Shard) Link() *Link { return s.link.Load() }
@@ -39,7 +49,7 @@ func (s *Shard) Priority() int { return int(s.priority.Load()) }
 func (s *Shard) LeftOut() bool { return s.leftOut.Load() }
 
 // Removed reports whether the shard was left out for so long that the set has
-// given it up. That is final: if the source names it again, it is a new Shard.
+// given it up, or was replaced. That is final: if the source names it again, it is a new Shard.
 func (s *Shard) Removed() bool { return s.removed.Load() }
 
 // Link is one way to reach a shard.

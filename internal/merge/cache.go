@@ -115,10 +115,12 @@ func (c *Cache[T]) change(cluster string, step func()) {
 
 // publish takes a change into the store, and then to the listeners.
 func (c *Cache[T]) publish(change ownership.Change[T]) {
-	note := dispatch.Note[T]{Key: change.Key, Object: change.Object, Inferred: change.Inferred}
+	note := dispatch.Note[T]{Key: change.Key, Object: change.Object, Inferred: change.Inferred, Initial: change.Initial}
 	if change.Removed {
 		c.Store.Delete(change.Key)
-		note.Kind = dispatch.Delete
+		if note.Kind = dispatch.Delete; change.Released {
+			note.Kind = dispatch.Release
+		}
 	} else if old, existed := c.Store.Put(change.Key, change.Object); existed {
 		note.Kind, note.Old = dispatch.Update, old
 	}

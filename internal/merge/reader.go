@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -24,6 +25,7 @@ type reader[T watchlist.Object] struct {
 	owned     *ownership.Shard[T]
 	compactor compact.Compactor
 	staged    *snapshot[T] // nil except during a snapshot
+	listed    atomic.Bool  // the first snapshot is in the cache
 }
 
 func (r *reader[T]) run() {
@@ -77,6 +79,7 @@ func (r *reader[T]) handle(event watchlist.Event[T]) {
 		r.staged = nil
 	case watchlist.SnapshotEnd:
 		r.commit(r.staged, event.Version)
+		r.listed.Store(true)
 		r.progress.Snapshotted(event.Version, r.owned.Len(), r.staged.skipped)
 		r.staged = nil
 	default:

@@ -4,6 +4,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/ownership"
+	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
 // review is a cluster to look at again. The need arises under the directory's and
@@ -36,7 +37,7 @@ func (c *Cache[T]) review(r review) {
 		c.change(r.cluster, func() {
 			if c.ctx.Err() == nil {
 				c.owners.UpdateStandings(r.cluster)
-				c.held.Review(r.cluster, c.isDelete)
+				c.held.Review(r.cluster, c.isSettled)
 			}
 		})
 	}
@@ -53,23 +54,23 @@ func (c *Cache[T]) endReviews() {
 	}
 }
 
-// remove shows a removal if it is known to be a delete, and otherwise holds it.
+// remove shows a removal if it is known to be a delete or a release, and otherwise holds it.
 func (c *Cache[T]) remove(change ownership.Change[T], removal directory.Removal) {
 	switch {
 	case c.ctx.Err() != nil: // Nobody would review it.
-	case c.isDelete(&change, &removal):
+	case c.isSettled(&change, &removal):
 		c.held.Pass(change)
 	default:
-		c.held.Hold(change, removal, c.isDelete)
+		c.held.Hold(change, removal, c.isSettled)
 	}
 }
 
-func (c *Cache[T]) isDelete(change *ownership.Change[T], removal *directory.Removal) bool {
+func (c *Cache[T]) isSettled(change *ownership.Change[T], removal *directory.Removal) bool {
 	from := removal.Shard
-	is := c.Tracker.IsDelete(keys.Cluster(change.Key), removal)
+	fate := c.Tracker.Judge(keys.Cluster(change.Key), removal)
 	// If it became another shard's removal, the object may have changed there unseen.
-	change.Inferred = change.Inferred || removal.Shard != from
-	return is
+	change.Inferred, change.Released = change.Inferred || removal.Shard != from, fate == syncstate.Released
+	return fate != syncstate.Undecided
 }
 
 func (c *Cache[T]) pin(cluster string, holds bool) {

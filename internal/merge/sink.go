@@ -13,6 +13,7 @@ import (
 func (r *reader[T]) Show(change ownership.Change[T]) {
 	c := r.cache
 	if !change.Removed {
+		change.Initial = c.shared.Divided && !r.listed.Load()
 		c.held.Pass(change)
 		return
 	}
@@ -22,7 +23,7 @@ func (r *reader[T]) Show(change ownership.Change[T]) {
 }
 
 func (r *reader[T]) Entered(cluster string) {
-	r.cache.shared.Directory.Enter(cluster, r.progress.Shard, r.cache.config.Resource)
+	r.cache.shared.Directory.Enter(cluster, r.progress.Shard, r.cache.config.Resource, r.listed.Load())
 	r.cache.Reconsider(cluster, true) // Someone may wait for its first object.
 }
 

@@ -56,6 +56,20 @@ func (c *Cache[T]) AddIndex(name string, values func(T) []string) {
 	})
 }
 
+// Resend sends the listeners an update for each object of the clusters that are chosen.
+func (c *Cache[T]) Resend(chosen func(cluster string) bool) {
+	for _, cluster := range c.clusters(everything) {
+		if !chosen(cluster) {
+			continue
+		}
+		c.change(cluster, func() {
+			for _, item := range c.Store.Items(store.InCluster(cluster)) {
+				c.dispatcher.Send(dispatch.Note[T]{Kind: dispatch.Update, Key: item.Key, Old: item.Object, Object: item.Object})
+			}
+		})
+	}
+}
+
 // Listen calls handle with an add for each object in a scope, and then with each
 // change, until ctx ends. With a resync period, it also sends each object again.
 // The scope is a cluster, or everything.

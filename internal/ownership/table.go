@@ -41,6 +41,8 @@ type Change[T any] struct {
 	Removed bool
 	// Inferred says that no shard reported the removal, so Object may be old.
 	Inferred bool
+	// Released and Initial are for the caller.
+	Released, Initial bool
 	// Version is that of the event or snapshot that made a removal, if one did.
 	Version string
 }

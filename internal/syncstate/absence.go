@@ -86,6 +86,9 @@ func (t *Tracker) WhyUnknown(cluster, key string) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	place := t.shared.Directory.Locate(cluster)
+	if err := t.whyOutside(cluster, place); err != nil {
+		return err
+	}
 	candidates := t.candidates(place)
 	for _, p := range t.mayBeTroubled(candidates) {
 		if skipped := p.skipped.M[key]; skipped != nil {
@@ -150,7 +153,7 @@ func WhyMoving(subject string, place directory.Place) *Error {
 // WhyIncomplete returns nil if a scope's objects are all in the cache, as of some time.
 func (t *Tracker) WhyIncomplete(scope store.Scope) error {
 	cluster, scoped := scope.Cluster()
-	if t.allAnswered.Load() && (!scoped || t.hasObjects(cluster)) {
+	if t.allAnswered.Load() && (!scoped || !t.shared.Divided && t.hasObjects(cluster)) {
 		return nil
 	}
 	t.mu.Lock()
@@ -174,6 +177,9 @@ func (t *Tracker) whyClusterIncomplete(cluster string) (blocker *endpoints.Shard
 	place := t.shared.Directory.Locate(cluster)
 	if t.shards[place.Shard] != nil {
 		blocker = place.Shard
+	}
+	if err := t.whyOutside(cluster, place); err != nil {
+		return nil, err
 	}
 	candidates, test := t.candidates(place), hasAnswered
 	hasObjects := t.hasObjects(cluster)
@@ -237,17 +243,34 @@ func notSynced(cause *Error) error {
 	return fmt.Errorf("%w: %w", ErrNotSynced, &Error{cause.Reason, errors.New(cause.Err.Error())})
 }
 
-// IsDelete reports whether an object's removal from a shard means that it is
-// absent. If not, ask again when the directory has news of the cluster, or after
-// [Hooks.OnCatchUp]. The cluster must be pinned for that to come.
+// Fate is what an object's removal from a shard means.
+type Fate int
+
+const (
+	// Undecided is a removal that may be part of a move.
+	Undecided Fate = iota
+	// Deleted is an object that is absent.
+	Deleted
+	// Released is an object that has left this replica's share.
+	Released
+)
+
+// Judge returns a removal's fate. If it is undecided, ask again when the directory has
+// news of the cluster, or after [Hooks.OnCatchUp]. The cluster must be pinned for that
+// to come.
 //
 // If the workspace has moved and its new shard lacks the object too, r is changed
 // into a removal from that shard, as the workspace may have moved on from there.
-func (t *Tracker) IsDelete(cluster string, r *directory.Removal) bool {
+func (t *Tracker) Judge(cluster string, r *directory.Removal) Fate {
 	dir := t.shared.Directory
 	verdict := dir.Judge(cluster, *r)
-	if verdict.After == 0 {
-		return verdict.Real
+	switch {
+	case verdict.Released:
+		return Released
+	case verdict.After == 0 && verdict.Real:
+		return Deleted
+	case verdict.After == 0:
+		return Undecided
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -255,15 +278,15 @@ func (t *Tracker) IsDelete(cluster string, r *directory.Removal) bool {
 	switch {
 	case p == nil || !p.hasCaughtUp(verdict.After):
 	case verdict.Real:
-		return true
+		return Deleted
 	case p.isCurrent():
 		r.Shard, r.Version, r.Seen = p.Shard, "", dir.Now()
 		if again := dir.Judge(cluster, *r); again.Real && p.hasCaughtUp(again.After) {
-			return true
+			return Deleted
 		}
 	}
 	t.catchingUp.add(verdict.Shard, cluster)
-	return false
+	return Undecided
 }
 
 // MayDrop reports whether a cluster's cached objects are absent, while their shard

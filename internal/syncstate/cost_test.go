@@ -79,7 +79,7 @@ func TestAWaitingWorkspaceIsLookedAtAFewTimesHoweverManyShardsThereAre(t *testin
 		// Half of them have no objects, and so wait for the last shard.
 		for n, s := range f.streams {
 			for w := n; w < workspaces/2; w += len(f.streams) {
-				f.directory.Enter(fmt.Sprint("w", w), s.Shard, widgets)
+				f.directory.Enter(fmt.Sprint("w", w), s.Shard, widgets, false)
 				f.Reconsider(fmt.Sprint("w", w))
 			}
 			s.snapshot()
@@ -98,10 +98,10 @@ func TestAHeldRemovalIsNotJudgedAgainWhileNothingIsLearnt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFarm(t, 2)
 		f.streams[0].snapshot()
-		f.directory.Enter("w", f.streams[0].Shard, widgets)
+		f.directory.Enter("w", f.streams[0].Shard, widgets, false)
 		f.directory.Pin("w")
 		f.reviews.Store(0)
-		if f.IsDelete("w", &directory.Removal{Shard: f.streams[0].Shard, UID: "x", Seen: f.directory.Now()}) {
+		if f.Judge("w", &directory.Removal{Shard: f.streams[0].Shard, UID: "x", Seen: f.directory.Now()}) != syncstate.Undecided {
 			t.Fatal("it is a delete")
 		}
 		for range 100 {
@@ -121,7 +121,7 @@ func TestAnAbsentReadAllocatesNoMoreWithManyShards(t *testing.T) {
 			for _, s := range f.streams {
 				s.snapshot()
 			}
-			f.directory.Enter("w", f.streams[0].Shard, widgets)
+			f.directory.Enter("w", f.streams[0].Shard, widgets, false)
 			allocations = testing.AllocsPerRun(100, func() {
 				if err := errors.Join(f.WhyUnknown("w", "w|x"), f.WhyUnknown("unseen", "unseen|x")); err != nil {
 					t.Fatal(err)

@@ -17,6 +17,7 @@ import (
 // The errors that package informer exports under the same names.
 var (
 	ErrNotSynced = errors.New("not synced")
+	ErrNotOwned  = errors.New("not owned by this replica")
 	ErrStopped   = errors.New("stopped")
 )
 
@@ -46,6 +47,9 @@ const (
 	Unexplained     Reason = "Unexplained"
 	Moving          Reason = "Moving"
 	Undecodable     Reason = "Undecodable"
+	NoLeases        Reason = "NoLeases"
+	SameIdentity    Reason = "SameIdentity"
+	Handover        Reason = "Handover"
 )
 
 var advice = map[Reason]string{
@@ -71,6 +75,10 @@ var advice = map[Reason]string{
 	Unexplained:     "Check the resource's name and version, and that the user can read APIBindings and discovery.",
 	Moving:          "Try again later. If this lasts, check the workspace's LogicalClusterMigration and the shards in the status.",
 	Undecodable:     "Fix the object, or the Go type, transform or size limit that refuses it.",
+	NoLeases: "Check that the group's config names a workspace, that the namespace exists there, and that the user can get, create and " +
+		"update Leases in it. To share the shards, it must also list, watch and delete them.",
+	SameIdentity: "Give each replica an identity of its own, or leave out WithIdentity.",
+	Handover:     "Wait for the replicas to agree. After a crash, that takes as long as a Lease lasts.",
 }
 
 // Advice says what to do, in a sentence or two.

@@ -237,7 +237,16 @@ func (t *Tracker) whyNoSource() *Error {
 	if t.started {
 		cause = t.source.WhyUnanswered()
 	}
-	return &Error{SourcePending, fmt.Errorf("%s: %w", t.Name, cause)}
+	why := WhyNoShards(cause)
+	return &Error{why.Reason, fmt.Errorf("%s: %w", t.Name, why.Err)}
+}
+
+// WhyNoShards gives the reason SourcePending to a cause that has no other.
+func WhyNoShards(cause error) *Error {
+	if why, ok := errors.AsType[*Error](cause); ok {
+		return why
+	}
+	return &Error{SourcePending, cause}
 }
 
 // FirstAttemptsEnded reports whether the source and each shard that bears on a
@@ -246,11 +255,13 @@ func (t *Tracker) FirstAttemptsEnded(scope store.Scope) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.started || t.ctx.Err() != nil || !t.source.Answered {
-		return !t.started || t.ctx.Err() != nil || t.source.Err != nil
+		return !t.started || t.ctx.Err() != nil || t.source.Err != nil || t.source.NoShare != nil && WhyNoShards(t.source.NoShare).Reason != Handover
 	}
-	return every(t.mayBeTroubled(t.shardsOf(scope)), func(p *Progress) bool {
-		return p.status.State != watchlist.Syncing && (p.status.State != watchlist.Unserved || p.finding != nil)
-	})
+	return every(t.mayBeTroubled(t.shardsOf(scope)), (*Progress).tried)
+}
+
+func (p *Progress) tried() bool {
+	return p.status.State != watchlist.Syncing && (p.status.State != watchlist.Unserved || p.finding != nil)
 }
 
 // Retry calls try after each change, until it succeeds or the first attempts

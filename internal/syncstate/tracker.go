@@ -38,6 +38,8 @@ type Policy struct {
 // Shared is what all trackers of a factory have in common.
 type Shared struct {
 	Policy
+	// Divided says that other replicas may cache some of the shards in place of this one.
+	Divided   bool
 	Directory *directory.Directory
 	// Running counts the goroutines.
 	Running *sync.WaitGroup
@@ -52,7 +54,7 @@ type Shared struct {
 type Hooks struct {
 	// OnSync hears that the informer, or one cluster that someone waits for, has synced.
 	OnSync func(store.Scope)
-	// OnCatchUp hears that [Tracker.IsDelete] or [Progress.HasArrived] may now have
+	// OnCatchUp hears that [Tracker.Judge] or [Progress.HasArrived] may now have
 	// another answer for a cluster.
 	OnCatchUp func(cluster string)
 	// HasObjects reports whether anything is cached for a cluster.

@@ -80,7 +80,7 @@ func bubble(t *testing.T, policy syncstate.Policy, test func(*rig)) {
 			s.Attach(s)
 			t.Cleanup(s.End)
 		}
-		r.directory.Enter("w", r.a.Shard, widgets)
+		r.directory.Enter("w", r.a.Shard, widgets, false)
 		test(r)
 	})
 }
@@ -145,7 +145,7 @@ func (r *rig) moved() *directory.Removal {
 	r.b.snapshot()
 	r.directory.Pin("w")
 	removal := &directory.Removal{Shard: r.a.Shard, UID: "x", Seen: r.directory.Now()}
-	r.directory.Enter("w", r.b.Shard, widgets)
+	r.directory.Enter("w", r.b.Shard, widgets, false)
 	return removal
 }
 
@@ -154,7 +154,7 @@ func (r *rig) isDeleteAfter(d time.Duration, removal *directory.Removal) (is boo
 	for _, pause := range []time.Duration{0, 0, d, 0} {
 		time.Sleep(pause)
 		synctest.Wait()
-		is = r.IsDelete("w", removal)
+		is = r.Judge("w", removal) == syncstate.Deleted
 	}
 	return is
 }

@@ -50,6 +50,9 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 	defer t.mu.Unlock()
 	dir := t.shared.Directory
 	place := dir.Locate(w.Cluster)
+	if place.State == directory.Elsewhere {
+		return true, NotOwned(w.Cluster, place)
+	}
 	home, candidates := t.shards[place.Shard], t.candidates(place)
 	located := place.Fixed || place.State == directory.Here && place.Confirmed > w.Began
 	passed := home != nil && home.reached(w.Version) && (!w.Final || !cached) && len(place.Others) == 0
@@ -123,7 +126,9 @@ func everyOf(shards []*Progress, test func(*Progress) bool) bool {
 // no shard will answer for it.
 func (w *Write) outlivedWorkspace(place directory.Place, dir *directory.Directory) bool {
 	switch {
-	case place.GoneSince > w.Began && (place.UnboundAt != "" || place.Shard.Removed()), place.Nowhere > w.Began:
+	case place.GoneSince > w.Began && (place.UnboundAt != "" || place.Shard.Removed()):
+		return true
+	case place.Nowhere > w.Began && (place.Shard == nil || place.GoneSince != 0): // It has not turned up since.
 		return true
 	case place.Shard == nil || place.State == directory.Moving:
 		return false

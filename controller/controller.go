@@ -1,0 +1,160 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+
+	"github.com/shardwatch/shardwatch/informer"
+)
+
+// Controller is a queue and its workers. Make one with [New].
+type Controller struct {
+	factory   *informer.Factory
+	name      string
+	reconcile func(context.Context, string) error
+	workers   int
+	timeout   time.Duration
+	limiter   workqueue.TypedRateLimiter[string]
+	sources   []source
+	// owners reads the informers of For.
+	owners      []func(key string) (metav1.Object, error)
+	needsOwners bool
+
+	queue func() *Queue[string]
+	ran   atomic.Bool
+}
+
+// New returns a controller, and starts nothing. The name is for logs and for client-go's
+// workqueue metrics.
+func New(f *informer.Factory, name string, reconcile func(ctx context.Context, key string) error, opts ...Option) (*Controller, error) {
+	c := &Controller{factory: f, name: strings.TrimSpace(name), reconcile: reconcile, workers: 4, timeout: time.Minute}
+	if f == nil || c.name == "" || reconcile == nil {
+		return nil, errors.New("a controller needs a factory, a name and a reconcile function")
+	}
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := opt(c); err != nil {
+			return nil, fmt.Errorf("controller %q: %w", c.name, err)
+		}
+	}
+	if c.needsOwners && len(c.owners) == 0 {
+		return nil, fmt.Errorf("controller %q: Owns needs For, to know the owners", c.name)
+	}
+	c.queue = sync.OnceValue(func() *Queue[string] {
+		return newQueue(f, QueueConfig[string]{Name: c.name, Cluster: clusterOf, RateLimiter: c.limiter})
+	})
+	return c, nil
+}
+
+// Queue returns the controller's queue, to add keys from a source of your own. Run shuts it down.
+func (c *Controller) Queue() *Queue[string] { return c.queue() }
+
+// Run reconciles until ctx ends, and returns when the last reconcile has. Their contexts
+// come from ctx, and so does the logger. It can be called once.
+//
+// It neither starts nor stops the factory. With replicas, shut that down too, as it
+// would keep its shards.
+func (c *Controller) Run(ctx context.Context) error {
+	if c.ran.Swap(true) {
+		return fmt.Errorf("controller %q has already been run", c.name)
+	}
+	ctx, stop := context.WithCancel(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("controller", c.name)))
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer c.queue().ShutDown()
+	defer stop()
+	for _, start := range c.sources {
+		// A factory that shares ctx stops with it.
+		if err := start(ctx, c.queue()); err != nil && ctx.Err() == nil {
+			return fmt.Errorf("controller %q: %w", c.name, err)
+		}
+	}
+	for range c.workers {
+		workers.Go(func() {
+			for ctx.Err() == nil && c.workOnce(ctx) {
+			}
+		})
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func (c *Controller) workOnce(run context.Context) (goOn bool) {
+	queue := c.queue()
+	key, shutDown := queue.Get()
+	if shutDown {
+		return false
+	}
+	defer queue.Done(key)
+	if run.Err() != nil {
+		return false
+	}
+	log, work := klog.FromContext(run).WithValues("key", key), queue.Context(key)
+	err := c.call(klog.NewContext(run, log), work, key)
+
+	later, isLater := errors.AsType[requeue](err)
+	switch {
+	case run.Err() != nil, work.Err() != nil: // The queue keeps the key, in case the shard comes back.
+	case err == nil:
+		queue.Forget(key)
+	case isLater:
+		queue.Forget(key)
+		queue.AddAfter(key, time.Duration(later))
+	case errors.Is(err, informer.ErrNotOwned) && c.owns(key):
+		log.Error(err, "A reconcile needs a workspace that another replica owns; dropping the key")
+		queue.Forget(key)
+	case errors.Is(err, informer.ErrNotOwned), errors.Is(err, informer.ErrWorkspaceGone):
+		log.V(2).Info("Dropped a key", "cause", err)
+		queue.Forget(key)
+	case errors.Is(err, informer.ErrNotSynced), errors.Is(err, informer.ErrWorkspaceUnknown), apierrors.IsConflict(err):
+		log.V(2).Info("Postponed a key", "cause", err)
+		queue.AddRateLimited(key)
+	default:
+		log.Error(err, "A reconcile failed; will retry")
+		queue.AddRateLimited(key)
+	}
+	return true
+}
+
+func (c *Controller) call(run, work context.Context, key string) (err error) {
+	ctx, cancel := context.WithCancelCause(run)
+	defer cancel(nil)
+	defer context.AfterFunc(work, func() { cancel(context.Cause(work)) })()
+	ctx, stop := context.WithTimeout(ctx, c.timeout)
+	defer stop()
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
+		}
+	}()
+	return c.reconcile(ctx, key)
+}
+
+func (c *Controller) owns(key string) bool {
+	work, err := c.factory.BeginWork(clusterOf(key))
+	if err == nil {
+		work.End()
+	}
+	return err == nil
+}
+
+// RequeueAfter is for a reconcile to return. It says that the key is done, and is to be
+// reconciled again after that time, or sooner if it changes.
+func RequeueAfter(d time.Duration) error { return requeue(d) }
+
+type requeue time.Duration
+
+func (r requeue) Error() string { return fmt.Sprintf("requeue after %v", time.Duration(r)) }

@@ -1,0 +1,37 @@
+// Package controller runs a reconcile function over a factory's informers.
+//
+//	c, err := controller.New(f, "widgets", reconcile, controller.For(widgets), controller.WithWorkers(8))
+//	f.Start(ctx)
+//	err = c.Run(ctx)
+//
+// A key is kcp's, cluster|namespace/name, and is never reconciled twice at once. Workers
+// do not wait for the factory to sync: a read that cannot be answered yet fails with
+// informer.ErrNotSynced, which postpones only that key.
+//
+// # What a reconcile returns
+//
+//   - nil: the key is done.
+//   - [RequeueAfter]: it is done, and comes again after that time.
+//   - informer.ErrWorkspaceGone or informer.ErrNotOwned: it is forgotten.
+//   - informer.ErrNotSynced, informer.ErrWorkspaceUnknown or a conflict: it is tried again
+//     with backoff, and logged only at level 2.
+//   - Any other error, or a panic: it is logged, and tried again with backoff.
+//
+// # Fairness
+//
+// Workspaces take turns, and one that had nothing waiting goes first. Changes come before
+// the replay of a start or a takeover, but for one turn in a hundred. While there are other
+// shards, one shard has at most half of the workers, so one that hangs stops no other.
+//
+// # Replicas
+//
+// With informer.WithReplicas, only the keys of the shards that this replica owns are
+// reconciled. A takeover queues every key of its shard. A handover waits for reconciles
+// in flight, and a lost Lease ends their contexts at once.
+//
+// A standby keeps the keys of the last two minutes, and all since its shard last had an
+// owner. So it also reconciles an object that was deleted just before it took over. No
+// more is promised for deletes: clean-up that must happen needs a finalizer.
+//
+// [Queue] gives the same to a controller of your own, or of controller-runtime.
+package controller

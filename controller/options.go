@@ -1,0 +1,145 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Option configures a [Controller].
+type Option func(*Controller) error
+
+// source adds keys to a queue until ctx ends.
+type source func(context.Context, *Queue[string]) error
+
+// For reconciles each object of an informer, when it is added, changed or deleted.
+func For[T watchlist.Object](objects *informer.Informer[T]) Option {
+	return func(c *Controller) error {
+		if objects == nil {
+			return errors.New("the informer given to For is nil")
+		}
+		c.sources = append(c.sources, func(ctx context.Context, queue *Queue[string]) error {
+			_, err := objects.Enqueue(ctx, queue)
+			return err
+		})
+		c.owners = append(c.owners, func(key string) (metav1.Object, error) { return objects.Lister().GetByKey(key) })
+		return nil
+	}
+}
+
+// Owns reconciles an object of [For] when one that it owns is added, changed or deleted.
+// The owner is found by the name and UID in an owner reference, so no kind is needed.
+func Owns[T watchlist.Object](owned *informer.Informer[T]) Option {
+	return func(c *Controller) error {
+		c.needsOwners = true
+		return Watches(owned, func(obj T) []string { return c.ownersOf(obj) })(c)
+	}
+}
+
+// ownersOf leaves out an owner that is not cached. Its own add will queue it.
+func (c *Controller) ownersOf(obj metav1.Object) (found []string) {
+	cluster := logicalcluster.From(obj).String()
+	for _, reference := range obj.GetOwnerReferences() {
+		// An owner is in the same namespace, or in none.
+		for _, namespace := range []string{obj.GetNamespace(), ""} {
+			key := keys.Join(cluster, namespace, reference.Name)
+			for _, get := range c.owners {
+				if owner, err := get(key); err == nil && owner.GetUID() == reference.UID {
+					found = append(found, key)
+				}
+			}
+		}
+	}
+	return found
+}
+
+// Watches reconciles the keys that a function returns for each object that is added or
+// deleted, and for both states of one that is changed. kcp's cache.ToClusterAwareKey makes
+// a key. With replicas, a key in another workspace is dropped unless this replica owns it.
+func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(T) []string) Option {
+	return func(c *Controller) error {
+		if objects == nil || keysOf == nil {
+			return errors.New("the informer or the function given to Owns or Watches is nil")
+		}
+		c.sources = append(c.sources, func(ctx context.Context, queue *Queue[string]) error {
+			add := func(obj T, isReplay bool) {
+				for _, key := range keysOf(obj) {
+					queue.fair.add(key, isReplay)
+				}
+			}
+			_, err := objects.AddHandler(ctx, informer.Handler[T]{
+				OnAdd:    add,
+				OnDelete: func(obj T) { add(obj, false) },
+				OnUpdate: func(old, obj T) {
+					resync := watchlist.Object(old) == watchlist.Object(obj)
+					if add(obj, resync); !resync {
+						add(old, false)
+					}
+				},
+			})
+			return err
+		})
+		return nil
+	}
+}
+
+// Replay reconciles the keys that a function returns, at the start and after each takeover.
+// Give it the keys of what you hold outside kcp, to find those whose object was deleted
+// while nobody watched.
+func Replay(list func() []string) Option {
+	return func(c *Controller) error {
+		if list == nil {
+			return errors.New("the function given to Replay is nil")
+		}
+		c.sources = append(c.sources, func(ctx context.Context, queue *Queue[string]) error {
+			add := func(cluster logicalcluster.Name) {
+				if cluster != "" {
+					return
+				}
+				for _, key := range list() {
+					queue.AddReplay(key)
+				}
+			}
+			add("")
+			return c.factory.OnWorkAllowed(ctx, add)
+		})
+		return nil
+	}
+}
+
+// WithWorkers sets how many keys are reconciled at once. The default is 4.
+func WithWorkers(n int) Option {
+	return func(c *Controller) error {
+		if c.workers = n; n < 1 {
+			return fmt.Errorf("%d workers: want at least 1", n)
+		}
+		return nil
+	}
+}
+
+// WithTimeout ends the context of each reconcile after that time. The default is a minute.
+func WithTimeout(timeout time.Duration) Option {
+	return func(c *Controller) error {
+		if c.timeout = timeout; timeout <= 0 {
+			return fmt.Errorf("the timeout is %v: want more than zero", timeout)
+		}
+		return nil
+	}
+}
+
+// WithRateLimiter replaces the backoff of [QueueConfig].
+func WithRateLimiter(limiter workqueue.TypedRateLimiter[string]) Option {
+	return func(c *Controller) error {
+		c.limiter = limiter
+		return nil
+	}
+}

@@ -1,0 +1,90 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/shrink"
+)
+
+// This file keeps the items on which this replica may not work now.
+
+const (
+	// parkFor is how long an item is kept that is another replica's. That one may have
+	// crashed, and a takeover does not queue an object that was deleted meanwhile.
+	parkFor    = 2 * time.Minute
+	sweepEvery = 30 * time.Second
+)
+
+// parking is one workspace's items.
+type parking[T comparable] struct{ shrink.Map[T, parked] }
+
+type parked struct {
+	changed bool
+	order   uint64
+	last    time.Time // when it was last added
+}
+
+// park needs the lock.
+func (q *fair[T]) park(cluster logicalcluster.Name, item T, isReplay bool) {
+	p := q.parked.M[cluster]
+	if p == nil {
+		p = new(parking[T])
+		q.parked.Put(cluster, p)
+	}
+	q.turns.clock++
+	old := p.M[item]
+	p.Put(item, parked{old.changed || !isReplay, cmp.Or(old.order, q.turns.clock), time.Now()})
+}
+
+// unpark tries one workspace again, or with the empty name all.
+func (q *fair[T]) unpark(cluster logicalcluster.Name) {
+	clusters := []logicalcluster.Name{cluster}
+	if cluster == "" {
+		q.mu.Lock()
+		clusters = slices.Collect(maps.Keys(q.parked.M))
+		q.mu.Unlock()
+	}
+	for _, cluster := range clusters {
+		q.retry(cluster)
+	}
+}
+
+func (q *fair[T]) retry(cluster logicalcluster.Name) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	p := q.parked.M[cluster]
+	if p == nil {
+		return
+	}
+	switch work, err := q.begin(cluster); {
+	case err == nil:
+		work.End()
+		q.parked.Delete(cluster)
+		for _, item := range slices.SortedFunc(maps.Keys(p.M), func(a, b T) int { return cmp.Compare(p.M[a].order, p.M[b].order) }) {
+			q.put(cluster, item, !p.M[item].changed)
+		}
+	case errors.Is(err, informer.ErrNotOwned):
+		for item := range p.Keys() {
+			if time.Since(p.M[item].last) > parkFor {
+				p.Delete(item)
+				q.config.RateLimiter.Forget(item)
+			}
+		}
+		if len(p.M) == 0 {
+			q.parked.Delete(cluster)
+		}
+	}
+}
+
+func (q *fair[T]) sweepUntil(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(context.Context) { q.unpark("") }, sweepEvery)
+}

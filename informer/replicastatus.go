@@ -1,0 +1,75 @@
+package informer
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/share"
+)
+
+// ReplicaStatus is what one replica knows of its group.
+type ReplicaStatus struct {
+	// Identity is this replica's.
+	Identity string `json:"identity"`
+	// Err is why it cannot use the Leases, and Reason the kind of that.
+	Err    error  `json:"error,omitzero"`
+	Reason Reason `json:"reason,omitzero"`
+	// Replicas names those that are running. With a single leader, only the leader and
+	// this one are known.
+	Replicas []string `json:"replicas"`
+	// Shards has every shard, also those outside this replica's share.
+	Shards []ShardOwnership `json:"shards"`
+}
+
+// ShardOwnership says which replicas have a shard.
+type ShardOwnership struct {
+	Shard string `json:"shard"`
+	// Owner is empty if none is known. Reason and Cause then say why, the second for people.
+	Owner  string `json:"owner,omitzero"`
+	Reason Reason `json:"reason,omitzero"`
+	Cause  string `json:"cause,omitzero"`
+	// NextOwner is the replica that is to take it over, once that one has synced.
+	NextOwner string   `json:"nextOwner,omitzero"`
+	CachedBy  []string `json:"cachedBy"`
+}
+
+func replicaStatus(from share.Status) *ReplicaStatus {
+	status := &ReplicaStatus{Identity: from.Identity, Replicas: slices.Clone(from.Replicas)}
+	if from.Err != nil {
+		status.Err, status.Reason = from.Err, Reason(from.Err.Reason)
+	}
+	for _, s := range from.Shards {
+		each := ShardOwnership{Shard: s.Shard, Owner: s.Owner, NextOwner: s.NextOwner, CachedBy: slices.Clone(s.CachedBy)}
+		if s.Why != nil {
+			each.Reason, each.Cause = Reason(s.Why.Reason), s.Why.Err.Error()
+		}
+		status.Shards = append(status.Shards, each)
+	}
+	return status
+}
+
+// MarshalJSON writes the error as its text.
+func (s ReplicaStatus) MarshalJSON() ([]byte, error) {
+	type fields ReplicaStatus
+	return json.Marshal(fields(s), statusJSON)
+}
+
+func (s ReplicaStatus) writeTable(out *bytes.Buffer) {
+	fmt.Fprintf(out, "\nReplica %s, in a group of %d\n", printable.String(s.Identity), len(s.Replicas))
+	if s.Err != nil {
+		fmt.Fprintf(out, "Lease error: %v\n", s.Err)
+	}
+	var rows bytes.Buffer
+	rows.WriteString("SHARD\tOWNER\tNEXT OWNER\tCACHED BY\tWHY NO OWNER\n")
+	for _, shard := range s.Shards {
+		cells := []string{shard.Shard, shard.Owner, shard.NextOwner, strings.Join(shard.CachedBy, ","), shard.Cause}
+		fmt.Fprintln(&rows, strings.Join(convert(cells, func(cell string) string { return cmp.Or(printable.String(cell), "-") }), "\t"))
+	}
+	writeColumns(out, &rows)
+}

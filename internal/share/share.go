@@ -1,0 +1,84 @@
+// Package share is where a factory meets its group of replicas. The group decides
+// which shards this replica caches and owns, and a [Gate] lets work begin only on those.
+package share
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/wakeup"
+)
+
+// All stands for every shard, where a single leader owns them all.
+const All = "*"
+
+// Member is one replica's part in a group.
+type Member interface {
+	// Attach refuses a second factory.
+	Attach() error
+	// Divides is false for a single leader, with whom every replica caches everything.
+	Divides() bool
+	// Run takes part until ctx ends, and returns once the replica has left the group.
+	Run(context.Context, Host)
+	Status() Status
+}
+
+// Group is a public type that has a Member, and no exported method for it.
+type Group interface{ member() Member }
+
+// Handle makes a [Group] of the type that embeds it.
+type Handle struct{ m Member }
+
+// NewHandle returns the handle of a member.
+func NewHandle(m Member) Handle { return Handle{m} }
+
+func (h *Handle) member() Member { return h.m }
+
+// MemberOf returns a group's member, or nil if it has none.
+func MemberOf(g Group) Member { return g.member() }
+
+// Host is what a member needs of its factory. The member calls it under no lock.
+type Host interface {
+	Gate() *Gate
+	// Changed is sent when Shards or the gate has news.
+	Changed() wakeup.Signal
+	// Shards returns all that the source names or has just left out, once it has answered.
+	Shards() (shards []Shard, answered bool)
+	// Cache sets the share. Until the first call, SetNoShare says why there is none.
+	Cache(names sets.Set[string])
+	SetNoShare(why error)
+	// SetOwned comes before work may begin on a shard, and after it has ended.
+	SetOwned(shard string, owned bool)
+	// Disputed tells of a workspace that another replica has claimed, and of the shards
+	// that replica owns.
+	Disputed(cluster string, theirs sets.Set[string])
+	// Caches reports whether a workspace is on a shard of the share.
+	Caches(cluster string) bool
+}
+
+// Shard is one shard, as this replica sees it.
+type Shard struct {
+	Name    string
+	LeftOut bool
+	// Tried says that each informer's first attempt there has ended, and Synced that
+	// each is up to date. Both are false outside the share.
+	Tried, Synced bool
+}
+
+// Status is a member's view of its group. The public types describe the fields.
+type Status struct {
+	Identity string
+	Err      *syncstate.Error
+	Replicas []string
+	Shards   []ShardStatus
+}
+
+// ShardStatus is who has one shard.
+type ShardStatus struct {
+	Shard, Owner, NextOwner string
+	CachedBy                []string
+	// Why is set if there is no owner.
+	Why *syncstate.Error
+}

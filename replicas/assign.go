@@ -1,0 +1,145 @@
+package replicas
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/shardwatch/shardwatch/internal/leases"
+	"github.com/shardwatch/shardwatch/internal/share"
+)
+
+// afterRemoval is how long the owner of a shard that has left the source keeps it, to
+// reconcile the deletes of its objects.
+const afterRemoval = time.Minute
+
+// assignment is the part of a sharer that carries out the plan.
+type assignment struct {
+	plan plan
+	// The plan was made from these, and the replicas have been the same since steady.
+	planShards, planReplicas []string
+	planHolders              map[string]string
+	steady                   time.Time
+
+	cached   sets.Set[string] // nil until the share is first known
+	seats    map[string]*seat
+	lastSeen map[string]time.Time // when the source last had each seat's shard
+	lastHeld map[string]time.Time // when each shard's Lease last had a holder
+}
+
+func (s *sharer) removeEndedSeats() {
+	for shard, seat := range s.seats {
+		if seat.ended.Load() {
+			delete(s.seats, shard)
+			delete(s.lastSeen, shard)
+		}
+	}
+}
+
+// replan leaves out the shards that the source no longer names, as a new replica would
+// not know of them.
+func (s *sharer) replan(shards []share.Shard) {
+	var named []string
+	holders := map[string]string{}
+	for _, shard := range shards {
+		if holder := s.roster.holders[shard.Name]; !shard.LeftOut {
+			if named = append(named, shard.Name); s.roster.runs(holder) {
+				holders[shard.Name] = holder.Identity
+			}
+		}
+	}
+	replicas := s.roster.where(func(p *peer) bool { return !p.Leaving })
+	if !slices.Equal(replicas, s.planReplicas) {
+		s.steady = time.Now()
+	} else if slices.Equal(named, s.planShards) && maps.Equal(holders, s.planHolders) {
+		return
+	}
+	s.plan, s.planShards, s.planReplicas, s.planHolders = makePlan(named, replicas, holders, s.standbys), named, replicas, holders
+}
+
+func (s *sharer) assign(ctx context.Context, shards []share.Shard) {
+	s.replan(shards)
+	// Replicas that start together would otherwise each begin to cache everything.
+	if s.cached == nil && len(s.roster.holders) == 0 && time.Since(s.steady) < s.client.Period() {
+		return
+	}
+	maps.DeleteFunc(s.lastHeld, func(_ string, at time.Time) bool { return time.Since(at) > s.client.Duration })
+	for shard := range s.roster.holders {
+		s.lastHeld[shard] = time.Now()
+	}
+	cached := sets.New[string]()
+	for _, shard := range shards {
+		s.setSeat(ctx, shard.Name, s.shouldOwn(shard.Name))
+		if s.seats[shard.Name] != nil {
+			s.lastSeen[shard.Name] = time.Now()
+			s.seats[shard.Name].obsolete.Store(false)
+		}
+		if s.shouldCache(shard.Name) {
+			cached.Insert(shard.Name)
+		}
+	}
+	for shard, seat := range s.seats {
+		if time.Since(s.lastSeen[shard]) > afterRemoval {
+			seat.obsolete.Store(true)
+			seat.setWanted(false)
+		}
+		if s.roster.leader != (leases.Holder{}) {
+			seat.evict(errLeader)
+		}
+	}
+	if s.cached == nil || !cached.Equal(s.cached) {
+		s.cached = cached
+		s.host.Cache(cached)
+	}
+}
+
+func (s *sharer) shouldOwn(shard string) bool {
+	r, self, planned := s.roster, s.client.Self, s.plan[shard]
+	holder, held := r.holders[shard]
+	switch {
+	case r.leader != leases.Holder{}:
+		return false
+	case holder == self:
+		return len(planned) == 0 || planned[0] == self.Identity || !r.peers[planned[0]].canTake(shard)
+	case held:
+		return false
+	}
+	// If an owner has just gone and the next has no cache yet, a replica that has one steps in.
+	if len(planned) > 0 && time.Since(s.lastHeld[shard]) > 2*s.client.Period() {
+		return planned[0] == self.Identity
+	}
+	for _, identity := range slices.Concat(planned, s.planReplicas) {
+		if r.peers[identity].canTake(shard) {
+			return identity == self.Identity
+		}
+	}
+	return len(planned) > 0 && planned[0] == self.Identity
+}
+
+func (s *sharer) shouldCache(shard string) bool {
+	planned := s.plan[shard]
+	switch {
+	case s.seats[shard] != nil, slices.Contains(planned, s.client.Self.Identity):
+		return true
+	case !s.cached.Has(shard):
+		return false
+	}
+	// A cache is given up only once those that replace it are there.
+	return len(planned) == 0 || slices.ContainsFunc(planned, func(identity string) bool { return !s.roster.peers[identity].canTake(shard) })
+}
+
+func (s *sharer) setSeat(ctx context.Context, shard string, wanted bool) {
+	switch seat := s.seats[shard]; {
+	case seat != nil:
+		seat.setWanted(wanted)
+	case wanted:
+		lock := s.client.Lock(leases.Spec{
+			Name: s.names.shard(shard), Labels: s.names.labels(), View: s.view,
+			Annotations: func() map[string]string { return map[string]string{shardAnnotation: shard} },
+		})
+		s.seats[shard] = s.newSeat(ctx, shard, lock, s.current)
+	}
+}

@@ -1,0 +1,109 @@
+package replicas
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/internal/leases"
+	"github.com/shardwatch/shardwatch/internal/share"
+)
+
+// Group is this process's place among the replicas of one controller. Give it to one
+// factory, by informer.WithReplicas. It runs for as long as that factory does.
+type Group struct{ handle }
+
+type handle = share.Handle
+
+// Option configures a [Group].
+type Option func(*options)
+
+type options struct {
+	identity     string
+	standbys     int
+	duration     time.Duration
+	singleLeader bool
+}
+
+// WithIdentity names this replica in Leases, statuses and metrics. No two running
+// replicas may have the same. The default, also for an empty name, is the host's name
+// with a random ending.
+func WithIdentity(identity string) Option {
+	return func(o *options) { o.identity = strings.TrimSpace(identity) }
+}
+
+// WithStandbys sets how many replicas cache each shard besides its owner. The default
+// is 1. With none, a takeover waits for a snapshot.
+func WithStandbys(n int) Option { return func(o *options) { o.standbys = n } }
+
+// WithLeaseDuration sets how long the others wait for a replica that has crashed, in
+// whole seconds. The default is 15 s. A replica renews its Leases 7.5 times as often,
+// and stops its work when two thirds of the time have passed without a renewal.
+func WithLeaseDuration(d time.Duration) Option { return func(o *options) { o.duration = d } }
+
+// WithSingleLeader is classic leader election: every replica caches every shard, and the
+// one that holds the Lease with the group's name owns them all. client-go's own elector
+// can take part, and the rights get, create and update on that Lease are enough.
+func WithSingleLeader() Option { return func(o *options) { o.singleLeader = true } }
+
+// New returns the group with that name, whose Leases are in that namespace. The config's
+// Host is a workspace, or any Kubernetes cluster. New checks its arguments and sends no
+// request.
+func New(config *rest.Config, namespace, name string, opts ...Option) (*Group, error) {
+	o := options{standbys: 1, duration: 15 * time.Second}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&o)
+		}
+	}
+	namespace, name = strings.TrimSpace(namespace), strings.TrimSpace(name)
+	if o.identity == "" {
+		host, err := os.Hostname()
+		if err != nil {
+			return nil, fmt.Errorf("no identity is given, and the host has no name: %w", err)
+		}
+		o.identity = host + "_" + strings.ToLower(rand.Text()[:5])
+	}
+	if err := o.check(namespace, name); err != nil {
+		return nil, err
+	}
+	client, err := leases.NewClient(config, namespace, o.identity, o.duration)
+	if err != nil {
+		return nil, fmt.Errorf("the config for the Leases: %w", err)
+	}
+	base := &member{client: client, names: names{name}}
+	if o.singleLeader {
+		return &Group{share.NewHandle(&candidate{member: base, lock: client.Lock(leases.Spec{Name: name})})}, nil
+	}
+	s, err := newSharer(base, o.standbys)
+	if err != nil {
+		return nil, err
+	}
+	return &Group{share.NewHandle(s)}, nil
+}
+
+func (o options) check(namespace, name string) error {
+	switch {
+	case len(validation.IsDNS1123Label(namespace)) > 0:
+		return fmt.Errorf("%q is not the name of a namespace, such as default", namespace)
+	case len(validation.IsDNS1123Subdomain(name)) > 0:
+		return fmt.Errorf(`the group's name %q must have only lower-case letters, digits, "-" and ".", as in widget-controller`, name)
+	case len(name) > validation.LabelValueMaxLength && !o.singleLeader:
+		return fmt.Errorf("the group's name %q is longer than %d characters, the most that a label can hold", name, validation.LabelValueMaxLength)
+	case !utf8.ValidString(o.identity) || strings.ContainsFunc(o.identity, unicode.IsControl):
+		return fmt.Errorf("the identity %q is not plain text", o.identity)
+	case o.standbys < 0:
+		return errors.New("the number of standbys cannot be negative")
+	case o.duration < time.Second || o.duration%time.Second != 0 || o.duration > 24*time.Hour:
+		return fmt.Errorf("the Lease's duration is %v: want whole seconds, from 1s to 24h", o.duration)
+	}
+	return nil
+}
