@@ -272,3 +272,23 @@ func TestAShardThatHidesBothBindingsAndTheResourceDisownsNoWorkspace(t *testing.
 		equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), r.created(r.wa, "x")), context.DeadlineExceeded)
 	})
 }
+
+func TestWaitForWriteEndsWhenAWorkspaceThatWasNowhereTurnsUp(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.source = shards.Static(r.endpoint(r.a))
+		r.a.Fail(http.StatusInternalServerError, fake.Only(gvr))
+		r.start()
+		written := new(Widget)
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(r.wb.Create(widgets.New("ns", "x")).Object, written); err != nil {
+			r.Fatal(err)
+		}
+		ended := make(chan error)
+		go func() { ended <- r.widgets.WaitForWrite(r.within(10*time.Minute), written) }()
+		pass(time.Minute)
+		move := r.wb.BeginMove(r.a)
+		move.Arrive()
+		move.Leave()
+		r.a.Heal()
+		equal(r, "the wait's end", <-ended, nil)
+	})
+}
