@@ -23,15 +23,24 @@ import (
 // has no status yet is a failure, so the endpoints from before stay.
 func APIExport(workspace logicalcluster.Path, name string) Source {
 	resource := apisv1alpha1.SchemeGroupVersion.WithResource("apiexportendpointslices")
-	return named("APIExportEndpointSlice", resource, workspace, name, sliceURLs)
+	return slice("APIExportEndpointSlice", resource, workspace, name)
 }
 
 // Slice follows status.endpoints[].url of any named object: an
 // APIExportEndpointSlice that is limited to a Partition, say, or the endpoint
 // slice of a cached resource. An empty workspace is the one that the base's
 // Host ends in.
+//
+// kcp may list shards that are outside the Partition. They are followed too, and
+// logged if the base may list the Shards in the root workspace.
 func Slice(resource schema.GroupVersionResource, workspace logicalcluster.Path, name string) Source {
-	return named(resource.GroupResource().String(), resource, workspace, name, sliceURLs)
+	return slice(resource.GroupResource().String(), resource, workspace, name)
+}
+
+func slice(kind string, resource schema.GroupVersionResource, workspace logicalcluster.Path, name string) Source {
+	source := named(kind, resource, workspace, name, sliceURLs)
+	source.inspect = checkPartition
+	return source
 }
 
 func sliceURLs(object *unstructured.Unstructured) ([]string, error) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/fields"
@@ -27,6 +28,8 @@ type watched[T watchlist.Object] struct {
 	selector  watchlist.Option
 	// answer is given what the server holds now, by name.
 	answer func(map[string]record[T]) answer
+	// inspect, if set, runs beside the source and takes the objects as they change.
+	inspect func(ctx context.Context, base *rest.Config, objects <-chan T)
 }
 
 // A record is what is known of one object.
@@ -51,7 +54,7 @@ func (a answer) equal(b answer) bool {
 func named[T watchlist.Object](
 	kind string, resource schema.GroupVersionResource, workspace logicalcluster.Path, name string,
 	urls func(T) ([]string, error),
-) Source {
+) *watched[T] {
 	name = strings.TrimSpace(name)
 	return &watched[T]{
 		subject:   fmt.Sprintf("%s %q", kind, name),
@@ -138,6 +141,13 @@ func (w *watched[T]) Run(ctx context.Context, base *rest.Config, report func([]E
 		publish(answer{err: err})
 		return
 	}
+	latest := make(chan T, 1)
+	var inspector sync.WaitGroup
+	defer inspector.Wait()
+	defer close(latest)
+	if w.inspect != nil {
+		inspector.Go(func() { w.inspect(ctx, base, latest) })
+	}
 	var objects mirror[T]
 	for event := range stream.Events(ctx) {
 		switch {
@@ -145,8 +155,22 @@ func (w *watched[T]) Run(ctx context.Context, base *rest.Config, report func([]E
 			publish(answer{err: event.Err})
 		case objects.apply(event):
 			publish(w.answer(objects.current))
+			for _, r := range objects.current {
+				if r.decoded {
+					replace(latest, r.object)
+				}
+			}
 		}
 	}
+}
+
+// replace sends without waiting, on a channel of size one that has no other sender.
+func replace[T any](latest chan T, value T) {
+	select {
+	case <-latest:
+	default:
+	}
+	latest <- value
 }
 
 // A mirror holds a stream's objects. It ignores [watchlist.Dropped]: a source
