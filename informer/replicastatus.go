@@ -20,6 +20,8 @@ type ReplicaStatus struct {
 	// Err is why it cannot use the Leases, and Reason the kind of that.
 	Err    error  `json:"error,omitzero"`
 	Reason Reason `json:"reason,omitzero"`
+	// Leader is the replica that owns every shard, where there is a single leader.
+	Leader string `json:"leader,omitzero"`
 	// Replicas names those that are running. With a single leader, only the leader and
 	// this one are known.
 	Replicas []string `json:"replicas"`
@@ -40,7 +42,7 @@ type ShardOwnership struct {
 }
 
 func replicaStatus(from share.Status) *ReplicaStatus {
-	status := &ReplicaStatus{Identity: from.Identity, Replicas: slices.Clone(from.Replicas)}
+	status := &ReplicaStatus{Identity: from.Identity, Leader: from.Leader, Replicas: slices.Clone(from.Replicas)}
 	if from.Err != nil {
 		status.Err, status.Reason = from.Err, Reason(from.Err.Reason)
 	}

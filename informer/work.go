@@ -52,7 +52,8 @@ func (w *Work) End() {
 // workspace is another replica's, and [ErrNotSynced] while that is being settled.
 // [Factory.OnWorkAllowed] tells when to ask again.
 func (f *Factory) BeginWork(cluster logicalcluster.Name) (*Work, error) {
-	place, state := f.directory.Locate(cluster.String()), f.state()
+	name := f.directory.NameOf(cluster.String())
+	place, state := f.directory.Locate(name), f.state()
 	w := &Work{OtherShards: len(state.Shards) > 1}
 	if place.Shard != nil {
 		w.Shard = place.Shard.Name
@@ -61,9 +62,9 @@ func (f *Factory) BeginWork(cluster logicalcluster.Name) (*Work, error) {
 	switch {
 	case f.replica == nil:
 	case !f.divided():
-		w.shared, err = f.replica.gate.Begin(share.All, cluster.String(), false)
+		w.shared, err = f.replica.gate.Begin(share.All, name, false)
 	default:
-		if w.shared, err = f.replica.begin(cluster.String(), place, state); err == nil {
+		if w.shared, err = f.replica.begin(name, place, state); err == nil {
 			w.OtherShards = w.shared.Terms > 1
 		}
 	}

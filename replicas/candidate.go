@@ -48,7 +48,7 @@ func (c *candidate) setStatus(shards []share.Shard) {
 		each, others = share.ShardStatus{Owner: holder.Identity}, sets.New(share.All)
 	}
 	// Followers leave no trace, so only the leader is known.
-	status.Replicas = sets.List(sets.New(self.Identity, each.Owner).Delete(""))
+	status.Leader, status.Replicas = each.Owner, sets.List(sets.New(self.Identity, each.Owner).Delete(""))
 	for _, shard := range shards {
 		each.Shard, each.CachedBy = shard.Name, status.Replicas
 		status.Shards = append(status.Shards, each)

@@ -184,9 +184,9 @@ func TestAReplicaWithNoShareIsReady(t *testing.T) {
 
 func TestTheOwnerReconcilesTheDeletesOfAShardThatLeaves(t *testing.T) {
 	bubble(t, 2, func(w *world) {
-		w.startAll(2)
+		owner := ownerOf(w.workspaces[0], w.startAll(2)...)
 		w.workspaces[0].Shard().Remove()
 		pass(time.Minute)
-		equal(w, "reconciles, for the add and the delete", w.count("reconciles w0|default/x"), 2)
+		equal(w, "reconciles, for the add and the delete", w.count(owner.name+" reconciles w0|default/x"), 2)
 	})
 }

@@ -10,7 +10,7 @@ import (
 // setStatus tells the factory who has each shard, and why one has no owner.
 func (s *sharer) setStatus(shards []share.Shard, inGroup bool) {
 	self, r := s.client.Self, s.roster
-	status := share.Status{Identity: self.Identity, Err: s.trouble(s.own), Replicas: r.where(func(*peer) bool { return true })}
+	status := share.Status{Identity: self.Identity, Err: s.trouble(s.own), Leader: r.leader.Identity, Replicas: r.where(func(*peer) bool { return true })}
 	outside := status.Err
 	if holder, _ := s.own.Holder(); outside == nil && holder != self && holder != (leases.Holder{}) {
 		outside = handover("another process has the identity %q, and its Lease has yet to expire", self.Identity)

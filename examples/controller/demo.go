@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/replicas"
 )
 
 var leaseResource = coordinationv1.SchemeGroupVersion.WithResource("leases")
@@ -53,7 +54,7 @@ type demo struct {
 	*world
 	t       fake.TB
 	out     io.Writer
-	replica *controller
+	replica *widgetController
 }
 
 func playDemo(ctx context.Context, stdout io.Writer) error {
@@ -68,12 +69,11 @@ func playDemo(ctx context.Context, stdout io.Writer) error {
 	err := fake.Run(func(t fake.TB) {
 		d := &demo{world: newWorld(t), t: t, out: out}
 		var err error
-		if d.replica, err = newController(d.provider.Config(), d.warehouse, 2, log); err != nil {
+		// A Lease that is quick to lose keeps the demo short.
+		d.replica, err = newController(d.provider.Config(), d.warehouse, 2, log, replicas.WithSingleLeader(), replicas.WithLeaseDuration(2*time.Second))
+		if err != nil {
 			t.Fatalf("%v", err)
 		}
-		// A Lease that is quick to lose keeps the demo short.
-		lease := &d.replica.election.config
-		lease.LeaseDuration, lease.RenewDeadline, lease.RetryPeriod = 2*time.Second, time.Second, 200*time.Millisecond
 
 		d.tell("Workspaces alpha and beta, on two shards of a fake kcp, each make a Widget named gear.")
 		playing, stop := context.WithCancel(ctx)
@@ -99,7 +99,7 @@ func (d *demo) play(ctx context.Context) {
 
 	d.tell("The Lease cannot be renewed. The workers stop, and the cache goes on.")
 	d.Shard("root").Fail(http.StatusServiceUnavailable, fake.Only(leaseResource))
-	d.await(ctx, func() bool { return d.replica.metrics.queue.Load() == nil })
+	d.await(ctx, func() bool { return !leads(d.replica.factory) })
 
 	d.tell("With nobody leading, alpha makes a spring and beta deletes its gear, which the finalizer holds.")
 	d.alpha.Create(newWidget("spring", 1))

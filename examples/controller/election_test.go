@@ -11,6 +11,28 @@ import (
 	"github.com/shardwatch/shardwatch/fake"
 )
 
+const leaseDuration = 15 * time.Second
+
+func TestSharingReplicasEachReserveForTheirShard(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		first, second := w.start(t, "--share"), w.start(t, "--share")
+		w.alpha.Create(newWidget("gear", 3))
+		w.beta.Create(newWidget("gear", 5))
+		eventually(t, "both", func() bool { return reserved(w.alpha, "gear") == 3 && reserved(w.beta, "gear") == 5 })
+		if first.logged("Reserved") != 1 || second.logged("Reserved") != 1 {
+			t.Errorf("the replicas logged %v and %v", first.logs.All(), second.logs.All())
+		}
+		second.wantMetrics(t, "widget_controller_leader 1", "shardwatch_replicas 2")
+
+		first.stop()
+		resize(w.alpha, "gear", 4)
+		w.beta.Delete(widgetResource, "default", "gear")
+		<-time.After(5 * time.Second)
+		w.wantReservations(t, map[string]int64{"alpha|default/gear": 4})
+	})
+}
+
 func TestNewTermCatchesUpFromTheCache(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
@@ -22,7 +44,7 @@ func TestNewTermCatchesUpFromTheCache(t *testing.T) {
 		w.alpha.Create(newWidget("spring", 1))
 		w.beta.Delete(widgetResource, "default", "gear")
 		w.wantReservations(t, map[string]int64{"beta|default/gear": 5})
-		r.wantMetrics(t, "widget_controller_leader 0", `shardwatch_handlers{resource="widgets.v1.demo.example"} 0`)
+		r.wantMetrics(t, "widget_controller_leader 0", "widget_controller_queue_depth 0")
 
 		w.Shard("root").Heal()
 		eventually(t, "the next term", r.leads)
@@ -50,7 +72,7 @@ func TestFollowerIsReadyAndTakesOverAtOnce(t *testing.T) {
 		stopped := time.Now()
 		resize(w.alpha, "gear", 4)
 		eventually(t, "the takeover", func() bool { return reserved(w.alpha, "gear") == 4 })
-		if took := time.Since(stopped); took > second.election.config.LeaseDuration/2 {
+		if took := time.Since(stopped); took > leaseDuration/2 {
 			t.Errorf("the takeover took %v, so the Lease was left to expire", took)
 		}
 	})
@@ -61,7 +83,7 @@ func TestTermEndsBeforeItsLeaseDoes(t *testing.T) {
 		w := newWorld(t)
 		r := w.start(t)
 		w.Shard("root").Stall(fake.Only(leaseResource))
-		<-time.After(r.election.config.LeaseDuration - time.Second)
+		<-time.After(leaseDuration - time.Second)
 		if r.leads() {
 			t.Error("it still leads as another replica is about to")
 		}

@@ -11,6 +11,8 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/shardwatch/shardwatch/replicas"
 )
 
 type options struct {
@@ -18,6 +20,7 @@ type options struct {
 	workspace  logicalcluster.Path
 	listen     string
 	workers    int
+	share      bool
 	debug      bool
 }
 
@@ -37,6 +40,7 @@ func parseFlags(args []string, help io.Writer) (options, error) {
 	})
 	set.StringVar(&o.listen, "listen", "127.0.0.1:8080", "the `address` for /healthz, /readyz, /metrics and /status")
 	set.IntVar(&o.workers, "workers", 4, "how many Widgets to reconcile at once")
+	set.BoolVar(&o.share, "share", false, "divide the shards among the replicas, instead of electing one leader; needs manifests/rbac-share.yaml")
 	set.BoolVar(&o.debug, "debug", false, "log more")
 
 	err := set.Parse(args)
@@ -55,6 +59,13 @@ func parseFlags(args []string, help io.Writer) (options, error) {
 		err = fmt.Errorf("--listen %q: want HOST:PORT, as in 127.0.0.1:8080", o.listen)
 	}
 	return o, err
+}
+
+func (o options) election() []replicas.Option {
+	if o.share {
+		return nil
+	}
+	return []replicas.Option{replicas.WithSingleLeader()}
 }
 
 // restConfig returns a config whose Host ends in the provider's workspace.

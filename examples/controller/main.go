@@ -6,10 +6,10 @@
 // kcp until it is interrupted, apply the files in manifests as their first lines
 // say, and then:
 //
-//	controller --kubeconfig FILE [--workspace root:provider] [--listen 127.0.0.1:8080]
+//	controller --kubeconfig FILE [--workspace root:provider] [--listen 127.0.0.1:8080] [--share]
 //
-// Start reading at controller.go, which has the cache, the queue and the
-// workers, and then reconciler.go.
+// Its replicas elect one leader, or with --share divide the shards among them.
+// Start reading at controller.go, which puts the parts together, and then reconciler.go.
 //
 // It exits with 0 when interrupted, with 2 for bad arguments, and with 1 for any
 // other failure. Trouble with kcp is logged and retried.
@@ -69,7 +69,7 @@ func serve(ctx context.Context, opts options, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	c, err := newController(config, newWarehouse(), opts.workers, log)
+	c, err := newController(config, newWarehouse(), opts.workers, log, opts.election()...)
 	if err != nil {
 		return err
 	}

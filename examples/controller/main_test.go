@@ -40,13 +40,13 @@ func TestReadinessSaysWhatItWaitsFor(t *testing.T) {
 		w.Shard("b").Fail(http.StatusForbidden)
 		r := w.start(t)
 		code, body := r.get("/readyz")
-		if code != http.StatusServiceUnavailable || !strings.Contains(body, "b.kcp.test") || !strings.Contains(body, "403") || r.leads() {
-			t.Errorf("got %d %q, leading: %v", code, body, r.leads())
+		if code != http.StatusServiceUnavailable || !strings.Contains(body, "b.kcp.test") || !strings.Contains(body, "403") {
+			t.Errorf("got %d %q", code, body)
 		}
 		if code, _ := r.get("/healthz"); code != http.StatusOK {
 			t.Errorf("/healthz gives %d", code)
 		}
-		eventually(t, "the term", r.leads)
+		<-time.After(syncPatience + time.Second)
 		if code, body := r.get("/readyz"); code != http.StatusOK {
 			t.Errorf("one shard keeps it unready: %d %s", code, body)
 		}

@@ -17,8 +17,8 @@ import (
 )
 
 // granted reads the roles, as "verb resource name".
-func granted(t *testing.T) sets.Set[string] {
-	file, err := os.Open("manifests/rbac.yaml")
+func granted(t *testing.T, manifest string) sets.Set[string] {
+	file, err := os.Open(manifest)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -47,26 +47,42 @@ func needed(r fake.Request) string {
 	return r.Verb + " " + r.Resource.Resource + " " + r.Name + strings.TrimPrefix(r.Query.Get("fieldSelector"), "metadata.name=")
 }
 
-func TestRBACIsExactlyWhatTheControllerUses(t *testing.T) {
-	grants := granted(t)
+// used returns what a replica needs to fulfil a Widget and finalize it.
+func used(t *testing.T, flags ...string) sets.Set[string] {
+	rights := sets.New[string]()
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
 		// Without WatchList the informers also list.
 		w.Shard("root").RefuseWatchList()
 		w.Shard("a").RefuseWatchList()
 		w.alpha.Create(newWidget("gear", 3))
-		r := w.start(t)
+		r := w.start(t, flags...)
 		eventually(t, "the status", func() bool { return reserved(w.alpha, "gear") == 3 })
 		w.alpha.Delete(widgetResource, "default", "gear")
 		eventually(t, "the delete", func() bool { return !exists(w.alpha, "gear") })
 		r.stop()
-
-		used := sets.New[string]()
 		for _, request := range w.Requests() {
-			used.Insert(needed(request))
-		}
-		if diff := cmp.Diff(sets.List(grants), sets.List(used)); diff != "" {
-			t.Errorf("-granted +used:\n%s", diff)
+			rights.Insert(needed(request))
 		}
 	})
+	return rights
+}
+
+func TestRBACIsExactlyWhatTheControllerUses(t *testing.T) {
+	if diff := cmp.Diff(sets.List(granted(t, "manifests/rbac.yaml")), sets.List(used(t))); diff != "" {
+		t.Errorf("-granted +used:\n%s", diff)
+	}
+}
+
+func TestRBACForSharingAddsExactlyWhatThatUses(t *testing.T) {
+	more := sets.New[string]()
+	for right := range used(t, "--share").Difference(granted(t, "manifests/rbac.yaml")) {
+		if verb, _, isLease := strings.Cut(right, " leases "); isLease {
+			right = verb + " leases "
+		}
+		more.Insert(right)
+	}
+	if diff := cmp.Diff(sets.List(granted(t, "manifests/rbac-share.yaml")), sets.List(more)); diff != "" {
+		t.Errorf("-granted +used:\n%s", diff)
+	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -22,15 +23,19 @@ import (
 
 // replica is a running controller, with its own settings, in a synctest bubble.
 type replica struct {
-	*controller
+	*widgetController
 	logs *observer.ObservedLogs
 	stop func()
 }
 
-func (w *world) start(t *testing.T) *replica {
+func (w *world) start(t *testing.T, flags ...string) *replica {
 	t.Helper()
+	opts, err := parseFlags(flags, io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
 	core, logs := observer.New(zap.InfoLevel)
-	c, err := newController(w.provider.Config(), w.warehouse, 4, zap.New(core))
+	c, err := newController(w.provider.Config(), w.warehouse, opts.workers, zap.New(core), opts.election()...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -53,7 +58,7 @@ func (r *replica) get(path string) (code int, body string) {
 	return response.Code, response.Body.String()
 }
 
-func (r *replica) leads() bool   { return r.metrics.queue.Load() != nil }
+func (r *replica) leads() bool   { return leads(r.factory) }
 func (r *replica) follows() bool { return !r.leads() }
 
 func (r *replica) logged(message string) int { return r.logs.FilterMessage(message).Len() }

@@ -71,6 +71,7 @@ type Shard struct {
 type Status struct {
 	Identity string
 	Err      *syncstate.Error
+	Leader   string
 	Replicas []string
 	Shards   []ShardStatus
 }
