@@ -65,6 +65,7 @@ func (c *Controller) ownersOf(obj metav1.Object) (found []string) {
 // Watches reconciles the keys that a function returns for each object that is added or
 // deleted, and for both states of one that is changed. kcp's cache.ToClusterAwareKey makes
 // a key. With replicas, a key in another workspace is dropped unless this replica owns it.
+// The function runs as an informer's handler, so it must be quick and must not panic.
 func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(T) []string) Option {
 	return func(c *Controller) error {
 		if objects == nil || keysOf == nil {

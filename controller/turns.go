@@ -12,6 +12,10 @@ import (
 // workspace could keep all others from their first reconcile.
 const replayEvery = 100
 
+// firstsInARow is how many first turns may pass the others. Without a bound, a stream of
+// workspaces with one change each would get every turn.
+const firstsInARow = 8
+
 // rank is a kind of turn.
 type rank int
 
@@ -30,7 +34,7 @@ type turns[T comparable] struct {
 	lines   shrink.Map[T, *line[T]] // where each item waits
 
 	clock  uint64
-	last   rank
+	firsts int // first turns since the last of another kind
 	passed int // changes that have been taken before a waiting replay
 }
 
@@ -116,9 +120,11 @@ func (s *turns[T]) next(limit int) (*line[T], rank) {
 	if s.passed >= replayEvery {
 		other = replay
 	}
-	// Newcomers get every second turn at most, or a stream of them would get all.
 	order := [...]rank{first, other, again, replay}
-	if s.last == first {
+	if heads[again] == nil && heads[replay] == nil {
+		s.firsts = 0
+	}
+	if s.firsts >= firstsInARow {
 		order[0], order[1] = other, first
 	}
 	for _, r := range order {
@@ -150,7 +156,10 @@ func (s *turns[T]) take(l *line[T], r rank) T {
 	if l.tenant.lane.drop(r); l.length > 0 {
 		s.join(l, max(r, again))
 	}
-	if s.last, s.passed = r, s.passed+1; r == replay {
+	if s.firsts++; r != first {
+		s.firsts = 0
+	}
+	if s.passed++; r == replay {
 		s.passed = 0
 	}
 	return item

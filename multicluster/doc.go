@@ -19,6 +19,10 @@
 // intervals of up to about a minute. If it failed because a controller watches a
 // kind that the export lacks, the next call waits for that kind.
 //
+// With [WithReplicas], a workspace is engaged while this replica owns its shard. When it
+// passes to another, its context is cancelled, and its cluster's reads fail with
+// ErrClusterNotFound and [informer.ErrNotOwned].
+//
 // # Reads
 //
 // A cluster's client and cache read typed, unstructured and metadata-only objects

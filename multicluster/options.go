@@ -24,6 +24,15 @@ func WithFactoryOptions(opts ...informer.FactoryOption) Option {
 	return func(o *options) { o.factory = append(o.factory, opts...) }
 }
 
+// WithReplicas divides the shards among a group of replicas, from package replicas. This
+// one engages only the workspaces of the shards that it owns.
+//
+// Leave the manager's leader election off, and give each controller [Provider.NewQueue]
+// and [Provider.Guard].
+func WithReplicas(group informer.ReplicaGroup) Option {
+	return WithFactoryOptions(informer.WithReplicas(group))
+}
+
 // WithInformerOptions configures the informer of every type, as with
 // [informer.WithCompaction] or [informer.WithNamespaces]. A transform is of
 // client.Object, and must keep the annotation kcp.io/cluster.

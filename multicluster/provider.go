@@ -42,6 +42,8 @@ type Provider struct {
 	resources  *resources
 	workspaces *informer.Workspaces
 	starting   sync.Once
+	replicated bool
+	warning    sync.Once
 
 	ctx    context.Context // ends when Start returns
 	cancel context.CancelFunc
@@ -75,11 +77,11 @@ func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Opt
 	p := &Provider{
 		factory: factory, workspaces: factory.Workspaces(), config: routedConfig(factory),
 		scheme: cmp.Or(scheme, clientscheme.Scheme), catalog: newCatalog(), resources: newResources(factory, o.informer),
-		clusters: map[logicalcluster.Name]*workspace{},
+		clusters: map[logicalcluster.Name]*workspace{}, replicated: factory.Status().Replicas != nil,
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	if p.httpClient, err = rest.HTTPClientFor(p.config); err == nil {
-		_, err = p.workspaces.AddHandler(p.ctx, informer.Handler[informer.Workspace]{OnAdd: p.add, OnDelete: p.remove})
+		_, err = p.workspaces.AddHandler(p.ctx, p.workspaceHandler())
 	}
 	if err != nil {
 		p.cancel()
@@ -138,61 +140,13 @@ func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 	return nil
 }
 
-func (p *Provider) add(ws informer.Workspace, _ bool) {
-	if _, err := p.cluster(ws.Name); err != nil && !errors.Is(err, mc.ErrClusterNotFound) && p.ctx.Err() == nil {
-		log.Log.WithName("shardwatch").Error(err, "Cannot make a client for a workspace", "cluster", ws.Name)
-	}
-}
-
-func (p *Provider) remove(ws informer.Workspace) {
-	p.mu.Lock()
-	w := p.clusters[ws.Name]
-	delete(p.clusters, ws.Name)
-	p.mu.Unlock()
-	if w != nil {
-		w.leave()
-	}
-}
-
-// cluster returns a workspace's cluster. Whoever comes first, add or a caller of
-// Get, makes and engages it.
-func (p *Provider) cluster(name logicalcluster.Name) (*workspace, error) {
-	p.mu.RLock()
-	w := p.clusters[name]
-	p.mu.RUnlock()
-	if w != nil {
-		return w, nil
-	}
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if w := p.clusters[name]; w != nil {
-		return w, nil
-	}
-	if p.ctx.Err() != nil {
-		return nil, fmt.Errorf("the provider has %w", informer.ErrStopped)
-	}
-	// If it is bound while the lock is held, its remove is still to come.
-	if _, err := p.workspaces.Get(name.Path()); err != nil {
-		return nil, clusterNotFound(err)
-	}
-	w, err := newWorkspace(p, name)
-	if err != nil {
-		return nil, err
-	}
-	p.clusters[name] = w
-	if p.engager != nil {
-		p.engager.engage(w)
-	}
-	return w, nil
-}
-
 // Get returns a workspace's cluster, by its logical cluster name or by its path.
-// It is the same value for as long as the workspace stays bound. The error is:
+// It is the same value for as long as the workspace stays bound and owned. The error is:
 //
 //   - ErrClusterNotFound and [informer.ErrWorkspaceGone], if it has left.
 //   - ErrClusterNotFound and [informer.ErrWorkspaceUnknown], if no shard has a
 //     ready binding for it.
+//   - ErrClusterNotFound and [informer.ErrNotOwned], if it is another replica's.
 //   - [informer.ErrNotSynced], after waiting as a read does, if a shard that does
 //     not answer may have it. This is not ErrClusterNotFound, on which
 //     multicluster-runtime drops the request.
@@ -239,7 +193,8 @@ func (p *Provider) IndexField(_ context.Context, obj client.Object, field string
 // that a workspace's cache takes. logicalcluster.From tells each item's workspace.
 //
 // It needs the first answer of every shard, unless [informer.WithPartialSync] is
-// given. While no workspace is bound, the list is empty.
+// given. While no workspace is bound, the list is empty. With [WithReplicas] it has only
+// the shards that this replica caches.
 func (p *Provider) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	q, err := p.newQuery(list, opts)
 	if err != nil {
@@ -280,6 +235,12 @@ func (p *Provider) resource(ctx context.Context, f form) (*resource, error) {
 	// At random, so that a caller who retries gets past a shard that is down.
 	for _, n := range rand.Perm(len(bound)) {
 		w, err := p.cluster(bound[n].Name)
+		if errors.Is(err, informer.ErrNotOwned) {
+			// A standby can ask for discovery too.
+			if w, err = newWorkspace(p, bound[n].Name); err == nil {
+				defer w.cancel(nil)
+			}
+		}
 		var r *resource
 		if err == nil {
 			r, err = w.resource(ctx, f)

@@ -3,7 +3,6 @@ package multicluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"sync"
 
@@ -16,8 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
-
-	"github.com/shardwatch/shardwatch/informer"
+	mc "sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 )
 
 var _ cluster.Cluster = (*workspace)(nil)
@@ -53,15 +51,16 @@ func (w *workspace) newClient(cached *client.CacheOptions) (client.Client, error
 	})
 }
 
-func (w *workspace) leave() {
-	w.cancel(clusterNotFound(fmt.Errorf("workspace %q is %w", w.name, informer.ErrWorkspaceGone)))
+// leave takes ErrWorkspaceGone or ErrNotOwned.
+func (w *workspace) leave(why error) {
+	w.cancel(notFoundAs(w.name, why))
 	w.recorders.stop()
 }
 
-// left returns an error once the binding is gone. The cache would then answer
-// NotFound for objects that are only out of the export's sight.
+// left returns an error once the binding is gone, or another replica has it. After an
+// unbind the cache would answer NotFound for objects that are only out of the export's sight.
 func (w *workspace) left() error {
-	if cause := context.Cause(w.ctx); errors.Is(cause, informer.ErrWorkspaceGone) {
+	if cause := context.Cause(w.ctx); errors.Is(cause, mc.ErrClusterNotFound) {
 		return cause
 	}
 	return nil
