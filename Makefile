@@ -32,10 +32,11 @@ test-kcp:
 apidiff: $(APIDIFF)
 	.ci/apidiff $(APIDIFF) $(BASE)
 
-## soak: 20,000 histories of random faults, and 10,000 beside client-go's reflector.
+## soak: 20,000 histories of random faults, 2,000 among replicas, and 10,000 beside client-go's reflector.
 soak:
 	go test ./internal/differential -count=1 -timeout 0 -rapid.checks=10000 -v
 	go test ./internal/model -count=1 -timeout 0 -rapid.checks=20000
+	go test ./replicas -count=1 -timeout 0 -run Random -rapid.checks=2000
 
 ## bench: side by side with kcp's informer. Flags go in BENCH, as in BENCH='-only typed -runs 3'.
 bench:

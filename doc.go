@@ -7,6 +7,10 @@
 //     exist: an APIExport's, the Shard objects', or a fixed list.
 //   - [github.com/shardwatch/shardwatch/informer/metrics] exports a factory's
 //     status to Prometheus.
+//   - [github.com/shardwatch/shardwatch/controller] runs a reconcile function, with
+//     a queue that is fair to workspaces.
+//   - [github.com/shardwatch/shardwatch/replicas] divides the shards among a
+//     controller's replicas, or elects one leader.
 //   - [github.com/shardwatch/shardwatch/watchlist] is one resource on one
 //     endpoint, as a stream that heals itself.
 //   - [github.com/shardwatch/shardwatch/identity] finds APIExport identity hashes.
