@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -180,6 +181,23 @@ func TestNamespaceAndNameTermsWorkAcrossWorkspaces(t *testing.T) {
 		r.ws.Delete(gvr, "other", "x")
 		r.create("z")
 		r.expect(0, "Added z")
+	})
+}
+
+func TestOneNamespaceIsFollowedInsideAWorkspace(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		r.create("x")
+		r.ws.Create(widgets.New("other", "y"))
+		across, err := watchlist.NewClient(r.config)
+		if err == nil {
+			_, err = watchlist.New[*Widget](across, gvr, watchlist.WithNamespace("ns"))
+		}
+		if err == nil || !strings.Contains(err.Error(), "across workspaces") {
+			t.Errorf("on a wildcard: %v", err)
+		}
+		r.config = r.ws.Config()
+		r.start(watchlist.WithNamespace(" ns "))
+		r.expect(0, snapshotOf("x")...)
 	})
 }
 

@@ -64,12 +64,16 @@ func newSubject(j job) (subject, error) {
 	return build(newOurs[*Widget], newPeer[Widget])
 }
 
-func newFactory(server address, opts ...informer.FactoryOption) (*informer.Factory, error) {
+func (a address) source() shards.Source {
 	var endpoints []shards.Endpoint
-	for _, url := range server.Shards {
+	for _, url := range a.Shards {
 		endpoints = append(endpoints, shards.Endpoint{URL: url})
 	}
-	return informer.NewFactory(server.config(""), shards.Static(endpoints...), opts...)
+	return shards.Static(endpoints...)
+}
+
+func newFactory(server address, opts ...informer.FactoryOption) (*informer.Factory, error) {
+	return informer.NewFactory(server.config(""), server.source(), opts...)
 }
 
 func newOurs[T watchlist.Object](j job) (subject, error) {

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"os/exec"
@@ -25,6 +26,9 @@ type job struct {
 	Work    work
 	Server  address
 	Profile string
+	// Replicas is the size of a group. With Leases, a kubeconfig, the child is one of them.
+	Replicas int
+	Leases   string
 }
 
 func main() {
@@ -54,6 +58,9 @@ func runChild(encoded string) error {
 	}
 	if j.Client == "" {
 		return serve(j.Data)
+	}
+	if j.Leases != "" {
+		return runReplica(j)
 	}
 	result, err := measure(j)
 	if err != nil {
@@ -128,21 +135,33 @@ func command(j job) *exec.Cmd {
 	return cmd
 }
 
-// startServer starts a server, which ends when its input does.
-func startServer(data dataset) (server address, stop func(), err error) {
-	cmd := command(job{Data: data})
+// child is a process that runs until its input ends.
+type child struct {
+	cmd *exec.Cmd
+	in  io.WriteCloser
+	out *json.Decoder
+}
+
+func startChild(j job) (*child, error) {
+	cmd := command(j)
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
-	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+	return &child{cmd, in, json.NewDecoder(out)}, errors.Join(inErr, outErr, cmd.Start())
+}
+
+func (c *child) stop() {
+	_ = c.in.Close()
+	_ = c.cmd.Wait() // It has written its own error.
+}
+
+func startServer(data dataset) (server address, stop func(), err error) {
+	c, err := startChild(job{Data: data})
+	if err != nil {
 		return server, nil, err
 	}
-	stop = func() {
-		_ = in.Close()
-		_ = cmd.Wait() // It has written its own error.
-	}
-	if err := json.NewDecoder(out).Decode(&server); err != nil {
-		stop()
+	if err := c.out.Decode(&server); err != nil {
+		c.stop()
 		return server, nil, fmt.Errorf("starting the server: %w", err)
 	}
-	return server, stop, nil
+	return server, c.stop, nil
 }

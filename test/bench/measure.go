@@ -60,6 +60,9 @@ func measure(j job) (figures, error) {
 	if j.Client == floor {
 		return r.figures, r.floor()
 	}
+	if j.Work == sharing {
+		return r.figures, r.share()
+	}
 	if j.units() > 0 {
 		return r.figures, r.grow()
 	}

@@ -30,6 +30,10 @@ const (
 	absentTime metric = "two absent Gets, µs"
 	indexTime  metric = "one workspace's ByIndex, µs"
 	idleCPU    metric = "CPU while waiting, % of a core"
+
+	replicaHeap  metric = "largest live heap, MiB"
+	replicaBytes metric = "most received, MiB"
+	perReconcile metric = "wall time, ms/reconcile"
 )
 
 type figures map[metric]float64
@@ -79,6 +83,7 @@ func comparisons(objects int) []comparison {
 			{metric: spurious, most: new(0.0)}, {metric: heapGrowth, most: new(1.2)}, {metric: longest},
 		}},
 		{"scale", "Ten times the shards, workspaces and objects, against once", [2]job{{Client: ours, Work: typed, Data: large}, base}, firstSync(1/1.3, 1/1.3)},
+		replicasComparison(objects),
 	}, growthComparisons()...)
 }
 

@@ -47,6 +47,14 @@ func (ws *Workspace) InstallExample(t *testing.T) (*Export, *rest.Config) {
 	return e, config
 }
 
+// Apply creates the objects in one of the example controller's manifests.
+func (ws *Workspace) Apply(t *testing.T, manifest string) {
+	t.Helper()
+	for _, obj := range readManifest(t, manifest) {
+		ws.Create(t, obj)
+	}
+}
+
 func readManifest(t *testing.T, name string) (objects []*unstructured.Unstructured) {
 	t.Helper()
 	file, err := os.Open(filepath.Join(example.Dir, "controller", "manifests", name))

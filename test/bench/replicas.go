@@ -1,0 +1,172 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/shardwatch/shardwatch/controller"
+	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/replicas"
+)
+
+// sharing runs a group of replicas, each a process with a controller.
+const sharing work = "replicas"
+
+const (
+	// reconcileWait stands for a reconcile's I/O.
+	reconcileWait = 20 * time.Millisecond
+	countFor      = 5 * time.Second
+)
+
+func replicasComparison(objects int) comparison {
+	group := func(name client, size int) job {
+		return job{Client: name, Work: sharing, Replicas: size, Data: dataset{Shards: 32, Workspaces: 1600, Objects: objects}}
+	}
+	return comparison{string(sharing), "Replicas that share 32 shards, with no standby", [2]job{group("8 replicas", 8), group("1 replica", 1)},
+		[]row{{metric: replicaHeap, ratio: 6}, {metric: replicaBytes, ratio: 6}, {metric: perReconcile, ratio: 7}}}
+}
+
+// share starts the replicas, with their Leases on a fake kcp. Once all have settled, they
+// count their reconciles at the same time.
+func (r *run) share() error {
+	dir, err := os.MkdirTemp("", "bench")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	return fake.Run(func(t fake.TB) {
+		check := func(err error) {
+			if err != nil {
+				t.Fatalf("a replica: %v", err)
+			}
+		}
+		j := r.job
+		j.Leases = filepath.Join(dir, "kubeconfig")
+		fake.New(t, fake.WithLoopback()).WriteKubeconfig(j.Leases)
+		var group []*child
+		for range r.Replicas {
+			c, err := startChild(j)
+			check(err)
+			t.Cleanup(c.stop)
+			group = append(group, c)
+		}
+		var each figures
+		for _, c := range group {
+			check(c.out.Decode(&each))
+		}
+		for _, c := range group {
+			_, err := fmt.Fprintln(c.in)
+			check(err)
+		}
+		var perSecond float64
+		for _, c := range group {
+			check(c.out.Decode(&each))
+			perSecond += 1000 / each[perReconcile]
+			r.figures[replicaHeap], r.figures[replicaBytes] = max(r.figures[replicaHeap], each[replicaHeap]), max(r.figures[replicaBytes], each[replicaBytes])
+		}
+		r.figures[perReconcile] = 1000 / perSecond
+	})
+}
+
+// runReplica writes empty figures when it has settled, and real ones after a line of input.
+func runReplica(j job) error {
+	before, out := liveHeap(), json.NewEncoder(os.Stdout)
+	var reconciles atomic.Int64
+	var network meteredDialer
+	leases, err := clientcmd.BuildConfigFromFlags("", j.Leases)
+	if err != nil {
+		return err
+	}
+	config := j.Server.config("")
+	leases.Dial, config.Dial = network.dial, network.dial
+	group, err := replicas.New(leases, "default", "bench", replicas.WithStandbys(0))
+	if err != nil {
+		return err
+	}
+	f, err := informer.NewFactory(config, j.Server.source(), informer.WithReplicas(group))
+	if err != nil {
+		return err
+	}
+	defer f.Shutdown()
+	all, err := informer.For[*Widget](f, widgets)
+	if err != nil {
+		return err
+	}
+	c, err := controller.New(f, "bench", func(_ context.Context, key string) error {
+		_, err := all.Lister().GetByKey(key)
+		if err == nil {
+			time.Sleep(reconcileWait)
+			reconciles.Add(1)
+		}
+		return err
+	}, controller.For(all), controller.WithWorkers(8))
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(klog.NewContext(context.Background(), klog.Logger{}))
+	defer stop()
+	f.Start(ctx)
+	go func() { _ = c.Run(ctx) }() // It fails only if it has run before.
+
+	err = until(func() bool { return hasSettled(f, j) && reconciles.Load() > 0 })
+	if err := errors.Join(err, f.WaitForSync(ctx), out.Encode(figures{})); err != nil {
+		return err
+	}
+	if _, err := os.Stdin.Read(make([]byte, 1)); err != nil {
+		return err
+	}
+	first, began := reconciles.Load(), time.Now()
+	time.Sleep(countFor)
+	result := figures{perReconcile: micros(time.Since(began)) / 1000 / float64(reconciles.Load()-first)}
+	result[replicaHeap], result[replicaBytes] = (liveHeap()-before)/(1<<20), float64(network.received.Load())/(1<<20)
+	err = out.Encode(result)
+	_, _ = io.Copy(io.Discard, os.Stdin) // The others must not lose it while they count.
+	return err
+}
+
+func hasSettled(f *informer.Factory, j job) bool {
+	status, owned := f.Status().Replicas, 0
+	for _, shard := range status.Shards {
+		if shard.Owner == "" || len(shard.CachedBy) != 1 {
+			return false
+		}
+		if shard.Owner == status.Identity {
+			owned++
+		}
+	}
+	return owned == j.Data.Shards/j.Replicas
+}
+
+// meteredDialer counts the bytes that its connections receive.
+type meteredDialer struct{ received atomic.Int64 }
+
+func (d *meteredDialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return meteredConn{conn, d}, nil
+}
+
+type meteredConn struct {
+	net.Conn
+	dialer *meteredDialer
+}
+
+func (c meteredConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.dialer.received.Add(int64(n))
+	return n, err
+}
