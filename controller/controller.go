@@ -11,8 +11,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/informer"
@@ -20,16 +18,9 @@ import (
 
 // Controller is a queue and its workers. Make one with [New].
 type Controller struct {
-	factory   *informer.Factory
+	settings
 	name      string
 	reconcile func(context.Context, string) error
-	workers   int
-	timeout   time.Duration
-	limiter   workqueue.TypedRateLimiter[string]
-	sources   []source
-	// owners reads the informers of For.
-	owners      []func(key string) (metav1.Object, error)
-	needsOwners bool
 
 	queue func() *Queue[string]
 	ran   atomic.Bool
@@ -38,7 +29,7 @@ type Controller struct {
 // New returns a controller, and starts nothing. The name is for logs and for client-go's
 // workqueue metrics.
 func New(f *informer.Factory, name string, reconcile func(ctx context.Context, key string) error, opts ...Option) (*Controller, error) {
-	c := &Controller{factory: f, name: strings.TrimSpace(name), reconcile: reconcile, workers: 4, timeout: time.Minute}
+	c := &Controller{settings: settings{factory: f, workers: 4, timeout: time.Minute}, name: strings.TrimSpace(name), reconcile: reconcile}
 	if f == nil || c.name == "" || reconcile == nil {
 		return nil, errors.New("a controller needs a factory, a name and a reconcile function")
 	}
@@ -46,7 +37,7 @@ func New(f *informer.Factory, name string, reconcile func(ctx context.Context, k
 		if opt == nil {
 			continue
 		}
-		if err := opt(c); err != nil {
+		if err := opt(&c.settings); err != nil {
 			return nil, fmt.Errorf("controller %q: %w", c.name, err)
 		}
 	}
@@ -54,7 +45,7 @@ func New(f *informer.Factory, name string, reconcile func(ctx context.Context, k
 		return nil, fmt.Errorf("controller %q: Owns needs For, to know the owners", c.name)
 	}
 	c.queue = sync.OnceValue(func() *Queue[string] {
-		return newQueue(f, QueueConfig[string]{Name: c.name, Cluster: clusterOf, RateLimiter: c.limiter})
+		return newQueue(f, QueueConfig[string]{Name: c.name, Cluster: clusterOf, Workers: c.workers, RateLimiter: c.limiter})
 	})
 	return c, nil
 }
@@ -105,11 +96,13 @@ func (c *Controller) workOnce(run context.Context) (goOn bool) {
 	log, work := klog.FromContext(run).WithValues("key", key), queue.Context(key)
 	err := c.call(klog.NewContext(run, log), work, key)
 
-	later, isLater := errors.AsType[requeue](err)
+	later, isLater := asRequeue(err)
 	switch {
 	case run.Err() != nil, work.Err() != nil: // The queue keeps the key, in case the shard comes back.
 	case err == nil:
 		queue.Forget(key)
+	case isLater && later <= 0:
+		queue.AddRateLimited(key)
 	case isLater:
 		queue.Forget(key)
 		queue.AddAfter(key, time.Duration(later))
@@ -152,9 +145,19 @@ func (c *Controller) owns(key string) bool {
 }
 
 // RequeueAfter is for a reconcile to return. It says that the key is done, and is to be
-// reconciled again after that time, or sooner if it changes.
+// reconciled again after that time, or sooner if it changes. A time that is not above zero
+// means the backoff.
 func RequeueAfter(d time.Duration) error { return requeue(d) }
 
 type requeue time.Duration
+
+// asRequeue does not look inside joined errors, of which one would be a failure.
+func asRequeue(err error) (requeue, bool) {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	later, is := err.(requeue) //nolint:errorlint // See above.
+	return later, is
+}
 
 func (r requeue) Error() string { return fmt.Sprintf("requeue after %v", time.Duration(r)) }

@@ -40,6 +40,8 @@ func TestAResultDecidesWhatHappensToItsKey(t *testing.T) {
 	}{
 		"done":      {func() error { return nil }, 1, ""},
 		"later":     {wrapped(controller.RequeueAfter(400 * time.Millisecond)), 3, ""},
+		"overdue":   {wrapped(controller.RequeueAfter(-time.Second)), 5, ""},
+		"joined":    {wrapped(errors.Join(errors.New("no stock"), controller.RequeueAfter(time.Hour))), 5, "no stock"},
 		"gone":      {wrapped(informer.ErrWorkspaceGone), 1, ""},
 		"unknown":   {wrapped(informer.ErrWorkspaceUnknown), 5, ""},
 		"not known": {wrapped(informer.ErrNotSynced), 5, ""},

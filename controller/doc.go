@@ -20,8 +20,9 @@
 // # Fairness
 //
 // Workspaces take turns, and one that had nothing waiting goes first. Changes come before
-// the replay of a start or a takeover, but for one turn in a hundred. While there are other
-// shards, one shard has at most half of the workers, so one that hangs stops no other.
+// the replay of a start or a takeover, but for one turn in a hundred. Retries take turns
+// with the replay. While other shards are cached, one shard has at most half of the workers,
+// rounded down, so one that hangs stops no other.
 //
 // # Replicas
 //
@@ -30,8 +31,9 @@
 // in flight, and a lost Lease ends their contexts at once.
 //
 // A standby keeps the keys of the last two minutes, and all since its shard last had an
-// owner. So it also reconciles an object that was deleted just before it took over. No
-// more is promised for deletes: clean-up that must happen needs a finalizer.
+// owner. So it also reconciles an object that was deleted just before it took over. A new
+// replica does not know of deletes that still wait in the old owner's queue, even in a planned
+// handover: clean-up that must happen needs a finalizer.
 //
 // [Queue] gives the same to a controller of your own, or of controller-runtime.
 package controller

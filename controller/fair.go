@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"sync"
@@ -29,6 +30,16 @@ type fair[T comparable] struct {
 	shut, drains  bool
 }
 
+// cause is why an item is added.
+type cause int
+
+const (
+	change cause = iota
+	// retry is an item that comes again after a time.
+	retry
+	replay
+)
+
 // running is an item between Get and Done.
 type running[T comparable] struct {
 	work *informer.Work
@@ -47,20 +58,20 @@ func newFair[T comparable](f *informer.Factory, config QueueConfig[T]) *fair[T] 
 	return q
 }
 
-func (q *fair[T]) Add(item T) { q.add(item, false) }
-
-func (q *fair[T]) add(item T, isReplay bool) {
+func (q *fair[T]) add(item T, why cause) {
 	cluster := q.config.Cluster(item)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.put(cluster, item, isReplay)
+	if q.shut {
+		return
+	}
+	if q.put(cluster, item, why == replay); why != replay {
+		q.turns.setRetry(item, why == retry)
+	}
 }
 
 // put, begin and move need the lock.
 func (q *fair[T]) put(cluster logicalcluster.Name, item T, isReplay bool) {
-	if q.shut {
-		return
-	}
 	if r := q.running[item]; r != nil {
 		r.changed, r.replayed = r.changed || !isReplay, r.replayed || isReplay
 		return
@@ -104,10 +115,10 @@ func (q *fair[T]) Get() (item T, shutDown bool) {
 	defer q.mu.Unlock()
 	q.getters++
 	defer func() { q.getters-- }()
-	q.most = max(q.most, q.getters+len(q.running))
+	q.most = cmp.Or(q.config.Workers, max(q.most, q.getters+len(q.running)))
 	for {
 		limit := math.MaxInt
-		if q.otherShards {
+		if q.otherShards && !q.shut {
 			limit = max(q.most/2, 1)
 		}
 		line, rank := q.turns.next(limit)

@@ -16,14 +16,25 @@ import (
 )
 
 // Option configures a [Controller].
-type Option func(*Controller) error
+type Option func(*settings) error
+
+type settings struct {
+	factory *informer.Factory
+	workers int
+	timeout time.Duration
+	limiter workqueue.TypedRateLimiter[string]
+	sources []source
+	// owners reads the informers of For.
+	owners      []func(key string) (metav1.Object, error)
+	needsOwners bool
+}
 
 // source adds keys to a queue until ctx ends.
 type source func(context.Context, *Queue[string]) error
 
 // For reconciles each object of an informer, when it is added, changed or deleted.
 func For[T watchlist.Object](objects *informer.Informer[T]) Option {
-	return func(c *Controller) error {
+	return func(c *settings) error {
 		if objects == nil {
 			return errors.New("the informer given to For is nil")
 		}
@@ -39,14 +50,14 @@ func For[T watchlist.Object](objects *informer.Informer[T]) Option {
 // Owns reconciles an object of [For] when one that it owns is added, changed or deleted.
 // The owner is found by the name and UID in an owner reference, so no kind is needed.
 func Owns[T watchlist.Object](owned *informer.Informer[T]) Option {
-	return func(c *Controller) error {
+	return func(c *settings) error {
 		c.needsOwners = true
 		return Watches(owned, func(obj T) []string { return c.ownersOf(obj) })(c)
 	}
 }
 
 // ownersOf leaves out an owner that is not cached. Its own add will queue it.
-func (c *Controller) ownersOf(obj metav1.Object) (found []string) {
+func (c *settings) ownersOf(obj metav1.Object) (found []string) {
 	cluster := logicalcluster.From(obj).String()
 	for _, reference := range obj.GetOwnerReferences() {
 		// An owner is in the same namespace, or in none.
@@ -67,14 +78,18 @@ func (c *Controller) ownersOf(obj metav1.Object) (found []string) {
 // a key. With replicas, a key in another workspace is dropped unless this replica owns it.
 // The function runs as an informer's handler, so it must be quick and must not panic.
 func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(T) []string) Option {
-	return func(c *Controller) error {
+	return func(c *settings) error {
 		if objects == nil || keysOf == nil {
 			return errors.New("the informer or the function given to Owns or Watches is nil")
 		}
 		c.sources = append(c.sources, func(ctx context.Context, queue *Queue[string]) error {
 			add := func(obj T, isReplay bool) {
 				for _, key := range keysOf(obj) {
-					queue.fair.add(key, isReplay)
+					if isReplay {
+						queue.AddReplay(key)
+					} else {
+						queue.Add(key)
+					}
 				}
 			}
 			_, err := objects.AddHandler(ctx, informer.Handler[T]{
@@ -96,8 +111,11 @@ func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(T) [
 // Replay reconciles the keys that a function returns, at the start and after each takeover.
 // Give it the keys of what you hold outside kcp, to find those whose object was deleted
 // while nobody watched.
+//
+// Where replicas divide the shards, a workspace that is on no shard has no owner, so its keys
+// are dropped. A finalizer keeps a workspace from unbinding before you have cleaned up.
 func Replay(list func() []string) Option {
-	return func(c *Controller) error {
+	return func(c *settings) error {
 		if list == nil {
 			return errors.New("the function given to Replay is nil")
 		}
@@ -119,7 +137,7 @@ func Replay(list func() []string) Option {
 
 // WithWorkers sets how many keys are reconciled at once. The default is 4.
 func WithWorkers(n int) Option {
-	return func(c *Controller) error {
+	return func(c *settings) error {
 		if c.workers = n; n < 1 {
 			return fmt.Errorf("%d workers: want at least 1", n)
 		}
@@ -129,7 +147,7 @@ func WithWorkers(n int) Option {
 
 // WithTimeout ends the context of each reconcile after that time. The default is a minute.
 func WithTimeout(timeout time.Duration) Option {
-	return func(c *Controller) error {
+	return func(c *settings) error {
 		if c.timeout = timeout; timeout <= 0 {
 			return fmt.Errorf("the timeout is %v: want more than zero", timeout)
 		}
@@ -139,7 +157,7 @@ func WithTimeout(timeout time.Duration) Option {
 
 // WithRateLimiter replaces the backoff of [QueueConfig].
 func WithRateLimiter(limiter workqueue.TypedRateLimiter[string]) Option {
-	return func(c *Controller) error {
+	return func(c *settings) error {
 		c.limiter = limiter
 		return nil
 	}

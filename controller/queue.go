@@ -19,6 +19,10 @@ type QueueConfig[T comparable] struct {
 	Name string
 	// Cluster returns an item's workspace. If the items are kcp's keys, it may be nil.
 	Cluster func(T) logicalcluster.Name
+	// Workers is how many items the caller works on at once. By default it is the most
+	// that have been in Get or not yet Done at one time, which is right if each worker
+	// calls Get itself. A caller that takes several items before one is Done must set it.
+	Workers int
 	// RateLimiter is the backoff of each item. The default doubles from 50 ms to 30 s. It has
 	// no limit on all items together, which one workspace could use up.
 	RateLimiter workqueue.TypedRateLimiter[T]
@@ -27,14 +31,10 @@ type QueueConfig[T comparable] struct {
 // Queue is client-go's workqueue, with the fairness and the care for replicas that the
 // package's comment describes. Get returns only items that this replica may work on, and
 // a handover waits until they are Done. Len and the metrics count only such items.
-//
-// It takes the number of workers to be the most that have used it at once.
 type Queue[T comparable] struct {
-	rateLimiting[T]
+	workqueue.TypedRateLimitingInterface[T]
 	fair *fair[T]
 }
-
-type rateLimiting[T comparable] = workqueue.TypedRateLimitingInterface[T]
 
 // NewQueue returns a queue for the workspaces of a factory. It runs until its ShutDown.
 func NewQueue[T comparable](f *informer.Factory, config QueueConfig[T]) (*Queue[T], error) {
@@ -57,12 +57,20 @@ func newQueue[T comparable](f *informer.Factory, config QueueConfig[T]) *Queue[T
 		config.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[T](50*time.Millisecond, 30*time.Second)
 	}
 	fair := newFair(f, config)
-	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[T]{Name: config.Name, Queue: fair})
+	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[T]{Name: config.Name, Queue: delayed[T]{fair}})
 	return &Queue[T]{workqueue.NewTypedRateLimitingQueueWithConfig(config.RateLimiter, workqueue.TypedRateLimitingQueueConfig[T]{DelayingQueue: delaying}), fair}
 }
 
+// delayed is the queue as client-go's delays and backoff see it.
+type delayed[T comparable] struct{ *fair[T] }
+
+func (d delayed[T]) Add(item T) { d.add(item, retry) }
+
+// Add queues an item that has changed.
+func (q *Queue[T]) Add(item T) { q.fair.add(item, change) }
+
 // AddReplay is Add for an item that has not changed, as at a start. It waits behind changes.
-func (q *Queue[T]) AddReplay(item T) { q.fair.add(item, true) }
+func (q *Queue[T]) AddReplay(item T) { q.fair.add(item, replay) }
 
 // Context returns the context of an item that Get has returned, until it is Done. It is
 // that of [informer.Work], and so ends when a Lease is lost.

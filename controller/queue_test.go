@@ -95,6 +95,41 @@ func TestNoKindOfTurnWaitsForEver(t *testing.T) {
 	})
 }
 
+func TestOneTenantsRetriesStarveNoReplay(t *testing.T) {
+	bubble(t, func(r *rig) {
+		gamma := r.bind("a", "neighbour")
+		for n := range 100 {
+			r.alpha.Create(widgets.New("default", fmt.Sprint(n)))
+			gamma.Create(widgets.New("default", fmt.Sprint(n)))
+		}
+		pass(time.Second)
+		r.run(func(_ context.Context, key string) error {
+			if time.Sleep(time.Second); strings.HasPrefix(key, "alpha|") {
+				return controller.RequeueAfter(time.Second)
+			}
+			return nil
+		})
+		pass(10 * time.Minute)
+		equal(r, "keys that have had a turn", len(r.reconciled.distinct()), 200)
+	})
+}
+
+func TestOneCallerCanTakeItemsForItsWorkers(t *testing.T) {
+	bubble(t, func(r *rig) {
+		q := must(controller.NewQueue(r.factory, controller.QueueConfig[string]{Workers: 8}))
+		for n := range 6 {
+			q.Add(fmt.Sprint("alpha|", n))
+		}
+		time.AfterFunc(time.Second, q.ShutDown)
+		began := time.Now()
+		var waits []time.Duration
+		for _, shut := q.Get(); !shut; _, shut = q.Get() {
+			waits = append(waits, time.Since(began))
+		}
+		equal(r, "waits", waits, []time.Duration{0, 0, 0, 0, time.Second, time.Second})
+	})
+}
+
 func TestALoneShardGetsEveryWorker(t *testing.T) {
 	bubble(t, func(r *rig) {
 		var running atomic.Int64
@@ -132,12 +167,13 @@ func TestItKeepsClientGosContract(t *testing.T) {
 		equal(r, "the length after", q.Len(), 1)
 		key, _ = q.Get()
 		q.Add("beta|x")
+		q.Add(key)
 		time.AfterFunc(time.Second, func() { q.Done(key) })
 		began := time.Now()
 		q.ShutDownWithDrain()
 		equal(r, "the drain's time", time.Since(began), time.Second)
 		q.Add("gamma|x")
-		equal(r, "what is left", take(q, 2), []string{"beta|x", ""})
+		equal(r, "what is left", take(q, 3), []string{"beta|x", "alpha|x", ""})
 	})
 }
 

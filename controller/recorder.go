@@ -104,6 +104,9 @@ func (r *recorder) record(obj runtime.Object, annotations map[string]string, eve
 		return fmt.Errorf("the type is %q: want Normal or Warning", eventType)
 	}
 	cluster, now := logicalcluster.From(object), metav1.Now()
+	if cluster == "" {
+		return fmt.Errorf("the object %q has no annotation %s to name its workspace", about.Name, logicalcluster.AnnotationKey)
+	}
 	event := &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: recordutil.GenerateEventName(about.Name, now.UnixNano()+r.count.Add(1)), Namespace: cmp.Or(about.Namespace, metav1.NamespaceDefault), Annotations: annotations,

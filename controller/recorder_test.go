@@ -45,6 +45,8 @@ func TestAnEventThatCannotBeSentIsLogged(t *testing.T) {
 		recorder := must(controller.NewRecorder(r.ctx, r.factory, nil, "widgets"))
 		recorder.Event(x, "Info", "Done", "done")
 		mentions(r, r.logs.take(), "Normal or Warning")
+		recorder.Event(widgets.New("default", "y"), corev1.EventTypeNormal, "Done", "done")
+		mentions(r, r.logs.take(), "no annotation kcp.io/cluster")
 		recorder.Event(x, corev1.EventTypeNormal, "Done", "the export claims no Events")
 		mentions(r, r.logs.take(), "Cannot send an Event", "alpha")
 	})

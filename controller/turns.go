@@ -24,7 +24,8 @@ const (
 	first rank = iota
 	// again is for one that has had its turn, and has more changes.
 	again
-	replay
+	// last is for a replay.
+	last
 )
 
 // turns has the items that wait for a worker.
@@ -32,10 +33,11 @@ type turns[T comparable] struct {
 	tenants shrink.Map[logicalcluster.Name, *tenant[T]]
 	lanes   map[string]*lane[T]
 	lines   shrink.Map[T, *line[T]] // where each item waits
+	retries shrink.Map[T, struct{}] // those among the changes that are no news
 
 	clock  uint64
 	firsts int // first turns since the last of another kind
-	passed int // changes that have been taken before a waiting replay
+	passed int // changes that have been taken since the last replay
 }
 
 // tenant is a workspace that has items waiting.
@@ -57,7 +59,7 @@ type line[T comparable] struct {
 // lane is one shard's lines, in the order of their turns.
 type lane[T comparable] struct {
 	shard   string
-	ranks   [replay + 1][]*line[T]
+	ranks   [last + 1][]*line[T]
 	running int
 }
 
@@ -75,7 +77,7 @@ func (s *turns[T]) addTenant(name logicalcluster.Name, shard string) *tenant[T] 
 func (s *turns[T]) push(t *tenant[T], item T, isReplay bool) bool {
 	to, r := &t.changes, first
 	if isReplay {
-		to, r = &t.replays, replay
+		to, r = &t.replays, last
 	}
 	from := s.lines.M[item]
 	if from != nil && (isReplay || from == to) {
@@ -92,6 +94,14 @@ func (s *turns[T]) push(t *tenant[T], item T, isReplay bool) bool {
 	return from == nil
 }
 
+func (s *turns[T]) setRetry(item T, isRetry bool) {
+	if isRetry && s.lines.M[item] != nil {
+		s.retries.Put(item, struct{}{})
+	} else {
+		s.retries.Delete(item)
+	}
+}
+
 func (s *turns[T]) join(l *line[T], r rank) {
 	s.clock++
 	l.joined, l.tenant.lane.ranks[r] = s.clock, append(l.tenant.lane.ranks[r], l)
@@ -100,7 +110,7 @@ func (s *turns[T]) join(l *line[T], r rank) {
 // next returns the line whose turn it is, among the lanes that run fewer than limit items,
 // or nil.
 func (s *turns[T]) next(limit int) (*line[T], rank) {
-	var heads [replay + 1]*line[T]
+	var heads [last + 1]*line[T]
 	for shard, lane := range s.lanes {
 		empty := true
 		for r := range heads {
@@ -113,15 +123,12 @@ func (s *turns[T]) next(limit int) (*line[T], rank) {
 			delete(s.lanes, shard)
 		}
 	}
-	if heads[replay] == nil {
-		s.passed = 0
-	}
 	other := again
 	if s.passed >= replayEvery {
-		other = replay
+		other = last
 	}
-	order := [...]rank{first, other, again, replay}
-	if heads[again] == nil && heads[replay] == nil {
+	order := [...]rank{first, other, again, last}
+	if heads[first] != nil && heads[again] == nil && heads[last] == nil {
 		s.firsts = 0
 	}
 	if s.firsts >= firstsInARow {
@@ -152,24 +159,34 @@ func (l *lane[T]) drop(r rank) {
 
 // take uses up the turn that next returned.
 func (s *turns[T]) take(l *line[T], r rank) T {
-	item := s.pop(l)
+	item := s.front(l)
+	// Retries can keep coming for good, so a replay waits behind one only.
+	if _, isRetry := s.retries.M[item]; isRetry {
+		s.passed += replayEvery
+	}
+	s.pop(l)
 	if l.tenant.lane.drop(r); l.length > 0 {
 		s.join(l, max(r, again))
 	}
 	if s.firsts++; r != first {
 		s.firsts = 0
 	}
-	if s.passed++; r == replay {
+	if s.passed++; r == last {
 		s.passed = 0
 	}
 	return item
 }
 
-func (s *turns[T]) pop(l *line[T]) T {
+func (s *turns[T]) front(l *line[T]) T {
 	for s.lines.M[l.items[0]] != l {
 		l.items = l.items[1:]
 	}
-	item, t := l.items[0], l.tenant
+	return l.items[0]
+}
+
+func (s *turns[T]) pop(l *line[T]) T {
+	item, t := s.front(l), l.tenant
+	s.retries.Delete(item)
 	l.items, l.length = l.items[1:], l.length-1
 	if s.lines.Delete(item); t.changes.length+t.replays.length == 0 {
 		s.tenants.Delete(t.name)

@@ -43,7 +43,7 @@ type replica struct {
 }
 
 func newReplica(f *Factory, group ReplicaGroup) (*replica, error) {
-	if group == nil || reflect.ValueOf(group).IsNil() || share.MemberOf(group) == nil {
+	if v := reflect.ValueOf(group); group == nil || v.Kind() == reflect.Pointer && v.IsNil() || share.MemberOf(group) == nil {
 		return nil, errors.New("the group of replicas is nil, or not from replicas.New")
 	}
 	r := &replica{factory: f, member: share.MemberOf(group), changed: wakeup.NewSignal(), allowed: dispatch.New[struct{}](&f.running), stop: func() {}}
@@ -93,6 +93,14 @@ func (r *replica) SetNoShare(why error)         { r.factory.endpoints.SetNoShare
 
 func (r *replica) Shards() (shards []share.Shard, answered bool) {
 	state := r.factory.state()
+	defer func() {
+		// A handler of workspaces may be starting informers, as a provider's does.
+		if r.factory.workspaceHandlersAreStarting() {
+			for n := range shards {
+				shards[n].Synced = false
+			}
+		}
+	}()
 	for _, given := range slices.Concat(state.Shards, state.Remote) {
 		shard := share.Shard{Name: given.Name, LeftOut: given.LeftOut(), Tried: !given.Remote, Synced: !given.Remote}
 		for _, m := range r.factory.members() {
@@ -103,6 +111,12 @@ func (r *replica) Shards() (shards []share.Shard, answered bool) {
 	}
 	slices.SortFunc(shards, func(a, b share.Shard) int { return strings.Compare(a.Name, b.Name) })
 	return shards, state.Answered || state.NoShare != nil
+}
+
+func (f *Factory) workspaceHandlersAreStarting() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.workspaces != nil && f.workspaces.dispatcher.Starting()
 }
 
 func (r *replica) SetOwned(unit string, owned bool) {

@@ -21,7 +21,7 @@ import (
 type Work struct {
 	// Shard is the name of the workspace's shard, or empty if that is not known.
 	Shard string
-	// OtherShards says that this replica works on other shards too.
+	// OtherShards says that this replica caches other shards too.
 	OtherShards bool
 
 	shared *share.Work // nil without replicas
@@ -64,9 +64,7 @@ func (f *Factory) BeginWork(cluster logicalcluster.Name) (*Work, error) {
 	case !f.divided():
 		w.shared, err = f.replica.gate.Begin(share.All, name, false)
 	default:
-		if w.shared, err = f.replica.begin(name, place, state); err == nil {
-			w.OtherShards = w.shared.Terms > 1
-		}
+		w.shared, err = f.replica.begin(name, place, state)
 	}
 	if err != nil {
 		return nil, err
@@ -93,8 +91,8 @@ func (r *replica) begin(cluster string, place directory.Place, state endpoints.S
 }
 
 // OnWorkAllowed calls handler, until ctx ends, when [Factory.BeginWork] may now succeed
-// where it had failed: for one workspace, or with the empty name for any. Calls come one
-// at a time.
+// where it had failed: for one workspace, by its name and then by its path, or with the
+// empty name for any. Calls come one at a time.
 func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(cluster logicalcluster.Name)) error {
 	if handler == nil {
 		return errors.New("the handler is nil")
@@ -102,7 +100,13 @@ func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(cluster logica
 	if f.replica == nil {
 		return nil
 	}
-	_, err := f.replica.allowed.Listen(ctx, store.Scope{}, nil, func(note dispatch.Note[struct{}]) { handler(logicalcluster.Name(note.Key)) })
+	_, err := f.replica.allowed.Listen(ctx, store.Scope{}, nil, func(note dispatch.Note[struct{}]) {
+		handler(logicalcluster.Name(note.Key))
+		// BeginWork takes a path too, as multicluster-runtime's requests can have one.
+		if bound, _ := f.directory.FindBound(note.Key); bound != nil && bound.Path != "" {
+			handler(logicalcluster.Name(bound.Path))
+		}
+	})
 	if err != nil {
 		return errFactoryStopped
 	}

@@ -3,6 +3,8 @@ package multicluster
 import (
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/shardwatch/shardwatch/informer"
 )
 
@@ -16,6 +18,12 @@ type Option func(*options)
 type options struct {
 	factory  []informer.FactoryOption
 	informer []informer.Option
+	types    []typeOptions
+}
+
+type typeOptions struct {
+	example client.Object
+	options []informer.Option
 }
 
 // WithFactoryOptions configures the provider's factory. They are applied after
@@ -27,8 +35,8 @@ func WithFactoryOptions(opts ...informer.FactoryOption) Option {
 // WithReplicas divides the shards among a group of replicas, from package replicas. This
 // one engages only the workspaces of the shards that it owns.
 //
-// Leave the manager's leader election off, and give each controller [Provider.NewQueue]
-// and [Provider.Guard].
+// Leave the manager's leader election off, give each controller [Provider.NewQueue] and
+// [Provider.Guard], and name the types that they watch by [WithType].
 func WithReplicas(group informer.ReplicaGroup) Option {
 	return WithFactoryOptions(informer.WithReplicas(group))
 }
@@ -38,4 +46,13 @@ func WithReplicas(group informer.ReplicaGroup) Option {
 // client.Object, and must keep the annotation kcp.io/cluster.
 func WithInformerOptions(opts ...informer.Option) Option {
 	return func(o *options) { o.informer = append(o.informer, opts...) }
+}
+
+// WithType declares a type, and configures its informer after [WithInformerOptions]. Typed,
+// unstructured and metadata-only objects of one kind are three types.
+//
+// Its informer starts with the first workspace, and not only when a controller asks for it.
+// So a standby caches it, and a new replica takes over a shard only once it has synced.
+func WithType(example client.Object, opts ...informer.Option) Option {
+	return func(o *options) { o.types = append(o.types, typeOptions{example, opts}) }
 }

@@ -80,10 +80,9 @@ func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Opt
 		clusters: map[logicalcluster.Name]*workspace{}, replicated: factory.Status().Replicas != nil,
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
-	if p.httpClient, err = rest.HTTPClientFor(p.config); err == nil {
-		_, err = p.workspaces.AddHandler(p.ctx, p.workspaceHandler())
-	}
-	if err != nil {
+	p.httpClient, err = rest.HTTPClientFor(p.config)
+	_, handlerErr := p.workspaces.AddHandler(p.ctx, p.workspaceHandler())
+	if err := errors.Join(err, handlerErr, p.declare(o.types)); err != nil {
 		p.cancel()
 		factory.Shutdown()
 		return nil, err
@@ -234,17 +233,7 @@ func (p *Provider) resource(ctx context.Context, f form) (*resource, error) {
 	bound := p.workspaces.List()
 	// At random, so that a caller who retries gets past a shard that is down.
 	for _, n := range rand.Perm(len(bound)) {
-		w, err := p.cluster(bound[n].Name)
-		if errors.Is(err, informer.ErrNotOwned) {
-			// A standby can ask for discovery too.
-			if w, err = newWorkspace(p, bound[n].Name); err == nil {
-				defer w.cancel(nil)
-			}
-		}
-		var r *resource
-		if err == nil {
-			r, err = w.resource(ctx, f)
-		}
+		r, err := p.resourceVia(ctx, bound[n].Name, f)
 		if !errors.Is(err, mc.ErrClusterNotFound) {
 			return r, err
 		}

@@ -30,7 +30,7 @@ func (w *world) replica(name string, work func(context.Context), opts ...replica
 	config, scheme := w.kcp.Workspace("root:provider").Config(), newScheme(w.t)
 	group, err := replicas.New(config, "default", "widgets", append(opts, replicas.WithIdentity(name))...)
 	must(w.t, err)
-	provider, err := multicluster.New(config, "widgets", scheme, multicluster.WithReplicas(group))
+	provider, err := multicluster.New(config, "widgets", scheme, multicluster.WithReplicas(group), multicluster.WithType(&Widget{}))
 	must(w.t, err)
 	manager, err := mcmanager.New(config, provider, managerOptions(scheme))
 	must(w.t, err)
@@ -87,6 +87,33 @@ func TestAReplicaEngagesOnlyWhatItOwns(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestANewReplicaSyncsItsDeclaredTypesBeforeItTakesOver(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.bind("b", "beta", widget("x", "red"))
+		w.bind("c", "gamma", widget("x", "red"))
+		first, _ := w.replica("first", nil)
+		pass(10 * time.Second)
+		for _, shard := range []string{"b", "c"} {
+			w.kcp.Shard(shard).Intercept(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+				time.Sleep(time.Second)
+				next.ServeHTTP(rw, r)
+			}, fake.Verbs("get"))
+			w.kcp.Shard(shard).Fail(http.StatusForbidden, fake.Only(widgets.GVR))
+		}
+		w.heard.take()
+		w.replica("second", nil)
+		pass(time.Minute)
+		for _, shard := range first.Factory().Status().Replicas.Shards {
+			equal(t, shard.Owner, "first")
+		}
+		w.heard.expect(t)
+		w.kcp.Shard("b").Heal()
+		w.kcp.Shard("c").Heal()
+		pass(time.Minute)
+		equal(t, len(slices.Compact(w.heard.take())), 1)
+	})
 }
 
 func TestAFollowerCanList(t *testing.T) {

@@ -18,6 +18,8 @@ const everywhere logicalcluster.Name = "*"
 type resources struct {
 	factory *informer.Factory
 	options []informer.Option
+	// declared has the options of each type of WithType. It is fixed by New.
+	declared map[form][]informer.Option
 
 	mu        sync.RWMutex
 	informers map[form]*resource
@@ -37,7 +39,7 @@ type resource struct {
 }
 
 func newResources(factory *informer.Factory, options []informer.Option) *resources {
-	return &resources{factory: factory, options: options, informers: map[form]*resource{}, fields: map[formField]client.IndexerFunc{}}
+	return &resources{factory: factory, options: options, declared: map[form][]informer.Option{}, informers: map[form]*resource{}, fields: map[formField]client.IndexerFunc{}}
 }
 
 // running returns nil if nothing has asked for the form yet.
@@ -56,7 +58,7 @@ func (s *resources) start(f form, mapping *meta.RESTMapping) (*resource, error) 
 			return obj, nil
 		}))
 	}
-	opts = slices.Concat(opts, s.options, []informer.Option{informer.WithType(f.example()), informer.WithKind(f.gvk.Kind)})
+	opts = slices.Concat(opts, s.options, s.declared[f], []informer.Option{informer.WithType(f.example()), informer.WithKind(f.gvk.Kind)})
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

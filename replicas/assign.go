@@ -1,6 +1,7 @@
 package replicas
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -12,8 +13,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/share"
 )
 
-// afterRemoval is how long the owner of a shard that has left the source keeps it, to
-// reconcile the deletes of its objects.
+// afterRemoval is how long the owner of a shard that has left the source keeps it after its
+// last work there, to reconcile the deletes of its objects.
 const afterRemoval = time.Minute
 
 // assignment is the part of a sharer that carries out the plan.
@@ -27,7 +28,15 @@ type assignment struct {
 	cached   sets.Set[string] // nil until the share is first known
 	seats    map[string]*seat
 	lastSeen map[string]time.Time // when the source last had each seat's shard
-	lastHeld map[string]time.Time // when each shard's Lease last had a holder
+	// held has the shards whose Lease had a holder at the last step, and freeSince the others.
+	held      sets.Set[string]
+	freeSince map[string]freed
+}
+
+// freed is when a shard was first seen with no owner. wasHeld says that it had one before.
+type freed struct {
+	at      time.Time
+	wasHeld bool
 }
 
 func (s *sharer) removeEndedSeats() {
@@ -66,10 +75,7 @@ func (s *sharer) assign(ctx context.Context, shards []share.Shard) {
 	if s.cached == nil && len(s.roster.holders) == 0 && time.Since(s.steady) < s.client.Period() {
 		return
 	}
-	maps.DeleteFunc(s.lastHeld, func(_ string, at time.Time) bool { return time.Since(at) > s.client.Duration })
-	for shard := range s.roster.holders {
-		s.lastHeld[shard] = time.Now()
-	}
+	s.noteFree(shards)
 	cached := sets.New[string]()
 	for _, shard := range shards {
 		s.setSeat(ctx, shard.Name, s.shouldOwn(shard.Name))
@@ -82,7 +88,7 @@ func (s *sharer) assign(ctx context.Context, shards []share.Shard) {
 		}
 	}
 	for shard, seat := range s.seats {
-		if time.Since(s.lastSeen[shard]) > afterRemoval {
+		if time.Since(s.lastSeen[shard]) > afterRemoval && !s.host.Gate().WorkedWithin(shard, afterRemoval) {
 			seat.obsolete.Store(true)
 			seat.setWanted(false)
 		}
@@ -96,6 +102,16 @@ func (s *sharer) assign(ctx context.Context, shards []share.Shard) {
 	}
 }
 
+func (s *sharer) noteFree(shards []share.Shard) {
+	free := map[string]freed{}
+	for _, shard := range shards {
+		if _, held := s.roster.holders[shard.Name]; !held && s.roster.leader == (leases.Holder{}) {
+			free[shard.Name] = cmp.Or(s.freeSince[shard.Name], freed{time.Now(), s.held.Has(shard.Name)})
+		}
+	}
+	s.held, s.freeSince = sets.KeySet(s.roster.holders), free
+}
+
 func (s *sharer) shouldOwn(shard string) bool {
 	r, self, planned := s.roster, s.client.Self, s.plan[shard]
 	holder, held := r.holders[shard]
@@ -107,11 +123,13 @@ func (s *sharer) shouldOwn(shard string) bool {
 	case held:
 		return false
 	}
-	// If an owner has just gone and the next has no cache yet, a replica that has one steps in.
-	if len(planned) > 0 && time.Since(s.lastHeld[shard]) > 2*s.client.Period() {
-		return planned[0] == self.Identity
+	free, inTurn := s.freeSince[shard], slices.Concat(planned, s.planReplicas)
+	if waited := time.Since(free.at); len(planned) > 0 && (!free.wasHeld || waited > 2*s.client.Period()) {
+		// The chosen replica may not know of the shard, so the others follow one by one.
+		return waited >= time.Duration(slices.Index(inTurn, self.Identity))*s.client.Duration
 	}
-	for _, identity := range slices.Concat(planned, s.planReplicas) {
+	// If an owner has just gone and the next has no cache yet, a replica that has one steps in.
+	for _, identity := range inTurn {
 		if r.peers[identity].canTake(shard) {
 			return identity == self.Identity
 		}

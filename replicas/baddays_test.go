@@ -2,6 +2,7 @@ package replicas_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -192,8 +193,93 @@ func TestSharingBeginsOnlyOnceASingleLeaderHasStopped(t *testing.T) {
 		equal(w, "loads", loads(all...), []int{0, 0})
 		equal(w, "readiness", all[0].Ready(), nil)
 		old.stop()
-		pass(time.Second)
+		pass(5 * time.Second)
 		equal(w, "loads", loads(all...), []int{1, 1})
+	})
+}
+
+func TestARollingUpdateBetweenTheTwoKindsHasOneKindAtWork(t *testing.T) {
+	bubble(t, 2, func(w *world) {
+		working := func(all ...*replica) (n int) {
+			for _, r := range all {
+				n += len(r.owned())
+			}
+			return n
+		}
+		leader := w.start("leader", replicas.WithSingleLeader())
+		pass(time.Second)
+		follower, sharers := w.start("follower", replicas.WithSingleLeader()), w.startAll(2)
+		watch := func() {
+			for range 600 {
+				if pass(100 * time.Millisecond); working(follower) > 0 && working(sharers...) > 0 {
+					w.Fatalf("both kinds own shards")
+				}
+			}
+		}
+		leader.stop()
+		watch()
+		follower.stop()
+		pass(5 * time.Second)
+		follower = w.start("back", replicas.WithSingleLeader())
+		watch()
+		sharers[0].crash()
+		sharers = sharers[1:]
+		watch()
+		equal(w, "shards at work", []int{working(follower), working(sharers...)}, []int{0, 2})
+		sharers[0].stop()
+		pass(20 * time.Second)
+		equal(w, "the new leader's", working(follower), 2)
+	})
+}
+
+func TestASingleLeaderIsReplacedInTime(t *testing.T) {
+	for n := range 10 {
+		bubble(t, 1, func(w *world) {
+			all := w.startAll(2, replicas.WithSingleLeader())
+			pass(time.Duration(n) * 100 * time.Millisecond)
+			leader := ownerOf(w.workspaces[0], all...)
+			leader.crash()
+			took := w.until("the takeover", func() bool { return len(without(leader, all)[0].owned()) == 1 })
+			equal(w, "whether it took 20 s at most", took <= 20*time.Second, true)
+		})
+	}
+}
+
+func TestAShardThatItsChosenOwnerCannotSeeGetsAnother(t *testing.T) {
+	bubble(t, 2, func(w *world) {
+		all := w.startAll(2)
+		all[1].network.set(noShards)
+		for range 4 {
+			w.addShard()
+		}
+		pass(time.Minute)
+		equal(w, "loads", loads(all...), []int{1, 5})
+		all[1].network.set(everything)
+		pass(time.Minute)
+		equal(w, "loads", loads(all...), []int{3, 3})
+	})
+}
+
+func TestAReplicaThatStartsAfterACrashAgreesWithTheRest(t *testing.T) {
+	for _, after := range []time.Duration{10 * time.Second, 20 * time.Second} {
+		bubble(t, 6, func(w *world) {
+			all := w.startAll(3)
+			all[0].crash()
+			pass(after)
+			all[0] = w.start("new")
+			pass(22*time.Second - after)
+			equal(w, "the replicas that it knows", all[0].Status().Replicas.Replicas, []string{"new", "r1", "r2"})
+			equal(w, "loads", loads(all...), []int{2, 2, 2})
+		})
+	}
+}
+
+func TestAKeyOfAnyLengthFitsNoLease(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		r := w.startAll(1)[0]
+		must(r.BeginWork(logicalcluster.Name(strings.Repeat("a", 300<<10)))).End()
+		pass(5 * time.Second)
+		equal(w, "whether the Leases are small", len(fmt.Sprint(w.provider.List(leases)[0], w.provider.List(leases)[1])) < 4000, true)
 	})
 }
 

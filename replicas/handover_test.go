@@ -4,8 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
@@ -188,5 +192,57 @@ func TestTheOwnerReconcilesTheDeletesOfAShardThatLeaves(t *testing.T) {
 		w.workspaces[0].Shard().Remove()
 		pass(time.Minute)
 		equal(w, "reconciles, for the add and the delete", w.count(owner.name+" reconciles w0|default/x"), 2)
+	})
+}
+
+func TestAShardThatLeavesIsKeptUntilItsDeletesAreReconciled(t *testing.T) {
+	for _, shards := range []int{2, 4} {
+		bubble(t, shards, func(w *world) {
+			for n := range 500 {
+				w.workspaces[0].Create(widgets.New("default", fmt.Sprint("y", n)))
+			}
+			w.startAll(2)
+			var done sync.Map
+			w.reconcile = func(_ context.Context, r *replica, key string) error {
+				time.Sleep(time.Second)
+				err := errorOf(r.widgets.Lister().GetByKey(key))
+				if apierrors.IsNotFound(err) {
+					done.Store(key, nil)
+					return nil
+				}
+				return err
+			}
+			w.workspaces[0].Unbind(w.export)
+			pass(10 * time.Minute)
+			deletes := 0
+			for range done.Range {
+				deletes++
+			}
+			equal(w, fmt.Sprint("deletes reconciled, with ", shards, " shards"), deletes, 501)
+		})
+	}
+}
+
+func TestAHandoverThatIsCalledOffHoldsUpNoKey(t *testing.T) {
+	bubble(t, 2, func(w *world) {
+		w.reconcile = func(_ context.Context, _ *replica, key string) error {
+			if strings.HasSuffix(key, "/slow") {
+				time.Sleep(55 * time.Second)
+			}
+			return nil
+		}
+		w.startAll(1)
+		for _, ws := range w.workspaces {
+			ws.Create(widgets.New("default", "slow"))
+		}
+		second := w.start("second")
+		pass(5 * time.Second)
+		second.stop()
+		for _, ws := range w.workspaces {
+			ws.Create(widgets.New("default", "y"))
+		}
+		equal(w, "reconciles", w.count("|default/y"), 2)
+		pass(time.Minute)
+		equal(w, "shards given up", w.count("Gave up"), 0)
 	})
 }

@@ -46,13 +46,13 @@ type roster struct {
 }
 
 // next reads the Leases again.
-func (r roster) next(all map[string]leases.Lease, n names) roster {
-	next := roster{leases: all, peers: map[string]*peer{}, holders: map[string]leases.Holder{}, leader: all[n.group].Holder}
-	for name, lease := range all {
+func (r roster) next(all map[string]leases.Lease, leader leases.Holder) roster {
+	next := roster{leases: all, peers: map[string]*peer{}, holders: map[string]leases.Holder{}, leader: leader}
+	for _, lease := range all {
 		shard, isShard := lease.Annotations[shardAnnotation]
 		text, isReplica := lease.Annotations[reportAnnotation]
 		switch holder := lease.Holder; {
-		case holder == leases.Holder{} || name == n.group:
+		case holder == leases.Holder{}:
 		case isShard:
 			next.holders[shard] = holder
 		case isReplica:

@@ -49,6 +49,7 @@ func (m *member) newSeat(ctx context.Context, shard string, lock *leases.Lock, a
 	go func() {
 		defer m.client.Changed.Send()
 		defer s.ended.Store(true)
+		defer lock.Close()
 		defer evict(nil)
 		defer context.AfterFunc(ctx, func() { evict(errLeaving) })()
 		if alive != nil {
@@ -113,10 +114,14 @@ func (s *seat) own(work context.Context, hold *leases.Hold) (clean bool) {
 			}
 			continue
 		}
-		if drain(work, term, drainPatience) {
+		began := time.Now()
+		switch drained := drain(work, term, drainPatience, s.changed); {
+		case work.Err() != nil:
+		case !s.unwanted.Load():
+			term.Resume()
+		case drained:
 			return valid()
-		}
-		if work.Err() == nil {
+		case time.Since(began) >= drainPatience:
 			log.Error(nil, "A reconcile does not end, so the handover is put off", "waited", drainPatience)
 			term.Resume()
 			select {
@@ -126,11 +131,11 @@ func (s *seat) own(work context.Context, hold *leases.Hold) (clean bool) {
 		}
 	}
 	// If work outlasts this, the Lease is left to expire.
-	return valid() && drain(hold.Context, term, s.client.Duration) && valid()
+	return valid() && drain(hold.Context, term, s.client.Duration, nil) && valid()
 }
 
-func drain(ctx context.Context, term *share.Term, patience time.Duration) bool {
+func drain(ctx context.Context, term *share.Term, patience time.Duration, interrupt wakeup.Signal) bool {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return term.Drain(ctx)
+	return term.Drain(ctx, interrupt)
 }

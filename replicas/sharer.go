@@ -23,6 +23,7 @@ type sharer struct {
 	*member
 	standbys int
 	view     *leases.View
+	barrier  *leases.Barrier
 	own      *leases.Lock
 	// alive is the hold of its own Lease, or nil before the first.
 	alive atomic.Pointer[leases.Hold]
@@ -41,11 +42,11 @@ type sharer struct {
 }
 
 func newSharer(m *member, standbys int) (_ *sharer, err error) {
-	s := &sharer{member: m, standbys: standbys, urgent: wakeup.NewSignal()}
-	s.seats, s.lastSeen, s.lastHeld = map[string]*seat{}, map[string]time.Time{}, map[string]time.Time{}
+	s := &sharer{member: m, standbys: standbys, barrier: m.client.Barrier(m.names.group), urgent: wakeup.NewSignal()}
+	s.seats, s.lastSeen = map[string]*seat{}, map[string]time.Time{}
 	s.text.Store(new("{}"))
 	name := m.names.replica(m.client.Self.Identity)
-	s.view, err = m.client.View(groupLabel+"="+m.names.group, m.names.group, name)
+	s.view, err = m.client.View(groupLabel+"="+m.names.group, name)
 	s.own = m.client.Lock(leases.Spec{
 		Name: name, Labels: m.names.labels(), View: s.view,
 		Annotations: func() map[string]string { return map[string]string{reportAnnotation: *s.text.Load()} },
@@ -61,12 +62,13 @@ func (s *sharer) Run(ctx context.Context, host share.Host) {
 	// The replica stays in the group until its last shard is released.
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	s.running.Go(func() { s.view.Run(life) })
+	s.running.Go(func() { s.barrier.Run(life) })
 	s.running.Go(func() { s.writeReports(life) })
 	joined := false
 	s.loop(ctx, func() bool {
 		shards, answered := host.Shards()
 		// A replica that cannot find the shards must not be given any.
-		if !joined && answered && s.view.Listed() && ctx.Err() == nil {
+		if _, known := s.barrier.Leader(); !joined && known && answered && s.view.Listed() && ctx.Err() == nil {
 			joined = true
 			s.running.Go(func() { s.stayAlive(life) })
 		}
@@ -114,10 +116,13 @@ func (s *sharer) step(ctx, life context.Context, shards []share.Shard) {
 	}
 	var since time.Time
 	if s.current != nil {
-		since = s.current.Since()
+		if since = s.current.Since(); !s.current.Valid() {
+			s.report.Claim = claim{}
+		}
 	}
 	all, upToDate := s.view.Leases(since)
-	s.roster = s.roster.next(all, s.names)
+	leader, _ := s.barrier.Leader()
+	s.roster = s.roster.next(all, leader)
 	s.removeEndedSeats()
 
 	// Without its own Lease a replica cannot tell who else runs, and changes nothing.
@@ -128,6 +133,8 @@ func (s *sharer) step(ctx, life context.Context, shards []share.Shard) {
 		s.assign(ctx, shards)
 		s.claim()
 		s.cleanUp(life, shards)
+	} else {
+		clear(s.freeSince)
 	}
 	s.report.Caches, s.report.Synced = sets.List(s.cached), nil
 	for _, shard := range shards {
@@ -154,8 +161,12 @@ func (s *sharer) publish(before report) {
 	}
 }
 
-// cleanUp deletes the Leases of replicas and shards that are gone.
+// cleanUp frees the Leases that have expired, and deletes those of replicas and shards
+// that are gone.
 func (s *sharer) cleanUp(ctx context.Context, shards []share.Shard) {
+	for _, free := range s.view.FreeExpired() {
+		s.running.Go(func() { free(ctx) })
+	}
 	// One replica is enough.
 	if first := s.roster.where(func(*peer) bool { return true }); time.Since(s.cleaned) < s.client.Duration || len(first) == 0 || first[0] != s.client.Self.Identity {
 		return

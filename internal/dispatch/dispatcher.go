@@ -127,6 +127,20 @@ func (d *Dispatcher[T]) Backlog() (listeners, notes int) {
 	return len(all), notes
 }
 
+// Starting reports whether a listener is busy with its first list.
+func (d *Dispatcher[T]) Starting() bool {
+	return slices.ContainsFunc(d.all(), func(l *Listener[T]) bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		select {
+		case <-l.synced:
+			return false
+		default:
+			return l.active
+		}
+	})
+}
+
 // Close removes every listener and refuses new ones.
 func (d *Dispatcher[T]) Close() {
 	d.mu.Lock()

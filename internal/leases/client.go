@@ -10,7 +10,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -22,7 +21,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
-	"github.com/shardwatch/shardwatch/internal/printable"
 	"github.com/shardwatch/shardwatch/internal/wakeup"
 	"github.com/shardwatch/shardwatch/roundtripper"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -64,19 +62,14 @@ type Client struct {
 	epoch     time.Time
 
 	mu       sync.Mutex
-	troubles map[string]trouble // by verb
-}
-
-type trouble struct {
-	err error
-	at  time.Time
+	troubles map[request]trouble
 }
 
 // NewClient sends no request.
 func NewClient(config *rest.Config, namespace, identity string, duration time.Duration) (_ *Client, err error) {
 	c := &Client{
 		Self: Holder{identity, rand.Text()[:8]}, Duration: duration, Changed: wakeup.NewSignal(),
-		namespace: namespace, epoch: time.Now(), troubles: map[string]trouble{},
+		namespace: namespace, epoch: time.Now(), troubles: map[request]trouble{},
 	}
 	if c.pool, err = roundtripper.NewPool(config); err != nil {
 		return nil, err
@@ -116,51 +109,50 @@ func (c *Client) unstamp(t *metav1.MicroTime) time.Time {
 }
 
 // do sends one request, and notes whether that kind of request works.
-func (c *Client) do(ctx context.Context, verb string, request func(context.Context) error) error {
+func (c *Client) do(ctx context.Context, r request, send func(context.Context) error) error {
 	// One request that hangs must not cost the Lease.
 	limited, cancel := context.WithTimeout(ctx, c.deadline()/2)
 	defer cancel()
-	err := request(limited)
+	err := send(limited)
 	switch {
 	case ctx.Err() != nil:
-	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err), apierrors.IsNotFound(err) && verb != "create":
-		c.note(verb, nil)
+	case err == nil && (r.verb == "create" || r.verb == "update"):
+		c.forget(r.name)
+	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err), apierrors.IsNotFound(err) && r.verb != "create":
+		c.note(r, nil)
 	default:
-		c.note(verb, err)
+		c.note(r, err)
 	}
 	return err
 }
 
-func (c *Client) note(verb string, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	before := len(c.troubles)
-	if err != nil {
-		c.troubles[verb] = trouble{fmt.Errorf("cannot %s Leases in namespace %q: %w", verb, c.namespace, printable.Error(err)), time.Now()}
-	} else {
-		delete(c.troubles, verb)
-	}
-	if len(c.troubles) != before {
-		c.Changed.Send()
-	}
+func (c *Client) get(ctx context.Context, name string) (lease *coordinationv1.Lease, err error) {
+	err = c.do(ctx, request{"get", name}, func(ctx context.Context) error {
+		lease, err = c.leases.Get(ctx, name, metav1.GetOptions{})
+		return err
+	})
+	return lease, err
 }
 
-// Trouble returns the failure of a kind of request that has not worked since. One that
-// has not been tried for two durations is no longer needed, and does not count.
-func (c *Client) Trouble() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, verb := range []string{"get", "create", "update", "list and watch", "delete"} {
-		if t, failed := c.troubles[verb]; failed && time.Since(t.at) < 2*c.Duration {
-			return t.err
-		}
-	}
-	return nil
+func (c *Client) create(ctx context.Context, lease *coordinationv1.Lease) (created *coordinationv1.Lease, err error) {
+	err = c.do(ctx, request{"create", lease.Name}, func(ctx context.Context) error {
+		created, err = c.leases.Create(ctx, lease, metav1.CreateOptions{})
+		return err
+	})
+	return created, err
+}
+
+func (c *Client) update(ctx context.Context, lease *coordinationv1.Lease) (updated *coordinationv1.Lease, err error) {
+	err = c.do(ctx, request{"update", lease.Name}, func(ctx context.Context) error {
+		updated, err = c.leases.Update(ctx, lease, metav1.UpdateOptions{})
+		return err
+	})
+	return updated, err
 }
 
 // Delete removes a Lease, unless it has changed since that version.
 func (c *Client) Delete(ctx context.Context, name, version string) error {
-	return c.do(ctx, "delete", func(ctx context.Context) error {
+	return c.do(ctx, request{verb: "delete"}, func(ctx context.Context) error {
 		return c.leases.Delete(ctx, name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &version}})
 	})
 }

@@ -51,13 +51,16 @@ func (l *Lock) stand() *Hold {
 	l.mu.Lock()
 	l.hold = h
 	l.mu.Unlock()
-	c := l.client
+	c, period := l.client, l.client.Period()
+	if l.spec.View == nil {
+		period /= 2 // A follower then polls twice: to see the last renewal, and to see it expire.
+	}
 	go func() {
 		defer close(h.ended)
 		defer h.cancel(errLost)
 		// It dies only if the three times are out of order.
 		leaderelection.RunOrDie(h.Context, leaderelection.LeaderElectionConfig{
-			Lock: resource{l}, LeaseDuration: c.Duration, RenewDeadline: c.deadline(), RetryPeriod: c.Period(),
+			Lock: resource{l}, LeaseDuration: c.Duration, RenewDeadline: c.deadline(), RetryPeriod: period,
 			Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
 		})
 	}()

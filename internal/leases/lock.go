@@ -48,6 +48,9 @@ func (c *Client) Lock(spec Spec) *Lock {
 	return &Lock{client: c, spec: spec, turn: make(chan struct{}, 1)}
 }
 
+// Close is for a lock that will not be used again. Its failures no longer count as trouble.
+func (l *Lock) Close() { l.client.forget(l.spec.Name) }
+
 // Holder returns who had the Lease at the last request, and whether that is another
 // running process of the same identity.
 func (l *Lock) Holder() (holder Holder, twin bool) {
@@ -68,13 +71,11 @@ func (l *Lock) inTurn(ctx context.Context, do func() error) error {
 
 // read and write need the turn.
 func (l *Lock) read(ctx context.Context) error {
-	return l.client.do(ctx, "get", func(ctx context.Context) error {
-		lease, err := l.client.leases.Get(ctx, l.spec.Name, metav1.GetOptions{})
-		if err == nil {
-			l.observe(lease)
-		}
-		return err
-	})
+	lease, err := l.client.get(ctx, l.spec.Name)
+	if err == nil {
+		l.observe(lease)
+	}
+	return err
 }
 
 func (l *Lock) observe(lease *coordinationv1.Lease) {
@@ -102,7 +103,7 @@ func (l *Lock) write(ctx context.Context, verb string, spec coordinationv1.Lease
 	holding := *spec.HolderIdentity != ""
 	echoed := holding && l.spec.View != nil && l.spec.View.clock == l.spec.Name
 	if echoed && l.spec.View.isDeaf() {
-		c.note("list and watch", errDeaf)
+		c.note(watching, errDeaf)
 		return errDeaf
 	}
 	sent := time.Now()
@@ -117,14 +118,11 @@ func (l *Lock) write(ctx context.Context, verb string, spec coordinationv1.Lease
 	l.wrote = true
 	l.mu.Unlock()
 
-	err := c.do(ctx, verb, func(ctx context.Context) (err error) {
-		if verb == "create" {
-			lease, err = c.leases.Create(ctx, lease, metav1.CreateOptions{})
-		} else {
-			lease, err = c.leases.Update(ctx, lease, metav1.UpdateOptions{})
-		}
-		return err
-	})
+	send := c.update
+	if verb == "create" {
+		send = c.create
+	}
+	lease, err := send(ctx, lease)
 	if err != nil {
 		return err
 	}

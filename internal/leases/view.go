@@ -2,13 +2,12 @@ package leases
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	"k8s.io/utils/ptr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -26,21 +25,19 @@ type Lease struct {
 	Deleted bool
 }
 
-// View is the Leases of a group, and the one of its single leader. It is safe for
-// concurrent use.
+// View is the Leases of a group. It is safe for concurrent use.
 //
 // A watch can be behind by any amount, and would then make every Lease look expired. So
 // a view goes by the time at which this process sent the last renewal of its own Lease
 // that it has shown.
 type View struct {
-	client        *Client
-	group, leader *watchlist.Stream[*coordinationv1.Lease]
-	leaderName    string
-	clock         string // the Lease whose writes tell how far the view has come
+	client *Client
+	stream *watchlist.Stream[*coordinationv1.Lease]
+	clock  string // the Lease whose writes tell how far the view has come
 
 	mu     sync.Mutex
 	seen   map[string]*sighting
-	listed map[*watchlist.Stream[*coordinationv1.Lease]]bool
+	listed bool
 	now    time.Time
 	// awaited is when the oldest write was sent that the view has yet to show, or zero.
 	awaited, refreshed time.Time
@@ -50,45 +47,35 @@ type sighting struct {
 	lease   *coordinationv1.Lease
 	at      time.Time
 	deleted bool
+	freed   time.Time // when FreeExpired last returned it
 }
 
-// View returns a view of the Leases that match a label selector, and of the leader's.
-// own is the name of the one that this process will hold for itself.
-func (c *Client) View(selector, leader, own string) (*View, error) {
-	stream := func(selector watchlist.Option) (*watchlist.Stream[*coordinationv1.Lease], error) {
-		return watchlist.New[*coordinationv1.Lease](c.streams, coordinationv1.SchemeGroupVersion.WithResource("leases"),
-			watchlist.WithNamespace(c.namespace), selector, watchlist.WithLimits(watchlist.Limits{MaxRetry: c.Period()}))
-	}
-	v := &View{client: c, leaderName: leader, clock: own, seen: map[string]*sighting{}, listed: map[*watchlist.Stream[*coordinationv1.Lease]]bool{}}
-	var groupErr, leaderErr error
-	v.group, groupErr = stream(watchlist.WithLabelSelector(selector))
-	v.leader, leaderErr = stream(watchlist.WithFieldSelector("metadata.name=" + leader))
-	return v, errors.Join(groupErr, leaderErr)
+// View returns a view of the Leases that match a label selector. own is the name of the
+// one that this process will hold for itself.
+func (c *Client) View(selector, own string) (*View, error) {
+	stream, err := watchlist.New[*coordinationv1.Lease](c.streams, coordinationv1.SchemeGroupVersion.WithResource("leases"),
+		watchlist.WithNamespace(c.namespace), watchlist.WithLabelSelector(selector), watchlist.WithLimits(watchlist.Limits{MaxRetry: c.Period()}))
+	return &View{client: c, stream: stream, clock: own, seen: map[string]*sighting{}}, err
 }
 
 // Run returns when ctx ends.
 func (v *View) Run(ctx context.Context) {
-	var running sync.WaitGroup
-	running.Go(func() { v.follow(ctx, v.leader) })
-	v.follow(ctx, v.group)
-	running.Wait()
-}
-
-func (v *View) follow(ctx context.Context, stream *watchlist.Stream[*coordinationv1.Lease]) {
 	var staged map[string]*coordinationv1.Lease
-	for event := range stream.Events(ctx) {
+	for event := range v.stream.Events(ctx) {
 		_, _, name := keys.Split(event.Key)
 		switch event.Type {
 		case watchlist.Status:
-			if event.Err != nil || event.State == watchlist.Synced {
-				v.client.note("list and watch", event.Err)
+			if event.Err != nil {
+				v.client.note(watching, event.Err)
 			}
+		case watchlist.WatchOpened:
+			v.client.note(watching, nil)
 		case watchlist.SnapshotBegin:
 			staged = map[string]*coordinationv1.Lease{}
 		case watchlist.SnapshotAbort:
 			staged = nil
 		case watchlist.SnapshotEnd:
-			v.replace(stream, staged)
+			v.replace(staged)
 			staged = nil
 		case watchlist.Added, watchlist.Modified, watchlist.Deleted:
 			lease := event.Object
@@ -107,20 +94,18 @@ func (v *View) follow(ctx context.Context, stream *watchlist.Stream[*coordinatio
 	}
 }
 
-func (v *View) replace(stream *watchlist.Stream[*coordinationv1.Lease], snapshot map[string]*coordinationv1.Lease) {
+func (v *View) replace(snapshot map[string]*coordinationv1.Lease) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for name := range v.seen {
-		if (name == v.leaderName) == (stream == v.leader) && snapshot[name] == nil {
+		if snapshot[name] == nil {
 			v.put(name, nil)
 		}
 	}
 	for name, lease := range snapshot {
 		v.put(name, lease)
 	}
-	if v.listed[stream] = true; stream == v.group {
-		v.awaited = time.Time{}
-	}
+	v.listed, v.awaited = true, time.Time{}
 	v.client.Changed.Send()
 }
 
@@ -168,7 +153,7 @@ func (v *View) advance(to time.Time) {
 }
 
 func (v *View) expired(s *sighting) bool {
-	return v.now.Sub(s.at) >= time.Duration(ptr.Deref(s.lease.Spec.LeaseDurationSeconds, 0))*time.Second
+	return v.now.Sub(s.at) >= durationOf(s.lease)
 }
 
 func (v *View) hasExpired(lease *coordinationv1.Lease) bool {
@@ -176,6 +161,29 @@ func (v *View) hasExpired(lease *coordinationv1.Lease) bool {
 	defer v.mu.Unlock()
 	s := v.seen[lease.Name]
 	return s != nil && s.lease.ResourceVersion == lease.ResourceVersion && v.expired(s)
+}
+
+// FreeExpired returns a function for each Lease of another process that has expired, which
+// takes the holder's name out of it. A replica that started later would otherwise count the
+// holder as running for a whole duration, and make another plan than the rest.
+func (v *View) FreeExpired() (frees []func(context.Context)) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, s := range v.seen {
+		holder := holderOf(s.lease)
+		if s.deleted || holder == (Holder{}) || holder == v.client.Self || !v.expired(s) || time.Since(s.freed) < v.client.Period() {
+			continue
+		}
+		lease := s.lease.DeepCopy()
+		s.freed, lease.Spec.HolderIdentity = time.Now(), new("")
+		// A failure is tried again, and shows in this process's own renewals.
+		frees = append(frees, func(ctx context.Context) {
+			ctx, cancel := context.WithTimeout(ctx, v.client.Period())
+			defer cancel()
+			_, _ = v.client.leases.Update(ctx, lease, metav1.UpdateOptions{})
+		})
+	}
+	return frees
 }
 
 // shows needs the lock. A Lease's times have whole microseconds.
@@ -200,8 +208,7 @@ func (v *View) isDeaf() bool {
 	late, c := time.Since(v.awaited), v.client
 	if late > c.Period() && time.Since(v.refreshed) > max(c.deadline(), late/2) {
 		v.refreshed = time.Now()
-		v.group.Refresh()
-		v.leader.Refresh()
+		v.stream.Refresh()
 	}
 	return late > c.deadline()
 }
@@ -210,7 +217,7 @@ func (v *View) isDeaf() bool {
 func (v *View) Listed() bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.listed[v.group] && v.listed[v.leader]
+	return v.listed
 }
 
 // Leases returns the Leases by name. current says that the view has come as far as a

@@ -18,6 +18,10 @@ import (
 // jitter, so that one of the two comes first.
 const claimPause = 250 * time.Millisecond
 
+// longestName is that of a workspace that can move. A key can have any text in its place,
+// which must not fill a Lease.
+const longestName = 63
+
 // claims is guarded by the gate's lock.
 type claims struct {
 	// A workspace is in one of these at most. wanted has when it may be claimed.

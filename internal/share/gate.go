@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -49,6 +50,7 @@ type Term struct {
 	// The gate's lock guards these.
 	draining bool
 	works    int
+	worked   time.Time // when the last work ended
 }
 
 // Open begins a term. The contexts of its work end with ctx. valid reports whether its
@@ -62,8 +64,9 @@ func (g *Gate) Open(ctx context.Context, shard string, valid func() bool) *Term 
 	return t
 }
 
-// Drain lets no more work begin, and reports whether what had begun ends before ctx does.
-func (t *Term) Drain(ctx context.Context) bool {
+// Drain lets no more work begin, and reports whether what had begun ends before ctx
+// does, and before an interrupt comes.
+func (t *Term) Drain(ctx context.Context, interrupt wakeup.Signal) bool {
 	for {
 		t.gate.mu.Lock()
 		t.draining = true
@@ -74,6 +77,8 @@ func (t *Term) Drain(ctx context.Context) bool {
 		}
 		select {
 		case <-t.idle:
+		case <-interrupt:
+			return false
 		case <-ctx.Done():
 			return false
 		}
@@ -102,11 +107,12 @@ func (g *Gate) SetOthers(shards sets.Set[string]) {
 	g.others = shards
 }
 
-// Owned returns the shards that have a term.
-func (g *Gate) Owned() sets.Set[string] {
+// WorkedWithin reports whether there was work on a shard in the last d.
+func (g *Gate) WorkedWithin(shard string, d time.Duration) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return sets.KeySet(g.terms)
+	t := g.terms[shard]
+	return t != nil && (t.works > 0 || time.Since(t.worked) < d)
 }
 
 // Owns reports whether a shard has a term that still holds, even one that is draining.
@@ -126,8 +132,6 @@ func (g *Gate) term(shard string) *Term {
 type Work struct {
 	// Context ends when the work must stop.
 	Context context.Context
-	// Terms is how many shards the replica owned when it began.
-	Terms int
 
 	term    *Term
 	cluster string
@@ -157,13 +161,13 @@ func (g *Gate) Begin(shard, cluster string, canMove bool) (*Work, error) {
 		return nil, errNoOwner
 	case t.draining || t.ctx.Err() != nil:
 		return nil, errDraining
-	case canMove && g.claims != nil && !g.claims.granted.Has(cluster):
+	case canMove && len(cluster) <= longestName && g.claims != nil && !g.claims.granted.Has(cluster):
 		if g.claims.want(cluster) {
 			g.changed.Send()
 		}
 		return nil, errClaiming
 	}
-	w := &Work{Terms: len(g.terms), term: t, cluster: cluster}
+	w := &Work{term: t, cluster: cluster}
 	w.Context, w.cancel = context.WithCancelCause(t.ctx)
 	if g.works[cluster] == nil {
 		g.works[cluster] = sets.New[*Work]()
@@ -185,6 +189,7 @@ func (w *Work) End() {
 	if g.works[w.cluster].Delete(w).Len() == 0 {
 		delete(g.works, w.cluster)
 	}
+	w.term.worked = time.Now()
 	if w.term.works--; w.term.works == 0 {
 		w.term.idle.Send()
 	}

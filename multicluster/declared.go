@@ -1,0 +1,58 @@
+package multicluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	mc "sigs.k8s.io/multicluster-runtime/pkg/multicluster"
+
+	"github.com/shardwatch/shardwatch/informer"
+)
+
+// This file starts informers that no engaged workspace has asked for.
+
+// declare takes the types of WithType. Their handler is apart from the one that engages
+// workspaces, as it waits for discovery.
+func (p *Provider) declare(types []typeOptions) error {
+	for _, t := range types {
+		f, err := formOf(p.scheme, t.example)
+		if err != nil {
+			return fmt.Errorf("WithType: %w", err)
+		}
+		p.resources.declared[f] = append(p.resources.declared[f], t.options...)
+	}
+	if len(types) == 0 {
+		return nil
+	}
+	logged := map[form]bool{}
+	_, err := p.workspaces.AddHandler(p.ctx, informer.Handler[informer.Workspace]{OnAdd: func(ws informer.Workspace, _ bool) {
+		for f := range p.resources.declared {
+			if p.resources.running(f) != nil {
+				continue
+			}
+			if _, err := p.resourceVia(p.ctx, ws.Name, f); err != nil && !logged[f] && !errors.Is(err, mc.ErrClusterNotFound) && p.ctx.Err() == nil {
+				logged[f] = true
+				log.Log.WithName("shardwatch").Error(err, "Cannot start the informer of a declared type yet", "kind", f.gvk.Kind)
+			}
+		}
+	}})
+	return err
+}
+
+// resourceVia starts an informer with the discovery of a workspace, which this replica
+// need not own.
+func (p *Provider) resourceVia(ctx context.Context, name logicalcluster.Name, f form) (*resource, error) {
+	w, err := p.cluster(name)
+	if errors.Is(err, informer.ErrNotOwned) {
+		if w, err = newWorkspace(p, name); err == nil {
+			defer w.cancel(nil)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return w.resource(ctx, f)
+}
