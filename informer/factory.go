@@ -20,6 +20,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/internal/sourcelimits"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
@@ -39,7 +40,8 @@ type Factory struct {
 	directory *directory.Directory
 	shared    syncstate.Shared
 	events    *statusEvents
-	replica   *replica // nil without WithReplicas
+	replica   *replica   // nil without WithReplicas
+	saved     saved.File // nil without WithSavedCache
 
 	ctx     context.Context // ends with the factory
 	cancel  context.CancelFunc
@@ -98,6 +100,9 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 	}
 	// Making the bindings' stream is what checks the limits.
 	err = errors.Join(source.Validate(f.pool.Base()), checkStream[*apisv1alpha2.APIBinding](f, endpoints.Bindings, options{}))
+	if err == nil && f.options.saved != nil {
+		f.saved, err = fileOf(*f.options.saved)
+	}
 	if err == nil && f.options.replicas != nil {
 		f.replica, err = newReplica(f, *f.options.replicas)
 	}
@@ -176,6 +181,9 @@ func (f *Factory) startOnce(ctx context.Context) (first bool) {
 	f.unhook = context.AfterFunc(ctx, f.Shutdown)
 	for _, m := range f.members() {
 		m.start()
+	}
+	if f.saved != nil {
+		f.running.Go(f.saveUntilStopped)
 	}
 	if f.options.identities != nil {
 		f.options.identities.OnChange(f.ctx, f.identityChanged)
@@ -260,7 +268,7 @@ func (f *Factory) uniqueName(resource schema.GroupVersionResource) string {
 // Requests made with [Factory.Config] are cut short. The caches stay readable.
 //
 // With [WithReplicas] it first cancels this replica's work, waits for it for as long as
-// a Lease lasts, and releases the Leases.
+// a Lease lasts, and releases the Leases. With [WithSavedCache] it saves the last changes.
 func (f *Factory) Shutdown() {
 	f.mu.Lock()
 	again := f.stopped
@@ -296,5 +304,8 @@ func (f *Factory) Shutdown() {
 	}
 	f.pool.Close() // A handler may be waiting for a request.
 	f.running.Wait()
+	if f.saved != nil && f.started {
+		f.saved.Flush(f.log)
+	}
 	close(f.done)
 }

@@ -8,9 +8,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/shardwatch/shardwatch/internal/dispatch"
+	"github.com/shardwatch/shardwatch/internal/merge"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
-	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // Handler is a set of typed callbacks, each of which may be nil.
@@ -30,6 +30,13 @@ type Handler[T any] struct {
 	// OnRelease has an object that has left this replica's share, and may well exist. Forget
 	// what you hold of it in memory, and clean up nothing. client-go's handlers do not hear of it.
 	OnRelease func(obj T)
+}
+
+func (h Handler[T]) wants(kind dispatch.Kind) bool {
+	return [...]bool{
+		dispatch.Add: h.OnAdd != nil, dispatch.Update: h.OnUpdate != nil,
+		dispatch.Delete: h.OnDelete != nil || h.OnRemove != nil, dispatch.Release: h.OnRelease != nil,
+	}[kind]
 }
 
 func (h Handler[T]) handle(note dispatch.Note[T]) {
@@ -84,7 +91,7 @@ func (c checker) Done() <-chan struct{} { return c.done }
 // AddHandler calls handler for every workspace's objects until ctx ends, starting
 // with an add for each one cached. Events still waiting then are dropped.
 func (i *Informer[T]) AddHandler(ctx context.Context, handler Handler[T]) (*Registration, error) {
-	return i.listen(ctx, store.Scope{}, i.options.resync, handler.handle)
+	return i.listen(ctx, store.Scope{}, i.options.resync, i.cache.Decoding(handler.wants, handler.handle))
 }
 
 // Enqueue adds the key of each object that is cached, added, updated or deleted
@@ -101,10 +108,10 @@ func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key stri
 	if q, ok := queue.(interface{ AddReplay(key string) }); ok {
 		replay = q.AddReplay
 	}
-	return i.listen(ctx, store.Scope{}, i.options.resync, func(note dispatch.Note[T]) {
+	return i.listen(ctx, store.Scope{}, i.options.resync, func(note dispatch.Note[merge.Value[T]]) {
 		switch {
 		case note.Kind == dispatch.Release:
-		case note.Initial, note.Kind == dispatch.Update && watchlist.Object(note.Old) == watchlist.Object(note.Object):
+		case note.Initial, note.Kind == dispatch.Update && note.Old.Same(note.Object):
 			replay(note.Key)
 		default:
 			queue.Add(note.Key)
@@ -112,7 +119,7 @@ func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key stri
 	})
 }
 
-func (i *Informer[T]) listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[T])) (*Registration, error) {
+func (i *Informer[T]) listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[merge.Value[T]])) (*Registration, error) {
 	if resync > 0 {
 		resync = max(resync, time.Second)
 	}

@@ -64,7 +64,7 @@ func (h hooks[T]) transform(obj T) (_ T, err error) {
 	return obj, nil
 }
 
-func isNil(obj watchlist.Object) bool {
-	v := reflect.ValueOf(obj)
+func isNil[T any](value T) bool {
+	v := reflect.ValueOf(value)
 	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }

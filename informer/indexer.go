@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/merge"
 	"github.com/shardwatch/shardwatch/internal/printable"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -42,7 +43,7 @@ func builtInScope(outer store.Scope, index, value string) (part store.Scope, wit
 	return store.InCluster(cluster), true
 }
 
-func (i *Informer[T]) indexed(scope store.Scope, index, value string) ([]store.Item[T], error) {
+func (i *Informer[T]) indexed(scope store.Scope, index, value string) ([]store.Item[merge.Value[T]], error) {
 	if _, builtIn := builtInIndexes[index]; builtIn {
 		if part, within := builtInScope(scope, index, value); within {
 			return i.cache.Store.Items(part), nil
@@ -73,7 +74,11 @@ func (x indexer[T]) LastStoreSyncResourceVersion() string { return "" }
 func (x indexer[T]) List() []any { return x.objects(x.scope) }
 
 func (x indexer[T]) objects(scope store.Scope) []any {
-	return convert(x.informer.cache.Store.List(scope), func(obj T) any { return obj })
+	return untyped(x.informer.cache.List(scope, nil))
+}
+
+func untyped[T watchlist.Object](objects []T) []any {
+	return convert(objects, func(obj T) any { return obj })
 }
 
 func (x indexer[T]) ListKeys() []string { return keysOf(x.informer.cache.Store.Items(x.scope)) }
@@ -89,19 +94,23 @@ func (x indexer[T]) Get(obj any) (any, bool, error) {
 // GetByKey on one cluster's view also takes namespace/name, which is how
 // client-go's own listers ask.
 func (x indexer[T]) GetByKey(key string) (any, bool, error) {
-	cached := &x.informer.cache.Store
 	only, scoped := x.scope.Cluster()
 	if cluster, namespace, name := keys.Split(key); !scoped || cluster == only {
-		if obj, ok := cached.Get(cluster, namespace, name); ok {
-			return obj, true, nil
+		if obj, ok, err := x.get(cluster, namespace, name); ok || err != nil {
+			return obj, ok, err
 		}
 	}
 	// What looks like a cluster may be the start of a name that has a bar.
 	namespace, name := keys.SplitLocal(key)
-	if obj, ok := cached.Get(only, namespace, name); ok {
-		return obj, true, nil
+	return x.get(only, namespace, name)
+}
+
+func (x indexer[T]) get(cluster, namespace, name string) (any, bool, error) {
+	obj, ok, err := x.informer.cache.Get(cluster, namespace, name)
+	if !ok || err != nil {
+		return nil, false, err
 	}
-	return nil, false, nil
+	return obj, true, nil
 }
 
 func (x indexer[T]) Index(index string, obj any) ([]any, error) {
@@ -113,7 +122,7 @@ func (x indexer[T]) Index(index string, obj any) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var found []any
+	var found []store.Item[merge.Value[T]]
 	seen := sets.New[string]()
 	for _, value := range values {
 		items, err := x.informer.indexed(x.scope, index, value)
@@ -123,11 +132,11 @@ func (x indexer[T]) Index(index string, obj any) ([]any, error) {
 		for _, item := range items {
 			if !seen.Has(item.Key) {
 				seen.Insert(item.Key)
-				found = append(found, item.Object)
+				found = append(found, item)
 			}
 		}
 	}
-	return found, nil
+	return untyped(x.informer.cache.Objects(found)), nil
 }
 
 func (x indexer[T]) IndexKeys(index, value string) ([]string, error) {
@@ -143,7 +152,7 @@ func (x indexer[T]) ByIndex(index, value string) ([]any, error) {
 		}
 	}
 	items, err := x.informer.indexed(x.scope, index, value)
-	return convert(items, func(item store.Item[T]) any { return item.Object }), err
+	return untyped(x.informer.cache.Objects(items)), err
 }
 
 func (x indexer[T]) ListIndexFuncValues(index string) (values []string) {
@@ -164,14 +173,14 @@ func (x indexer[T]) ListIndexFuncValues(index string) (values []string) {
 
 func (x indexer[T]) GetIndexers() cache.Indexers {
 	all := maps.Clone(builtInIndexes)
-	for name, values := range x.informer.cache.Store.Indexes() {
+	for name, values := range x.informer.cache.Indexes() {
 		all[name] = func(obj any) ([]string, error) {
 			if typed, ok := obj.(T); ok {
 				return values(typed), nil
 			}
 			// client-go's listers ask with an ObjectMeta that has only a namespace.
-			if untyped, ok := x.informer.untypedIndexes.Load(name); ok {
-				return untyped.(cache.IndexFunc)(obj) // AddIndexers stores nothing else.
+			if given, ok := x.informer.untypedIndexes.Load(name); ok {
+				return given.(cache.IndexFunc)(obj) // AddIndexers stores nothing else.
 			}
 			return nil, fmt.Errorf("the index %q is not of a %T", name, obj)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/merge"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/wire"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -78,16 +79,33 @@ func For[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o
 			return i, nil
 		}
 	}
-	config := merge.Config[T]{
-		Name: f.uniqueName(resource), Resource: resource, Compact: o.compact,
-		Open: func(link *endpoints.Link) (merge.Stream[T], error) { return newStream[T](f, link.Streams, resource, o) },
-	}
-	if len(filter.namespaces) > 0 {
-		config.Keeps = filter.keeps
+	config, err := cacheConfig[T](f, resource, o, filter)
+	if err != nil {
+		return nil, err
 	}
 	i := &Informer[T]{factory: f, options: o, filter: filter, cache: merge.New(f.ctx, &f.shared, config), hooks: hooks[T]{transforms: transforms}}
 	f.add(i)
 	return i, nil
+}
+
+// cacheConfig needs f.mu.
+func cacheConfig[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o options, filter keyFilter) (merge.Config[T], error) {
+	codec, err := wire.NewCodec[T](o.example, o.kind, 0)
+	config := merge.Config[T]{
+		Name: f.uniqueName(resource), Resource: resource, Compact: o.compact, Pack: o.pack, Codec: codec,
+		Open: func(link *endpoints.Link) (merge.Stream[T], error) { return newStream[T](f, link.Streams, resource, o) },
+		OpenRaw: func(link *endpoints.Link) (merge.RawStream, error) {
+			raw := o
+			raw.example = &wire.Raw{Of: codec.New()}
+			return newStream[*wire.Raw](f, link.Streams, resource, raw)
+		},
+		Selects: o.labels != "" || o.fields != "" || len(filter.namespaces) > 0, NamedSource: f.sourceName() != "",
+		Linger: max(f.options.moveGrace, endpoints.MinLinger),
+	}
+	if len(filter.namespaces) > 0 {
+		config.Keeps = filter.keeps
+	}
+	return config, err
 }
 
 func newStream[T watchlist.Object](f *Factory, client *watchlist.Client, resource schema.GroupVersionResource, o options) (*watchlist.Stream[T], error) {
@@ -116,7 +134,7 @@ func (i *Informer[T]) setShards(shards endpoints.State) func() { return i.cache.
 
 func (i *Informer[T]) start() {
 	i.started = true
-	i.cache.Start(i.hooks.typed(i.cache.Context(), i.tracker().Name))
+	i.cache.Start(i.hooks.typed(i.cache.Context(), i.tracker().Name), i.shelf())
 }
 
 // Stop ends this informer, for all who share it, and removes its handlers. It

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -42,10 +41,10 @@ func (l Lister[T]) List(selector labels.Selector) ([]T, error) {
 // GetByKey is [ScopedLister.Get] for a key, cluster|namespace/name.
 func (l Lister[T]) GetByKey(key string) (T, error) {
 	cluster, namespace, name := keys.Split(key)
-	if cached := &l.informer.cache.Store; name != key && namespace == "" && !cached.HasClusters() {
+	if cached := l.informer.cache; name != key && namespace == "" && !cached.Store.HasClusters() {
 		// On a server without clusters, a bar is part of the name.
-		if obj, ok := cached.Get("", "", key); ok {
-			return obj, nil
+		if obj, ok, err := cached.Get("", "", key); ok {
+			return obj, err
 		}
 	}
 	return l.informer.get(cluster, namespace, name)
@@ -121,14 +120,14 @@ func (l ScopedLister[T]) scope() store.Scope {
 }
 
 func (i *Informer[T]) get(cluster, namespace, name string) (T, error) {
-	if obj, ok := i.cache.Store.Get(cluster, namespace, name); ok {
-		return obj, nil
+	if obj, ok, err := i.cache.Get(cluster, namespace, name); ok {
+		return obj, err
 	}
 	unknown := i.tracker().WhyUnknown(cluster, keys.Join(cluster, namespace, name))
 	// The shard's answer may have come since the first look.
-	obj, ok := i.cache.Store.Get(cluster, namespace, name)
+	obj, ok, err := i.cache.Get(cluster, namespace, name)
 	if ok {
-		return obj, nil
+		return obj, err
 	}
 	if unknown == nil {
 		unknown = i.tracker().WhyOutside(cluster)
@@ -172,14 +171,11 @@ func (i *Informer[T]) list(scope store.Scope, selector labels.Selector) ([]T, er
 	if err := i.whyNoList(scope); err != nil {
 		return nil, err
 	}
-	list := i.cache.Store.List(scope)
+	list := i.cache.List(scope, selector)
 	if err := i.whyReleased(scope); err != nil {
 		return nil, err
 	}
-	if selector == nil || selector.Empty() {
-		return list, nil
-	}
-	return slices.DeleteFunc(list, func(obj T) bool { return !selector.Matches(labels.Set(obj.GetLabels())) }), nil
+	return list, nil
 }
 
 func (i *Informer[T]) byIndex(scope store.Scope, index, value string) ([]T, error) {
@@ -190,11 +186,7 @@ func (i *Informer[T]) byIndex(scope store.Scope, index, value string) ([]T, erro
 	if err = cmp.Or(err, i.whyReleased(scope)); err != nil {
 		return nil, err
 	}
-	list := make([]T, len(items))
-	for n, item := range items {
-		list[n] = item.Object
-	}
-	return list, nil
+	return i.cache.Objects(items), nil
 }
 
 // AddIndex adds an index at any time. If the name is taken, the index that has

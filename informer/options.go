@@ -23,6 +23,7 @@ type factoryOptions struct {
 	policy     syncstate.Policy
 	moveGrace  time.Duration
 	replicas   *ReplicaGroup // set by WithReplicas, even for a nil group
+	saved      *SavedCache   // likewise
 }
 
 // WithLogger logs to zap. The default is the klog logger of the context given
@@ -96,6 +97,16 @@ func WithReplicas(group ReplicaGroup) FactoryOption {
 	return func(o *factoryOptions) { o.replicas = &group }
 }
 
+// WithSavedCache keeps what the informers hold in a file, from package disk. A start then
+// asks each shard only for what has changed since, and shows its objects once it has caught
+// up. If the shard refuses that, it takes a snapshot.
+//
+// Handlers that are added before [Factory.Start] hear an inferred delete, with no add before
+// it, for each saved object that went meanwhile. Close the cache after [Factory.Shutdown].
+func WithSavedCache(cache SavedCache) FactoryOption {
+	return func(o *factoryOptions) { o.saved = &cache }
+}
+
 // Option configures one [Informer].
 type Option func(*options)
 
@@ -112,7 +123,7 @@ type sharing struct {
 	labels, fields, kind string
 	objectType           reflect.Type
 	resync               time.Duration
-	compact              bool
+	compact, pack        bool
 }
 
 // WithLabelSelector caches only the objects that match, as in kubectl's -l. One
@@ -154,8 +165,9 @@ func WithResync(period time.Duration) Option {
 }
 
 // WithTransform runs once on each state of each object, or again if the server sends
-// it in another encoding. It may change the object in place before it is cached. Shards call it concurrently. An error skips that state
-// as if it had not decoded. Several run in the order given.
+// it in another encoding. With [WithPacking] it runs at each read instead. It may change
+// the object in place. Shards call it concurrently. An error skips that state as if it had
+// not decoded. Several run in the order given.
 func WithTransform[T watchlist.Object](transform func(T) (T, error)) Option {
 	return func(o *options) {
 		if transform != nil {
@@ -168,4 +180,18 @@ func WithTransform[T watchlist.Object](transform func(T) (T, error)) Option {
 // and annotation maps between objects. It comes after any transform.
 func WithCompaction() Option {
 	return func(o *options) { o.compact = true }
+}
+
+// WithPacking keeps each object as its compressed JSON, and decodes it for each read and
+// each handler. It suits a large cache of which little is read at a time.
+//
+// Reads and handlers get the same values as without it, in objects of their own. Nothing is
+// decoded for [Informer.Enqueue], or for an object that a label selector leaves out of a
+// list, unless there is a transform. Indexes cost one decode for each state.
+//
+// That an object does not decode is found when it is first read. Get then fails with
+// [ErrNotSynced] and [ReasonUndecodable], as no earlier state is kept. Lists leave it out,
+// and the log and the status name it.
+func WithPacking() Option {
+	return func(o *options) { o.pack = true }
 }

@@ -3,7 +3,6 @@ package informer
 import (
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -43,7 +42,7 @@ type replica struct {
 }
 
 func newReplica(f *Factory, group ReplicaGroup) (*replica, error) {
-	if v := reflect.ValueOf(group); group == nil || v.Kind() == reflect.Pointer && v.IsNil() || share.MemberOf(group) == nil {
+	if isNil(group) || share.MemberOf(group) == nil {
 		return nil, errors.New("the group of replicas is nil, or not from replicas.New")
 	}
 	r := &replica{factory: f, member: share.MemberOf(group), changed: wakeup.NewSignal(), allowed: dispatch.New[struct{}](&f.running), stop: func() {}}

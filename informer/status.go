@@ -20,6 +20,8 @@ type Status struct {
 	Resources []ResourceStatus `json:"resources"`
 	// Replicas is nil without [WithReplicas].
 	Replicas *ReplicaStatus `json:"replicas,omitzero"`
+	// SavedCache is nil without [WithSavedCache].
+	SavedCache *SavedCacheStatus `json:"savedCache,omitzero"`
 }
 
 // SourceStatus is the state of a factory's source of shards.
@@ -49,6 +51,9 @@ type ResourceStatus struct {
 	HeldDeletes int `json:"heldDeletes"`
 	// HeldCause says, for people, why one of them is held.
 	HeldCause string `json:"heldCause,omitzero"`
+	// CacheBytes is an estimate of the heap that the objects take, from a sample. It leaves
+	// out indexes, and what WithCompaction shares.
+	CacheBytes int64 `json:"cacheBytes,omitzero"`
 }
 
 // ShardStatus is the state of one informer on one shard.
@@ -83,6 +88,8 @@ type ShardStatus struct {
 	// LeftOut says that the source no longer names the shard. It is still watched,
 	// and keeps its objects, for 5 s or the move grace, whichever is longer.
 	LeftOut bool `json:"leftOut,omitzero"`
+	// Resumed says that the first objects came from the saved cache, with no snapshot.
+	Resumed bool `json:"resumed,omitzero"`
 }
 
 // Status returns the present state. Informers are in the order they were made,
@@ -95,6 +102,9 @@ func (f *Factory) Status() Status {
 	if f.replica != nil {
 		status.Replicas = replicaStatus(f.replica.member.Status())
 	}
+	if f.saved != nil {
+		status.SavedCache = new(SavedCacheStatus(f.saved.Status()))
+	}
 	return status
 }
 
@@ -103,6 +113,9 @@ func (i *Informer[T]) Status() ResourceStatus {
 	status := resourceStatus(i.tracker())
 	status.Handlers, status.Backlog = i.cache.Backlog()
 	status.HeldDeletes, status.HeldCause = i.cache.Held()
+	for _, s := range status.Shards {
+		status.CacheBytes += i.cache.Bytes(s.Objects)
+	}
 	return status
 }
 
@@ -118,7 +131,7 @@ func resourceStatus(t *syncstate.Tracker) ResourceStatus {
 func shardStatus(s syncstate.ShardStatus) ShardStatus {
 	return ShardStatus{
 		Shard: s.Shard, URL: s.URL, Resource: s.Resource, State: s.State, Since: s.Since, Err: s.Err, Reason: Reason(s.Reason),
-		LeftOut: s.LeftOut, Version: s.Version, LastProgress: s.LastProgress, Objects: s.Objects, Skipped: s.Skipped,
+		LeftOut: s.LeftOut, Resumed: s.Resumed, Version: s.Version, LastProgress: s.LastProgress, Objects: s.Objects, Skipped: s.Skipped,
 		Events: s.Events, Retries: s.Retries, Snapshots: s.Snapshots,
 	}
 }

@@ -77,6 +77,9 @@ func table(status Status) []byte {
 	if status.Source.Err != nil {
 		fmt.Fprintf(&out, "Source error: %v\n", status.Source.Err)
 	}
+	if saved := status.SavedCache; saved != nil && cmp.Or(saved.Err, saved.Damage) != nil {
+		fmt.Fprintf(&out, "Saved cache: %v\n", cmp.Or(saved.Err, saved.Damage))
+	}
 	if status.Replicas != nil {
 		status.Replicas.writeTable(&out)
 	}
@@ -89,12 +92,18 @@ func table(status Status) []byte {
 				time.Since(s.Since).Round(time.Second), s.Objects, printable.String(cmp.Or(s.Version, "-")), cmp.Or(syncstate.Cause(s.Err), "-"))
 		}
 		writeColumns(&out, &rows)
+		if r.CacheBytes > 0 {
+			fmt.Fprintf(&out, "Size: about %d KiB\n", (r.CacheBytes+1023)/1024)
+		}
 		if r.HeldDeletes > 0 {
 			fmt.Fprintf(&out, "Held: %d deletes, for example as %s\n", r.HeldDeletes, r.HeldCause)
 		}
 		for _, s := range r.Shards {
 			if s.Reason != "" {
 				fmt.Fprintf(&out, "%s on %s: %s\n", s.Reason, printable.String(s.Shard), s.Reason.Advice())
+			}
+			if s.Resumed {
+				fmt.Fprintf(&out, "Resumed: %s started from the saved cache\n", printable.String(s.Shard))
 			}
 			if s.LeftOut {
 				fmt.Fprintf(&out, "Left out: the source no longer names %s, so it will be removed\n", printable.String(s.Shard))

@@ -69,7 +69,8 @@ func (v *view[T]) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHan
 	if handler == nil {
 		return nil, errors.New("the handler is nil")
 	}
-	registration, err := v.informer.listen(v.ctx, v.scope, resync, func(note dispatch.Note[T]) {
+	wants := func(kind dispatch.Kind) bool { return kind != dispatch.Release }
+	registration, err := v.informer.listen(v.ctx, v.scope, resync, v.informer.cache.Decoding(wants, func(note dispatch.Note[T]) {
 		switch {
 		case note.Kind == dispatch.Add:
 			handler.OnAdd(note.Object, note.Initial)
@@ -81,7 +82,7 @@ func (v *view[T]) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHan
 		default:
 			handler.OnDelete(note.Object)
 		}
-	})
+	}))
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ require (
 	github.com/go-json-experiment/json v1.27.2 // indirect
 	github.com/go-logr/zapr v1.3.0 // indirect
 	github.com/kcp-dev/sdk v0.32.0 // indirect
+	github.com/klauspost/compress v1.20.5 // indirect
 	github.com/onsi/gomega v1.39.0 // indirect
 	github.com/prometheus/client_golang v1.23.2 // indirect
 	go.uber.org/zap v1.28.0 // indirect

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/pace"
 	"github.com/shardwatch/shardwatch/internal/transport"
 )
 
@@ -27,6 +28,7 @@ type Conn struct {
 	life   context.Context
 	end    context.CancelFunc
 	dialer *dialer
+	pacer  pace.Pacer
 	// chain is the redirects, the wrappers and then send.
 	chain http.RoundTripper
 
@@ -43,7 +45,7 @@ type lazyTransport struct {
 func newConn(p *Pool, host string, u *url.URL) *Conn {
 	c := &Conn{pool: p, host: host, url: u, origin: kcpurl.Origin(u), transports: map[route]*lazyTransport{}}
 	c.life, c.end = context.WithCancel(context.Background())
-	c.dialer = newDialer(c.life, p.base.Dial)
+	c.dialer = newDialer(c.life, p.base.Dial, &c.pacer)
 	// The wrappers see published URLs, which tell a shard from a virtual
 	// workspace even when an override moves it.
 	hop := Identities(p.resolver)(transport.Func(c.send))
@@ -90,7 +92,9 @@ func (t connTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 	ctx, cancel := context.WithCancelCause(req.Context())
 	detach := context.AfterFunc(c.life, func() { cancel(ErrClosed) })
+	paced := c.pacer.Begin(ctx)
 	release := func() {
+		paced.End()
 		detach()
 		cancel(nil)
 	}
@@ -104,6 +108,12 @@ func (t connTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	resp.Body = &responseBody{body: resp.Body, conn: c, release: release}
 	return resp, nil
+}
+
+// User is for [transport.UserOf].
+func (t connTransport) User() string {
+	r, _, _ := t.conn.pool.route(t.conn.url) // Open has checked it.
+	return transport.UserOf(t.conn.pool.configFor(r))
 }
 
 // explain replaces the many ways in which a closed connection shows.

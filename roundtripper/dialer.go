@@ -3,9 +3,12 @@ package roundtripper
 import (
 	"context"
 	"net"
+	"syscall"
 	"time"
 
 	"k8s.io/client-go/util/connrotation"
+
+	"github.com/shardwatch/shardwatch/internal/pace"
 )
 
 // A dialer remembers its connections so that they can all be closed, those in
@@ -19,11 +22,18 @@ type dialer struct {
 }
 
 // newDialer dials with dial, if that is not nil, until life ends.
-func newDialer(life context.Context, dial connrotation.DialFunc) *dialer {
+func newDialer(life context.Context, dial connrotation.DialFunc, pacer *pace.Pacer) *dialer {
 	if dial == nil {
 		dial = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
 	}
-	return &dialer{life: life, tracked: connrotation.NewDialer(dial)}
+	return &dialer{life: life, tracked: connrotation.NewDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		// A connection in memory costs no system call, and in a test's virtual time is always busy.
+		if _, isSocket := conn.(syscall.Conn); isSocket && err == nil {
+			conn = pacer.Wrap(conn)
+		}
+		return conn, err
+	})}
 }
 
 func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, error) {

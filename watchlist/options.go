@@ -3,7 +3,6 @@ package watchlist
 import (
 	"fmt"
 	"net/url"
-	"reflect"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/fields"
@@ -17,7 +16,7 @@ type options struct {
 	limits               Limits
 	labels, fields, kind string
 	namespace            string
-	objectType           reflect.Type
+	example              Object
 }
 
 // WithLimits replaces the default timeouts and sizes.
@@ -54,7 +53,7 @@ func WithKind(kind string) Option {
 // WithType makes objects of the example's Go type, for a type that is known only
 // at run time. The stream's T is then an interface, such as [Object].
 func WithType(example Object) Option {
-	return func(o *options) { o.objectType = reflect.TypeOf(example) }
+	return func(o *options) { o.example = example }
 }
 
 // selectors returns the query for the server, and the terms to apply here.

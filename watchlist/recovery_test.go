@@ -164,6 +164,8 @@ func TestPatienceGrowsForASlowServerAndShrinksAgain(t *testing.T) {
 
 		r.shard.Heal()
 		r.after(time.Hour)
+		r.create("x") // The watch has then worked, however young it is, and is resumed at once.
+		r.after(0)
 		r.shard.Stall()
 		r.shard.CloseWatches()
 		r.expect(10*time.Second, "Stale")

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
+	"github.com/shardwatch/shardwatch/internal/pace"
 	"github.com/shardwatch/shardwatch/internal/wire"
 )
 
@@ -32,7 +33,8 @@ func (m *machine[T]) get(ctx context.Context, accept string, query url.Values, s
 	target.RawQuery = query.Encode()
 
 	ctx, abort := context.WithCancelCause(ctx)
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	watched, paced := pace.Watch(ctx)
+	req, err := http.NewRequestWithContext(watched, http.MethodGet, target.String(), nil)
 	if err != nil {
 		abort(nil)
 		return nil, err
@@ -71,7 +73,7 @@ func (m *machine[T]) get(ctx context.Context, accept string, query url.Values, s
 	r := &response{
 		contentType: strings.ToLower(resp.Header.Get("Content-Type")),
 		sent:        sent, answered: time.Now(), longestWait: time.Since(sent),
-		limit: limit, patience: patience, slot: slot,
+		limit: limit, patience: patience, slot: slot, paced: paced,
 		abort: abort, cause: func() error { return context.Cause(ctx) }, body: resp.Body, watchdog: watchdog,
 	}
 	if err := m.refusal(resp, r); err != nil {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shardwatch/shardwatch/internal/pace"
 	"github.com/shardwatch/shardwatch/internal/patience"
 )
 
@@ -31,6 +32,7 @@ type response struct {
 	limit    time.Duration
 	patience *patience.Timeout
 	slot     *slot
+	paced    *pace.Request
 
 	cause    func() error
 	body     io.ReadCloser
@@ -69,6 +71,7 @@ func (r *response) Read(p []byte) (int, error) {
 // for as long as idle.
 func (r *response) follow(idle time.Duration) {
 	r.slot.giveBack()
+	r.paced.Follow()
 	r.limit, r.patience, r.slot = idle, nil, nil
 }
 

@@ -63,7 +63,7 @@ func New[T Object](client *Client, resource schema.GroupVersionResource, opts ..
 	if s.id = streamID(s.url, s.selectors, s.filter); s.filter.Empty() {
 		s.filter = nil
 	}
-	if s.codec, err = wire.NewCodec[T](o.objectType, o.kind, s.limits.MaxObjectBytes); err != nil {
+	if s.codec, err = wire.NewCodec[T](o.example, o.kind, s.limits.MaxObjectBytes); err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -51,6 +51,7 @@ func (m *machine[T]) stream(ctx context.Context, s streaming) (step, time.Durati
 	defer body.close()
 	defer m.probeIfSilent(ctx, body, "", s.excused > 0)()
 
+	body.paced.Snapshot()
 	frames := m.codec.Watch(body, body.contentType)
 	at, err := m.readInitialEvents(frames, body)
 	if err != nil {

@@ -51,6 +51,10 @@ var (
 	lastProgress = describe("last_progress_timestamp_seconds",
 		"Unix time of the last snapshot, event or bookmark. Absent before the first. A healthy stream can be quiet for minutes.", "resource", "shard")
 
+	cacheBytes = describe("cache_bytes", "An estimate of the heap that the informer's objects take.", "resource")
+	resumed    = describe("shard_resumed", "Whether the informer started from the saved cache on the shard. Absent without one.", "resource", "shard")
+	savedUp    = describe("saved_cache_up", "Whether the last write of the saved cache worked. Absent without one.")
+
 	replicas      = describe("replicas", "Running replicas that this one knows of.")
 	replicaReason = describe("replica_reason", "1 for the reason why this replica cannot use the Leases. Absent while nothing is wrong.", "reason")
 	owner         = describe("shard_owner", "1 for the replica that owns the shard.", "shard", "replica")
@@ -85,7 +89,11 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	if status.Replicas != nil {
 		collectReplicas(status.Replicas, gauge)
 	}
+	if status.SavedCache != nil {
+		gauge(savedUp, oneIf(status.SavedCache.Err == nil))
+	}
 	for _, r := range status.Resources {
+		gauge(cacheBytes, float64(r.CacheBytes), r.Resource)
 		gauge(synced, oneIf(r.Synced), r.Resource)
 		gauge(handlers, float64(r.Handlers), r.Resource)
 		gauge(backlog, float64(r.Backlog), r.Resource)
@@ -97,6 +105,9 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 			}
 			if s.Reason != "" {
 				gauge(reason, 1, r.Resource, shard, string(s.Reason))
+			}
+			if status.SavedCache != nil {
+				gauge(resumed, oneIf(s.Resumed), r.Resource, shard)
 			}
 			gauge(objects, float64(s.Objects), r.Resource, shard)
 			gauge(skipped, float64(len(s.Skipped)), r.Resource, shard)

@@ -83,6 +83,9 @@ func named[T watchlist.Object](
 	}
 }
 
+// Name tells a saved cache which objects the source follows.
+func (w *watched[T]) Name() string { return w.subject + " in " + w.workspace.String() }
+
 func (w *watched[T]) Validate(base *rest.Config) error {
 	host, err := w.host(base)
 	if err == nil {

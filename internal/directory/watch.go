@@ -30,7 +30,10 @@ func (w *BindingWatch) Close() {
 		s.listed, s.following = false, false
 		clear(s.resources)
 		for ws := range s.workspaces.Keys() {
-			ws.presenceOn(s.Shard).bindings, ws.bound, ws.wasBound, ws.ready = nil, nil, false, nil
+			// An unbind too, as the workspace can bind again unseen.
+			p := ws.presenceOn(s.Shard)
+			p.bindings, p.unbound, p.unboundAt = nil, false, ""
+			ws.bound, ws.wasBound, ws.ready = nil, false, nil
 			d.update(ws)
 		}
 	}

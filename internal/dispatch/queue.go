@@ -18,7 +18,7 @@ const (
 // Note is one event for a listener.
 type Note[T any] struct {
 	Key string
-	// Old is set in an Update.
+	// Old is set in an Update. In a removal it may be the state before Object.
 	Old, Object T
 	Kind        Kind
 	// Initial marks an Add that is part of the listener's first list. A sender may
@@ -78,6 +78,7 @@ func (q *queue[T]) merge(note Note[T]) bool {
 	case waiting.Kind == Add:
 		q.unlink(waiting)
 	default:
+		note.Old = waiting.Old
 		waiting.Note = note
 	}
 	return true

@@ -26,7 +26,7 @@ func TestChangesToAWaitingKeyMergePastTheLimit(t *testing.T) {
 		"updates":            {[]note{updated(x, 1, 2), updated("b|x", 7, 8), updated(x, 2, 3)}, []note{updated(x, 1, 3), updated("b|x", 7, 8)}},
 		"add and update":     {[]note{added(x, 1), updated(x, 1, 2)}, []note{added(x, 2)}},
 		"never seen":         {[]note{added(x, 1), updated(x, 1, 2), deleted(x, 2)}, nil},
-		"update and delete":  {[]note{updated(x, 1, 2), tombstone}, []note{tombstone}},
+		"update and delete":  {[]note{updated(x, 1, 2), tombstone}, []note{{Kind: dispatch.Delete, Key: x, Old: 1, Object: 2, Inferred: true}}},
 		"a seen delete":      {[]note{deleted(x, 1), added(x, 2), updated(x, 2, 3)}, []note{deleted(x, 1), added(x, 3)}},
 		"and an unseen life": {[]note{deleted(x, 1), added(x, 2), deleted(x, 2), added(x, 3), deleted(x, 3)}, []note{deleted(x, 1)}},
 	} {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -124,6 +125,27 @@ func (l *Link) listOne(ctx context.Context, cluster logicalcluster.Path, resourc
 func (l *Link) Version(ctx context.Context, resource schema.GroupVersionResource) (string, error) {
 	version, _, err := l.listOne(ctx, logicalcluster.Wildcard, resource)
 	return version, err
+}
+
+// Glimpse is a shard's answer to a list of one object.
+type Glimpse struct {
+	Version string
+	// First is that object's JSON, if there was one. Empty says that the shard has none.
+	First []byte
+	Empty bool
+}
+
+// Glimpse is [Link.Version] with the object.
+func (l *Link) Glimpse(ctx context.Context, resource schema.GroupVersionResource) (Glimpse, error) {
+	page, err := get[list[jsontext.Value]](ctx, l, logicalcluster.Wildcard, pathOf(resource.GroupVersion(), resource.Resource), "limit", "1")
+	g := Glimpse{Version: page.Metadata.ResourceVersion, Empty: len(page.Items) == 0 && page.Metadata.Continue == ""}
+	if err == nil && g.Version == "" {
+		err = errNoVersion
+	}
+	if len(page.Items) > 0 {
+		g.First = page.Items[0]
+	}
+	return g, err
 }
 
 // Ask finds out whether the shard serves a workspace now, and if so returns the

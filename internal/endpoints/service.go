@@ -50,7 +50,8 @@ func (s Service) Owns(binding *apisv1alpha2.APIBinding) bool {
 	return export != nil && export.Name == s.ExportName && (cluster == s.ExportCluster || cluster == "")
 }
 
-func serviceOf(url string) Service {
+// ServiceOf tells from a URL what it serves.
+func ServiceOf(url string) Service {
 	const marker = "/services/"
 	at := strings.LastIndex(url, marker+"apiexport/")
 	if parts := strings.Split(url[max(at, 0):], "/"); at >= 0 && len(parts) == 5 {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/identity"
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/transport"
 	"github.com/shardwatch/shardwatch/roundtripper"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -81,8 +82,11 @@ func (l *Link) Identity(ctx context.Context, resource schema.GroupResource) (str
 	return l.identities.Hash(ctx, resource)
 }
 
+// User stands for the user and the CA of this link's requests.
+func (l *Link) User() string { return transport.UserOf(l.Conn.Config()) }
+
 func (s *Set) connect(url string) *Link {
-	l := &Link{URL: url, Service: serviceOf(url), timeouts: timeouts{least: s.config.Timeout}, identities: s.config.Identities}
+	l := &Link{URL: url, Service: ServiceOf(url), timeouts: timeouts{least: s.config.Timeout}, identities: s.config.Identities}
 	l.ctx, l.cancel = context.WithCancel(s.ctx)
 	l.Refused = l.open(s.config.Pool, s.warnings)
 	return l

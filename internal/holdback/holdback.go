@@ -4,6 +4,7 @@ package holdback
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -122,11 +123,19 @@ func (q *Queue[T, N]) Holds(key string) bool { return q.removals(keys.Cluster(ke
 // Len returns how many removals are waiting.
 func (q *Queue[T, N]) Len() int { return int(q.length.Load()) }
 
-// Discard forgets a cluster's removals without showing them.
-func (q *Queue[T, N]) Discard(cluster string) {
-	for _, r := range q.removals(cluster) {
+// Discard forgets a cluster's removals without showing them. It first calls each with the key.
+func (q *Queue[T, N]) Discard(cluster string, each func(key string)) {
+	for key, r := range q.removals(cluster) {
+		each(key)
 		q.forget(cluster, r)
 	}
+}
+
+// Clusters returns those that have a removal waiting.
+func (q *Queue[T, N]) Clusters() []string {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.Collect(maps.Keys(q.byCluster.M))
 }
 
 // AnyCluster returns one cluster that has a removal waiting, or "".

@@ -59,8 +59,8 @@ func TestRandomOperationsMatchAPlainList(t *testing.T) {
 				return due
 			})
 		default:
-			q.Discard("c0")
-			q.Discard("c1")
+			q.Discard("c0", func(string) {})
+			q.Discard("c1", func(string) {})
 			plain = nil
 		}
 

@@ -1,6 +1,7 @@
 package leases
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"sync"
@@ -47,7 +48,8 @@ type sighting struct {
 	lease   *coordinationv1.Lease
 	at      time.Time
 	deleted bool
-	freed   time.Time // when FreeExpired last returned it
+	// FreeExpired first found it expired at one time, and last returned it at the other.
+	expired, freed time.Time
 }
 
 // View returns a view of the Leases that match a label selector. own is the name of the
@@ -172,6 +174,10 @@ func (v *View) FreeExpired() (frees []func(context.Context)) {
 	for _, s := range v.seen {
 		holder := holderOf(s.lease)
 		if s.deleted || holder == (Holder{}) || holder == v.client.Self || !v.expired(s) || time.Since(s.freed) < v.client.Period() {
+			continue
+		}
+		// Whoever takes it over comes first, as a conflict would delay that.
+		if s.expired = cmp.Or(s.expired, time.Now()); time.Since(s.expired) < v.client.Period() {
 			continue
 		}
 		lease := s.lease.DeepCopy()

@@ -10,6 +10,7 @@ package merge
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/util/workqueue"
@@ -19,8 +20,12 @@ import (
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/holdback"
 	"github.com/shardwatch/shardwatch/internal/ownership"
+	"github.com/shardwatch/shardwatch/internal/pack"
+	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/weigh"
+	"github.com/shardwatch/shardwatch/internal/wire"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -31,9 +36,19 @@ type Config[T watchlist.Object] struct {
 	Resource schema.GroupVersionResource
 	// Open makes the stream for one shard.
 	Open func(*endpoints.Link) (Stream[T], error)
+	// OpenRaw and Codec take its place if objects are packed or saved.
+	OpenRaw func(*endpoints.Link) (RawStream, error)
+	Codec   *wire.Codec[T]
 	// Keeps says which keys are cached. If it is nil, all are.
-	Keeps   func(key string) bool
-	Compact bool
+	Keeps         func(key string) bool
+	Compact, Pack bool
+
+	// The rest is for a saved cache. Selects says that not every object is cached.
+	Selects bool
+	// NamedSource says that the shelf's name tells this source from others.
+	NamedSource bool
+	// Linger is how long a shard must be left out for its objects to count as gone.
+	Linger time.Duration
 }
 
 // Hooks is the user's code that readers call, each on its own goroutine and under
@@ -49,28 +64,35 @@ type Hooks[T watchlist.Object] struct {
 type Cache[T watchlist.Object] struct {
 	Tracker *syncstate.Tracker
 	// Store is for reading only.
-	Store store.Store[T]
+	Store store.Store[Value[T]]
 
 	ctx        context.Context
 	cancel     context.CancelFunc
 	shared     *syncstate.Shared
 	config     Config[T]
 	hooks      Hooks[T] // fixed by Start
-	dispatcher *dispatch.Dispatcher[T]
+	dispatcher *dispatch.Dispatcher[Value[T]]
 	reviews    *workqueue.Typed[review]
 
+	packer  pack.Packer
+	size    weigh.Average
+	indexes indexes[T]
+	shelf   saved.Shelf // fixed by Start; nil if nothing is saved
+	// unheard has the keys of removals that are not held, and that no listener has heard of.
+	unheard keySet
+
 	locks  clusterLocks
-	owners ownership.Table[T]
-	held   *holdback.Queue[T, directory.Removal]
+	owners ownership.Table[Value[T]]
+	held   *holdback.Queue[Value[T], directory.Removal]
 }
 
 var everything store.Scope
 
 // New returns a cache that runs, once started, until ctx ends or Stop is called.
 func New[T watchlist.Object](ctx context.Context, shared *syncstate.Shared, config Config[T]) *Cache[T] {
-	c := &Cache[T]{shared: shared, config: config, dispatcher: dispatch.New[T](shared.Running), reviews: workqueue.NewTyped[review]()}
+	c := &Cache[T]{shared: shared, config: config, dispatcher: dispatch.New[Value[T]](shared.Running), reviews: workqueue.NewTyped[review]()}
 	c.ctx, c.cancel = context.WithCancel(ctx)
-	c.held = holdback.New[T, directory.Removal](c.publish, c.pin)
+	c.held = holdback.New[Value[T], directory.Removal](c.publish, c.pin)
 	c.Tracker = syncstate.New(c.ctx, shared, config.Name, config.Resource, syncstate.Hooks{
 		OnSync: c.dispatcher.EndInitial, HasObjects: c.Store.HasCluster,
 		OnCatchUp: func(cluster string) { c.Reconsider(cluster, true) },
@@ -78,9 +100,15 @@ func New[T watchlist.Object](ctx context.Context, shared *syncstate.Shared, conf
 	return c
 }
 
-// Start must be called once, before SetShards.
-func (c *Cache[T]) Start(hooks Hooks[T]) {
-	c.hooks = hooks
+// Start must be called once, before SetShards. The shelf may be nil.
+func (c *Cache[T]) Start(hooks Hooks[T], shelf saved.Shelf) {
+	if c.hooks, c.shelf = hooks, shelf; shelf != nil {
+		c.shared.Running.Go(func() {
+			defer shelf.Release()
+			c.clearOrphans()
+			<-c.ctx.Done()
+		})
+	}
 	c.Tracker.Start()
 	c.shared.Running.Go(c.runReviews)
 	c.shared.Running.Go(c.endReviews)
@@ -114,10 +142,10 @@ func (c *Cache[T]) change(cluster string, step func()) {
 }
 
 // publish takes a change into the store, and then to the listeners.
-func (c *Cache[T]) publish(change ownership.Change[T]) {
-	note := dispatch.Note[T]{Key: change.Key, Object: change.Object, Inferred: change.Inferred, Initial: change.Initial}
+func (c *Cache[T]) publish(change ownership.Change[Value[T]]) {
+	note := dispatch.Note[Value[T]]{Key: change.Key, Object: change.Object, Inferred: change.Inferred, Initial: change.Initial}
 	if change.Removed {
-		c.Store.Delete(change.Key)
+		note.Old = c.Store.Delete(change.Key)
 		if note.Kind = dispatch.Delete; change.Released {
 			note.Kind = dispatch.Release
 		}
@@ -129,6 +157,9 @@ func (c *Cache[T]) publish(change ownership.Change[T]) {
 
 // Backlog returns the number of listeners, and of notes that wait for them.
 func (c *Cache[T]) Backlog() (listeners, notes int) { return c.dispatcher.Backlog() }
+
+// Bytes estimates the heap that so many objects take.
+func (c *Cache[T]) Bytes(objects int) int64 { return c.size.Times(objects) }
 
 // Held returns the number of removals that wait for evidence, and why one of them does.
 func (c *Cache[T]) Held() (removals int, cause string) {

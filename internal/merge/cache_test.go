@@ -95,8 +95,8 @@ func bubble(t *testing.T, hooks merge.Hooks[object], test func(*rig)) {
 			Directory: dir, Running: running,
 			Log: func() klog.Logger { return klog.Logger{} }, OnStatus: func(*syncstate.Tracker, syncstate.ShardStatus) {},
 		}, merge.Config[object]{Name: "widgets", Open: func(*endpoints.Link) (merge.Stream[object], error) { return r.stream, nil }})
-		r.Start(hooks)
-		if _, err := r.Listen(t.Context(), store.Scope{}, 0, r.hear); err != nil {
+		r.Start(hooks, nil)
+		if _, err := r.Listen(t.Context(), store.Scope{}, 0, r.Decoding(func(dispatch.Kind) bool { return true }, r.hear)); err != nil {
 			t.Fatal(err)
 		}
 		r.shards = endpointstest.New(t, func(state endpoints.State) {

@@ -12,6 +12,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/wire"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -22,8 +23,18 @@ const checkEvery = 5 * time.Second
 // Stream is the part of a [watchlist.Stream] that a reader needs.
 type Stream[T watchlist.Object] interface {
 	Events(context.Context) iter.Seq[watchlist.Event[T]]
+	controls
+}
+
+type controls interface {
 	Refresh()
 	RequestBookmark(version string)
+}
+
+// RawStream is a stream that does not decode.
+type RawStream interface {
+	Resume(context.Context, watchlist.Checkpoint) iter.Seq[watchlist.Event[*wire.Raw]]
+	controls
 }
 
 // consumer is what a follower gives a stream's events to.

@@ -1,20 +1,20 @@
 package merge
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/compact"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/ownership"
+	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/wire"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -22,10 +22,13 @@ import (
 type reader[T watchlist.Object] struct {
 	cache     *Cache[T]
 	progress  *syncstate.Progress
-	owned     *ownership.Shard[T]
+	owned     *ownership.Shard[Value[T]]
 	compactor compact.Compactor
+	raw       *wire.Raw    // the present event's object, if the stream does not decode
 	staged    *snapshot[T] // nil except during a snapshot
+	resume    *resume[T]   // nil except during a start from the log
 	listed    atomic.Bool  // the first snapshot is in the cache
+	saving
 }
 
 func (r *reader[T]) run() {
@@ -35,8 +38,12 @@ func (r *reader[T]) run() {
 	r.owned = c.owners.Join(r)
 
 	(&follower[T]{consumer: r, progress: r.progress, directory: c.shared.Directory, log: c.shared.Log()}).run(c.ctx)
+	r.closeLog(c.ctx.Err() != nil || shard.Elsewhere())
 	if c.ctx.Err() == nil {
 		r.commit(new(snapshot[T]), "")
+		if r.resume != nil && !shard.Elsewhere() {
+			c.showVanishedOnceAbsent(r.resume.takeGone(r.resume.Records))
+		}
 	}
 	for _, cluster := range r.owned.Clusters() {
 		c.shared.Directory.Vacate(cluster, shard)
@@ -44,11 +51,34 @@ func (r *reader[T]) run() {
 }
 
 func (r *reader[T]) open(link *endpoints.Link) (stream Stream[T], _ schema.GroupVersionResource, err error) {
-	r.staged = nil
-	if err = link.Refused; err == nil {
-		stream, err = r.cache.config.Open(link)
+	c := r.cache
+	r.staged, r.resume = nil, nil
+	switch r.closeLog(false); {
+	case link.Refused != nil:
+		err = link.Refused
+	case c.config.Pack || c.shelf != nil:
+		stream, err = r.openRaw(link)
+	default:
+		stream, err = c.config.Open(link)
 	}
-	return stream, r.cache.config.Resource, err
+	return stream, c.config.Resource, err
+}
+
+func (r *reader[T]) openRaw(link *endpoints.Link) (Stream[T], error) {
+	c := r.cache
+	raw, err := c.config.OpenRaw(link)
+	stream := rawStream[T]{RawStream: raw, raw: &r.raw}
+	if err != nil || c.shelf == nil {
+		return stream, err
+	}
+	var contents saved.Contents
+	r.link, r.unlike = link, sets.New[string]()
+	if r.log, contents = c.shelf.Open(link.URL, &c.packer, c.awaitsHandlers); r.listed.Load() || contents.Checkpoint.IsZero() {
+		return stream, nil
+	}
+	stream.from = contents.Checkpoint
+	r.resume = newResume(r, stream, contents)
+	return r.resume, nil
 }
 
 func (r *reader[T]) setFollowing(bool) {}
@@ -60,10 +90,16 @@ func (r *reader[T]) stateChanged(state watchlist.State, err error, graceOver boo
 	if state != watchlist.Unserved {
 		return
 	}
+	if r.resume != nil && r.progress.MayDrop("", graceOver || r.cache.shared.Directory.HasGrace()) {
+		gone := r.resume.takeGone(r.resume.Records)
+		r.cache.showVanished(gone, r.progress.Shard, "")
+		r.forgetSaved(gone...)
+	}
 	before := r.owned.Len()
 	for _, cluster := range r.owned.Clusters() {
 		if r.progress.MayDrop(cluster, graceOver) {
 			r.replace(cluster, nil, "")
+			r.forgetSaved()
 		}
 	}
 	if r.owned.Len() < before || graceOver && before == 0 {
@@ -71,29 +107,31 @@ func (r *reader[T]) stateChanged(state watchlist.State, err error, graceOver boo
 	}
 }
 
+func (r *reader[T]) wants(event *watchlist.Event[T]) bool {
+	keeps := r.cache.config.Keeps
+	return event.Type != watchlist.Bookmark && (keeps == nil || keeps(event.Key))
+}
+
 func (r *reader[T]) handle(event watchlist.Event[T]) {
 	switch event.Type {
 	case watchlist.SnapshotBegin:
-		r.staged = newSnapshot[T]()
+		if r.staged = newSnapshot[T](); r.log != nil {
+			r.staged.save = &stagedSave{saved.Batch{Whole: !r.whole}, sets.New[string]()}
+		}
 	case watchlist.SnapshotAbort:
 		r.staged = nil
 	case watchlist.SnapshotEnd:
-		r.commit(r.staged, event.Version)
-		r.listed.Store(true)
-		r.progress.Snapshotted(event.Version, r.owned.Len(), r.staged.skipped)
-		r.staged = nil
-	default:
-		keeps := r.cache.config.Keeps
-		wanted := event.Type != watchlist.Bookmark && (keeps == nil || keeps(event.Key))
-		switch {
-		case wanted && r.staged != nil:
-			r.stage(event)
-		case wanted:
-			skipped := r.apply(event)
-			r.progress.Advanced(event.Version, r.owned.Len(), event.Key, skipped)
-		default:
-			r.passOver(event)
+		var gone []*saved.Record
+		if r.resume != nil {
+			gone = r.resume.replacedBy(r.staged, event.Version)
 		}
+		save := r.staged.save
+		if save != nil {
+			save.keepUntilHeard(gone, r.staged.has)
+		}
+		r.saveSnapshot(save, &event, r.endSnapshot(event.Version, gone))
+	default:
+		r.handleObject(&arrival[T]{Event: event, raw: r.raw})
 	}
 	if r.cache.config.Compact {
 		objects := r.owned.Len()
@@ -104,107 +142,69 @@ func (r *reader[T]) handle(event watchlist.Event[T]) {
 	}
 }
 
+func (r *reader[T]) handleObject(a *arrival[T]) {
+	wanted := r.wants(&a.Event)
+	switch {
+	case wanted && r.staged != nil:
+		r.saveStaged(a, r.stage(a))
+	case wanted:
+		skipped := r.apply(a)
+		r.progress.Advanced(a.Version, r.owned.Len(), a.Key, skipped)
+	default:
+		r.passOver(a)
+	}
+	if r.staged == nil {
+		r.saveEvent(a, wanted)
+	}
+}
+
+// arrivalOf is a saved object as an event of a snapshot.
+func (r *reader[T]) arrivalOf(record *saved.Record) arrival[T] {
+	a := arrival[T]{packed: record.Object}
+	a.Type, a.Key, a.UID, a.Version, a.Checksum = watchlist.Added, record.Key, record.UID, record.Version, record.Checksum
+	if record.Object == nil {
+		a.Type, a.Err = watchlist.Skipped, r.cache.decodeError(r.progress.Shard.Name, a.Key, fmt.Errorf("%w when it was saved", watchlist.ErrTooLarge))
+	}
+	return a
+}
+
 // passOver handles a bookmark, or an object that is not cached. One that is past a
 // limit is named all the same, as the stream has to read it.
-func (r *reader[T]) passOver(event watchlist.Event[T]) {
+func (r *reader[T]) passOver(a *arrival[T]) {
 	var tooLarge error
-	if event.Type == watchlist.Skipped && errors.Is(event.Err, watchlist.ErrTooLarge) {
-		tooLarge = event.Err
+	if a.Type == watchlist.Skipped && errors.Is(a.Err, watchlist.ErrTooLarge) {
+		tooLarge = a.Err
 	}
 	switch {
 	case r.staged == nil:
-		r.progress.PassedOver(event.Version, event.Key, tooLarge)
+		r.progress.PassedOver(a.Version, a.Key, tooLarge)
 	case tooLarge != nil:
-		r.staged.skipped[event.Key] = tooLarge
+		r.staged.skipped[a.Key] = tooLarge
 	}
-}
-
-// entry returns what the shard holds under an event's key once the event is
-// applied, or nil for nothing. With an error, that is the last good state.
-func (r *reader[T]) entry(event watchlist.Event[T]) (*ownership.Entry[T], error) {
-	old := r.owned.Get(event.Key)
-	if old != nil && old.UID != event.UID {
-		old = nil
-	}
-	sameVersion := old != nil && old.Version == event.Version
-	if sameVersion && event.Err == nil && old.Checksum == event.Checksum {
-		return old, nil
-	}
-	obj, err := r.prepare(event)
-	if err != nil {
-		if !r.progress.Skips(event.Key, err) {
-			r.cache.shared.Log().Error(err, "Skipped an object; its last good state stays")
-		}
-		return old, err
-	}
-	// A new schema's defaults change an object without changing its version.
-	if sameVersion && sameContent(old.Object, obj) {
-		return old, nil
-	}
-	return &ownership.Entry[T]{Key: event.Key, UID: event.UID, Version: event.Version, Object: obj, Checksum: event.Checksum}, nil
-}
-
-// sameContent also holds for one object that came as protobuf and as JSON, whose
-// decoders differ in details such as nil and empty slices.
-func sameContent[T watchlist.Object](a, b T) bool {
-	if reflect.DeepEqual(a, b) {
-		return true
-	}
-	textA, errA := json.Marshal(a)
-	textB, errB := json.Marshal(b)
-	return errA == nil && errB == nil && bytes.Equal(textA, textB)
-}
-
-// prepare makes an event's object ready for the cache.
-func (r *reader[T]) prepare(event watchlist.Event[T]) (obj T, err error) {
-	if obj = event.Object; event.Err != nil {
-		return obj, event.Err
-	}
-	c := r.cache
-	if c.config.Compact {
-		r.compactor.Strings(obj)
-	}
-	if c.hooks.Transform != nil {
-		if obj, err = c.hooks.Transform(obj); err != nil {
-			return obj, &watchlist.Error{
-				Shard: r.progress.Shard.Name, Resource: c.config.Resource, Phase: watchlist.PhaseDecode,
-				Err: fmt.Errorf("%s: transform: %w", event.Key, err),
-			}
-		}
-	}
-	if c.config.Compact {
-		r.compactor.Metadata(obj)
-	}
-	return obj, nil
-}
-
-func (r *reader[T]) ignores(event watchlist.Event[T]) bool {
-	ignore := r.cache.hooks.Ignore
-	return ignore != nil && event.Err == nil && ignore(event.Object)
 }
 
 // apply handles a change that follows the snapshot, and returns why its object
 // was skipped, if it was.
-func (r *reader[T]) apply(event watchlist.Event[T]) (skipped error) {
-	if event.Type == watchlist.Deleted {
-		var last *T
-		if old := r.owned.Get(event.Key); old != nil && old.UID == event.UID {
-			if obj, err := r.prepare(event); err == nil {
-				last = &obj
+func (r *reader[T]) apply(a *arrival[T]) (skipped error) {
+	if a.Type == watchlist.Deleted {
+		var last *Value[T]
+		if old := r.owned.Get(a.Key); old != nil && old.UID == a.UID {
+			if v, err := r.prepare(a); err == nil {
+				last = &v
 			}
 		}
-		r.cache.change(keys.Cluster(event.Key), func() { r.owned.Remove(event.Key, last, event.Version) })
+		r.cache.change(keys.Cluster(a.Key), func() { r.owned.Remove(a.Key, last, a.Version) })
 		return nil
 	}
-	if r.ignores(event) {
+	if r.ignores(a) {
 		return nil
 	}
-	entry, skipped := r.entry(event)
-	r.cache.change(keys.Cluster(event.Key), func() {
+	entry, skipped := r.entry(a)
+	r.cache.change(keys.Cluster(a.Key), func() {
 		if entry != nil {
-			r.owned.PutAll([]*ownership.Entry[T]{entry}, event.Version)
+			r.owned.PutAll([]*ownership.Entry[Value[T]]{entry}, a.Version)
 		} else {
-			r.owned.Remove(event.Key, nil, event.Version)
+			r.owned.Remove(a.Key, nil, a.Version)
 		}
 	})
 	return skipped

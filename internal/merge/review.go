@@ -13,11 +13,15 @@ type review struct {
 	cluster string
 	// news says that its copies may count differently now, or its held removals be settled.
 	news bool
+	// unreadable is the key of a packed object that did not decode, or empty.
+	unreadable string
 }
 
 // Reconsider tells the cache that the directory has news of a cluster, or else that
 // it has asked about it in vain. It does not block, and may be called under any lock.
-func (c *Cache[T]) Reconsider(cluster string, news bool) { c.reviews.Add(review{cluster, news}) }
+func (c *Cache[T]) Reconsider(cluster string, news bool) {
+	c.reviews.Add(review{cluster: cluster, news: news})
+}
 
 // runReviews gives each review a goroutine, as it can wait for a huge cluster or for an
 // index function. The queue hands out one at a time for a cluster.
@@ -33,6 +37,9 @@ func (c *Cache[T]) runReviews() {
 
 func (c *Cache[T]) review(r review) {
 	defer c.reviews.Done(r)
+	if r.unreadable != "" {
+		c.locks.with(r.cluster, func() { c.reportUnreadable(r.unreadable) })
+	}
 	if r.news {
 		c.change(r.cluster, func() {
 			if c.ctx.Err() == nil {
@@ -48,16 +55,16 @@ func (c *Cache[T]) review(r review) {
 func (c *Cache[T]) endReviews() {
 	<-c.ctx.Done()
 	c.reviews.ShutDown()
-	// A cluster that has a held removal has its object in the store.
-	for _, cluster := range c.clusters(everything) {
-		c.locks.with(cluster, func() { c.held.Discard(cluster) })
+	for _, cluster := range append(c.clusters(everything), c.held.Clusters()...) {
+		c.locks.with(cluster, func() { c.held.Discard(cluster, c.unheard.add) })
 	}
 }
 
 // remove shows a removal if it is known to be a delete or a release, and otherwise holds it.
-func (c *Cache[T]) remove(change ownership.Change[T], removal directory.Removal) {
+func (c *Cache[T]) remove(change ownership.Change[Value[T]], removal directory.Removal) {
 	switch {
 	case c.ctx.Err() != nil: // Nobody would review it.
+		c.unheard.add(change.Key)
 	case c.isSettled(&change, &removal):
 		c.held.Pass(change)
 	default:
@@ -65,7 +72,7 @@ func (c *Cache[T]) remove(change ownership.Change[T], removal directory.Removal)
 	}
 }
 
-func (c *Cache[T]) isSettled(change *ownership.Change[T], removal *directory.Removal) bool {
+func (c *Cache[T]) isSettled(change *ownership.Change[Value[T]], removal *directory.Removal) bool {
 	from := removal.Shard
 	fate := c.Tracker.Judge(keys.Cluster(change.Key), removal)
 	// If it became another shard's removal, the object may have changed there unseen.

@@ -10,7 +10,7 @@ import (
 // The methods in this file make a reader its shard's [ownership.Sink]. Any
 // goroutine may call them, under the cluster's lock.
 
-func (r *reader[T]) Show(change ownership.Change[T]) {
+func (r *reader[T]) Show(change ownership.Change[Value[T]]) {
 	c := r.cache
 	if !change.Removed {
 		change.Initial = c.shared.Divided && !r.listed.Load()

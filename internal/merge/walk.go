@@ -8,9 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/dispatch"
-	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/store"
-	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // This file has what must see every object while the cache changes. Each goes a
@@ -33,27 +31,17 @@ func (c *Cache[T]) clusters(scope store.Scope) (clusters []string) {
 	return clusters
 }
 
-// AddIndex adds an index to the store, unless it has one of that name. It returns
-// when the index can be used.
-func (c *Cache[T]) AddIndex(name string, values func(T) []string) {
-	all := func(yield func(store.Item[T]) bool) {
-		for _, cluster := range c.clusters(everything) {
-			var items []store.Item[T]
-			c.locks.with(cluster, func() { items = c.Store.Items(store.InCluster(cluster)) })
-			for _, item := range items {
-				if !yield(item) {
-					return
-				}
+// eachItem waits, for each cluster, for the write that is under way there.
+func (c *Cache[T]) eachItem(yield func(store.Item[Value[T]]) bool) {
+	for _, cluster := range c.clusters(everything) {
+		var items []store.Item[Value[T]]
+		c.locks.with(cluster, func() { items = c.Store.Items(store.InCluster(cluster)) })
+		for _, item := range items {
+			if !yield(item) {
+				return
 			}
 		}
 	}
-	c.Store.AddIndex(name, values).Fill(all, func(item store.Item[T], do func()) {
-		c.locks.with(keys.Cluster(item.Key), func() {
-			if obj, ok := c.Store.Get(keys.Split(item.Key)); ok && watchlist.Object(obj) == watchlist.Object(item.Object) {
-				do()
-			}
-		})
-	})
 }
 
 // Resend sends the listeners an update for each object of the clusters that are chosen.
@@ -64,7 +52,7 @@ func (c *Cache[T]) Resend(chosen func(cluster string) bool) {
 		}
 		c.change(cluster, func() {
 			for _, item := range c.Store.Items(store.InCluster(cluster)) {
-				c.dispatcher.Send(dispatch.Note[T]{Kind: dispatch.Update, Key: item.Key, Old: item.Object, Object: item.Object})
+				c.dispatcher.Send(dispatch.Note[Value[T]]{Kind: dispatch.Update, Key: item.Key, Old: item.Object, Object: item.Object})
 			}
 		})
 	}
@@ -73,7 +61,7 @@ func (c *Cache[T]) Resend(chosen func(cluster string) bool) {
 // Listen calls handle with an add for each object in a scope, and then with each
 // change, until ctx ends. With a resync period, it also sends each object again.
 // The scope is a cluster, or everything.
-func (c *Cache[T]) Listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[T])) (listener *dispatch.Listener[T], err error) {
+func (c *Cache[T]) Listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[Value[T]])) (listener *dispatch.Listener[Value[T]], err error) {
 	var clusters []string
 	c.withClusters(scope, func(found []string) {
 		clusters = found

@@ -46,7 +46,8 @@ func (c *Cache[T]) showsWrite(w *syncstate.Write) (done bool, err error) {
 	c.change(w.Cluster, func() {
 		// The directory may know already that the copy in the cache no longer counts.
 		c.owners.UpdateStandings(w.Cluster)
-		entry := cmp.Or(c.owners.Owner(w.Key), new(ownership.Entry[T]))
+		entry, _ := c.owners.Owner(w.Key)
+		entry = cmp.Or(entry, new(ownership.Entry[Value[T]]))
 		switch {
 		case c.held.Holds(w.Key):
 		case entry.Key != "" && entry.UID == w.UID && entry.Version == w.Version && !w.Final:

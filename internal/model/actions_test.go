@@ -20,7 +20,7 @@ var actions = map[string]struct {
 	"one-shot fault":    {5, (*world).oneShotFault},
 	"flap the source":   {2, (*world).flapSource},
 	"change the export": {2, (*world).changeExport},
-	"restart":           {2, (*world).restart},
+	"restart":           {4, (*world).restart},
 	"fault":             {7, (*world).fault},
 	"heal":              {3, (*world).heal},
 	"change a shard":    {3, (*world).changeShard},

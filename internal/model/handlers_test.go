@@ -3,6 +3,7 @@ package model_test
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,8 @@ type handler struct {
 	resync  time.Duration
 	delay   time.Duration // of each call
 	keeps   bool          // its events wait in kept to be judged
+	// packed says that objects are equal, and not the same. saved allows a delete with no add.
+	packed, saved bool
 
 	registration cache.ResourceEventHandlerRegistration
 	remove       func()
@@ -72,6 +75,7 @@ func (w *world) addHandler(s step) {
 }
 
 func (w *world) register(h *handler) *handler {
+	h.packed, h.saved = w.Packing, w.Saved
 	h.transcript, h.objects = w.transcript, map[string]*widget{}
 	ctx, cancel := context.WithCancel(context.Background())
 	h.remove = cancel
@@ -158,10 +162,10 @@ func (h *handler) apply(old, obj *widget) {
 		h.failf("a scoped handler hears only of its cluster", "%s heard of %s", h.name, key)
 	}
 	had := h.objects[key]
-	follows := had == old
+	follows := had == old || h.packed && reflect.DeepEqual(had, old)
 	if obj == nil {
 		// A delete has the final state, which may be a new one.
-		follows = had != nil && had.UID == old.UID
+		follows = had != nil && had.UID == old.UID || had == nil && h.saved
 		delete(h.objects, key)
 	} else {
 		h.objects[key] = obj

@@ -35,6 +35,9 @@ func (w *world) judgeEvents() {
 	w.witness.kept = nil
 	w.witness.mu.Unlock()
 	for _, e := range events {
+		if e.new != nil {
+			w.judgeAge(e.new)
+		}
 		if e.old == nil {
 			if w.workspaces[logicalcluster.From(e.new).String()] == nil {
 				w.failf("only this identity's objects are cached", "%s", keyOf(e.new))

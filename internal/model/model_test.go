@@ -31,6 +31,8 @@ type history struct {
 	Selector   bool // the informer has one
 	Unserved   fake.Unserved
 	Compaction bool
+	Packing    bool
+	Saved      bool // restarts go on from a saved cache
 	Workspaces bool // Factory.Workspaces is checked too
 	Homes      [len(workspaceNames)]int
 	StartAfter int // steps that come before the factory starts
@@ -68,6 +70,8 @@ var histories = rapid.Custom(func(t *rapid.T) history {
 		Unserved:   unservedWays[evenly(t, len(unservedWays))],
 		Selector:   evenly(t, 3) == 2,
 		Compaction: rapid.Bool().Draw(t, ""),
+		Packing:    rapid.Bool().Draw(t, ""),
+		Saved:      rapid.Bool().Draw(t, ""),
 		Workspaces: rapid.Bool().Draw(t, ""),
 		StartAfter: rapid.IntRange(0, 8).Draw(t, ""),
 	}

@@ -254,6 +254,7 @@ func (w *world) checkWorkspaces() {
 func (w *world) stop() {
 	w.logf("shut down")
 	w.factory.Shutdown()
+	must(w.t, w.saved.cache.Close())
 	for _, h := range w.handlers {
 		if !h.ended() || h.busy.Load() {
 			w.failf("nothing leaks", "%s outlives the factory", h.name)

@@ -62,6 +62,7 @@ type world struct {
 	settled           time.Time
 	remade, withdrawn bool
 
+	saved     savedFile
 	list      listSource
 	factory   *informer.Factory
 	informer  *informer.Informer[*widget]
@@ -126,6 +127,7 @@ func newWorld(t fake.TB, h history, record *transcript) *world {
 		workspaces: map[string]*workspace{}, ended: sets.New[types.UID](), settled: time.Now(),
 	}
 	w.logf("move grace %v, from the slice %t, direct %t, selector %t, unserved as %v", h.Grace, h.FromSlice, h.Direct, h.Selector, h.Unserved)
+	w.logf("packing %t, saved %t", h.Packing, h.Saved)
 	w.kcp = fake.New(t, fake.WithShards(shardNames[:]...), fake.WithUnserved(h.Unserved))
 	w.export = w.kcp.Export("root:provider", "widgets", widgets)
 	for _, s := range w.kcp.Shards() {
@@ -165,12 +167,18 @@ func (w *world) build() {
 		must(t, err)
 		factoryOpts = append(factoryOpts, informer.WithIdentities(resolver))
 	}
+	if h.Saved {
+		factoryOpts = append(factoryOpts, informer.WithSavedCache(w.openSaved()))
+	}
 	var err error
 	w.factory, err = informer.NewFactory(w.kcp.Config(), source, factoryOpts...)
 	must(t, err)
 	var opts []informer.Option
 	if h.Compaction {
 		opts = append(opts, informer.WithCompaction())
+	}
+	if h.Packing {
+		opts = append(opts, informer.WithPacking())
 	}
 	if h.Selector {
 		opts = append(opts, informer.WithLabelSelector("color!=blue"))
@@ -197,6 +205,7 @@ func (w *world) start() {
 		s.servingSince = time.Time{}
 	}
 	w.survey()
+	w.noteStart()
 	w.factory.Start(context.Background())
 }
 
@@ -204,14 +213,30 @@ func (w *world) start() {
 func (w *world) freshSince() time.Time { return latest(w.settled, w.startedAt) }
 
 // restart replaces the factory, as a new process would.
-func (w *world) restart(step) {
-	w.pause(0)
-	w.stop()
+func (w *world) restart(s step) {
+	if w.pause(0); w.Saved && s.choose(2) == 0 {
+		w.crash()
+	} else {
+		w.stop()
+	}
+	if w.Saved {
+		w.whileStopped(s)
+	}
 	for _, ws := range w.workspaces {
 		ws.known = false
 	}
 	w.build()
 	w.start()
+}
+
+// whileStopped makes changes that only the next factory can see.
+func (w *world) whileStopped(s step) {
+	w.started = false
+	for range s.choose(4) {
+		[]func(step){w.write, w.write, w.delete, w.delete, w.unbind}[s.choose(5)](s)
+		w.observe()
+		s.Workspace, s.Variant = (s.Workspace+s.Variant)%len(workspaceNames), s.Variant*31+s.Shard+7
+	}
 }
 
 // pause lets time pass, and judges what the informer showed meanwhile.

@@ -114,12 +114,14 @@ func (t *Table[T]) file(c *cluster[T]) {
 	}
 }
 
-// Owner returns the entry shown for a key, or nil.
-func (t *Table[T]) Owner(key string) (entry *Entry[T]) {
+// Owner returns the entry shown for a key, and its shard's sink, or nil for both.
+func (t *Table[T]) Owner(key string) (*Entry[T], Sink[T]) {
 	if c := t.find(keys.Cluster(key)); c != nil {
-		entry, _, _ = c.owner(key)
+		if entry, by, _ := c.owner(key); entry != nil {
+			return entry, by.shard.sink
+		}
 	}
-	return entry
+	return nil, nil
 }
 
 func (c *cluster[T]) owner(key string) (best *Entry[T], owner *holding[T], copies int) {

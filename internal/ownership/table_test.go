@@ -194,7 +194,7 @@ func TestRandomOperationsShowExactlyTheChangesOfOwner(t *testing.T) {
 		s.checkHoldings()
 		for _, key := range allKeys {
 			after := plain.owner(key)
-			if e := table.Owner(key); e != after.entry {
+			if e, _ := table.Owner(key); e != after.entry {
 				t.Errorf("%s is %v, want %v on %q", key, e, after.entry, after.shard)
 			}
 			if want := changesBetween(before[key], after, last); !slices.Equal(plain.changes[key], want) {

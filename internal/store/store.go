@@ -87,12 +87,12 @@ func (s *Store[T]) beforeWrite(cluster, namespace, name string) (old T, existed 
 	return old, existed, s.indexes
 }
 
-// Delete removes a key, if it is there.
-func (s *Store[T]) Delete(key string) {
+// Delete removes a key, if it is there, and returns its object.
+func (s *Store[T]) Delete(key string) T {
 	cluster, namespace, name := keys.Split(key)
 	old, existed, indexes := s.beforeWrite(cluster, namespace, name)
 	if !existed {
-		return
+		return old
 	}
 	var moves []indexMove[T]
 	for _, ix := range indexes {
@@ -113,6 +113,7 @@ func (s *Store[T]) Delete(key string) {
 	for _, move := range moves {
 		move.apply(key, old)
 	}
+	return old
 }
 
 // Get returns one object.
@@ -152,13 +153,16 @@ func (s *Store[T]) size(scope Scope) (size int) {
 }
 
 // List returns the objects in a scope, in no order.
-func (s *Store[T]) List(scope Scope) []T {
+func (s *Store[T]) List(scope Scope) []T { return ListAs(s, scope, func(obj T) T { return obj }) }
+
+// ListAs is List that converts each object. Writers wait for that.
+func ListAs[T, To any](s *Store[T], scope Scope, convert func(T) To) []To {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	list := make([]T, 0, s.size(scope))
+	list := make([]To, 0, s.size(scope))
 	for _, objects := range s.namespaces(scope) {
 		for _, obj := range objects {
-			list = append(list, obj)
+			list = append(list, convert(obj))
 		}
 	}
 	return list

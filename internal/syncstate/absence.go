@@ -243,6 +243,16 @@ func notSynced(cause *Error) error {
 	return fmt.Errorf("%w: %w", ErrNotSynced, &Error{cause.Reason, errors.New(cause.Err.Error())})
 }
 
+// NotDecoded is the error of a read whose object is cached, and does not decode.
+func NotDecoded(cause error) error { return notSynced(&Error{Undecodable, printable.Error(cause)}) }
+
+// IsElsewhereOrSkipped reports whether an error of [Tracker.WhyUnknown] is for an object
+// that is another replica's, or that exists and does not decode.
+func IsElsewhereOrSkipped(err error) bool {
+	why, explained := errors.AsType[*Error](err)
+	return errors.Is(err, ErrNotOwned) || explained && why.Reason == Undecodable
+}
+
 // Fate is what an object's removal from a shard means.
 type Fate int
 

@@ -206,6 +206,13 @@ func (p *Progress) Snapshotted(version string, objects int, skipped map[string]e
 	p.tracker.waiters.WakeAll()
 }
 
+// Resumed says that the next snapshot comes from the saved cache.
+func (p *Progress) Resumed() {
+	p.tracker.mu.Lock()
+	defer p.tracker.mu.Unlock()
+	p.status.Resumed = true
+}
+
 // Dropped notes that objects were taken out while the resource is unserved.
 func (p *Progress) Dropped(objectsLeft int) {
 	p.tracker.mu.Lock()
@@ -239,6 +246,17 @@ func (p *Progress) advance(version, key string, skipped error) {
 		return
 	}
 	p.tracker.waiters.Wake(key)
+	p.setSkipped(key, skipped)
+}
+
+// Skip notes an object that was found not to decode after its event.
+func (p *Progress) Skip(key string, cause error) {
+	p.tracker.mu.Lock()
+	defer p.tracker.mu.Unlock()
+	p.setSkipped(key, cause)
+}
+
+func (p *Progress) setSkipped(key string, skipped error) {
 	skippedAny := len(p.skipped.M) > 0
 	if skipped != nil {
 		p.skipped.Put(key, skipped)

@@ -144,6 +144,13 @@ func (t *Tracker) SetShards(source endpoints.State) (joined []*Progress) {
 	return joined
 }
 
+// Source returns the state that SetShards last took.
+func (t *Tracker) Source() endpoints.State {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.source
+}
+
 // findTroubled needs t.mu.
 func (t *Tracker) findTroubled() {
 	t.troubled = t.troubled[:0]
@@ -206,7 +213,7 @@ type ShardStatus struct {
 	Since                      time.Time
 	Err                        error
 	Reason                     Reason
-	LeftOut                    bool
+	LeftOut, Resumed           bool
 	Version                    string
 	LastProgress               time.Time
 	Objects                    int
@@ -228,6 +235,9 @@ func (t *Tracker) Status() Status {
 func (p *Progress) copyStatus() ShardStatus {
 	status := p.status
 	status.URL, status.LeftOut = kcpurl.Redact(p.Shard.Link().URL), p.Shard.LeftOut()
+	if status.Resumed && status.Snapshots > 0 {
+		status.Snapshots-- // The shard sent none.
+	}
 	if len(p.skipped.M) > 0 {
 		status.Skipped = maps.Clone(p.skipped.M)
 	}

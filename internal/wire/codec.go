@@ -6,6 +6,7 @@ import (
 	"math"
 	"reflect"
 	"strings"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -33,12 +34,19 @@ type Codec[T Object] struct {
 	generic  bool   // T holds any kind
 	metadata bool
 	protobuf bool
+	raw      bool // T is *Raw, and elem the type that its bytes are meant for
+	decoders sync.Pool
 }
 
-// NewCodec returns a codec that makes objects of type t, or of T if t is nil,
+// NewCodec returns a codec that makes objects of the example's type, or of T if it is nil,
 // and skips those of more than limit bytes. Only objects of the given kind
 // fit; with no kind, the name of the type decides.
-func NewCodec[T Object](t reflect.Type, kind string, limit int) (*Codec[T], error) {
+func NewCodec[T Object](example Object, kind string, limit int) (*Codec[T], error) {
+	raw, isRaw := example.(*Raw)
+	if isRaw {
+		example = raw.Of
+	}
+	t := reflect.TypeOf(example)
 	if t == nil {
 		t = reflect.TypeFor[T]()
 	}
@@ -47,15 +55,15 @@ func NewCodec[T Object](t reflect.Type, kind string, limit int) (*Codec[T], erro
 		return nil, fmt.Errorf("the type %v is an interface: name the objects' type with WithType", t)
 	case t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct:
 		return nil, fmt.Errorf("the type %v is not a pointer to a struct", t)
-	case !t.AssignableTo(reflect.TypeFor[T]()):
+	case !isRaw && !t.AssignableTo(reflect.TypeFor[T]()):
 		return nil, fmt.Errorf("the type %v is not a %v", t, reflect.TypeFor[T]())
 	}
 	// The readers add to the limit, which may have been given as the largest int.
-	c := &Codec[T]{elem: t.Elem(), limit: min(limit, math.MaxInt/(skipFactor+1)), kind: kind}
+	c := &Codec[T]{elem: t.Elem(), limit: min(limit, math.MaxInt/(skipFactor+1)), kind: kind, raw: isRaw}
 	if err := c.checkZeroValue(); err != nil {
 		return nil, err
 	}
-	switch runtime.Object(c.New()).(type) {
+	switch runtime.Object(c.newTarget()).(type) {
 	case *metav1.PartialObjectMetadata:
 		c.generic, c.metadata = true, true
 	case runtime.Unstructured:
@@ -67,6 +75,7 @@ func NewCodec[T Object](t reflect.Type, kind string, limit int) (*Codec[T], erro
 	if c.protobuf && kind == "" {
 		c.kind = c.elem.Name()
 	}
+	c.protobuf = c.protobuf && !isRaw
 	return c, nil
 }
 
@@ -77,7 +86,7 @@ func (c *Codec[T]) checkZeroValue() (err error) {
 			err = fmt.Errorf("the zero value of %v is not usable: embed TypeMeta and ObjectMeta by value", c.elem)
 		}
 	}()
-	obj := c.New()
+	obj := c.newTarget()
 	obj.SetName("")
 	obj.GetObjectKind().GroupVersionKind()
 	return nil
@@ -86,6 +95,12 @@ func (c *Codec[T]) checkZeroValue() (err error) {
 // New returns an empty object.
 func (c *Codec[T]) New() T {
 	obj, _ := reflect.TypeAssert[T](reflect.New(c.elem))
+	return obj
+}
+
+// newTarget is New, but for a codec of *Raw too.
+func (c *Codec[T]) newTarget() Object {
+	obj, _ := reflect.TypeAssert[Object](reflect.New(c.elem))
 	return obj
 }
 

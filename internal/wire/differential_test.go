@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/shardwatch/shardwatch/internal/pack"
 	"github.com/shardwatch/shardwatch/internal/wire"
 )
 
@@ -79,7 +80,7 @@ func jsonList(gvk schema.GroupVersionKind, items ...[]byte) []byte {
 type frame = wire.Frame[wire.Object]
 
 func newCodec(example wire.Object, kind string, limit int) *wire.Codec[wire.Object] {
-	return must(wire.NewCodec[wire.Object](reflect.TypeOf(example), kind, limit))
+	return must(wire.NewCodec[wire.Object](example, kind, limit))
 }
 
 // readWatch and readList keep every object until the body has ended, so one that
@@ -97,6 +98,45 @@ func readWatch(codec *wire.Codec[wire.Object], body io.Reader, contentType strin
 func readList(codec *wire.Codec[wire.Object], body io.Reader) (frames []frame, _ error) {
 	_, err := codec.List(body, func(f *frame) { frames = append(frames, *f) })
 	return frames, err
+}
+
+type rawBody func(raw *wire.Codec[*wire.Raw], each func(*wire.Frame[*wire.Raw])) error
+
+func listOf(body io.Reader) rawBody {
+	return func(raw *wire.Codec[*wire.Raw], each func(*wire.Frame[*wire.Raw])) error {
+		_, err := raw.List(body, each)
+		return err
+	}
+}
+
+// unpackAll packs each object of a body, and decodes them once that has ended. The labels
+// that were packed must be those that are decoded.
+func unpackAll(t *testing.T, into wire.Object, kind string, read rawBody) (frames []frame) {
+	t.Helper()
+	var packer pack.Packer
+	var packed []*pack.Object
+	err := read(must(wire.NewCodec[*wire.Raw](&wire.Raw{Of: into}, kind, roomy)), func(f *wire.Frame[*wire.Raw]) {
+		frames, packed = append(frames, frame{Type: f.Type, Meta: f.Meta}), append(packed, packer.Pack(f.Object))
+	})
+	if err != nil {
+		t.Fatalf("packing: %v", err)
+	}
+	codec := newCodec(into, kind, roomy)
+	for n := range frames {
+		f := &frames[n]
+		if f.Err = packed[n].Expand(func(text []byte) (err error) {
+			f.Object, err = codec.Decode(text)
+			return err
+		}); f.Err != nil {
+			continue
+		}
+		for key, want := range f.Object.GetLabels() {
+			if got, found := packed[n].Labels.Lookup(key); got != want || !found {
+				t.Errorf("the packed label %q is %q, want %q", key, got, want)
+			}
+		}
+	}
+	return frames
 }
 
 // agree requires the nth frame to hold what client-go made of the same bytes,
@@ -137,14 +177,26 @@ func compareJSON(t *testing.T, r *rand.Rand, into wire.Object, gvk schema.GroupV
 	if err != nil || len(listed) != len(objects) {
 		t.Fatalf("the list gave %d of %d items, and the error %v", len(listed), len(objects), err)
 	}
+	packedWatch := unpackAll(t, into, gvk.Kind, func(raw *wire.Codec[*wire.Raw], each func(*wire.Frame[*wire.Raw])) error {
+		for f, err := range raw.Watch(randomPieces(r, bytes.Join(frames, nil)), runtime.ContentTypeJSON) {
+			if err != nil {
+				return err
+			}
+			each(f)
+		}
+		return nil
+	})
+	packedList := unpackAll(t, into, gvk.Kind, listOf(randomPieces(r, jsonList(gvk, objects...))))
 	for n, object := range objects {
 		if watched[n].Type != eventTypes[n%3] || listed[n].Type != watch.Added {
 			t.Errorf("object %d is %s in the watch and %s in the list", n, watched[n].Type, listed[n].Type)
 		}
 		want, refused := clientGo.watched(runtime.ContentTypeJSON, frames[n])
 		agree(t, n, watched[n], object, want, refused)
+		agree(t, n, packedWatch[n], object, want, refused)
 		want, refused = clientGo.listed(jsonList(gvk, object))
 		agree(t, n, listed[n], object, want, refused)
+		agree(t, n, packedList[n], object, want, refused)
 	}
 }
 
@@ -207,6 +259,7 @@ func TestListItemsWithNoKindDecodeAsInClientGo(t *testing.T) {
 		}
 		want, refused := newReference(t, into, "ConfigMap").listed(body)
 		agree(t, 0, got[0], body, want, refused)
+		agree(t, 0, unpackAll(t, into, "", listOf(bytes.NewReader(body)))[0], body, want, refused)
 	}
 }
 

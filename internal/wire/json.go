@@ -25,11 +25,17 @@ type jsonReader[T Object] struct {
 	dec    *jsontext.Decoder
 	values values
 	kind   string // the last kind that was found to fit
+	// raw is nil unless the codec is of *Raw. hasKind is about its present object.
+	raw     *Raw
+	hasKind bool
 }
 
 func (c *Codec[T]) newJSONReader(body io.Reader) *jsonReader[T] {
 	r := &jsonReader[T]{codec: c, window: window{src: body, limit: c.limit}}
 	r.dec = jsontext.NewDecoder(&r.window, r.values.options())
+	if c.raw {
+		r.raw = new(Raw)
+	}
 	return r
 }
 
@@ -185,20 +191,20 @@ func (r *jsonReader[T]) consume(f *Frame[T], read func() error) ([]byte, error) 
 // object decodes the next value into f. Its error ends the body; an object
 // that merely does not decode sets f.Err.
 func (r *jsonReader[T]) object(f *Frame[T]) error {
+	if r.raw != nil {
+		return r.keep(f)
+	}
 	obj := r.codec.New()
 	var failed error
 	raw, err := r.consume(f, func() error {
-		failed = r.decode(obj)
+		failed = r.values.decode(r.dec, obj)
 		return failed
 	})
 	if raw == nil {
 		return err
 	}
 	if failed != nil {
-		// The streaming decoder is stricter than client-go's about struct tags,
-		// durations and more, so client-go's has the last word.
-		obj = r.codec.New()
-		if f.Err = utiljson.Unmarshal(bytes.Clone(raw), obj); f.Err != nil {
+		if obj, f.Err = r.codec.decodeAsClientGo(raw); f.Err != nil {
 			return r.identify(raw, f)
 		}
 	}
@@ -206,12 +212,19 @@ func (r *jsonReader[T]) object(f *Frame[T]) error {
 	return r.fits(takeKind(obj))
 }
 
-func (r *jsonReader[T]) decode(obj runtime.Object) error {
+// decodeAsClientGo has the last word, as the streaming decoder is stricter about struct
+// tags, durations and more.
+func (c *Codec[T]) decodeAsClientGo(text []byte) (T, error) {
+	obj := c.New()
+	return obj, utiljson.Unmarshal(bytes.Clone(text), obj)
+}
+
+func (v *values) decode(dec *jsontext.Decoder, obj runtime.Object) error {
 	u, ok := obj.(*unstructured.Unstructured)
 	if !ok {
-		return json.UnmarshalDecode(r.dec, obj)
+		return json.UnmarshalDecode(dec, obj)
 	}
-	value, err := r.values.read(r.dec)
+	value, err := v.read(dec)
 	u.Object, _ = value.(map[string]any)
 	return err
 }

@@ -3,6 +3,7 @@ package wire
 import (
 	"fmt"
 	"io"
+	"reflect"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -74,6 +75,9 @@ func (r *jsonReader[T]) items(itemType metav1.TypeMeta, item func(*Frame[T])) er
 		if u, ok := runtime.Object(frame.Object).(*unstructured.Unstructured); ok && u != nil && u.GetKind() == "" && itemType.Kind != "" {
 			u.SetKind(itemType.Kind)
 			u.SetAPIVersion(itemType.APIVersion)
+		}
+		if r.raw != nil && frame.Err == nil && !r.hasKind && itemType.Kind != "" && r.codec.elem == reflect.TypeFor[unstructured.Unstructured]() {
+			r.raw.addKind(itemType)
 		}
 		item(frame)
 	}

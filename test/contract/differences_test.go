@@ -214,6 +214,7 @@ func TestDifferences(t *testing.T) {
 	for _, d := range differences {
 		t.Run(d.name, func(t *testing.T) {
 			with(t, ours, 0, func(s *subject) { equal(s, "shardwatch", d.observe(s), d.ours) })
+			with(t, oursPacked, 0, func(s *subject) { equal(s, "packed", d.observe(s), d.ours) })
 			with(t, theirs, 0, func(s *subject) { equal(s, "kcp", d.observe(s), d.theirs) })
 		})
 	}

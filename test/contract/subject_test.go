@@ -50,10 +50,18 @@ type subject struct {
 type constructor func(t *testing.T, k *fake.KCP, url string, resync time.Duration) kcpcache.ScopeableSharedIndexInformer
 
 func ours(t *testing.T, k *fake.KCP, url string, resync time.Duration) kcpcache.ScopeableSharedIndexInformer {
+	return oursWith(t, k, url, informer.WithResync(resync))
+}
+
+func oursPacked(t *testing.T, k *fake.KCP, url string, resync time.Duration) kcpcache.ScopeableSharedIndexInformer {
+	return oursWith(t, k, url, informer.WithResync(resync), informer.WithPacking())
+}
+
+func oursWith(t *testing.T, k *fake.KCP, url string, opts ...informer.Option) kcpcache.ScopeableSharedIndexInformer {
 	f, err := informer.NewFactory(k.Config(), shards.Static(shards.Endpoint{URL: url}), informer.WithLogger(zap.NewNop()))
 	check(t, err)
 	t.Cleanup(f.Shutdown)
-	i, err := informer.For[*unstructured.Unstructured](f, widgets.GVR, informer.WithResync(resync))
+	i, err := informer.For[*unstructured.Unstructured](f, widgets.GVR, opts...)
 	check(t, err)
 	return i.Informer()
 }
@@ -93,6 +101,7 @@ func with(t *testing.T, construct constructor, resync time.Duration, test func(*
 
 func onBoth(t *testing.T, resync time.Duration, test func(*subject)) {
 	t.Run("shardwatch", func(t *testing.T) { with(t, ours, resync, test) })
+	t.Run("packed", func(t *testing.T) { with(t, oursPacked, resync, test) })
 	t.Run("kcp", func(t *testing.T) { with(t, theirs, resync, test) })
 }
 

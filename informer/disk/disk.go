@@ -1,0 +1,120 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+	"syscall"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/shardwatch/shardwatch/internal/saved"
+)
+
+// Cache is an open file. Give it to a factory, or to several, by informer.WithSavedCache.
+type Cache struct{ handle }
+
+type handle = saved.Handle
+
+// Option configures a [Cache].
+type Option func(*options)
+
+type options struct{ secrets bool }
+
+// WithSecrets saves Secrets too. The file is not encrypted.
+func WithSecrets() Option { return func(o *options) { o.secrets = true } }
+
+// Open opens the file, and makes it and its folder if they are missing. It reads all of it,
+// to find any damage. It fails if the file cannot be written, or is open in any process.
+func Open(path string, opts ...Option) (*Cache, error) {
+	f := newFile(strings.TrimSpace(path))
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&f.options)
+		}
+	}
+	if f.path == "" {
+		return nil, errors.New("the path of the saved cache is empty")
+	}
+	err := f.open()
+	if errors.Is(err, errDamaged) {
+		f.status.Damage = fmt.Errorf("%q was started afresh, and the old file is kept as %q: %w", f.path, f.path+damagedEnding, err)
+		if err = f.setAside(); err == nil {
+			err = f.open()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("opening the saved cache %q: %w", f.path, err)
+	}
+	return &Cache{saved.NewHandle(f)}, nil
+}
+
+// Close writes the last changes and closes the file. Its error says if they could not be
+// written. Factories that still run go on, and save nothing more.
+func (c *Cache) Close() error {
+	if c == nil || saved.FileOf(c) == nil {
+		return nil
+	}
+	return saved.FileOf(c).(*file).close()
+}
+
+const damagedEnding = ".damaged"
+
+var errDamaged = errors.New("it is damaged, or is not a saved cache")
+
+// setAside does not delete the file, as a mistyped path may have led to one that matters.
+func (f *file) setAside() error { return os.Rename(f.path, f.path+damagedEnding) }
+
+func (f *file) open() error {
+	if err := os.MkdirAll(filepath.Dir(f.path), 0o700); err != nil {
+		return fmt.Errorf("its folder cannot be made: %w", err)
+	}
+	opened, err := os.OpenFile(f.path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return fmt.Errorf("it must be a file that can be written: %w", err)
+	}
+	info, err := opened.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return errors.Join(errors.New("it is not a regular file"), err, opened.Close())
+	}
+	err = survive(func() (err error) {
+		f.db, err = bbolt.Open(f.path, 0o600, &bbolt.Options{
+			Timeout: time.Millisecond, OpenFile: func(string, int, os.FileMode) (*os.File, error) { return opened, nil },
+		})
+		return err
+	})
+	_, fromSystem := errors.AsType[syscall.Errno](err)
+	switch {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return errors.New("another process, or another call of Open, has it open: give each replica a file of its own")
+	case err != nil && !fromSystem && !errors.Is(err, errDamaged):
+		err = fmt.Errorf("%w: %w", errDamaged, err)
+	case err == nil:
+		if err = survive(f.check); err != nil {
+			_ = f.db.Close()
+		}
+	}
+	if err != nil {
+		_ = opened.Close() // bbolt has not, if it panicked.
+		return err
+	}
+	_ = opened.Chmod(0o600) // A volume's group can have been given rights. Another's file stays as it is.
+	return nil
+}
+
+// survive is for all use of the database. bbolt trusts its file, and so panics or reads
+// outside its memory if that is damaged.
+func survive(use func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %.200v", errDamaged, cause)
+		}
+	}()
+	return use()
+}

@@ -1,0 +1,259 @@
+package disk
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/bbolt"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
+
+	"github.com/shardwatch/shardwatch/internal/pack"
+	"github.com/shardwatch/shardwatch/internal/saved"
+)
+
+const (
+	// A log that no informer has opened for unusedAfter since the start is deleted, if it
+	// was last written more than keepUnused ago.
+	unusedAfter = time.Hour
+	keepUnused  = 7 * 24 * time.Hour
+	// transactionSize is the most bytes after which a flush goes on in another transaction.
+	transactionSize = 32 << 20
+)
+
+var errClosed = errors.New("it has been closed")
+
+// file is a [saved.File].
+type file struct {
+	options
+	path   string
+	opened time.Time
+
+	// writing is held for a whole flush, and guards what each log knows of the database.
+	writing sync.RWMutex
+	db      *bbolt.DB
+	// unfit is why it is not to be written any more. broken says that bbolt may still hold
+	// a lock of its own, after a panic.
+	unfit   error
+	broken  bool
+	stopped atomic.Bool // unfit is set
+
+	mu      sync.Mutex
+	stored  map[string]time.Time // when each log in the database was last written
+	logs    map[string]*log      // those that are open, or have changes left
+	claimed sets.Set[string]
+	status  saved.Status
+	// These have been logged.
+	loggedErr, loggedDamage bool
+}
+
+func newFile(path string) *file {
+	return &file{path: path, opened: time.Now(), stored: map[string]time.Time{}, logs: map[string]*log{}, claimed: sets.New[string]()}
+}
+
+func (f *file) Status() saved.Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.status
+}
+
+func (f *file) Flush(logger klog.Logger) {
+	_ = f.flush() // It is in the status.
+	f.mu.Lock()
+	status, loggedErr, loggedDamage := f.status, f.loggedErr, f.loggedDamage
+	f.loggedErr, f.loggedDamage = status.Err != nil, true
+	f.mu.Unlock()
+	if status.Damage != nil && !loggedDamage {
+		logger.Error(status.Damage, "The saved cache could not be read")
+	}
+	if status.Err != nil && !loggedErr {
+		logger.Error(status.Err, "Cannot write the saved cache; the informers go on")
+	} else if status.Err == nil && loggedErr {
+		logger.Info("The saved cache is written again")
+	}
+}
+
+func (f *file) flush() (err error) {
+	f.mu.Lock()
+	logs := slices.Collect(maps.Values(f.logs))
+	f.mu.Unlock()
+	f.writing.Lock()
+	defer f.writing.Unlock()
+	wrote := false
+	for len(logs) > 0 && err == nil {
+		var writes []*write
+		for size := 0; len(logs) > 0 && size < transactionSize; logs = logs[1:] {
+			if w := logs[0].prepare(); w != nil {
+				writes, size = append(writes, w), size+w.size()
+			}
+		}
+		if len(writes) > 0 {
+			wrote, err = true, f.commit(writes)
+		}
+	}
+	f.deleteUnused()
+	if err != nil {
+		err = fmt.Errorf("writing the saved cache %q: %w", f.path, err)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if wrote {
+		if f.status.Err = err; err == nil {
+			f.status.LastSave = time.Now()
+		}
+	}
+	return err
+}
+
+// update, stop, commit and deleteUnused need f.writing.
+func (f *file) update(change func(*bbolt.Tx) error) error {
+	if f.unfit != nil {
+		return f.unfit
+	}
+	err := survive(func() error { return f.db.Update(change) })
+	if errors.Is(err, errDamaged) {
+		f.stop(errors.Join(fmt.Errorf("the next start begins afresh, as %w", err), f.setAside()))
+		f.broken = true
+	}
+	return cmp.Or(f.unfit, err)
+}
+
+func (f *file) stop(why error) {
+	f.unfit = why
+	f.stopped.Store(true)
+}
+
+func (f *file) commit(writes []*write) error {
+	err := f.update(func(tx *bbolt.Tx) error {
+		for _, w := range writes {
+			if err := w.apply(tx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	for _, w := range writes {
+		if err != nil {
+			w.undo()
+			err = cmp.Or(f.unfit, err)
+			continue
+		}
+		w.done()
+		f.mu.Lock()
+		if f.stored[w.log.name] = w.head.Saved; w.drop {
+			delete(f.stored, w.log.name)
+		}
+		f.mu.Unlock()
+	}
+	return err
+}
+
+// forget is for a log that is closed and written.
+func (f *file) forget(l *log) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.logs[l.name] == l {
+		delete(f.logs, l.name)
+	}
+}
+
+func (f *file) deleteUnused() {
+	var unused []string
+	f.mu.Lock()
+	for name, written := range f.stored {
+		if f.logs[name] == nil && time.Since(f.opened) > unusedAfter && time.Since(written) > keepUnused {
+			unused = append(unused, name)
+			delete(f.stored, name)
+		}
+	}
+	f.mu.Unlock()
+	for _, name := range unused {
+		_ = f.update(func(tx *bbolt.Tx) error { return deleteLog(tx, []byte(name)) }) // The next process tries again.
+	}
+}
+
+func (f *file) close() error {
+	err := f.flush()
+	f.writing.Lock()
+	defer f.writing.Unlock()
+	if errors.Is(f.unfit, errClosed) {
+		return nil
+	}
+	if f.stop(errClosed); !f.broken {
+		err = errors.Join(err, f.db.Close())
+	}
+	return err
+}
+
+func (f *file) Claim(name string, resource schema.GroupResource) saved.Shelf {
+	if resource == (schema.GroupResource{Resource: "secrets"}) && !f.secrets {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for n := 1; ; n++ {
+		hash := sha256.Sum256(fmt.Append(nil, name, n))
+		if prefix := fmt.Sprintf("%s %x ", resource, hash[:16]); !f.claimed.Has(prefix) {
+			f.claimed.Insert(prefix)
+			return &shelf{file: f, prefix: prefix, opened: sets.New[string]()}
+		}
+	}
+}
+
+// shelf is the logs whose names have one prefix. The rest of a name is a URL.
+type shelf struct {
+	file   *file
+	prefix string
+	opened sets.Set[string] // guarded by the file's mu
+}
+
+func (s *shelf) Release() {
+	s.file.mu.Lock()
+	defer s.file.mu.Unlock()
+	s.file.claimed.Delete(s.prefix)
+}
+
+func (s *shelf) Unopened() (urls []string) {
+	s.file.mu.Lock()
+	defer s.file.mu.Unlock()
+	for name := range s.file.stored {
+		if url, ours := strings.CutPrefix(name, s.prefix); ours && !s.opened.Has(url) {
+			urls = append(urls, url)
+		}
+	}
+	return urls
+}
+
+func (s *shelf) Open(url string, packer *pack.Packer, held func(string) bool) (saved.Log, saved.Contents) {
+	f := s.file
+	l := newLog(f, s.prefix+url, held)
+	f.mu.Lock()
+	s.opened.Insert(url)
+	earlier := f.logs[l.name]
+	f.mu.Unlock()
+	if earlier != nil {
+		_ = f.flush() // If that fails, the file has an older state, which is as good.
+	}
+	f.writing.RLock()
+	defer f.writing.RUnlock()
+	f.mu.Lock()
+	if earlier = f.logs[l.name]; earlier != nil {
+		earlier.replaced = true
+	}
+	_, stored := f.stored[l.name]
+	f.logs[l.name] = l
+	f.mu.Unlock()
+	if !stored || f.unfit != nil {
+		return l, saved.Contents{}
+	}
+	return l, l.load(packer)
+}

@@ -1,0 +1,142 @@
+package disk
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"go.etcd.io/bbolt"
+
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// This file has the buckets and keys of the database, which docs/saved-cache.md describes.
+// Every later release must read them.
+
+const formatVersion = "1"
+
+var (
+	aboutBucket, formatKey = []byte("shardwatch"), []byte("format")
+	// A log is a bucket with these.
+	segmentsBucket, headKey = []byte("segments"), []byte("head")
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// head describes a log. bbolt has no checksums for its pages, so this has one for itself
+// and one for the segments.
+type head struct {
+	Checkpoint watchlist.Checkpoint `json:"checkpoint"`
+	Version    string               `json:"version"`
+	Origin     string               `json:"origin"`
+	Saved      time.Time            `json:"saved"`
+	Segments   uint64               `json:"segments"`
+	Checksum   uint32               `json:"checksum"`
+	// Bytes is the size of the segments, and WholeBytes what it was when the log was last
+	// written whole.
+	Bytes      int `json:"bytes"`
+	WholeBytes int `json:"wholeBytes"`
+}
+
+func seal(log, text []byte) []byte {
+	return binary.BigEndian.AppendUint32(text, crc32.Update(crc32.Checksum(log, castagnoli), castagnoli, text))
+}
+
+// check reads the whole file, or makes a new one ready.
+func (f *file) check() error {
+	isNew := false
+	err := f.db.View(func(tx *bbolt.Tx) error {
+		if first, _ := tx.Cursor().First(); first == nil {
+			isNew = true
+			return nil
+		}
+		about := tx.Bucket(aboutBucket)
+		if about == nil {
+			return errDamaged
+		}
+		if version := about.Get(formatKey); string(version) != formatVersion {
+			return fmt.Errorf("%w: its format is %.20q, and this release reads %s", errDamaged, version, formatVersion)
+		}
+		return tx.ForEach(func(name []byte, _ *bbolt.Bucket) error {
+			if bytes.Equal(name, aboutBucket) {
+				return nil
+			}
+			h, _, err := readLog(tx, name)
+			f.stored[string(name)] = h.Saved
+			return err
+		})
+	})
+	if err != nil || !isNew {
+		return err
+	}
+	return f.db.Update(func(tx *bbolt.Tx) error {
+		about, err := tx.CreateBucket(aboutBucket)
+		if err != nil {
+			return err
+		}
+		return about.Put(formatKey, []byte(formatVersion))
+	})
+}
+
+// readLog returns segments that are valid until the transaction ends.
+func readLog(tx *bbolt.Tx, name []byte) (h head, segments [][]byte, err error) {
+	log := tx.Bucket(name)
+	if log == nil || log.Bucket(segmentsBucket) == nil {
+		return h, nil, fmt.Errorf("%w: a log has no segments", errDamaged)
+	}
+	sealed := log.Get(headKey)
+	text := bytes.Clone(sealed[:max(min(len(sealed), 1<<16)-crc32.Size, 0)])
+	if !bytes.Equal(seal(name, text), sealed) || json.Unmarshal(text, &h) != nil {
+		return h, nil, fmt.Errorf("%w: the head of a log has the wrong checksum", errDamaged)
+	}
+	var sum uint32
+	err = log.Bucket(segmentsBucket).ForEach(func(key, segment []byte) error {
+		if segments = append(segments, segment); !bytes.Equal(key, segmentKey(uint64(len(segments)))) {
+			return fmt.Errorf("%w: a log's segments are out of order", errDamaged)
+		}
+		sum = crc32.Update(sum, castagnoli, segment)
+		return nil
+	})
+	if err == nil && (sum != h.Checksum || uint64(len(segments)) != h.Segments) {
+		err = fmt.Errorf("%w: the segments of a log have the wrong checksum", errDamaged)
+	}
+	return h, segments, err
+}
+
+func segmentKey(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
+
+func deleteLog(tx *bbolt.Tx, name []byte) error {
+	if tx.Bucket(name) == nil {
+		return nil
+	}
+	return tx.DeleteBucket(name)
+}
+
+// appendLog adds segments to a log, which it makes if h has none yet. It updates h.
+func appendLog(tx *bbolt.Tx, name []byte, h *head, segments [][]byte) error {
+	log, err := tx.CreateBucketIfNotExists(name)
+	if err != nil {
+		return err
+	}
+	all, err := log.CreateBucketIfNotExists(segmentsBucket)
+	if err != nil {
+		return err
+	}
+	for _, segment := range segments {
+		h.Segments, h.Bytes, h.Checksum = h.Segments+1, h.Bytes+len(segment), crc32.Update(h.Checksum, castagnoli, segment)
+		if err := all.Put(segmentKey(h.Segments), segment); err != nil {
+			return err
+		}
+	}
+	if h.Saved = time.Now().UTC(); h.WholeBytes == 0 {
+		h.WholeBytes = h.Bytes
+	}
+	text, err := json.Marshal(h)
+	if err != nil {
+		return err
+	}
+	return log.Put(headKey, seal(name, text))
+}

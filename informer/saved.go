@@ -1,0 +1,77 @@
+package informer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/shardwatch/shardwatch/internal/saved"
+	"github.com/shardwatch/shardwatch/internal/transport"
+)
+
+// saveEvery is how often changes are written to the saved cache.
+const saveEvery = 3 * time.Second
+
+// SavedCache is a *disk.Cache. It is an interface so that only programs that use that
+// package link its database.
+type SavedCache interface{ saved.Cache }
+
+// SavedCacheStatus is the state of a factory's saved cache.
+type SavedCacheStatus struct {
+	// LastSave is when this process last wrote the file. It writes only after changes.
+	LastSave time.Time `json:"lastSave,omitzero"`
+	// Err is why the last write failed. Informers go on, and it is tried again.
+	Err error `json:"error,omitzero"`
+	// Damage is why the file was started afresh when it was opened, if it was.
+	Damage error `json:"damage,omitzero"`
+}
+
+// MarshalJSON writes errors as their text.
+func (s SavedCacheStatus) MarshalJSON() ([]byte, error) {
+	type fields SavedCacheStatus
+	return json.Marshal(fields(s), statusJSON)
+}
+
+func fileOf(cache SavedCache) (saved.File, error) {
+	if isNil(cache) || saved.FileOf(cache) == nil {
+		return nil, errors.New("the saved cache is nil, or not from disk.Open")
+	}
+	return saved.FileOf(cache), nil
+}
+
+func (f *Factory) saveUntilStopped() {
+	for f.ctx.Err() == nil {
+		f.saved.Flush(f.log)
+		select {
+		case <-time.After(saveEvery):
+		case <-f.ctx.Done():
+		}
+	}
+}
+
+// sourceName is empty for a source that does not say what it follows.
+func (f *Factory) sourceName() string {
+	if named, ok := f.source.(interface{ Name() string }); ok {
+		return named.Name()
+	}
+	return ""
+}
+
+// shelf returns nil if the informer is not saved. Its name has all that decides what a
+// shard sends. Files have these names, so a change here makes them useless.
+func (i *Informer[T]) shelf() saved.Shelf {
+	f, o, resource := i.factory, i.options, i.tracker().Resource
+	if f.saved == nil {
+		return nil
+	}
+	base, goType := f.pool.Base(), cmp.Or(o.objectType, reflect.TypeFor[T]()).Elem()
+	return f.saved.Claim(fmt.Sprintf("%q", []string{
+		base.Host, transport.UserOf(base), f.sourceName(), resource.Group, resource.Version, resource.Resource, goType.PkgPath(), goType.Name(),
+		o.labels, o.fields, fmt.Sprint(sets.List(i.filter.namespaces)), fmt.Sprint(f.options.limits.MaxObjectBytes),
+	}), resource.GroupResource())
+}

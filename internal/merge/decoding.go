@@ -1,0 +1,77 @@
+package merge
+
+import (
+	"github.com/kcp-dev/logicalcluster/v3"
+
+	"github.com/shardwatch/shardwatch/internal/dispatch"
+	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/shrink"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// decoding is one listener that wants objects. A packed one is found not to decode only
+// here, and the listener must then hear what it would have without packing.
+type decoding[T watchlist.Object] struct {
+	cache  *Cache[T]
+	wants  func(dispatch.Kind) bool
+	handle func(dispatch.Note[T])
+	// lastGood has, for each key whose present state does not decode, what the listener
+	// heard last. That is zero if it has heard nothing.
+	lastGood shrink.Map[string, Value[T]]
+}
+
+// Decoding returns a listener's function that calls handle with objects. It decodes only
+// for the kinds of note that are wanted.
+func (c *Cache[T]) Decoding(wants func(dispatch.Kind) bool, handle func(dispatch.Note[T])) func(dispatch.Note[Value[T]]) {
+	return (&decoding[T]{cache: c, wants: wants, handle: handle}).take
+}
+
+func (d *decoding[T]) take(in dispatch.Note[Value[T]]) {
+	out := dispatch.Note[T]{Key: in.Key, Kind: in.Kind, Initial: in.Initial, Inferred: in.Inferred, Old: in.Old.object, Object: in.Object.object}
+	if in.Object.packed == nil {
+		d.handle(out)
+		return
+	}
+	removal := in.Kind == dispatch.Delete || in.Kind == dispatch.Release
+	if last, skipped := d.lastGood.M[in.Key]; skipped {
+		d.lastGood.Delete(in.Key)
+		if in.Old = last; last.packed == nil && removal {
+			return
+		} else if last.packed == nil {
+			out.Kind = dispatch.Add
+		}
+	}
+	if !d.wants(out.Kind) {
+		return
+	}
+
+	var err error
+	switch out.Object, err = d.cache.read(in.Key, in.Object); {
+	case err != nil && removal:
+		out.Object, out.Inferred = d.orName(in.Key, in.Old), true
+	case err != nil:
+		d.lastGood.Put(in.Key, in.Old)
+		return
+	case out.Kind == dispatch.Update && in.Old.Same(in.Object):
+		out.Old = out.Object
+	case out.Kind == dispatch.Update:
+		out.Old = d.orName(in.Key, in.Old)
+	}
+	d.handle(out)
+}
+
+// orName returns an earlier state or, if that does not decode either, an object that has
+// only its name. The listener did not want the note that would have shown that.
+func (d *decoding[T]) orName(key string, earlier Value[T]) T {
+	if earlier.packed != nil {
+		if obj, err := d.cache.unpack(earlier); err == nil {
+			return obj
+		}
+	}
+	obj := d.cache.config.Codec.New()
+	cluster, namespace, name := keys.Split(key)
+	obj.SetAnnotations(map[string]string{logicalcluster.AnnotationKey: cluster})
+	obj.SetNamespace(namespace)
+	obj.SetName(name)
+	return obj
+}

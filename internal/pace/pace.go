@@ -1,0 +1,182 @@
+// Package pace makes a busy connection be read in larger pieces.
+//
+// kcp flushes each event by itself. Waking up for each costs a client more than decoding it.
+// So once bytes keep coming, the reader pauses between reads. It never does while a request
+// waits for its answer.
+package pace
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	// snapshotPause is for a connection that carries only snapshots. eventPause is for one on
+	// which any stream follows changes, and so is the most by which an event can be late.
+	snapshotPause = 10 * time.Millisecond
+	eventPause    = 3 * time.Millisecond
+	// afterRequest lets the event of a write come as quickly as its answer.
+	afterRequest = 20 * time.Millisecond
+	// busyAfter is how many reads must follow each other within half of a pause.
+	busyAfter  = 16
+	bufferSize = 64 << 10
+)
+
+// Pacer knows what the connections to one server carry. It is safe for concurrent use, and
+// its zero value is ready.
+type Pacer struct {
+	mu                  sync.Mutex
+	requests, following int
+	lastRequest         time.Time
+	hurry               chan struct{} // closed by the next request, if a reader has asked for it
+}
+
+// pause returns how long a busy connection may go unread, and what ends that early.
+func (p *Pacer) pause(now time.Time) (time.Duration, <-chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.hurry == nil {
+		p.hurry = make(chan struct{})
+	}
+	switch {
+	case p.requests > 0 || now.Sub(p.lastRequest) < afterRequest:
+		return 0, nil
+	case p.following > 0:
+		return eventPause, p.hurry
+	}
+	return snapshotPause, p.hurry
+}
+
+// stage is what a request is doing.
+type stage int
+
+const (
+	asking stage = iota
+	snapshot
+	following
+	ended
+)
+
+// Request is one on a pacer's connections. The methods of a nil Request do nothing.
+type Request struct {
+	pacer *Pacer
+	stage stage // guarded by the pacer's lock
+}
+
+type key struct{}
+
+// Watch returns a context for a request that is to say when its answer becomes a stream.
+func Watch(ctx context.Context) (context.Context, *Request) {
+	r := new(Request)
+	return context.WithValue(ctx, key{}, r), r
+}
+
+// Begin is for a request that is about to be sent.
+func (p *Pacer) Begin(ctx context.Context) *Request {
+	r, _ := ctx.Value(key{}).(*Request)
+	if r == nil || r.pacer != nil {
+		r = new(Request)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if r.pacer, p.requests = p, p.requests+1; p.hurry != nil {
+		close(p.hurry)
+		p.hurry = nil
+	}
+	return r
+}
+
+// Snapshot says that the answer has begun, and that nobody waits for any one part of it.
+func (r *Request) Snapshot() { r.enter(snapshot) }
+
+// Follow says that the answer now carries changes.
+func (r *Request) Follow() { r.enter(following) }
+
+// End may be called more than once.
+func (r *Request) End() { r.enter(ended) }
+
+func (r *Request) enter(next stage) {
+	if r == nil || r.pacer == nil {
+		return
+	}
+	p := r.pacer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if next <= r.stage {
+		return
+	}
+	switch r.stage {
+	case asking:
+		if p.requests--; next == ended {
+			p.lastRequest = time.Now()
+		}
+	case following:
+		p.following--
+	default:
+	}
+	if r.stage = next; next == following {
+		p.following++
+	}
+}
+
+// Wrap returns a connection whose reads are paced. Only one goroutine may read it.
+func (p *Pacer) Wrap(conn net.Conn) net.Conn { return &paced{Conn: conn, pacer: p} }
+
+type paced struct {
+	net.Conn
+	pacer *Pacer
+
+	buffer, unread []byte // the buffer exists only while it is busy
+	err            error  // that came with them
+	streak         int
+	lastRead       time.Time
+	// drained says that the last read took all that had come.
+	drained bool
+	timer   *time.Timer
+}
+
+func (c *paced) Read(p []byte) (n int, err error) {
+	if len(c.unread) == 0 && c.err == nil {
+		if c.streak < busyAfter {
+			c.buffer, c.unread = nil, nil
+			return c.read(p, false)
+		}
+		if c.buffer == nil {
+			c.buffer = make([]byte, bufferSize)
+		}
+		n, c.err = c.read(c.buffer, c.drained)
+		c.unread = c.buffer[:n]
+	}
+	n = copy(p, c.unread)
+	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+		err, c.err = c.err, nil
+	}
+	return n, err
+}
+
+func (c *paced) read(p []byte, mayPause bool) (int, error) {
+	began := time.Now()
+	pause, hurry := c.pacer.pause(began)
+	if left := pause - began.Sub(c.lastRead); mayPause && left > 0 {
+		if c.timer == nil {
+			c.timer = time.NewTimer(left)
+		}
+		c.timer.Reset(left)
+		select {
+		case <-c.timer.C:
+		case <-hurry:
+			c.timer.Stop()
+		}
+		began = time.Now()
+	}
+	n, err := c.Conn.Read(p)
+	c.lastRead, c.drained = time.Now(), n < len(p)
+	if c.lastRead.Sub(began) < max(pause, eventPause)/2 {
+		c.streak = min(c.streak+1, 2*busyAfter)
+	} else {
+		c.streak /= 2
+	}
+	return n, err
+}

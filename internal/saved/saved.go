@@ -1,0 +1,105 @@
+// Package saved is where informers meet a saved cache, so that only the importers of
+// package disk link its database.
+//
+// A [File] has a [Shelf] for each informer, and that a [Log] for each shard. A log holds
+// what the shard's stream has sent, before any transform.
+package saved
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/shardwatch/shardwatch/internal/pack"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// File is safe for concurrent use, as are its shelves and logs.
+type File interface {
+	// Claim returns the shelf with that name, or one like it if that is in use. It returns
+	// nil for a resource that is not to be saved.
+	Claim(name string, resource schema.GroupResource) Shelf
+	// Flush writes what has changed, and logs trouble that is new.
+	Flush(klog.Logger)
+	Status() Status
+}
+
+// Status is described by the public type.
+type Status struct {
+	LastSave time.Time
+	Err      error
+	Damage   error
+}
+
+// Cache is a public type that has a File, and no exported method for it.
+type Cache interface{ file() File }
+
+// Handle makes a [Cache] of the type that embeds it.
+type Handle struct{ f File }
+
+// NewHandle returns the handle of a file.
+func NewHandle(f File) Handle { return Handle{f} }
+
+func (h *Handle) file() File { return h.f }
+
+// FileOf returns a cache's file, or nil if it has none.
+func FileOf(c Cache) File { return c.file() }
+
+// Shelf is what one informer has saved.
+type Shelf interface {
+	// Unopened returns the URLs of the logs that have not been opened since the claim.
+	Unopened() []string
+	// Open returns a shard's log, and what it holds. That is zero if the log is new or
+	// cannot be used. held reports whether a removal may still turn out to be a move.
+	Open(url string, packer *pack.Packer, held func(key string) bool) (Log, Contents)
+	// Release ends the claim.
+	Release()
+}
+
+// Record is one state of one object.
+type Record struct {
+	Key      string
+	UID      types.UID
+	Version  string
+	Checksum uint32
+	// Left says that it has left the shard, and that handlers have yet to hear of that.
+	Left bool
+	// Object is nil if it was past a limit.
+	Object *pack.Object
+}
+
+// Position is how far a log has come.
+type Position struct {
+	Checkpoint watchlist.Checkpoint
+	// Version is one up to which the stream has sent every change.
+	Version string
+	// Origin stands for the user and the identity with which the objects were read.
+	Origin string
+}
+
+// Contents is all that a log holds.
+type Contents struct {
+	Position
+	Records map[string]*Record
+}
+
+// Batch is changes that are saved together or not at all.
+type Batch struct {
+	Position
+	// Whole says that Puts is all that the log is to hold.
+	Whole bool
+	// Puts come before Removes.
+	Puts    []*Record
+	Removes []string
+}
+
+// Log is one shard's objects.
+type Log interface {
+	// Add does not block, and keeps the records but not the slices. If the log held
+	// nothing, the first batch must be Whole.
+	Add(Batch)
+	// Close lets the next flush write the last changes, or without keep delete the log.
+	Close(keep bool)
+}
