@@ -6,7 +6,7 @@ APIDIFF_VERSION := v0.0.0-20260410095643-746e56fc9e2f
 APIDIFF := $(BIN)/apidiff-$(APIDIFF_VERSION)
 NEXT_KUBERNETES := v0.37.2
 
-.PHONY: test lint test-next-kubernetes test-kcp apidiff soak bench
+.PHONY: test lint test-next-kubernetes test-kcp apidiff soak bench bench-kcp
 
 ## test: every module's tests, with the race detector.
 test:
@@ -41,6 +41,10 @@ soak:
 ## bench: side by side with kcp's informer. Flags go in BENCH, as in BENCH='-only typed -runs 3'.
 bench:
 	cd test && go run ./bench $(BENCH)
+
+## bench-kcp: the same on a running kcp, as for test-kcp. Flags go in BENCH, as in BENCH='-objects 3000'.
+bench-kcp:
+	cd test && go test ./bench -run '^$$' -bench OnKCP -benchtime 1x -timeout 0 -v -args $(BENCH)
 
 $(GOLANGCI_LINT):
 	GOBIN=$(BIN) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"io"
+	"log"
 	"net/http"
 
 	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
@@ -20,8 +21,10 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/disk"
 	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -30,30 +33,43 @@ import (
 type client string
 
 const (
-	ours  client = "shardwatch"
-	peer  client = "kcp's informer"
-	floor client = "the bytes alone"
+	ours   client = "shardwatch"
+	packed client = "shardwatch, packed"
+	peer   client = "kcp's informer"
+	floor  client = "the bytes alone"
 )
 
 // subject is a client's cache of every shard.
 type subject struct {
 	// informers has one for each shard, or one for all.
 	informers []kcpcache.ScopeableSharedIndexInformer
+	// factory and enqueue are nil for the peer.
+	factory *informer.Factory
+	enqueue func(addFunc) error
 	// get and list are told the shard, which a real user of the peer has to find.
 	get  func(shard int, cluster logicalcluster.Name, name string) (found bool)
 	list func(shard int, cluster logicalcluster.Name) (objects int)
 }
 
 func (a address) config(host string) *rest.Config {
-	return &rest.Config{Host: host, TLSClientConfig: rest.TLSClientConfig{CAData: a.CA}}
+	config := &rest.Config{Host: host, TLSClientConfig: rest.TLSClientConfig{CAData: a.CA}}
+	if a.Kubeconfig != "" {
+		var err error
+		if config, err = clientcmd.BuildConfigFromFlags(host, a.Kubeconfig); err != nil {
+			log.Fatal(err)
+		}
+	}
+	config.Dial = network.dial
+	return config
 }
 
-func newSubject(j job) (subject, error) {
-	build := func(asOurs, asPeer func(job) (subject, error)) (subject, error) {
-		if j.Client == ours {
-			return asOurs(j)
+// newSubject takes a saved cache, or nil.
+func newSubject(j job, file *disk.Cache) (subject, error) {
+	build := func(asOurs func(job, *disk.Cache) (subject, error), asPeer func(job) (subject, error)) (subject, error) {
+		if j.Client == peer {
+			return asPeer(j)
 		}
-		return asPeer(j)
+		return asOurs(j, file)
 	}
 	switch {
 	case j.Data.BuiltIn:
@@ -76,8 +92,12 @@ func newFactory(server address, opts ...informer.FactoryOption) (*informer.Facto
 	return informer.NewFactory(server.config(""), server.source(), opts...)
 }
 
-func newOurs[T watchlist.Object](j job) (subject, error) {
-	f, err := newFactory(j.Server)
+func newOurs[T watchlist.Object](j job, file *disk.Cache) (subject, error) {
+	var saving informer.FactoryOption
+	if file != nil {
+		saving = informer.WithSavedCache(file)
+	}
+	f, err := newFactory(j.Server, saving)
 	if err != nil {
 		return subject{}, err
 	}
@@ -85,12 +105,20 @@ func newOurs[T watchlist.Object](j job) (subject, error) {
 	if j.Work == compacted {
 		opts = append(opts, informer.WithCompaction())
 	}
+	if j.Client == packed {
+		opts = append(opts, informer.WithPacking())
+	}
 	all, err := informer.For[T](f, j.Data.resource(), opts...)
 	if err != nil {
 		return subject{}, err
 	}
 	return subject{
 		informers: []kcpcache.ScopeableSharedIndexInformer{all.Informer()},
+		factory:   f,
+		enqueue: func(add addFunc) error {
+			_, err := all.Enqueue(context.Background(), add)
+			return err
+		},
 		get: func(_ int, cluster logicalcluster.Name, name string) bool {
 			_, err := all.Lister().Cluster(cluster).Namespace("default").Get(name)
 			return err == nil
@@ -166,7 +194,7 @@ func drain(server address) error {
 			if err != nil {
 				return err
 			}
-			req, err := http.NewRequest(http.MethodGet, url+"?sendInitialEvents=true", nil)
+			req, err := http.NewRequest(http.MethodGet, url+"?watch=true&sendInitialEvents=true", nil)
 			if err != nil {
 				return err
 			}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"time"
 
@@ -23,7 +24,7 @@ var (
 	configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
 )
 
-// Widget is a custom resource of about 850 bytes.
+// Widget is a custom resource of about 1.6 kB.
 type Widget struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -34,8 +35,9 @@ type Widget struct {
 		Size int32 `json:"size"`
 	} `json:"spec"`
 	Status struct {
-		ObservedGeneration int64  `json:"observedGeneration"`
-		Phase              string `json:"phase"`
+		ObservedGeneration int64              `json:"observedGeneration"`
+		Phase              string             `json:"phase"`
+		Conditions         []metav1.Condition `json:"conditions,omitempty"`
 	} `json:"status"`
 }
 
@@ -43,6 +45,7 @@ type Widget struct {
 func (w *Widget) DeepCopyObject() runtime.Object {
 	c := *w
 	w.DeepCopyInto(&c.ObjectMeta)
+	c.Status.Conditions = slices.Clone(w.Status.Conditions)
 	return &c
 }
 
@@ -53,6 +56,8 @@ type dataset struct {
 	// Resources is how many resources a client asks for, each with the same objects.
 	Resources int
 	BuiltIn   bool // ConfigMaps in place of Widgets
+	// Bulk sends a snapshot in one piece. kcp flushes each event by itself.
+	Bulk bool
 }
 
 func (d dataset) resource() schema.GroupVersionResource {
@@ -100,11 +105,30 @@ func (d dataset) object(n, version int, sent int64) runtime.Object {
 	}
 	meta.ManagedFields = append(meta.ManagedFields,
 		managed("kubectl", "", `{`+labelFields+`,"f:spec":{"f:image":{},"f:size":{}}}`),
-		managed("widgets", "status", `{"f:status":{"f:phase":{}}}`))
+		managed("widgets", "status", `{"f:status":{"f:conditions":{`+conditionFields("Ready")+`,`+conditionFields("Reserved")+`},"f:observedGeneration":{},"f:phase":{}}}`))
 	w := &Widget{TypeMeta: metav1.TypeMeta{APIVersion: apiVersion, Kind: "Widget"}, ObjectMeta: meta}
 	w.Spec.Image, w.Spec.Size, w.Spec.Sent = image, random.Int32N(1000), sent
 	w.Status.ObservedGeneration, w.Status.Phase = 1, "Ready"
+	for _, kind := range []string{"Ready", "Reserved"} {
+		w.Status.Conditions = append(w.Status.Conditions, metav1.Condition{
+			Type: kind, Status: metav1.ConditionTrue, Reason: "AsRequested", ObservedGeneration: 1,
+			LastTransitionTime: metav1.NewTime(created.Add(time.Duration(random.IntN(1e4)) * time.Second)),
+			Message:            fmt.Sprintf("%d units are held in bay %d", w.Spec.Size, random.IntN(100)),
+		})
+	}
 	return w
+}
+
+func conditionFields(kind string) string {
+	return `"k:{\"type\":\"` + kind + `\"}":{".":{},"f:lastTransitionTime":{},"f:message":{},"f:observedGeneration":{},"f:reason":{},"f:status":{},"f:type":{}}`
+}
+
+func mustJSON(obj runtime.Object) []byte {
+	text, err := json.Marshal(obj)
+	if err != nil {
+		panic(err)
+	}
+	return text
 }
 
 func (d dataset) endBookmark() runtime.Object {

@@ -32,8 +32,10 @@ const heldFor = 5 * time.Second
 
 func growthComparisons() []comparison {
 	grow := func(w work, title string, size func(times int) dataset, rows ...row) comparison {
+		once, tenTimes := size(1), size(10)
+		once.Bulk, tenTimes.Bulk = true, true
 		return comparison{string(w), "Ten times the " + title + ", against once",
-			[2]job{{Client: ours, Work: w, Data: size(10)}, {Client: ours, Work: w, Data: size(1)}},
+			[2]job{{Client: ours, Work: w, Data: tenTimes}, {Client: ours, Work: w, Data: once}},
 			append([]row{{metric: unitCPU, ratio: 1 / 1.5}, {metric: unitHeap, ratio: 1 / 1.5}}, rows...)}
 	}
 	return []comparison{
@@ -64,7 +66,6 @@ func (j job) units() int {
 // growth is one process's factory.
 type growth struct {
 	*run
-	factory       *informer.Factory
 	widgets       []*informer.Informer[*Widget]
 	adds, deletes atomic.Int64
 }

@@ -29,6 +29,11 @@ type job struct {
 	// Replicas is the size of a group. With Leases, a kubeconfig, the child is one of them.
 	Replicas int
 	Leases   string
+	// Saved uses a saved cache, in File if that is set.
+	Saved bool
+	File  string
+	// Busy has updates sent meanwhile.
+	Busy bool
 }
 
 func main() {
@@ -102,7 +107,7 @@ func (c comparison) run(runs int, profiles string) (results [2][]figures, err er
 	servers := map[dataset]address{}
 	for range runs {
 		for side, j := range c.sides {
-			if _, running := servers[j.Data]; !running {
+			if _, running := servers[j.Data]; !running && j.Server.Kubeconfig == "" {
 				server, stop, err := startServer(j.Data)
 				if err != nil {
 					return results, err
@@ -110,7 +115,9 @@ func (c comparison) run(runs int, profiles string) (results [2][]figures, err er
 				defer stop()
 				servers[j.Data] = server
 			}
-			j.Server = servers[j.Data]
+			if j.Server.Kubeconfig == "" {
+				j.Server = servers[j.Data]
+			}
 			if profiles != "" && side == 0 {
 				j.Profile = profiles + "/" + c.name
 			}

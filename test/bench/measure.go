@@ -18,6 +18,8 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/shardwatch/shardwatch/informer/disk"
 )
 
 // work is what a client does. Each starts with a first sync.
@@ -44,6 +46,7 @@ const (
 type run struct {
 	job
 	subject
+	file    *disk.Cache
 	figures figures
 	steps   int // profiled so far
 
@@ -52,7 +55,17 @@ type run struct {
 	latencies       []time.Duration // one for each update that changed something
 }
 
-func measure(j job) (figures, error) {
+func measure(j job) (_ figures, err error) {
+	remove, err := j.withFile()
+	if err != nil {
+		return nil, err
+	}
+	defer remove()
+	if j.Work == restart {
+		if err := j.saveFirst(); err != nil {
+			return nil, err
+		}
+	}
 	r := &run{job: j, figures: figures{}}
 	for _, size := range j.Server.Bytes {
 		r.figures[wireSize] += float64(size) / float64(j.Data.Objects)
@@ -71,15 +84,19 @@ func measure(j job) (figures, error) {
 		return nil, err
 	}
 	r.figures[heap], r.figures[peakRSS] = (liveHeap()-before)/float64(j.Data.Objects), peakResident()
-	defer runtime.KeepAlive(r)
+	r.figures[received] = float64(network.received.Load()) / float64(j.Data.Objects)
+	defer func() { err = errors.Join(err, r.stop()) }()
 
-	next := map[work]func() error{steady: r.updates, reads: r.reads, resnapshot: r.snapshotAgain}[j.Work]
+	next := map[work]func() error{restart: r.checkResumed, packedGet: r.readOnce, beside: r.beside, steady: r.updates, reads: r.reads, resnapshot: r.snapshotAgain}[j.Work]
 	if next == nil {
 		return r.figures, nil
 	}
 	r.latencies = make([]time.Duration, 0, updates)
 	if err := r.control(context.Background(), "prepare"); err != nil {
 		return nil, err
+	}
+	if j.Saved && j.Work == steady {
+		time.Sleep(5 * time.Second) // The snapshot is saved first.
 	}
 	return r.figures, next()
 }
@@ -117,21 +134,30 @@ func (r *run) timed(count int, cpuTime, wallTime metric, step func() error) (err
 }
 
 func (r *run) firstSync() (err error) {
-	if r.subject, err = newSubject(r.job); err != nil {
+	if err := r.openFile(); err != nil {
+		return err
+	}
+	if r.subject, err = newSubject(r.job, r.file); err != nil {
 		return err
 	}
 	seen := make(chan struct{})
-	handler := cache.ResourceEventHandlerFuncs{UpdateFunc: r.updated, AddFunc: func(any) {
+	count := func(string) {
 		if r.adds.Add(1) == int64(r.Data.Objects) {
 			close(seen)
 		}
-	}}
+	}
+	handler := cache.ResourceEventHandlerFuncs{UpdateFunc: r.updated, AddFunc: func(any) { count("") }}
 	var on []cache.SharedInformer
-	if r.Work == perWorkspace {
+	switch {
+	case r.Client == packed:
+		if err := r.enqueue(count); err != nil {
+			return err
+		}
+	case r.Work == perWorkspace:
 		for n := range r.Data.Workspaces {
 			on = append(on, r.informers[r.Data.shardOf(n)%len(r.informers)].Cluster(r.Data.clusterOf(n)))
 		}
-	} else {
+	default:
 		for _, each := range r.informers {
 			on = append(on, each)
 		}
@@ -200,18 +226,25 @@ func (r *run) updates() error {
 	})
 }
 
-func (r *run) reads() error {
-	type place struct {
-		shard   int
-		cluster logicalcluster.Name
-		name    string
-	}
+type place struct {
+	shard   int
+	cluster logicalcluster.Name
+	name    string
+}
+
+// places returns those of random objects.
+func (r *run) places() []place {
 	places := make([]place, 1<<16)
 	random := rand.New(rand.NewPCG(3, 0))
 	for at := range places {
 		n := random.IntN(r.Data.Objects)
 		places[at] = place{r.Data.shardOf(n), r.Data.clusterOf(n), nameOf(n)}
 	}
+	return places
+}
+
+func (r *run) reads() error {
+	places := r.places()
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	go func() { _ = r.control(ctx, fmt.Sprintf("update?to=%d&rate=%d", updates, rate)) }()
@@ -220,13 +253,9 @@ func (r *run) reads() error {
 		getTime:  func(p place) bool { return r.get(p.shard, p.cluster, p.name) },
 		listTime: func(p place) bool { return r.list(p.shard, p.cluster) == r.Data.Objects/r.Data.Workspaces },
 	} {
-		calls, began := 0, time.Now()
-		for ; calls%1024 != 0 || time.Since(began) < 3*time.Second; calls++ {
-			if p := places[calls%len(places)]; !read(p) {
-				return fmt.Errorf("%s gave the wrong answer for %v", name, p)
-			}
+		if err := r.timeCalls(name, func(n int) bool { return read(places[n%len(places)]) }); err != nil {
+			return err
 		}
-		r.figures[name] = micros(time.Since(began)) / float64(calls)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -32,7 +31,7 @@ const (
 
 func replicasComparison(objects int) comparison {
 	group := func(name client, size int) job {
-		return job{Client: name, Work: sharing, Replicas: size, Data: dataset{Shards: 32, Workspaces: 1600, Objects: objects}}
+		return job{Client: name, Work: sharing, Replicas: size, Data: dataset{Shards: 32, Workspaces: 1600, Objects: objects, Bulk: true}}
 	}
 	return comparison{string(sharing), "Replicas that share 32 shards, with no standby", [2]job{group("8 replicas", 8), group("1 replica", 1)},
 		[]row{{metric: replicaHeap, ratio: 6}, {metric: replicaBytes, ratio: 6}, {metric: perReconcile, ratio: 7}}}
@@ -84,13 +83,12 @@ func (r *run) share() error {
 func runReplica(j job) error {
 	before, out := liveHeap(), json.NewEncoder(os.Stdout)
 	var reconciles atomic.Int64
-	var network meteredDialer
 	leases, err := clientcmd.BuildConfigFromFlags("", j.Leases)
 	if err != nil {
 		return err
 	}
 	config := j.Server.config("")
-	leases.Dial, config.Dial = network.dial, network.dial
+	leases.Dial = network.dial
 	group, err := replicas.New(leases, "default", "bench", replicas.WithStandbys(0))
 	if err != nil {
 		return err
@@ -147,26 +145,4 @@ func hasSettled(f *informer.Factory, j job) bool {
 		}
 	}
 	return owned == j.Data.Shards/j.Replicas
-}
-
-// meteredDialer counts the bytes that its connections receive.
-type meteredDialer struct{ received atomic.Int64 }
-
-func (d *meteredDialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	return meteredConn{conn, d}, nil
-}
-
-type meteredConn struct {
-	net.Conn
-	dialer *meteredDialer
-}
-
-func (c meteredConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	c.dialer.received.Add(int64(n))
-	return n, err
 }

@@ -30,6 +30,13 @@ const (
 	absentTime metric = "two absent Gets, µs"
 	indexTime  metric = "one workspace's ByIndex, µs"
 	idleCPU    metric = "CPU while waiting, % of a core"
+	received   metric = "received, B/object"
+	readTime   metric = "Get or decode, µs"
+	copyTime   metric = "DeepCopy, µs"
+	quietP50   metric = "a quiet stream's p50, µs"
+	quietP99   metric = "a quiet stream's p99, µs"
+	writeP50   metric = "a routed write's p50, µs"
+	writeP99   metric = "a routed write's p99, µs"
 
 	replicaHeap  metric = "largest live heap, MiB"
 	replicaBytes metric = "most received, MiB"
@@ -55,18 +62,20 @@ type row struct {
 	most  *float64
 }
 
+func firstSync(lessCPU, lessHeap float64) []row {
+	return []row{{metric: cpu, ratio: lessCPU}, {metric: wall}, {metric: heap, ratio: lessHeap}, {metric: peakRSS}}
+}
+
 func comparisons(objects int) []comparison {
 	data := dataset{Shards: 4, Workspaces: 1000, Objects: objects}
-	large, builtIn := dataset{Shards: 40, Workspaces: 10_000, Objects: 10 * objects}, data
+	large, builtIn := dataset{Shards: 40, Workspaces: 10_000, Objects: 10 * objects, Bulk: true}, data
 	builtIn.BuiltIn = true
 	versus := func(w work, d dataset) [2]job {
 		return [2]job{{Client: ours, Work: w, Data: d}, {Client: peer, Work: w, Data: d}}
 	}
-	firstSync := func(lessCPU, lessHeap float64) []row {
-		return []row{{metric: cpu, ratio: lessCPU}, {metric: wall}, {metric: heap, ratio: lessHeap}, {metric: peakRSS}}
-	}
 	base := job{Client: ours, Work: typed, Data: data}
-	return append([]comparison{
+	base.Data.Bulk = true
+	return slices.Concat([]comparison{
 		{"floor", "Typed, against reading the bytes and dropping them", [2]job{{Client: ours, Work: steady, Data: data}, {Client: floor, Data: data}}, []row{
 			{metric: wireSize}, {metric: cpu}, {metric: wall}, {metric: pacedCPU},
 		}},
@@ -83,8 +92,9 @@ func comparisons(objects int) []comparison {
 			{metric: spurious, most: new(0.0)}, {metric: heapGrowth, most: new(1.2)}, {metric: longest},
 		}},
 		{"scale", "Ten times the shards, workspaces and objects, against once", [2]job{{Client: ours, Work: typed, Data: large}, base}, firstSync(1/1.3, 1/1.3)},
+		besideComparison(data),
 		replicasComparison(objects),
-	}, growthComparisons()...)
+	}, packingComparisons(data, large), growthComparisons())
 }
 
 func printHeading(runs, objects int) {
@@ -92,7 +102,7 @@ func printHeading(runs, objects int) {
 }
 
 func (c comparison) print(results [2][]figures) {
-	const line = "  %-30s %12s %16s %7s  %s\n"
+	const line = "  %-30s %18s %18s %7s  %s\n"
 	fmt.Printf("\n%s\n"+line, c.title, "", c.sides[0].Client, c.sides[1].Client, "ratio", "target")
 	for _, r := range c.rows {
 		first, second := median(results[0], r.metric), median(results[1], r.metric)

@@ -26,6 +26,8 @@ type address struct {
 	Shards  []string
 	Control string
 	CA      []byte
+	// Kubeconfig is for a real kcp, in place of CA and Control.
+	Kubeconfig string
 	// Bytes is the length of each shard's snapshot.
 	Bytes []int
 }
@@ -52,6 +54,7 @@ type server struct {
 
 type shard struct {
 	snapshot bytes.Buffer
+	ends     []int // of its events
 	mu       sync.Mutex
 	watch    http.ResponseWriter // nil unless a client follows changes
 	end      chan struct{}
@@ -70,7 +73,9 @@ func serve(data dataset) error {
 		at.CA = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: listener.Certificate().Raw})
 	}
 	for n := range data.Objects {
-		data.encode(&s.shards[data.shardOf(n)].snapshot, watch.Added, data.object(n, n+1, 0))
+		sh := s.shards[data.shardOf(n)]
+		data.encode(&sh.snapshot, watch.Added, data.object(n, n+1, 0))
+		sh.ends = append(sh.ends, sh.snapshot.Len())
 	}
 	var bookmark bytes.Buffer
 	data.encode(&bookmark, watch.Bookmark, data.endBookmark())
@@ -110,12 +115,14 @@ func (s *server) watchList(w http.ResponseWriter, r *http.Request, n int) {
 	if s.data.BuiltIn {
 		contentType = runtime.ContentTypeProtobuf
 	}
-	if r.URL.Query().Get("sendInitialEvents") != "true" || r.ProtoMajor != 2 || !strings.HasPrefix(r.Header.Get("Accept"), contentType) {
-		log.Fatalf("not a WatchList in %s over HTTP/2: %s %s %v", contentType, r.Proto, r.URL, r.Header)
+	if r.ProtoMajor != 2 || !strings.HasPrefix(r.Header.Get("Accept"), contentType) {
+		log.Fatalf("not a watch in %s over HTTP/2: %s %s %v", contentType, r.Proto, r.URL, r.Header)
 	}
 	w.Header().Set("Content-Type", contentType+";stream=watch")
 	sh, end := s.shards[n], make(chan struct{})
-	_, _ = w.Write(sh.snapshot.Bytes())
+	if r.URL.Query().Has("sendInitialEvents") {
+		sh.sendSnapshot(w, s.data.Bulk)
+	}
 	if n == 0 && s.pause.Load() {
 		_ = http.NewResponseController(w).Flush()
 		s.paused <- struct{}{}
@@ -135,6 +142,19 @@ func (s *server) watchList(w http.ResponseWriter, r *http.Request, n int) {
 	defer sh.mu.Unlock()
 	if sh.watch == w {
 		sh.watch = nil
+	}
+}
+
+func (sh *shard) sendSnapshot(w http.ResponseWriter, bulk bool) {
+	if bulk {
+		_, _ = w.Write(sh.snapshot.Bytes())
+		return
+	}
+	from := 0
+	for _, to := range sh.ends {
+		_, _ = w.Write(sh.snapshot.Bytes()[from:to])
+		_ = http.NewResponseController(w).Flush()
+		from = to
 	}
 }
 

@@ -22,7 +22,7 @@ import (
 // InstallExample applies the example controller's schema, export and RBAC. It
 // returns the export, and a config for this workspace with the token of the
 // example's service account.
-func (ws *Workspace) InstallExample(t *testing.T) (*Export, *rest.Config) {
+func (ws *Workspace) InstallExample(t testing.TB) (*Export, *rest.Config) {
 	t.Helper()
 	created := map[string]*unstructured.Unstructured{}
 	for _, file := range []string{"schema.yaml", "export.yaml", "rbac.yaml"} {
@@ -48,14 +48,14 @@ func (ws *Workspace) InstallExample(t *testing.T) (*Export, *rest.Config) {
 }
 
 // Apply creates the objects in one of the example controller's manifests.
-func (ws *Workspace) Apply(t *testing.T, manifest string) {
+func (ws *Workspace) Apply(t testing.TB, manifest string) {
 	t.Helper()
 	for _, obj := range readManifest(t, manifest) {
 		ws.Create(t, obj)
 	}
 }
 
-func readManifest(t *testing.T, name string) (objects []*unstructured.Unstructured) {
+func readManifest(t testing.TB, name string) (objects []*unstructured.Unstructured) {
 	t.Helper()
 	file, err := os.Open(filepath.Join(example.Dir, "controller", "manifests", name))
 	if err != nil {

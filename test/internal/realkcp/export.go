@@ -36,7 +36,7 @@ type Claim struct {
 
 // Export exports a resource under its plural name, with a schema that accepts
 // any content, and waits for the identity.
-func (ws *Workspace) Export(t *testing.T, r fake.Resource, claims ...Claim) *Export {
+func (ws *Workspace) Export(t testing.TB, r fake.Resource, claims ...Claim) *Export {
 	t.Helper()
 	e := &Export{Workspace: ws, Name: r.GVR.Resource}
 	for _, claim := range claims {
@@ -60,7 +60,7 @@ func (ws *Workspace) Export(t *testing.T, r fake.Resource, claims ...Claim) *Exp
 	return e
 }
 
-func (e *Export) await(t *testing.T, created *unstructured.Unstructured) {
+func (e *Export) await(t testing.TB, created *unstructured.Unstructured) {
 	t.Helper()
 	e.Workspace.provider = true
 	e.Workspace.await(t, created, func(now *unstructured.Unstructured) bool {
@@ -91,7 +91,7 @@ func schemaOf(r fake.Resource) *apisv1alpha1.APIResourceSchema {
 
 // ServeOnly gives the export a new schema until the test ends. In it the resource's
 // version has served: false, and another version is served in its place.
-func (e *Export) ServeOnly(t *testing.T, r fake.Resource, version string) {
+func (e *Export) ServeOnly(t testing.TB, r fake.Resource, version string) {
 	t.Helper()
 	schemaWith := func(prefix string, servesOld bool) string {
 		next := schemaOf(r)
@@ -117,7 +117,7 @@ func (e *Export) ServeOnly(t *testing.T, r fake.Resource, version string) {
 }
 
 // Bind binds an export under its name, accepts its claims, and waits until the binding is ready.
-func (ws *Workspace) Bind(t *testing.T, e *Export) {
+func (ws *Workspace) Bind(t testing.TB, e *Export) {
 	t.Helper()
 	binding := &apisv1alpha2.APIBinding{ObjectMeta: metav1.ObjectMeta{Name: e.Name}}
 	binding.Spec.Reference.Export = &apisv1alpha2.ExportBindingReference{Path: e.Workspace.Path.String(), Name: e.Name}
@@ -132,7 +132,7 @@ func (ws *Workspace) Bind(t *testing.T, e *Export) {
 }
 
 // Unbind deletes the binding and waits until it is gone.
-func (ws *Workspace) Unbind(t *testing.T, e *Export) {
+func (ws *Workspace) Unbind(t testing.TB, e *Export) {
 	t.Helper()
 	ws.remove(t, apisv1alpha2.SchemeGroupVersion.WithResource("apibindings"), e.Name)
 }

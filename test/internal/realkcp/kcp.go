@@ -39,7 +39,7 @@ type KCP struct {
 type Shard struct{ Name, URL string }
 
 // Connect reaches the kcp that the environment names, or skips the test.
-func Connect(t *testing.T) *KCP {
+func Connect(t testing.TB) *KCP {
 	t.Helper()
 	file := os.Getenv(adminVariable)
 	if file == "" {
@@ -66,7 +66,7 @@ func Connect(t *testing.T) *KCP {
 }
 
 // load reads the kubeconfig that a variable names. server, if set, replaces its own.
-func load(t *testing.T, variable, server string) *rest.Config {
+func load(t testing.TB, variable, server string) *rest.Config {
 	t.Helper()
 	config, err := clientcmd.BuildConfigFromFlags(server, os.Getenv(variable))
 	if err != nil {
@@ -81,7 +81,7 @@ func (k *KCP) Config() *rest.Config { return rest.CopyConfig(k.config) }
 
 // Master returns a config for the root shard whose user is in system:masters on
 // every shard, or skips the test.
-func (k *KCP) Master(t *testing.T) *rest.Config {
+func (k *KCP) Master(t testing.TB) *rest.Config {
 	t.Helper()
 	if os.Getenv(masterVariable) == "" {
 		t.Skipf("skipped: set %s to a kubeconfig whose user is in system:masters on the shards", masterVariable)

@@ -34,7 +34,7 @@ type Workspace struct {
 }
 
 // Workspace makes a workspace below root on one of [KCP.Shards], and waits until it is ready.
-func (k *KCP) Workspace(t *testing.T, name string, shard int) *Workspace {
+func (k *KCP) Workspace(t testing.TB, name string, shard int) *Workspace {
 	t.Helper()
 	name = k.prefix + name
 	ws := k.workspace(t, "root:"+name, "")
@@ -49,7 +49,7 @@ func (k *KCP) Workspace(t *testing.T, name string, shard int) *Workspace {
 	return ws
 }
 
-func (k *KCP) workspace(t *testing.T, path string, cluster logicalcluster.Name) *Workspace {
+func (k *KCP) workspace(t testing.TB, path string, cluster logicalcluster.Name) *Workspace {
 	t.Helper()
 	ws := &Workspace{Path: logicalcluster.NewPath(path), Cluster: cluster, k: k}
 	var err error
@@ -73,7 +73,7 @@ func (ws *Workspace) clientFor(obj *unstructured.Unstructured) dynamic.ResourceI
 
 // Create creates an object. It tries until that works, as a workspace's
 // namespace, permissions and bound resources come a little after it is ready.
-func (ws *Workspace) Create(t *testing.T, obj *unstructured.Unstructured) (created *unstructured.Unstructured) {
+func (ws *Workspace) Create(t testing.TB, obj *unstructured.Unstructured) (created *unstructured.Unstructured) {
 	t.Helper()
 	await.Success(t, fmt.Sprintf("the creation of %s %s in %s", obj.GetKind(), obj.GetName(), ws.Path), func(ctx context.Context) (err error) {
 		// An attempt that timed out may have worked.
@@ -86,7 +86,7 @@ func (ws *Workspace) Create(t *testing.T, obj *unstructured.Unstructured) (creat
 }
 
 // await returns the first state of an object that check accepts.
-func (ws *Workspace) await(t *testing.T, obj *unstructured.Unstructured, check func(*unstructured.Unstructured) bool) (now *unstructured.Unstructured) {
+func (ws *Workspace) await(t testing.TB, obj *unstructured.Unstructured, check func(*unstructured.Unstructured) bool) (now *unstructured.Unstructured) {
 	t.Helper()
 	await.Success(t, fmt.Sprintf("%s %s in %s", obj.GetKind(), obj.GetName(), ws.Path), func(ctx context.Context) (err error) {
 		if now, err = ws.clientFor(obj).Get(ctx, obj.GetName(), metav1.GetOptions{}); err == nil && !check(now) {
@@ -97,13 +97,13 @@ func (ws *Workspace) await(t *testing.T, obj *unstructured.Unstructured, check f
 	return now
 }
 
-func (ws *Workspace) awaitPhase(t *testing.T, obj *unstructured.Unstructured, phase string) *unstructured.Unstructured {
+func (ws *Workspace) awaitPhase(t testing.TB, obj *unstructured.Unstructured, phase string) *unstructured.Unstructured {
 	t.Helper()
 	return ws.await(t, obj, func(now *unstructured.Unstructured) bool { return text(now, "status", "phase") == phase })
 }
 
 // remove deletes objects and waits until they are gone.
-func (ws *Workspace) remove(t *testing.T, resource schema.GroupVersionResource, names ...string) {
+func (ws *Workspace) remove(t testing.TB, resource schema.GroupVersionResource, names ...string) {
 	t.Helper()
 	await.Success(t, "deletes in "+ws.Path.String(), func(ctx context.Context) error {
 		var errs []error
@@ -122,7 +122,7 @@ func (ws *Workspace) remove(t *testing.T, resource schema.GroupVersionResource, 
 }
 
 // removeWorkspaces takes the providers last, as a binding needs its export to go.
-func (k *KCP) removeWorkspaces(t *testing.T) {
+func (k *KCP) removeWorkspaces(t testing.TB) {
 	names := map[bool][]string{}
 	for _, ws := range k.made {
 		names[ws.provider] = append(names[ws.provider], ws.Path.Base())
@@ -132,7 +132,7 @@ func (k *KCP) removeWorkspaces(t *testing.T) {
 }
 
 // Move moves a workspace to one of [KCP.Shards], and waits until kcp says that it is done.
-func (k *KCP) Move(t *testing.T, ws *Workspace, shard int) {
+func (k *KCP) Move(t testing.TB, ws *Workspace, shard int) {
 	t.Helper()
 	mover := k.Workspace(t, fmt.Sprint("mover-", len(k.made)), 0)
 	mover.Bind(t, &Export{Workspace: k.root, Name: "migration.kcp.io"})
@@ -143,7 +143,7 @@ func (k *KCP) Move(t *testing.T, ws *Workspace, shard int) {
 	mover.awaitPhase(t, migration, string(migrationv1alpha1.LogicalClusterMigrationPhaseCompleted))
 }
 
-func object(t *testing.T, kind schema.GroupVersionKind, typed runtime.Object) *unstructured.Unstructured {
+func object(t testing.TB, kind schema.GroupVersionKind, typed runtime.Object) *unstructured.Unstructured {
 	t.Helper()
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// This file has what the server does only for the growth works. Failed writes mean
+// This file has what the server does only for some works. Failed writes mean
 // that the client has left.
 
 // pingCluster is a small workspace on the last shard.
@@ -25,12 +25,30 @@ func (s *server) serveShard(w http.ResponseWriter, r *http.Request, n int) {
 		_, _ = fmt.Fprint(w, `{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"1","annotations":{"k8s.io/initial-events-end":"true"}}}}`)
 		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done()
+	case watching && strings.HasSuffix(r.URL.Path, "/"+quietResource):
+		s.quietWatch(w, r, n)
 	case watching:
 		s.watchList(w, r, n)
 	case s.refusing.Load():
 		w.WriteHeader(http.StatusTooManyRequests)
+	case strings.Contains(r.URL.Path, "/clusters/*/"):
+		_, _ = fmt.Fprintf(w, `{"metadata":{"resourceVersion":"%d"},"items":[%s]}`, s.data.Objects+1, mustJSON(s.data.object(n, n+1, 0)))
 	default:
 		_, _ = fmt.Fprintf(w, `{"metadata":{"resourceVersion":%q},"items":[{"metadata":{"name":"any","resourceVersion":"1"}}]}`, lateVersion)
+	}
+}
+
+// quietResource has one object on each shard, which changes twenty times a second.
+const quietResource = "quiets"
+
+func (s *server) quietWatch(w http.ResponseWriter, r *http.Request, shard int) {
+	_, _ = w.Write(s.bookmark)
+	for n := 0; r.Context().Err() == nil; n++ {
+		var frame bytes.Buffer
+		s.data.encode(&frame, watch.Modified, s.data.object(shard, s.data.Objects+2+n, time.Now().UnixNano()))
+		_, _ = w.Write(frame.Bytes())
+		_ = http.NewResponseController(w).Flush()
+		time.Sleep(50 * time.Millisecond)
 	}
 }
 
