@@ -32,11 +32,12 @@ test-kcp:
 apidiff: $(APIDIFF)
 	.ci/apidiff $(APIDIFF) $(BASE)
 
-## soak: 20,000 histories of random faults, 2,000 among replicas, and 10,000 beside client-go's reflector.
+## soak: 20,000 histories of random faults, 2,000 among replicas, 10,000 beside client-go's reflector, and 100 kills.
 soak:
 	go test ./internal/differential -count=1 -timeout 0 -rapid.checks=10000 -v
 	go test ./internal/model -count=1 -timeout 0 -rapid.checks=20000
 	go test ./replicas -count=1 -timeout 0 -run Random -rapid.checks=2000
+	go test ./informer/disk -count=1 -timeout 0 -run Kill -kills=100
 
 ## bench: side by side with kcp's informer. Flags go in BENCH, as in BENCH='-only typed -runs 3'.
 bench:

@@ -100,6 +100,9 @@ func (f *file) open() error {
 		}
 	}
 	if err != nil {
+		if fromSystem && info.Size() == 0 {
+			_ = os.Truncate(f.path, 0) // What a full disk has left of a new file would look like damage.
+		}
 		_ = opened.Close() // bbolt has not, if it panicked.
 		return err
 	}

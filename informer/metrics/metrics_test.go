@@ -3,6 +3,7 @@ package metrics_test
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/disk"
 	"github.com/shardwatch/shardwatch/informer/metrics"
 	"github.com/shardwatch/shardwatch/informer/shards"
 )
@@ -106,4 +108,38 @@ func TestANilFactoryFailsTheScrape(t *testing.T) {
 	if _, err := registry.Gather(); err == nil {
 		t.Error("the scrape succeeded")
 	}
+}
+
+func TestSeriesSayWhetherAStartResumed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k := fake.New(t)
+		export, ws := k.Export("root:provider", "widgets", widgets), k.Workspace("root:alpha")
+		ws.Bind(export)
+		ws.Create(widgets.New("ns", "x"))
+		saved, err := disk.Open(filepath.Join(t.TempDir(), "widgets.db"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, want := range []float64{0, 1} {
+			f, err := informer.NewFactory(k.Config(), shards.APIExport(export.Path(), export.Name()), informer.WithSavedCache(saved))
+			if err != nil {
+				t.Fatal(err)
+			}
+			if _, err := informer.For[*unstructured.Unstructured](f, widgets.GVR); err != nil {
+				t.Fatal(err)
+			}
+			registry := prometheus.NewPedanticRegistry()
+			registry.MustRegister(metrics.NewCollector(f))
+			f.Start(t.Context())
+			time.Sleep(5 * time.Second)
+			got := scrape(t, registry)
+			if got["shardwatch_shard_resumed root.kcp.test"] != want || got["shardwatch_saved_cache_up"] != 1 || got["shardwatch_cache_bytes"] == 0 {
+				t.Errorf("want shard_resumed to be %v in %v", want, got)
+			}
+			f.Shutdown()
+		}
+		if err := saved.Close(); err != nil {
+			t.Error(err)
+		}
+	})
 }

@@ -130,6 +130,17 @@ func TestSomeRemovalsNeedNoRequest(t *testing.T) {
 	}
 }
 
+func TestAnUnbindIsNoEvidenceOnceBindingsAreNotWatched(t *testing.T) {
+	bubble(t, 0, func(r *rig) {
+		r.Enter("w", r.a, widgets, false)
+		r.bindings.Delete("w", r.a, directory.Binding{Name: "widgets", Version: "10"})
+		r.bindings.Close()
+		if place := r.Locate("w"); place.Unbound || place.UnboundAt != "" {
+			r.Errorf("the place is %+v, although the workspace may have bound again", place)
+		}
+	})
+}
+
 func TestAMoveEndsWhenTheDestinationAnswers(t *testing.T) {
 	bubble(t, grace, func(r *rig) {
 		r.answer(errRefused, errRefused)

@@ -70,7 +70,11 @@ func newRESTClient(config *rest.Config) (*rest.RESTClient, error) {
 }
 
 // get decodes the answer to a GET. The query is pairs of names and values.
-func get[T any](ctx context.Context, l *Link, cluster logicalcluster.Path, below string, query ...string) (answer T, err error) {
+func get[T any](ctx context.Context, l *Link, cluster logicalcluster.Path, below string, query ...string) (T, error) {
+	return getAs[T](ctx, l, runtime.ContentTypeJSON, cluster, below, query...)
+}
+
+func getAs[T any](ctx context.Context, l *Link, accept string, cluster logicalcluster.Path, below string, query ...string) (answer T, err error) {
 	if l.Refused != nil {
 		return answer, l.Refused
 	}
@@ -85,7 +89,7 @@ func get[T any](ctx context.Context, l *Link, cluster logicalcluster.Path, below
 			timeout.Expired(limit)
 		}
 	}()
-	request := l.client.Get().AbsPath(cluster.RequestPath(), below).MaxRetries(0)
+	request := l.client.Get().AbsPath(cluster.RequestPath(), below).SetHeader("Accept", accept).MaxRetries(0)
 	for pair := range slices.Chunk(query, 2) {
 		if pair[1] != "" {
 			request.Param(pair[0], pair[1])
@@ -135,9 +139,9 @@ type Glimpse struct {
 	Empty bool
 }
 
-// Glimpse is [Link.Version] with the object.
-func (l *Link) Glimpse(ctx context.Context, resource schema.GroupVersionResource) (Glimpse, error) {
-	page, err := get[list[jsontext.Value]](ctx, l, logicalcluster.Wildcard, pathOf(resource.GroupVersion(), resource.Resource), "limit", "1")
+// Glimpse is [Link.Version] with the object, in the form that an Accept header names.
+func (l *Link) Glimpse(ctx context.Context, resource schema.GroupVersionResource, accept string) (Glimpse, error) {
+	page, err := getAs[list[jsontext.Value]](ctx, l, accept, logicalcluster.Wildcard, pathOf(resource.GroupVersion(), resource.Resource), "limit", "1")
 	g := Glimpse{Version: page.Metadata.ResourceVersion, Empty: len(page.Items) == 0 && page.Metadata.Continue == ""}
 	if err == nil && g.Version == "" {
 		err = errNoVersion

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/keys"
@@ -34,7 +33,7 @@ type proof struct {
 
 // run returns when ctx ends, or it has given up. While there is no watch, the shard is in
 // trouble, and the log may still be of use afterwards.
-func (p *proof) run(ctx context.Context, link *endpoints.Link, resource schema.GroupVersionResource, stream controls) {
+func (p *proof) run(ctx context.Context, glimpse func() (endpoints.Glimpse, error), stream controls) {
 	pause := func(d time.Duration) bool {
 		select {
 		case <-time.After(d):
@@ -52,7 +51,7 @@ func (p *proof) run(ctx context.Context, link *endpoints.Link, resource schema.G
 			}
 		}
 		if p.present.Load() == nil {
-			if present, err := link.Glimpse(ctx, resource); err == nil {
+			if present, err := glimpse(); err == nil {
 				p.present.Store(&present)
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/directory"
+	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -58,8 +59,12 @@ func (s *resume[T]) Events(ctx context.Context) iter.Seq[watchlist.Event[T]] {
 		defer prover.Wait()
 		proving, stopProving := context.WithCancel(ctx)
 		defer stopProving()
-		link := r.link
-		prover.Go(func() { s.proof.run(proving, link, r.cache.config.Resource, s.Stream) })
+		link, config := r.link, &r.cache.config
+		// kcp adds an annotation to metadata alone, so ask for the form that was saved.
+		glimpse := func() (endpoints.Glimpse, error) {
+			return link.Glimpse(proving, config.Resource, config.Codec.AcceptList())
+		}
+		prover.Go(func() { s.proof.run(proving, glimpse, s.Stream) })
 
 		for event := range s.Stream.Events(ctx) {
 			if r.resume != nil && s.take(&event) || r.resume == nil {

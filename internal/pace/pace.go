@@ -1,8 +1,8 @@
-// Package pace makes a busy connection be read in larger pieces.
+// Package pace makes a connection that is busy with snapshots be read in larger pieces.
 //
 // kcp flushes each event by itself. Waking up for each costs a client more than decoding it.
 // So once bytes keep coming, the reader pauses between reads. It never does while a request
-// waits for its answer.
+// waits for its answer, or a stream on the connection follows changes.
 package pace
 
 import (
@@ -13,12 +13,7 @@ import (
 )
 
 const (
-	// snapshotPause is for a connection that carries only snapshots. eventPause is for one on
-	// which any stream follows changes, and so is the most by which an event can be late.
-	snapshotPause = 10 * time.Millisecond
-	eventPause    = 3 * time.Millisecond
-	// afterRequest lets the event of a write come as quickly as its answer.
-	afterRequest = 20 * time.Millisecond
+	pause = 10 * time.Millisecond
 	// busyAfter is how many reads must follow each other within half of a pause.
 	busyAfter  = 16
 	bufferSize = 64 << 10
@@ -27,26 +22,31 @@ const (
 // Pacer knows what the connections to one server carry. It is safe for concurrent use, and
 // its zero value is ready.
 type Pacer struct {
-	mu                  sync.Mutex
-	requests, following int
-	lastRequest         time.Time
-	hurry               chan struct{} // closed by the next request, if a reader has asked for it
+	mu sync.Mutex
+	// urgent counts the requests that are asking or following.
+	urgent int
+	hurry  chan struct{} // closed by the next of those, if a reader has asked for it
 }
 
-// pause returns how long a busy connection may go unread, and what ends that early.
-func (p *Pacer) pause(now time.Time) (time.Duration, <-chan struct{}) {
+// mayPause returns what ends a pause early, or nil if there must be none.
+func (p *Pacer) mayPause() <-chan struct{} {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.hurry == nil {
+	if p.urgent == 0 && p.hurry == nil {
 		p.hurry = make(chan struct{})
 	}
-	switch {
-	case p.requests > 0 || now.Sub(p.lastRequest) < afterRequest:
-		return 0, nil
-	case p.following > 0:
-		return eventPause, p.hurry
+	return p.hurry
+}
+
+// count needs p.mu.
+func (p *Pacer) count(s stage, n int) {
+	if s != asking && s != following {
+		return
 	}
-	return snapshotPause, p.hurry
+	if p.urgent += n; p.hurry != nil {
+		close(p.hurry)
+		p.hurry = nil
+	}
 }
 
 // stage is what a request is doing.
@@ -81,10 +81,8 @@ func (p *Pacer) Begin(ctx context.Context) *Request {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if r.pacer, p.requests = p, p.requests+1; p.hurry != nil {
-		close(p.hurry)
-		p.hurry = nil
-	}
+	r.pacer = p
+	p.count(r.stage, +1)
 	return r
 }
 
@@ -104,20 +102,10 @@ func (r *Request) enter(next stage) {
 	p := r.pacer
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if next <= r.stage {
-		return
-	}
-	switch r.stage {
-	case asking:
-		if p.requests--; next == ended {
-			p.lastRequest = time.Now()
-		}
-	case following:
-		p.following--
-	default:
-	}
-	if r.stage = next; next == following {
-		p.following++
+	if next > r.stage {
+		p.count(r.stage, -1)
+		p.count(next, +1)
+		r.stage = next
 	}
 }
 
@@ -134,7 +122,6 @@ type paced struct {
 	lastRead       time.Time
 	// drained says that the last read took all that had come.
 	drained bool
-	timer   *time.Timer
 }
 
 func (c *paced) Read(p []byte) (n int, err error) {
@@ -156,24 +143,19 @@ func (c *paced) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-func (c *paced) read(p []byte, mayPause bool) (int, error) {
+func (c *paced) read(p []byte, drained bool) (int, error) {
 	began := time.Now()
-	pause, hurry := c.pacer.pause(began)
-	if left := pause - began.Sub(c.lastRead); mayPause && left > 0 {
-		if c.timer == nil {
-			c.timer = time.NewTimer(left)
-		}
-		c.timer.Reset(left)
+	hurry := c.pacer.mayPause()
+	if left := pause - began.Sub(c.lastRead); drained && hurry != nil && left > 0 {
 		select {
-		case <-c.timer.C:
+		case <-time.After(left):
 		case <-hurry:
-			c.timer.Stop()
 		}
 		began = time.Now()
 	}
 	n, err := c.Conn.Read(p)
 	c.lastRead, c.drained = time.Now(), n < len(p)
-	if c.lastRead.Sub(began) < max(pause, eventPause)/2 {
+	if c.lastRead.Sub(began) < pause/2 {
 		c.streak = min(c.streak+1, 2*busyAfter)
 	} else {
 		c.streak /= 2

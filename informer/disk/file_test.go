@@ -1,0 +1,147 @@
+package disk_test
+
+import (
+	"crypto/rand"
+	"fmt"
+	mathrand "math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/disk"
+	"github.com/shardwatch/shardwatch/informer/shards"
+)
+
+func errorOfOpen(path string) error {
+	cache, err := disk.Open(path)
+	_ = cache.Close()
+	return err
+}
+
+func TestOpenSaysWhatIsWrongWithAPath(t *testing.T) {
+	dir := t.TempDir()
+	inUse := filepath.Join(dir, "in-use.db")
+	cache := must(disk.Open(inUse))
+	for path, want := range map[string]string{
+		" ":                       "is empty",
+		dir:                       "must be a file",
+		filepath.Join(inUse, "x"): "folder cannot be made",
+		os.DevNull:                "not a regular file",
+		inUse:                     "has it open",
+		" " + inUse + "\n":        "has it open",
+	} {
+		mentions(t, errorOfOpen(path), want)
+	}
+	check(cache.Close())
+	check(cache.Close())
+	check(errorOfOpen(inUse))
+}
+
+func TestAFactoryRefusesACacheThatWasNotOpened(t *testing.T) {
+	w := newWorld(t)
+	for _, cache := range []informer.SavedCache{nil, (*disk.Cache)(nil), new(disk.Cache)} {
+		_, err := informer.NewFactory(w.config, shards.APIExport(w.export.Path(), w.export.Name()), informer.WithSavedCache(cache))
+		mentions(t, err, "disk.Open")
+	}
+}
+
+func TestAnotherFileIsKeptAndReported(t *testing.T) {
+	bubble(t, func(w *world) {
+		check(os.MkdirAll(filepath.Dir(w.path), 0o700))
+		check(os.WriteFile(w.path, []byte("somebody's notes"), 0o600))
+		r := w.synced()
+		mentions(w, r.factory.Status().SavedCache.Damage, "started afresh", w.path+".damaged")
+		equal(w, "the old file", string(must(os.ReadFile(w.path+".damaged"))), "somebody's notes")
+		pass(time.Minute)
+		equal(w, "reports in the log", r.logs.FilterMessageSnippet("saved cache").Len(), 1)
+		r.stop()
+		w.synced().expectResumed("a", "b")
+	})
+}
+
+func TestEveryStartFromADamagedFileEndsUpRight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, random := newWorld(t), mathrand.New(mathrand.NewPCG(1, 2))
+		r := w.synced()
+		for n := range 60 {
+			w.wa.Create(widget(fmt.Sprint("w", n), strings.Repeat(fmt.Sprint(n*n), 50)))
+			pass(time.Second)
+		}
+		r.stop()
+		w.change()
+		whole := must(os.ReadFile(w.path))
+		// Most of the file is free space, where damage does no harm.
+		var used []int
+		for at, b := range whole {
+			if b != 0 {
+				used = append(used, at)
+			}
+		}
+		reported := 0
+		for n := range 150 {
+			damaged, at := slices.Clone(whole), used[random.IntN(len(used))]
+			switch n % 3 {
+			case 0:
+				damaged = damaged[:at]
+			case 1:
+				damaged[at] ^= 1 << random.IntN(8)
+			default: // bbolt's own bytes are at the start of a page.
+				damaged[at/4096*4096+random.IntN(64)] ^= 1 << random.IntN(8)
+			}
+			check(os.WriteFile(w.path, damaged, 0o600))
+			r := w.synced()
+			if r.factory.Status().SavedCache.Damage != nil {
+				reported++
+			}
+			r.factory.Shutdown()
+			_ = r.cache.Close() // A write can be the first to meet the damage.
+			r = w.synced()
+			r.stop()
+		}
+		if reported < 40 {
+			t.Errorf("only %d of the files were reported as damaged", reported)
+		}
+	})
+}
+
+func TestTheFileDoesNotGrowWithUpdates(t *testing.T) {
+	bubble(t, func(w *world) {
+		r := w.synced()
+		for range 100 {
+			var noise strings.Builder
+			for noise.Len() < 64<<10 {
+				noise.WriteString(rand.Text())
+			}
+			w.wa.Update(widget("x", noise.String()))
+			pass(4 * time.Second)
+		}
+		r.stop()
+		if size := must(os.Stat(w.path)).Size(); size > 2<<20 {
+			w.Errorf("6.4 MB of updates to one object left a file of %d bytes", size)
+		}
+		w.synced().expectResumed("a", "b")
+	})
+}
+
+func TestWhatNoInformerUsesIsDeletedAfterAWeek(t *testing.T) {
+	bubble(t, func(w *world) {
+		plain := w.informer
+		for unused, resumed := range map[time.Duration][]string{24 * time.Hour: {"a", "b"}, 8 * 24 * time.Hour: nil} {
+			w.synced().stop()
+			pass(unused)
+			w.informer = append(slices.Clip(plain), informer.WithLabelSelector("name"))
+			r := w.synced()
+			pass(61 * time.Minute)
+			r.stop()
+			w.informer = plain
+			r = w.synced()
+			r.expectResumed(resumed...)
+			r.stop()
+		}
+	})
+}
