@@ -7,6 +7,8 @@
 //     exist: an APIExport's, the Shard objects', or a fixed list.
 //   - [github.com/shardwatch/shardwatch/informer/metrics] exports a factory's
 //     status to Prometheus.
+//   - [github.com/shardwatch/shardwatch/informer/disk] saves a factory's caches in a
+//     file, so that a restart asks only for what has changed.
 //   - [github.com/shardwatch/shardwatch/controller] runs a reconcile function, with
 //     a queue that is fair to workspaces.
 //   - [github.com/shardwatch/shardwatch/replicas] divides the shards among a

@@ -57,7 +57,6 @@ func (r *run) beside() error {
 	return err
 }
 
-// routedWrites leaves enough time between two for the connection to be paced again.
 func (r *run) routedWrites(ctx context.Context) (times []time.Duration, err error) {
 	config := r.factory.Config()
 	client, err := rest.HTTPClientFor(config)

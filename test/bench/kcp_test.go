@@ -62,12 +62,13 @@ func (k *onKCP) each(step int, do func(ctx context.Context, client dynamic.Resou
 	return writers.Wait()
 }
 
-// widget has its conditions in its spec, which spares a second write. The server adds managedFields.
+// widget leaves it to the server to add managedFields.
 func (k *onKCP) widget(n int) *unstructured.Unstructured {
 	typed := k.object(n, 1, 0).(*Widget)
 	typed.ObjectMeta = metav1.ObjectMeta{Namespace: typed.Namespace, Name: typed.Name, Labels: typed.Labels}
 	content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(typed) // It is plain data.
-	content["spec"].(map[string]any)["reported"] = content["status"]
+	// With no schema a list is one managed field, and the object would be smaller than a real one.
+	content["spec"].(map[string]any)["wanted"] = content["status"]
 	return &unstructured.Unstructured{Object: content}
 }
 
@@ -98,7 +99,11 @@ func BenchmarkOnKCP(b *testing.B) {
 	})
 	check(b, k.each(1, func(ctx context.Context, client dynamic.ResourceInterface, n int) (err error) {
 		if n >= k.Workspaces {
-			_, err = client.Create(ctx, k.widget(n), metav1.CreateOptions{})
+			_, err = client.Create(ctx, k.widget(n), metav1.CreateOptions{FieldManager: "kubectl"})
+		}
+		if err == nil {
+			status := mustJSON(&unstructured.Unstructured{Object: map[string]any{"status": k.widget(n).Object["status"]}})
+			_, err = client.Patch(ctx, nameOf(n), types.MergePatchType, status, metav1.PatchOptions{FieldManager: "widgets"}, "status")
 		}
 		return err
 	}))
