@@ -54,10 +54,10 @@ func (f *Factory) saveUntilStopped() {
 	}
 }
 
-// sourceName is empty for a source that does not say what it follows.
+// sourceName is empty for a fixed list, and for a source of the user's own.
 func (f *Factory) sourceName() string {
-	if named, ok := f.source.(interface{ Name() string }); ok {
-		return named.Name()
+	if named, ok := f.source.(interface{ NameInSavedCache() string }); ok {
+		return named.NameInSavedCache()
 	}
 	return ""
 }

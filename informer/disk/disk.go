@@ -26,7 +26,8 @@ type Option func(*options)
 
 type options struct{ secrets bool }
 
-// WithSecrets saves Secrets too. The file is not encrypted.
+// WithSecrets saves Secrets too. The file is not encrypted, and can keep a Secret for a while
+// after its delete. Without this option, [Open] empties a file that has any.
 func WithSecrets() Option { return func(o *options) { o.secrets = true } }
 
 // Open opens the file, and makes it and its folder if they are missing. It reads all of it,
@@ -45,6 +46,13 @@ func Open(path string, opts ...Option) (*Cache, error) {
 	if errors.Is(err, errDamaged) {
 		f.status.Damage = fmt.Errorf("%q was started afresh, and the old file is kept as %q: %w", f.path, f.path+damagedEnding, err)
 		if err = f.setAside(); err == nil {
+			err = f.open()
+		}
+	}
+	if err == nil && f.hasUnwantedSecrets() {
+		// A deleted log's pages would keep their bytes.
+		if err = errors.Join(f.db.Close(), os.Truncate(f.path, 0)); err == nil {
+			clear(f.stored)
 			err = f.open()
 		}
 	}
@@ -83,6 +91,11 @@ func (f *file) open() error {
 		return errors.Join(errors.New("it is not a regular file"), err, opened.Close())
 	}
 	err = survive(func() (err error) {
+		if info.Size() > 0 {
+			if err := f.checkUnread(opened); err != nil {
+				return err
+			}
+		}
 		f.db, err = bbolt.Open(f.path, 0o600, &bbolt.Options{
 			Timeout: time.Millisecond, OpenFile: func(string, int, os.FileMode) (*os.File, error) { return opened, nil },
 		})
@@ -108,6 +121,20 @@ func (f *file) open() error {
 	}
 	_ = opened.Chmod(0o600) // A volume's group can have been given rights. Another's file stays as it is.
 	return nil
+}
+
+// checkUnread opens the database only to read, which takes its lock and follows no link.
+func (f *file) checkUnread(opened *os.File) error {
+	db, err := bbolt.Open(f.path, 0, &bbolt.Options{Timeout: time.Millisecond, ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = db.Close() }() // Nothing was written.
+	info, err := opened.Stat()
+	if err != nil {
+		return err
+	}
+	return checkPages(opened, uint64(info.Size()), uint64(db.Info().PageSize)) //nolint:gosec // Neither is negative.
 }
 
 // survive is for all use of the database. bbolt trusts its file, and so panics or reads

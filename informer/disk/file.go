@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
-	"github.com/shardwatch/shardwatch/internal/pack"
 	"github.com/shardwatch/shardwatch/internal/saved"
 )
 
@@ -188,14 +187,24 @@ func (f *file) close() error {
 	if errors.Is(f.unfit, errClosed) {
 		return nil
 	}
+	err = cmp.Or(err, f.unfit)
 	if f.stop(errClosed); !f.broken {
 		err = errors.Join(err, f.db.Close())
 	}
 	return err
 }
 
+func (f *file) hasUnwantedSecrets() bool {
+	for name := range f.stored {
+		if !f.secrets && strings.HasPrefix(name, saved.Secrets.String()+" ") {
+			return true
+		}
+	}
+	return false
+}
+
 func (f *file) Claim(name string, resource schema.GroupResource) saved.Shelf {
-	if resource == (schema.GroupResource{Resource: "secrets"}) && !f.secrets {
+	if resource == saved.Secrets && !f.secrets {
 		return nil
 	}
 	f.mu.Lock()
@@ -207,53 +216,4 @@ func (f *file) Claim(name string, resource schema.GroupResource) saved.Shelf {
 			return &shelf{file: f, prefix: prefix, opened: sets.New[string]()}
 		}
 	}
-}
-
-// shelf is the logs whose names have one prefix. The rest of a name is a URL.
-type shelf struct {
-	file   *file
-	prefix string
-	opened sets.Set[string] // guarded by the file's mu
-}
-
-func (s *shelf) Release() {
-	s.file.mu.Lock()
-	defer s.file.mu.Unlock()
-	s.file.claimed.Delete(s.prefix)
-}
-
-func (s *shelf) Unopened() (urls []string) {
-	s.file.mu.Lock()
-	defer s.file.mu.Unlock()
-	for name := range s.file.stored {
-		if url, ours := strings.CutPrefix(name, s.prefix); ours && !s.opened.Has(url) {
-			urls = append(urls, url)
-		}
-	}
-	return urls
-}
-
-func (s *shelf) Open(url string, packer *pack.Packer, held func(string) bool) (saved.Log, saved.Contents) {
-	f := s.file
-	l := newLog(f, s.prefix+url, held)
-	f.mu.Lock()
-	s.opened.Insert(url)
-	earlier := f.logs[l.name]
-	f.mu.Unlock()
-	if earlier != nil {
-		_ = f.flush() // If that fails, the file has an older state, which is as good.
-	}
-	f.writing.RLock()
-	defer f.writing.RUnlock()
-	f.mu.Lock()
-	if earlier = f.logs[l.name]; earlier != nil {
-		earlier.replaced = true
-	}
-	_, stored := f.stored[l.name]
-	f.logs[l.name] = l
-	f.mu.Unlock()
-	if !stored || f.unfit != nil {
-		return l, saved.Contents{}
-	}
-	return l, l.load(packer)
 }

@@ -2,6 +2,7 @@ package disk_test
 
 import (
 	"crypto/rand"
+	"encoding/binary"
 	"fmt"
 	mathrand "math/rand/v2"
 	"os"
@@ -98,8 +99,7 @@ func TestEveryStartFromADamagedFileEndsUpRight(t *testing.T) {
 			if r.factory.Status().SavedCache.Damage != nil {
 				reported++
 			}
-			r.factory.Shutdown()
-			_ = r.cache.Close() // A write can be the first to meet the damage.
+			r.stop()
 			r = w.synced()
 			r.stop()
 		}
@@ -109,15 +109,49 @@ func TestEveryStartFromADamagedFileEndsUpRight(t *testing.T) {
 	})
 }
 
+func TestDamageThatWouldExhaustMemoryIsFound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		r := w.synced()
+		for n := range 20 {
+			w.wa.Create(widget(fmt.Sprint("w", n), noise(3000)))
+			pass(4 * time.Second)
+		}
+		r.stop()
+		whole, size, order := must(os.ReadFile(w.path)), os.Getpagesize(), binary.NativeEndian
+		const branch, leaf, freeList = 1, 2, 16
+		for kind, damage := range map[uint16]func(page []byte){
+			branch:   func(page []byte) { copy(page[24:32], page) },           // It points at itself.
+			leaf:     func(page []byte) { order.PutUint32(page[12:], 1<<30) }, // That is its length.
+			freeList: func(page []byte) { order.PutUint16(page[10:], 0xffff); order.PutUint64(page[16:], 1<<36) },
+		} {
+			damaged := slices.Clone(whole)
+			for page := range slices.Chunk(damaged, size) {
+				if order.Uint16(page[8:]) == kind {
+					damage(page)
+				}
+			}
+			check(os.WriteFile(w.path, damaged, 0o600))
+			r = w.synced()
+			mentions(t, r.factory.Status().SavedCache.Damage, "damaged")
+			r.stop()
+		}
+	})
+}
+
+func noise(size int) string {
+	var text strings.Builder
+	for text.Len() < size {
+		text.WriteString(rand.Text())
+	}
+	return text.String()
+}
+
 func TestTheFileDoesNotGrowWithUpdates(t *testing.T) {
 	bubble(t, func(w *world) {
 		r := w.synced()
 		for range 100 {
-			var noise strings.Builder
-			for noise.Len() < 64<<10 {
-				noise.WriteString(rand.Text())
-			}
-			w.wa.Update(widget("x", noise.String()))
+			w.wa.Update(widget("x", noise(64<<10)))
 			pass(4 * time.Second)
 		}
 		r.stop()

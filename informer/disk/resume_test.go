@@ -1,6 +1,7 @@
 package disk_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -150,6 +151,20 @@ func TestWhatWasSavedForAnotherReaderIsNotUsed(t *testing.T) {
 	}
 }
 
+func TestAnInformerWithASelectorResumes(t *testing.T) {
+	bubble(t, func(w *world) {
+		w.informer = append(w.informer, informer.WithLabelSelector("name=y"))
+		r := w.prepared(nil, nil)
+		r.heardInAMinute()
+		r.stop()
+		w.wa.Update(widget("y", "second"))
+		w.wb.Update(widget("x", "second"))
+		r = w.start()
+		r.expectHeard("add wa|ns/y", "add wb|ns/y")
+		r.expectResumed("a", "b")
+	})
+}
+
 func TestEachTypeHasItsOwnPartOfTheFile(t *testing.T) {
 	bubble(t, func(w *world) {
 		for _, want := range []bool{false, true} {
@@ -192,6 +207,11 @@ func TestSecretsAreSavedOnlyOnRequest(t *testing.T) {
 			r.expectResumed(resumed...)
 			r.stop()
 			w.disk = []disk.Option{disk.WithSecrets()}
+		}
+		w.disk = nil
+		w.synced().stop()
+		if bytes.Contains(must(os.ReadFile(w.path)), []byte("password")) {
+			w.Error("the Secret is still in the file after a run without the option")
 		}
 	})
 }

@@ -51,6 +51,7 @@ func All(opts ...AllOption) Source {
 		workspace: core.RootCluster.Path(),
 		resource:  corev1alpha1.SchemeGroupVersion.WithResource("shards"),
 		selector:  watchlist.WithLabelSelector(o.selector),
+		labels:    " " + o.selector,
 		answer:    o.answer,
 	}
 }

@@ -26,6 +26,7 @@ type watched[T watchlist.Object] struct {
 	workspace logicalcluster.Path
 	resource  schema.GroupVersionResource
 	selector  watchlist.Option
+	labels    string // of that selector
 	// answer is given what the server holds now, by name.
 	answer func(map[string]record[T]) answer
 	// inspect, if set, runs beside the source and takes the objects as they change.
@@ -83,8 +84,10 @@ func named[T watchlist.Object](
 	}
 }
 
-// Name tells a saved cache which objects the source follows.
-func (w *watched[T]) Name() string { return w.subject + " in " + w.workspace.String() }
+// NameInSavedCache tells a saved cache which objects the source follows.
+func (w *watched[T]) NameInSavedCache() string {
+	return w.subject + " in " + w.workspace.String() + w.labels
+}
 
 func (w *watched[T]) Validate(base *rest.Config) error {
 	host, err := w.host(base)

@@ -17,11 +17,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metascheme "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/patience"
 	"github.com/shardwatch/shardwatch/internal/printable"
 )
@@ -141,6 +143,9 @@ type Glimpse struct {
 
 // Glimpse is [Link.Version] with the object, in the form that an Accept header names.
 func (l *Link) Glimpse(ctx context.Context, resource schema.GroupVersionResource, accept string) (Glimpse, error) {
+	if hash, _ := l.Identity(ctx, resource.GroupResource()); hash != "" {
+		accept = runtime.ContentTypeJSON // As identityCheck does. The request reports a missing identity.
+	}
 	page, err := getAs[list[jsontext.Value]](ctx, l, accept, logicalcluster.Wildcard, pathOf(resource.GroupVersion(), resource.Resource), "limit", "1")
 	g := Glimpse{Version: page.Metadata.ResourceVersion, Empty: len(page.Items) == 0 && page.Metadata.Continue == ""}
 	if err == nil && g.Version == "" {
@@ -150,6 +155,27 @@ func (l *Link) Glimpse(ctx context.Context, resource schema.GroupVersionResource
 		g.First = page.Items[0]
 	}
 	return g, err
+}
+
+// Metadata returns that of the object with a key, or nil. It needs only the right to list.
+func (l *Link) Metadata(ctx context.Context, resource schema.GroupVersionResource, key string) (*metav1.ObjectMeta, error) {
+	cluster, namespace, name := keys.Split(key)
+	selector := fields.Set{"metadata.name": name}
+	if namespace != "" {
+		selector["metadata.namespace"] = namespace
+	}
+	workspace := logicalcluster.NewPath(cluster)
+	if err := kcpurl.CheckCluster(workspace); err != nil {
+		return nil, err
+	}
+	type item struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+	}
+	page, err := get[list[item]](ctx, l, workspace, pathOf(resource.GroupVersion(), resource.Resource), "fieldSelector", selector.AsSelector().String())
+	if len(page.Items) != 1 {
+		return nil, err
+	}
+	return &page.Items[0].Metadata, err
 }
 
 // Ask finds out whether the shard serves a workspace now, and if so returns the

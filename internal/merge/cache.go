@@ -10,6 +10,7 @@ package merge
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -45,7 +46,8 @@ type Config[T watchlist.Object] struct {
 
 	// The rest is for a saved cache. Selects says that not every object is cached.
 	Selects bool
-	// NamedSource says that the shelf's name tells this source from others.
+	// NamedSource says that the shelf's name tells this source from others. Otherwise the log
+	// of a shard that it does not name may be another source's.
 	NamedSource bool
 	// Linger is how long a shard must be left out for its objects to count as gone.
 	Linger time.Duration
@@ -77,7 +79,8 @@ type Cache[T watchlist.Object] struct {
 	packer  pack.Packer
 	size    weigh.Average
 	indexes indexes[T]
-	shelf   saved.Shelf // fixed by Start; nil if nothing is saved
+	shelf   saved.Shelf            // fixed by Start; nil if nothing is saved
+	release atomic.Pointer[func()] // the shelf's, for Stop
 	// unheard has the keys of removals that are not held, and that no listener has heard of.
 	unheard keySet
 
@@ -91,6 +94,7 @@ var everything store.Scope
 // New returns a cache that runs, once started, until ctx ends or Stop is called.
 func New[T watchlist.Object](ctx context.Context, shared *syncstate.Shared, config Config[T]) *Cache[T] {
 	c := &Cache[T]{shared: shared, config: config, dispatcher: dispatch.New[Value[T]](shared.Running), reviews: workqueue.NewTyped[review]()}
+	c.packer.NoDictionary = config.Resource.GroupResource() == saved.Secrets
 	c.ctx, c.cancel = context.WithCancel(ctx)
 	c.held = holdback.New[Value[T], directory.Removal](c.publish, c.pin)
 	c.Tracker = syncstate.New(c.ctx, shared, config.Name, config.Resource, syncstate.Hooks{
@@ -103,6 +107,7 @@ func New[T watchlist.Object](ctx context.Context, shared *syncstate.Shared, conf
 // Start must be called once, before SetShards. The shelf may be nil.
 func (c *Cache[T]) Start(hooks Hooks[T], shelf saved.Shelf) {
 	if c.hooks, c.shelf = hooks, shelf; shelf != nil {
+		c.release.Store(new(shelf.Release))
 		c.shared.Running.Go(func() {
 			defer shelf.Release()
 			c.clearOrphans()
@@ -131,6 +136,9 @@ func (c *Cache[T]) Context() context.Context { return c.ctx }
 // Stop ends the streams and removes the listeners. The store stays as it is.
 func (c *Cache[T]) Stop() {
 	c.cancel()
+	if release := c.release.Load(); release != nil {
+		(*release)() // The next informer of its kind is to get the same shelf.
+	}
 	c.dispatcher.Close()
 }
 

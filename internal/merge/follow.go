@@ -75,7 +75,9 @@ type unserved struct {
 func (f *follower[T]) run(ctx context.Context) {
 	for shard := f.progress.Shard; ctx.Err() == nil && !shard.Removed(); {
 		f.link, f.unserved = shard.Link(), unserved{}
-		f.followLink(ctx)
+		if f.followLink(ctx); shard.Link() == f.link && !shard.Removed() {
+			<-ctx.Done() // The factory is stopping, and the link has heard of that first.
+		}
 	}
 }
 

@@ -52,7 +52,9 @@ func (r *reader[T]) run() {
 
 func (r *reader[T]) open(link *endpoints.Link) (stream Stream[T], _ schema.GroupVersionResource, err error) {
 	c := r.cache
-	r.staged, r.resume = nil, nil
+	if r.staged = nil; r.resume != nil {
+		c.showVanishedOnceAbsent(r.resume.takeGone(r.resume.Records))
+	}
 	switch r.closeLog(false); {
 	case link.Refused != nil:
 		err = link.Refused
@@ -73,7 +75,7 @@ func (r *reader[T]) openRaw(link *endpoints.Link) (Stream[T], error) {
 	}
 	var contents saved.Contents
 	r.link, r.unlike = link, sets.New[string]()
-	if r.log, contents = c.shelf.Open(link.URL, &c.packer, c.awaitsHandlers); r.listed.Load() || contents.Checkpoint.IsZero() {
+	if r.log, contents = c.shelf.Open(link.URL, &c.packer, c.awaitsHandlers); r.listed.Load() || contents.Checkpoint.IsZero() && len(contents.Records) == 0 {
 		return stream, nil
 	}
 	stream.from = contents.Checkpoint
@@ -91,6 +93,7 @@ func (r *reader[T]) stateChanged(state watchlist.State, err error, graceOver boo
 		return
 	}
 	if r.resume != nil && r.progress.MayDrop("", graceOver || r.cache.shared.Directory.HasGrace()) {
+		r.at = r.resume.Position
 		gone := r.resume.takeGone(r.resume.Records)
 		r.cache.showVanished(gone, r.progress.Shard, "")
 		r.forgetSaved(gone...)

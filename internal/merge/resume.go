@@ -1,7 +1,6 @@
 package merge
 
 import (
-	"cmp"
 	"context"
 	"iter"
 	"maps"
@@ -14,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -35,6 +33,8 @@ type resume[T watchlist.Object] struct {
 	savedVersion string
 	changed      sets.Set[string]
 	gone         map[string]*saved.Record
+	// sample is the key of a saved object to ask for, where the shard's first may not be cached.
+	sample string
 	// state is the stream's. foreign says that the log may be another installation's.
 	state            watchlist.State
 	foreign, refused bool
@@ -46,8 +46,11 @@ func newResume[T watchlist.Object](r *reader[T], stream Stream[T], contents save
 		if record.Left {
 			s.gone[key] = record
 			delete(s.Records, key)
+		} else if r.cache.config.Selects {
+			s.sample = key
 		}
 	}
+	s.refused = contents.Checkpoint.IsZero()
 	return s
 }
 
@@ -59,22 +62,25 @@ func (s *resume[T]) Events(ctx context.Context) iter.Seq[watchlist.Event[T]] {
 		defer prover.Wait()
 		proving, stopProving := context.WithCancel(ctx)
 		defer stopProving()
-		link, config := r.link, &r.cache.config
-		// kcp adds an annotation to metadata alone, so ask for the form that was saved.
-		glimpse := func() (endpoints.Glimpse, error) {
-			return link.Glimpse(proving, config.Resource, config.Codec.AcceptList())
+		if link := r.link; !s.refused {
+			prover.Go(func() { s.prove(proving, link) })
 		}
-		prover.Go(func() { s.proof.run(proving, glimpse, s.Stream) })
 
+		// ahead says that the follower has been told Synced, which the stream has not said yet.
+		// That first waits to see whether its watch lasts.
+		ahead := false
 		for event := range s.Stream.Events(ctx) {
+			if ahead = ahead && event.Type != watchlist.Status; ahead && event.Type == watchlist.WatchClosed {
+				ahead, event = false, watchlist.Event[T]{Type: watchlist.Status, State: watchlist.Syncing}
+			}
 			if r.resume != nil && s.take(&event) || r.resume == nil {
 				if !yield(event) {
 					return
 				}
 			} else if s.hasCaughtUp(ctx) {
 				s.finish()
-				// The stream itself would first wait to see whether its watch lasts.
-				if cmp.Or(s.state, watchlist.Synced) == watchlist.Synced && !yield(watchlist.Event[T]{Type: watchlist.Status, State: watchlist.Synced}) {
+				ahead = s.state == ""
+				if (ahead || s.state == watchlist.Synced) && !yield(watchlist.Event[T]{Type: watchlist.Status, State: watchlist.Synced}) {
 					return
 				}
 			}
@@ -141,7 +147,7 @@ func (s *resume[T]) takeStatus(event *watchlist.Event[T]) (passOn bool) {
 // hasCaughtUp starts a snapshot if it finds that the log does not fit the shard.
 func (s *resume[T]) hasCaughtUp(ctx context.Context) bool {
 	present := s.proof.present.Load()
-	if present == nil || s.refused || s.reader.staged != nil {
+	if present == nil || s.refused || s.reader.staged != nil || !s.proof.watching.Load() {
 		return false
 	}
 	behind := !directory.AtLeast(present.Version, s.savedVersion)
@@ -188,6 +194,7 @@ func (s *resume[T]) takeGone(records map[string]*saved.Record) (gone []*saved.Re
 		}
 	}
 	gone = slices.DeleteFunc(slices.Collect(maps.Values(s.gone)), func(record *saved.Record) bool { return record == nil })
+	gone = s.reader.cache.withoutIgnored(gone)
 	slices.SortFunc(gone, func(a, b *saved.Record) int { return strings.Compare(a.Key, b.Key) })
 	s.reader.resume, s.Records, s.changed, s.gone = nil, nil, nil, nil
 	return gone

@@ -127,7 +127,7 @@ func (r *reader[T]) saveSnapshot(s *stagedSave, end *watchlist.Event[T], removed
 // forgetSaved empties the log until the next snapshot, but for objects that have vanished.
 func (r *reader[T]) forgetSaved(gone ...*saved.Record) {
 	if r.whole = false; r.log != nil {
-		s := stagedSave{Batch: saved.Batch{Whole: true}}
+		s := stagedSave{Batch: saved.Batch{Whole: true, Position: saved.Position{Version: r.at.Version, Origin: r.at.Origin}}}
 		s.keepUntilHeard(gone, func(string) bool { return false })
 		r.log.Add(s.Batch)
 	}

@@ -138,7 +138,7 @@ func (c *Cache[T]) showAbsent(cluster string, records []*saved.Record) []*saved.
 // clearOrphans deals with the logs of shards that the source no longer names. As at any
 // other time, that is evidence only after a while.
 func (c *Cache[T]) clearOrphans() {
-	if len(c.shelf.Unopened()) == 0 {
+	if !c.config.NamedSource || len(c.shelf.Unopened()) == 0 {
 		return
 	}
 	select {
@@ -155,17 +155,25 @@ func (c *Cache[T]) clearOrphans() {
 		}
 		source = c.Tracker.Source()
 	}
-	named, services := sets.New[string](), sets.New[endpoints.Service]()
+	named := sets.New[string]()
 	for _, shard := range slices.Concat(source.Shards, source.Remote) {
 		named.Insert(shard.Link().URL)
-		services.Insert(shard.Link().Service)
 	}
 	for _, url := range c.shelf.Unopened() {
-		// The file may also have served another source.
-		if named.Has(url) || !services.Has(endpoints.ServiceOf(url)) && (len(services) > 0 || !c.config.NamedSource) {
-			continue
+		if !named.Has(url) {
+			log, contents := c.shelf.OpenOrphan(url, &c.packer)
+			log.Close(!c.showOnceAbsent(c.withoutIgnored(slices.Collect(maps.Values(contents.Records)))))
 		}
-		log, contents := c.shelf.Open(url, &c.packer, func(string) bool { return true })
-		log.Close(!c.showOnceAbsent(slices.Collect(maps.Values(contents.Records))))
 	}
+}
+
+// withoutIgnored leaves out the objects of which listeners never heard.
+func (c *Cache[T]) withoutIgnored(records []*saved.Record) []*saved.Record {
+	return slices.DeleteFunc(records, func(record *saved.Record) bool {
+		if c.hooks.Ignore == nil || record.Object == nil {
+			return false
+		}
+		obj, err := c.decode(record.Object)
+		return err == nil && c.hooks.Ignore(obj)
+	})
 }

@@ -74,6 +74,9 @@ const (
 // The first objects may be unlike the rest. So it takes a sample each time their number has
 // doubled, and makes a new dictionary at the 1st, the 16th, the 256th and so on.
 type Packer struct {
+	// NoDictionary is for objects of which no copy may outlast them. Set it before any use.
+	NoDictionary bool
+
 	count   atomic.Uint64
 	current atomic.Pointer[Dictionary]
 
@@ -85,7 +88,7 @@ type Packer struct {
 
 // Pack keeps no part of its argument.
 func (p *Packer) Pack(raw *wire.Raw) *Object {
-	if n := p.count.Add(1); bits.OnesCount64(n) == 1 {
+	if n := p.count.Add(1); bits.OnesCount64(n) == 1 && !p.NoDictionary {
 		p.sample(raw.JSON, bits.TrailingZeros64(n)%4 == 0)
 	}
 	buffer := buffers.Get().(*[]byte)

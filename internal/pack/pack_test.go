@@ -48,6 +48,13 @@ func TestObjectsComeBackWholeAcrossDictionaries(t *testing.T) {
 	}
 }
 
+func TestAPackerCanKeepNoCopies(t *testing.T) {
+	packer := pack.Packer{NoDictionary: true}
+	if o := packer.Pack(&wire.Raw{JSON: text("a", 1)}); o.Dictionary != nil || expand(t, o) != string(text("a", 1)) {
+		t.Errorf("got %+v", o)
+	}
+}
+
 func TestTheDictionaryFollowsWhatComesLater(t *testing.T) {
 	var packer pack.Packer
 	var last *pack.Object

@@ -16,6 +16,9 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
+// Secrets are saved only on request.
+var Secrets = schema.GroupResource{Resource: "secrets"}
+
 // File is safe for concurrent use, as are its shelves and logs.
 type File interface {
 	// Claim returns the shelf with that name, or one like it if that is in use. It returns
@@ -54,7 +57,10 @@ type Shelf interface {
 	// Open returns a shard's log, and what it holds. That is zero if the log is new or
 	// cannot be used. held reports whether a removal may still turn out to be a move.
 	Open(url string, packer *pack.Packer, held func(key string) bool) (Log, Contents)
-	// Release ends the claim.
+	// OpenOrphan is Open for a log of no shard. If the log has been opened, it returns one that
+	// holds and changes nothing.
+	OpenOrphan(url string, packer *pack.Packer) (Log, Contents)
+	// Release ends the claim. Logs that are opened afterwards hold and change nothing.
 	Release()
 }
 

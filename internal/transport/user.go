@@ -22,7 +22,7 @@ func UserOf(config *rest.Config) string {
 	}
 	hash := sha256.New()
 	add := func(parts ...string) { _, _ = fmt.Fprintf(hash, "%q", parts) } // A hash takes any write.
-	add(content(config.CAFile, config.CAData), config.Username, config.Impersonate.UserName)
+	add(content(config.CAFile, config.CAData), config.Username, config.Impersonate.UserName, config.Impersonate.UID, fmt.Sprint(config.Impersonate.Extra))
 	add(config.Impersonate.Groups...)
 	add(subjectOfCertificate(content(config.CertFile, config.CertData)))
 	add(subjectOfToken(cmp.Or(content(config.BearerTokenFile, nil), config.BearerToken)))
@@ -55,10 +55,15 @@ func subjectOfToken(token string) string {
 	var claims struct {
 		Issuer  string `json:"iss"`
 		Subject string `json:"sub"`
+		// Service accounts of one name in two workspaces differ only in one of these.
+		Kubernetes struct {
+			Cluster string `json:"clusterName"`
+		} `json:"kubernetes.io"`
+		LegacyCluster string `json:"kubernetes.io/serviceaccount/clusterName"`
 	}
 	if parts := strings.Split(token, "."); len(parts) == 3 {
 		if payload, err := base64.RawURLEncoding.DecodeString(parts[1]); err == nil && json.Unmarshal(payload, &claims) == nil && claims.Subject != "" {
-			return claims.Issuer + " " + claims.Subject
+			return fmt.Sprint(claims)
 		}
 	}
 	return token

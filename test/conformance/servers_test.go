@@ -23,7 +23,7 @@ var (
 // gadgets, and widgets with claims on gadgets and ConfigMaps.
 type installation struct {
 	admin    *rest.Config
-	master   func(*testing.T) *rest.Config
+	master   func(testing.TB) *rest.Config
 	shards   []string // their URLs
 	provider string   // its cluster
 	identity map[fake.Resource]string
@@ -54,7 +54,7 @@ func fakeKCP(t *testing.T) installation {
 	shards := k.Shards()
 	return installation{
 		admin:    k.Config(),
-		master:   func(*testing.T) *rest.Config { return k.Config() },
+		master:   func(testing.TB) *rest.Config { return k.Config() },
 		shards:   []string{shards[0].URL(), shards[1].URL(), shards[2].URL()},
 		provider: k.Workspace("root:provider").Cluster().String(),
 		identity: map[fake.Resource]string{gadgets: exports[gadgets].Identity(), widgets: exports[widgets].Identity()},
