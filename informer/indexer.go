@@ -107,6 +107,9 @@ func (x indexer[T]) GetByKey(key string) (any, bool, error) {
 
 func (x indexer[T]) get(cluster, namespace, name string) (any, bool, error) {
 	obj, ok, err := x.informer.cache.Get(cluster, namespace, name)
+	if !ok {
+		err = x.informer.tracker().WhySkipped(keys.Join(cluster, namespace, name))
+	}
 	if !ok || err != nil {
 		return nil, false, err
 	}

@@ -130,7 +130,7 @@ func (i *Informer[T]) get(cluster, namespace, name string) (T, error) {
 		return obj, err
 	}
 	if unknown == nil {
-		unknown = i.tracker().WhyOutside(cluster)
+		unknown = cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, keys.Join(cluster, namespace, name)))
 	}
 	return obj, cmp.Or[error](i.checkCluster(cluster), i.filter.whyExcluded(namespace, name), unknown, apierrors.NewNotFound(i.tracker().Resource.GroupResource(), name))
 }
@@ -159,10 +159,11 @@ func (i *Informer[T]) whyNoList(scope store.Scope) error {
 	return i.tracker().WhyIncomplete(scope)
 }
 
-// whyReleased is for after a list, during which its workspace may have left the share.
+// whyReleased is for after a list, during which its workspace may have left the share. It
+// also refuses one that only the saved cache knows of.
 func (i *Informer[T]) whyReleased(scope store.Scope) error {
 	if cluster, scoped := scope.Cluster(); scoped {
-		return i.tracker().WhyOutside(cluster)
+		return cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, ""))
 	}
 	return nil
 }

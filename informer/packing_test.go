@@ -145,6 +145,10 @@ func TestAPackedObjectThatDoesNotDecodeIsNamed(t *testing.T) {
 		err := errorOf(packed.Lister().GetByKey("wa|ns/bad"))
 		r.unknown(err, informer.ReasonUndecodable)
 		mentions(r, err, "wa|ns/bad", "size")
+		for _, i := range []*informer.Informer[*Widget]{r.widgets, packed} {
+			_, _, err := i.Informer().GetIndexer().GetByKey("wa|ns/bad")
+			r.unknown(err, informer.ReasonUndecodable)
+		}
 		equal(r, "listed", len(must(packed.Lister().List(nil))), 1)
 		pass(time.Second)
 		mentions(r, packed.Status().Shards[0].Skipped["wa|ns/bad"], "size")

@@ -33,16 +33,17 @@ func WithSecrets() Option { return func(o *options) { o.secrets = true } }
 // Open opens the file, and makes it and its folder if they are missing. It reads all of it,
 // to find any damage. It fails if the file cannot be written, or is open in any process.
 func Open(path string, opts ...Option) (*Cache, error) {
-	f := newFile(strings.TrimSpace(path))
+	path, err := cleanPath(path)
+	if err != nil {
+		return nil, err
+	}
+	f := newFile(path)
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&f.options)
 		}
 	}
-	if f.path == "" {
-		return nil, errors.New("the path of the saved cache is empty")
-	}
-	err := f.open()
+	err = f.open()
 	if errors.Is(err, errDamaged) {
 		f.status.Damage = fmt.Errorf("%q was started afresh, and the old file is kept as %q: %w", f.path, f.path+damagedEnding, err)
 		if err = f.setAside(); err == nil {
@@ -60,6 +61,26 @@ func Open(path string, opts ...Option) (*Cache, error) {
 		return nil, fmt.Errorf("opening the saved cache %q: %w", f.path, err)
 	}
 	return &Cache{saved.NewHandle(f)}, nil
+}
+
+// cleanPath follows a link, so that the file stays on its volume when it is started afresh.
+func cleanPath(path string) (string, error) {
+	switch path = strings.TrimSpace(path); {
+	case path == "":
+		return "", errors.New("the path of the saved cache is empty")
+	case os.IsPathSeparator(path[len(path)-1]):
+		return "", fmt.Errorf("the saved cache %q must be a file, and not a folder", path)
+	case strings.HasPrefix(path, "~/"): // No shell expands it in --flag=~/x.
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("the saved cache %q: %w", path, err)
+		}
+		path = filepath.Join(home, path[2:])
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	return filepath.Abs(path)
 }
 
 // Close writes the last changes and closes the file. Its error says if they could not be
@@ -119,6 +140,7 @@ func (f *file) open() error {
 		_ = opened.Close() // bbolt has not, if it panicked.
 		return err
 	}
+	f.identity = info
 	_ = opened.Chmod(0o600) // A volume's group can have been given rights. Another's file stays as it is.
 	return nil
 }

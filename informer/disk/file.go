@@ -5,7 +5,9 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -34,8 +36,9 @@ var errClosed = errors.New("it has been closed")
 // file is a [saved.File].
 type file struct {
 	options
-	path   string
-	opened time.Time
+	path     string
+	opened   time.Time
+	identity fs.FileInfo
 
 	// writing is held for a whole flush, and guards what each log knows of the database.
 	writing sync.RWMutex
@@ -115,6 +118,9 @@ func (f *file) flush() (err error) {
 
 // update, stop, commit and deleteUnused need f.writing.
 func (f *file) update(change func(*bbolt.Tx) error) error {
+	if now, err := os.Stat(f.path); f.unfit == nil && (errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(now, f.identity)) {
+		f.stop(errors.New("it was deleted or replaced, so nothing more is saved until the next start"))
+	}
 	if f.unfit != nil {
 		return f.unfit
 	}

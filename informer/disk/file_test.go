@@ -26,10 +26,13 @@ func errorOfOpen(path string) error {
 
 func TestOpenSaysWhatIsWrongWithAPath(t *testing.T) {
 	dir := t.TempDir()
+	t.Setenv("HOME", dir)
 	inUse := filepath.Join(dir, "in-use.db")
 	cache := must(disk.Open(inUse))
 	for path, want := range map[string]string{
 		" ":                       "is empty",
+		dir + "/new/":             "not a folder",
+		"~/in-use.db":             "has it open",
 		dir:                       "must be a file",
 		filepath.Join(inUse, "x"): "folder cannot be made",
 		os.DevNull:                "not a regular file",
@@ -55,13 +58,27 @@ func TestAnotherFileIsKeptAndReported(t *testing.T) {
 	bubble(t, func(w *world) {
 		check(os.MkdirAll(filepath.Dir(w.path), 0o700))
 		check(os.WriteFile(w.path, []byte("somebody's notes"), 0o600))
-		r := w.synced()
+		link := filepath.Join(w.TempDir(), "link.db")
+		check(os.Symlink(w.path, link))
+		r := w.prepared(must(disk.Open(link)), nil)
+		r.heardInAMinute()
 		mentions(w, r.factory.Status().SavedCache.Damage, "started afresh", w.path+".damaged")
 		equal(w, "the old file", string(must(os.ReadFile(w.path+".damaged"))), "somebody's notes")
 		pass(time.Minute)
 		equal(w, "reports in the log", r.logs.FilterMessageSnippet("saved cache").Len(), 1)
 		r.stop()
 		w.synced().expectResumed("a", "b")
+	})
+}
+
+func TestAFileThatIsDeletedInUseIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		r := w.synced()
+		check(os.Remove(w.path))
+		pass(time.Minute)
+		mentions(t, r.factory.Status().SavedCache.Err, "deleted or replaced")
+		mentions(t, r.cache.Close(), "deleted or replaced")
 	})
 }
 

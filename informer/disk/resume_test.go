@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/shardwatch/shardwatch/informer"
@@ -114,7 +115,14 @@ func TestAMoveAroundARestartIsNoDelete(t *testing.T) {
 						}
 						if n == startAfter {
 							r = w.start()
-							pass(4 * time.Second)
+						}
+						for _, d := range []time.Duration{time.Second, 4 * time.Second} {
+							pass(d)
+							_, err := r.objects.Lister().GetByKey("wa|ns/x")
+							list, listErr := r.objects.Lister().Cluster("wa").List(nil)
+							if apierrors.IsNotFound(err) || listErr == nil && len(list) == 0 {
+								w.Fatalf("after step %d: %v, and a list of %d", n, err, len(list))
+							}
 						}
 					}
 					pass(time.Minute)

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -146,6 +147,9 @@ func (c *Cache[T]) clearOrphans() {
 	case <-c.ctx.Done():
 		return
 	}
+	if len(c.shelf.Unopened()) == 0 {
+		return
+	}
 	var source endpoints.State
 	for answered := false; !answered; answered = source.Err == nil {
 		select {
@@ -161,10 +165,24 @@ func (c *Cache[T]) clearOrphans() {
 	}
 	for _, url := range c.shelf.Unopened() {
 		if !named.Has(url) {
+			c.orphanOpen.Store(true)
 			log, contents := c.shelf.OpenOrphan(url, &c.packer)
 			log.Close(!c.showOnceAbsent(c.withoutIgnored(slices.Collect(maps.Values(contents.Records)))))
 		}
 	}
+}
+
+// WhySavedMayMove returns an error for a workspace that no shard has shown, while saved
+// objects wait for a move to end. The key may be empty.
+func (c *Cache[T]) WhySavedMayMove(cluster, key string) error {
+	dir := c.shared.Directory
+	if !dir.HasGrace() || !c.unheard.has(key) && (!c.orphans.Load() || len(c.shelf.Unopened()) == 0 && !c.orphanOpen.Load()) {
+		return nil
+	}
+	if place := dir.Locate(cluster); place.Shard == nil && place.Nowhere == 0 && !place.Fixed {
+		return fmt.Errorf("%w: %w", syncstate.ErrNotSynced, syncstate.WhyMoving(fmt.Sprintf("workspace %q", cluster), place))
+	}
+	return nil
 }
 
 // withoutIgnored leaves out the objects of which listeners never heard.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/printable"
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -90,19 +91,30 @@ func (t *Tracker) WhyUnknown(cluster, key string) error {
 		return err
 	}
 	candidates := t.candidates(place)
-	for _, p := range t.mayBeTroubled(candidates) {
-		if skipped := p.skipped.M[key]; skipped != nil {
-			return notSynced(&Error{Undecodable, skipped})
-		}
-	}
-	if hasUnbound(place) {
-		return nil
+	if err := t.whySkipped(key, candidates); err != nil || hasUnbound(place) {
+		return err
 	}
 	problem := t.firstProblem(t.widen(cluster, place, candidates), (*Progress).isCurrent)
 	if problem != nil && place.State != directory.Moving {
 		return problem
 	}
 	return t.whyInTransit(cluster, place)
+}
+
+// WhySkipped returns an error for a key whose object exists, and does not decode.
+func (t *Tracker) WhySkipped(key string) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.whySkipped(key, t.candidates(t.shared.Directory.Locate(keys.Cluster(key))))
+}
+
+func (t *Tracker) whySkipped(key string, candidates []*Progress) error {
+	for _, p := range t.mayBeTroubled(candidates) {
+		if skipped := p.skipped.M[key]; skipped != nil {
+			return notSynced(&Error{Undecodable, skipped})
+		}
+	}
+	return nil
 }
 
 // whyInTransit returns nil unless some of a workspace's objects may be on their way
