@@ -9,21 +9,27 @@ import (
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 const bindingFinalizer = "apis.kcp.io/apibinding-finalizer"
 
-// binding is what the fake knows of an APIBinding that it made. The object has
-// its export's name.
+// binding is what the fake knows of an APIBinding that it acts on.
 type binding struct {
 	export *Export
+	name   string
 	ready  bool
 	since  metav1.Time
+
+	// answers has the claims of the spec, and applied those of the status. The binding accepts
+	// each new claim of the export by itself, unless it is in decided.
+	answers []apisv1alpha2.AcceptablePermissionClaim
+	applied []apisv1alpha2.ScopedPermissionClaim
+	decided []*claim
+	seen    *object // from which answers was last read
 }
 
-// Bind creates a ready APIBinding named after the export, or makes the one from
-// [Workspace.BeginBind] ready. With its first binding, a shard starts to serve
+// Bind creates a ready APIBinding named after the export, which accepts its claims, or makes
+// the one from [Workspace.BeginBind] ready. With its first binding, a shard starts to serve
 // the export's resources and joins the slice.
 func (ws *Workspace) Bind(export *Export) {
 	ws.k.t.Helper()
@@ -48,10 +54,11 @@ func (ws *Workspace) Unbind(export *Export) {
 		if err := ws.canRebind(export); err != nil {
 			return err
 		}
-		if ws.binding(export) == nil {
+		b := ws.binding(export)
+		if b == nil {
 			return fmt.Errorf("%s is not bound", export)
 		}
-		if o := ws.get(bindingsAPI, "", export.name); o != nil {
+		if o := ws.get(bindingsAPI, "", b.name); o != nil {
 			ws.delete(bindingsAPI, o)
 		}
 		return nil
@@ -87,14 +94,27 @@ func (ws *Workspace) bind(e *Export, ready bool) error {
 	if ws.get(bindingsAPI, "", e.name) != nil {
 		return fmt.Errorf("there is already an APIBinding %q", e.name)
 	}
+	if err := ws.canBind(e); err != nil {
+		return err
+	}
+	b := &binding{export: e, name: e.name, ready: ready, since: metav1.Now()}
+	b.acceptNewClaims()
+	b.applied = b.acceptedClaims()
+	return ws.addBinding(b)
+}
+
+func (ws *Workspace) canBind(e *Export) error {
 	for _, a := range e.apis {
 		if !e.everywhere && hasGroupResource(ws.apis(false), a.groupResource()) {
 			return fmt.Errorf("%s is already bound from another export", a.groupResource())
 		}
 	}
-	b := &binding{export: e, ready: ready, since: metav1.Now()}
+	return ws.canRebind(e)
+}
+
+func (ws *Workspace) addBinding(b *binding) error {
 	ws.bindings = append(ws.bindings, b)
-	return errors.Join(ws.publishBinding(b), ws.reclaim(e), ws.shard.countBinding(e, +1))
+	return errors.Join(ws.publishBinding(b), ws.applyClaims(b), ws.shard.countBinding(b.export, +1))
 }
 
 func (ws *Workspace) binding(e *Export) *binding {
@@ -107,7 +127,7 @@ func (ws *Workspace) binding(e *Export) *binding {
 }
 
 func (ws *Workspace) unbinding(b *binding) bool {
-	o := ws.get(bindingsAPI, "", b.export.name)
+	o := ws.get(bindingsAPI, "", b.name)
 	return o == nil || o.deleting()
 }
 
@@ -115,23 +135,20 @@ func (ws *Workspace) publishBinding(b *binding) error {
 	e := b.export
 	obj := &apisv1alpha2.APIBinding{
 		ObjectMeta: metav1.ObjectMeta{
-			Name:        e.name,
+			Name:        b.name,
 			Annotations: map[string]string{pathAnnotation: ws.path},
 			Finalizers:  []string{bindingFinalizer},
 		},
 		Spec: apisv1alpha2.APIBindingSpec{
-			Reference: apisv1alpha2.BindingReference{Export: &apisv1alpha2.ExportBindingReference{Path: e.workspace.path, Name: e.name}},
+			Reference:        apisv1alpha2.BindingReference{Export: &apisv1alpha2.ExportBindingReference{Path: e.workspace.path, Name: e.name}},
+			PermissionClaims: b.answers,
 		},
 		Status: apisv1alpha2.APIBindingStatus{
-			APIExportClusterName:   e.workspace.cluster,
-			ExportPermissionClaims: e.permissionClaims(),
-			Phase:                  apisv1alpha2.APIBindingPhaseBinding,
+			APIExportClusterName:    e.workspace.cluster,
+			ExportPermissionClaims:  e.permissionClaims(),
+			AppliedPermissionClaims: b.applied,
+			Phase:                   apisv1alpha2.APIBindingPhaseBinding,
 		},
-	}
-	for _, claim := range obj.Status.ExportPermissionClaims {
-		scoped := apisv1alpha2.ScopedPermissionClaim{PermissionClaim: claim, Selector: apisv1alpha2.PermissionClaimSelector{MatchAll: true}}
-		obj.Spec.PermissionClaims = append(obj.Spec.PermissionClaims, apisv1alpha2.AcceptablePermissionClaim{ScopedPermissionClaim: scoped, State: apisv1alpha2.ClaimAccepted})
-		obj.Status.AppliedPermissionClaims = append(obj.Status.AppliedPermissionClaims, scoped)
 	}
 	ready := corev1.ConditionFalse
 	if b.ready {
@@ -150,15 +167,24 @@ func (ws *Workspace) publishBinding(b *binding) error {
 	return ws.publish(bindingsAPI, obj)
 }
 
-// settle does the work of kcp's controllers after a write: it takes each binding
-// that is being deleted as far as finalizers allow.
+// settle does the work of kcp's controllers after a write.
 func (ws *Workspace) settle() error {
-	if ws.move != nil {
+	if ws.move != nil || ws.shard == nil {
 		return nil
 	}
+	err := errors.Join(ws.settleBindings(), ws.advancePhase(), ws.removeChildren())
+	if ws.shard == nil {
+		return err
+	}
+	return errors.Join(err, ws.goOnRemoving())
+}
+
+// settleBindings applies changed claims, and takes each binding that is being deleted as far
+// as finalizers allow.
+func (ws *Workspace) settleBindings() error {
 	var errs []error
 	for _, b := range slices.Clone(ws.bindings) {
-		if ws.unbinding(b) && ws.deleteObjectsOf(b.export) {
+		if errs = append(errs, ws.readAnswers(b)); ws.unbinding(b) && ws.deleteObjectsOf(b.export) {
 			errs = append(errs, ws.dropBinding(b))
 		}
 	}
@@ -183,7 +209,7 @@ func (ws *Workspace) deleteObjectsOf(e *Export) bool {
 
 func (ws *Workspace) dropBinding(b *binding) error {
 	var err error
-	if o := ws.get(bindingsAPI, "", b.export.name); o != nil {
+	if o := ws.get(bindingsAPI, "", b.name); o != nil {
 		doc := o.doc.fork()
 		doc.meta().SetFinalizers(slices.DeleteFunc(doc.meta().GetFinalizers(), func(f string) bool { return f == bindingFinalizer }))
 		_, err = ws.update(bindingsAPI, o, doc)
@@ -201,41 +227,4 @@ func (s *Shard) countBinding(e *Export, delta int) error {
 	}
 	s.endUnservedWatches()
 	return e.publishEndpoints()
-}
-
-// claimants returns the exports that see an object which is not theirs: those
-// that claim its resource, and for an APIBinding the export it names.
-func (ws *Workspace) claimants(a *api, doc document) []*Export {
-	var exports []*Export
-	for _, b := range ws.bindings {
-		if slices.Contains(b.export.claims, a) {
-			exports = append(exports, b.export)
-		}
-	}
-	if a.groupResource() == bindingsAPI.groupResource() {
-		path, _, _ := unstructured.NestedString(doc, "spec", "reference", "export", "path")
-		name, _, _ := unstructured.NestedString(doc, "spec", "reference", "export", "name")
-		if path == "" {
-			path = ws.path
-		}
-		if e := ws.k.findExport(ws.k.findWorkspace(path), name); e != nil {
-			exports = append(exports, e)
-		}
-	}
-	return exports
-}
-
-// reclaim writes the objects that e claims again, so that they enter its
-// virtual workspace.
-func (ws *Workspace) reclaim(e *Export) error {
-	var errs []error
-	for _, a := range e.claims {
-		for _, o := range ws.list(a) {
-			if a.storage == nil && o.export == a.export {
-				_, err := ws.update(a, o, o.doc.fork())
-				errs = append(errs, err)
-			}
-		}
-	}
-	return errors.Join(errs...)
 }

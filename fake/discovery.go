@@ -31,7 +31,7 @@ func (s *Shard) serveDiscovery(w http.ResponseWriter, req *request) error {
 	err := s.k.locked(func() error {
 		v, scoped, err := s.scope(req)
 		apis = slices.Clone(scoped)
-		if err == nil && v.workspace == nil && v.virtual == nil {
+		if err == nil && v.workspace == nil && v.virtual == nil && v.waiter.stage == nil {
 			for _, e := range s.k.exports {
 				for _, a := range servedVersions(e.apis) {
 					if s.binds(e) && findAPI(apis, a.GVR) == nil {
@@ -79,7 +79,7 @@ func (s *Shard) serveDiscovery(w http.ResponseWriter, req *request) error {
 
 func discoveryType(kind string) metav1.TypeMeta { return metav1.TypeMeta{APIVersion: "v1", Kind: kind} }
 
-// groupsOf lists the named groups. A group prefers the version that comes first.
+// groupsOf lists the named groups. A group prefers its highest version, as Kubernetes orders them.
 func groupsOf(apis []*api) []metav1.APIGroup {
 	groups := []metav1.APIGroup{}
 	for _, a := range apis {
@@ -89,11 +89,17 @@ func groupsOf(apis []*api) []metav1.APIGroup {
 		v := metav1.GroupVersionForDiscovery{GroupVersion: a.GVR.GroupVersion().String(), Version: a.GVR.Version}
 		i := slices.IndexFunc(groups, func(g metav1.APIGroup) bool { return g.Name == a.GVR.Group })
 		if i < 0 {
-			i, groups = len(groups), append(groups, metav1.APIGroup{Name: a.GVR.Group, PreferredVersion: v})
+			i, groups = len(groups), append(groups, metav1.APIGroup{Name: a.GVR.Group})
 		}
 		if !slices.Contains(groups[i].Versions, v) {
 			groups[i].Versions = append(groups[i].Versions, v)
 		}
+	}
+	for i, g := range groups {
+		slices.SortFunc(g.Versions, func(a, b metav1.GroupVersionForDiscovery) int {
+			return version.CompareKubeAwareVersionStrings(b.Version, a.Version)
+		})
+		groups[i].PreferredVersion = g.Versions[0]
 	}
 	return groups
 }
@@ -106,7 +112,7 @@ func resourcesOf(apis []*api, gv schema.GroupVersion) metav1.APIResourceList {
 		}
 		list.APIResources = append(list.APIResources, metav1.APIResource{
 			Name: a.GVR.Resource, SingularName: strings.ToLower(a.Kind), Kind: a.Kind, Namespaced: !a.ClusterScoped,
-			Verbs: []string{"create", "delete", "get", "list", "patch", "update", "watch"},
+			Verbs: allVerbs,
 		})
 		if !a.NoStatus {
 			list.APIResources = append(list.APIResources, metav1.APIResource{

@@ -43,17 +43,38 @@
 // The fake writes what kcp would: APIExports, their endpoint slices, APIBindings,
 // each workspace's LogicalCluster and namespace "default", Shard objects in
 // root, and the identity ConfigMap in system:shard on all but the root shard.
-// They are ordinary objects that a test can change or delete. Objects of these
-// kinds that a test or a client creates are stored and have no effect.
+// They are ordinary objects that a test can change or delete. Roles and their bindings
+// are there too; see [KCP.UserConfig].
+//
+// A resource can have several versions. They differ only in their apiVersion.
+//
+// # Objects that take effect
+//
+// A test, or the code under test, can also set up kcp with manifests. The fake acts
+// on these when they are created with no status:
+//
+//   - An APIExport whose APIResourceSchemas exist, with its permission claims.
+//   - An APIBinding to an export that exists. Later changes to its claims count too.
+//   - A WorkspaceType, with its initializer, terminator and default bindings. It
+//     gets initializing and terminating virtual workspaces on each shard.
+//   - A Workspace, on a shard that its location selects. Deleting it is
+//     [Workspace.Remove].
+//
+// Any other object of kcp's own groups is only stored. If the test created it with no
+// status and no client has read its resource, the test fails at its end, since kcp
+// would have acted on it.
 //
 // # Verbs
 //
 // It serves discovery, get, paged list, watch, WatchList, create, update, the
-// status subresource, delete, merge and JSON patches, and strategic merge patches
-// of Kubernetes' own types. Objects have UIDs, generations, finalizers and the
-// annotation kcp.io/cluster. Versions belong to a shard and are unrelated between
-// shards; an update that changes nothing keeps its version. Selectors work on
-// labels, metadata.name and metadata.namespace.
+// status subresource, delete, deleting a collection, dry runs, server-side apply,
+// merge and JSON patches, and strategic merge patches of Kubernetes' own types.
+// Objects have UIDs, generations, finalizers and the annotation kcp.io/cluster.
+// Writes over HTTP are noted in managedFields. An apply merges lists as the Go type
+// or the APIResourceSchema says; for a plain [Resource] it replaces those outside
+// the metadata. Versions belong to a shard and are unrelated between shards; an
+// update that changes nothing keeps its version. Selectors work on labels,
+// metadata.name and metadata.namespace.
 //
 // Watches get a bookmark once a minute and 2 s before their timeoutSeconds end,
 // and can resume within [WithHistory]. One whose client is 20,000 events behind
@@ -71,19 +92,20 @@
 // and [Shard.Intercept]. All but the first two leave open watches alone, so follow
 // them with Cut to make a client meet them. The newest gets a request first.
 //
-// [KCP.AddShard], [Shard.Remove], [Workspace.BeginMove], [Export.SetServed] and
-// [Export.Recreate] change the installation itself.
+// [KCP.AddShard], [Shard.Remove], [Shard.RemoveButStayListed], [Workspace.BeginMove],
+// [Workspace.Remove], [Workspace.RejectClaim], [Export.SetServed] and [Export.Recreate]
+// change the installation itself.
 //
 // # Differences from kcp
 //
 // A conformance suite holds the fake and a real kcp to the same answers. These
 // differences remain:
 //
-//   - There is one user, with a bearer token, and no RBAC. Two mistakes get 403
-//     although kcp lets a strong enough user make them: an identity on a single
+//   - Users have bearer tokens. The one of [KCP.Config] may do everything, except for
+//     two mistakes that kcp lets a strong enough user make: an identity on a single
 //     workspace, and asking a shard for a workspace that is elsewhere.
 //   - Nothing is validated, defaulted or pruned, namespaces need not exist, and
-//     there are no managedFields and no garbage collection.
+//     there is no garbage collection.
 //   - What kcp's controllers do after a while happens at once. In kcp a shard is
 //     in the slice for seconds before it serves; [Shard.Unserve] acts that out.
 //   - A moving workspace is refused at once with 503, where kcp's virtual
@@ -92,8 +114,8 @@
 //   - Cluster names come from paths, UIDs are counted, and messages are worded
 //     differently.
 //   - Answers are always JSON, though requests may be protobuf.
-//   - Server-side apply, dry runs, deleting a collection, tables, OpenAPI, the
-//     cache server and other virtual workspaces get an error that says so.
+//   - Tables, OpenAPI, conversion webhooks, the cache server and other virtual
+//     workspaces get an error that says so.
 //   - The two groups of events do not share their objects.
 //   - Root's exports need no APIBinding, and claimed objects get no label.
 //   - A list honours its limit even at resourceVersion 0.

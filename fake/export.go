@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -14,7 +15,6 @@ import (
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -28,7 +28,9 @@ type Export struct {
 
 	identity string
 	created  metav1.Time
-	claims   []*api
+	claims   []*claim
+	// deadURLs are those of deleted shards, which stay in the slice until someone removes them.
+	deadURLs []string
 	// everywhere marks root's own exports, which every workspace has unasked.
 	everywhere bool
 }
@@ -66,13 +68,17 @@ func (k *KCP) export(path, name string, resources []Resource) (*Export, error) {
 	if e.apis, err = k.newAPIs(resources, e); err != nil {
 		return nil, err
 	}
-	k.exports = append(k.exports, e)
+	return e, e.start()
+}
+
+func (e *Export) start() error {
+	e.k.exports = append(e.k.exports, e)
 	if err := e.create(); err != nil {
-		return nil, err
+		return err
 	}
-	return e, ws.publish(slicesAPI, &apisv1alpha1.APIExportEndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: e.asOwner()},
-		Spec:       apisv1alpha1.APIExportEndpointSliceSpec{APIExport: apisv1alpha1.ExportBindingReference{Path: path, Name: name}},
+	return e.workspace.publish(slicesAPI, &apisv1alpha1.APIExportEndpointSlice{
+		ObjectMeta: metav1.ObjectMeta{Name: e.name, OwnerReferences: e.asOwner()},
+		Spec:       apisv1alpha1.APIExportEndpointSliceSpec{APIExport: apisv1alpha1.ExportBindingReference{Path: e.workspace.path, Name: e.name}},
 		Status: apisv1alpha1.APIExportEndpointSliceStatus{
 			Conditions: conditions(corev1.ConditionTrue, e.created, apisv1alpha1.APIExportValid, apisv1alpha1.PartitionValid),
 		},
@@ -123,21 +129,6 @@ func (e *Export) asOwner() []metav1.OwnerReference {
 	}}
 }
 
-func (e *Export) permissionClaims() []apisv1alpha2.PermissionClaim {
-	var claims []apisv1alpha2.PermissionClaim
-	for _, a := range oneVersionEach(e.claims) {
-		claim := apisv1alpha2.PermissionClaim{
-			GroupResource: apisv1alpha2.GroupResource{Group: a.GVR.Group, Resource: a.GVR.Resource},
-			Verbs:         []string{"*"},
-		}
-		if a.export != nil {
-			claim.IdentityHash = a.export.identity
-		}
-		claims = append(claims, claim)
-	}
-	return claims
-}
-
 func oneVersionEach(apis []*api) []*api {
 	var distinct []*api
 	for _, a := range apis {
@@ -149,11 +140,7 @@ func oneVersionEach(apis []*api) []*api {
 }
 
 func (a *api) schemaName() string {
-	group := a.GVR.Group
-	if group == "" {
-		group = "core"
-	}
-	return a.GVR.Version + "." + a.GVR.Resource + "." + group
+	return cmp.Or(a.schemaObject, a.GVR.Version+"."+a.GVR.Resource+"."+cmp.Or(a.GVR.Group, "core"))
 }
 
 func conditions(status corev1.ConditionStatus, since metav1.Time, types ...conditionsv1alpha1.ConditionType) conditionsv1alpha1.Conditions {
@@ -215,50 +202,14 @@ func (e *Export) must(verb string, f func() error) {
 	})
 }
 
-// Claim adds a permission claim, which all bindings accept: the virtual
-// workspace then serves that resource too, for the workspaces that bind this
-// export. It is a built-in resource, or one that exactly one other export has.
-func (e *Export) Claim(resource schema.GroupVersionResource) {
-	e.k.t.Helper()
-	e.must("Claim", func() error {
-		claimed, err := e.k.knownAPI(resource)
-		if err != nil {
-			return err
-		}
-		if hasGroupResource(e.apis, resource.GroupResource()) || hasGroupResource(e.claims, resource.GroupResource()) {
-			return fmt.Errorf("the export already has %s", resource.GroupResource())
-		}
-		versions := e.k.common
-		if claimed.export != nil {
-			versions = claimed.export.apis
-		}
-		for _, other := range e.k.exports {
-			if other != claimed.export && findAPI(other.apis, resource) != nil {
-				return fmt.Errorf("both %s and %s export %s", claimed.export, other, resource.GroupResource())
-			}
-		}
-		for _, a := range versions {
-			if a.groupResource() == resource.GroupResource() {
-				e.claims = append(e.claims, a)
-			}
-		}
-		return e.republish()
-	})
-}
-
 // republish brings the export's object and its bindings up to date.
 func (e *Export) republish() error {
 	errs := []error{e.publish()}
-	for _, name := range slices.Sorted(maps.Keys(e.k.clusters)) {
-		ws := e.k.clusters[name]
-		b := ws.binding(e)
-		if b == nil {
-			continue
+	for _, ws := range e.k.allWorkspaces() {
+		if b := ws.binding(e); b != nil {
+			b.acceptNewClaims()
+			errs = append(errs, ws.applyClaims(b), ws.settle())
 		}
-		if !ws.unbinding(b) {
-			errs = append(errs, ws.publishBinding(b))
-		}
-		errs = append(errs, ws.reclaim(e), ws.settle())
 	}
 	return errors.Join(errs...)
 }
@@ -282,7 +233,7 @@ func (e *Export) Recreate() {
 		}
 		errs := []error{e.editSlice(func(doc document) { doc.meta().SetOwnerReferences(e.asOwner()) })}
 		for _, other := range k.exports {
-			if other == e || slices.ContainsFunc(other.claims, func(a *api) bool { return a.export == e }) {
+			if other == e || slices.ContainsFunc(other.claimedAPIs(), func(a *api) bool { return a.export == e }) {
 				errs = append(errs, other.republish())
 			}
 		}
@@ -327,6 +278,12 @@ func (e *Export) publishEndpoints() error {
 		old, _ := doc["status"].(map[string]any)
 		status := map[string]any{}
 		maps.Copy(status, old)
+		listed, _ := old["endpoints"].([]any)
+		for _, endpoint := range listed {
+			if fields, _ := endpoint.(map[string]any); slices.ContainsFunc(e.deadURLs, func(url string) bool { return fields["url"] == url }) {
+				endpoints = append(endpoints, endpoint)
+			}
+		}
 		status["endpoints"] = endpoints
 		if len(endpoints) == 0 {
 			delete(status, "endpoints")

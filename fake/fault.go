@@ -24,7 +24,7 @@ func (s *Shard) serveFaulty(w http.ResponseWriter, r *http.Request, req *request
 	s.k.mu.Lock()
 	faults := slices.Clone(s.faults)
 	s.k.mu.Unlock()
-	var handler http.Handler = http.HandlerFunc(s.serve)
+	var handler http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, req.user) })
 	for _, f := range faults {
 		if !f.coversRequest(req) || f.watchListOnly && !req.isWatchList() {
 			continue

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -80,6 +83,12 @@ type KCP struct {
 	requests    []Request
 	uids        uint64
 	shardsAdded uint64
+
+	users          map[string]*user // by token
+	workspaceTypes []workspaceType
+	types          map[typesKey]managedfields.TypeConverter
+	idle           []idleObject
+	read           sets.Set[schema.GroupResource] // by a client or the test
 }
 
 // New starts a kcp, which stops when t ends. Under testing/synctest, call it
@@ -92,7 +101,10 @@ func New(t TB, opts ...Option) *KCP {
 		token:    rand.Text(),
 		clusters: map[string]*Workspace{},
 		common:   slices.Clone(builtIns),
+		types:    map[typesKey]managedfields.TypeConverter{},
+		read:     sets.New[schema.GroupResource](),
 	}
+	k.users = map[string]*user{k.token: admin}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&k.options)
@@ -139,6 +151,7 @@ func (k *KCP) stop() {
 	for _, s := range servers {
 		s.stop()
 	}
+	k.must("at the end of the test", k.checkIdle)
 }
 
 // must runs f under the lock, and fails the test with its error once the lock

@@ -74,7 +74,7 @@ func (o *faultOptions) validate(k *KCP, allowed ...string) error {
 		}
 	}
 	for _, verb := range o.verbs {
-		if !slices.Contains([]string{"get", "list", "watch", "create", "update", "patch", "delete"}, verb) {
+		if !slices.Contains(allVerbs, verb) {
 			return fmt.Errorf("%q is not a verb", verb)
 		}
 	}

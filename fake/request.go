@@ -62,6 +62,7 @@ func (k *KCP) ForgetRequests() {
 func (k *KCP) record(req Request) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	k.read.Insert(req.Resource.GroupResource())
 	k.requests = append(k.requests, req)
 	if len(k.requests) > keptRequests {
 		k.requests = k.requests[1:]
@@ -74,8 +75,13 @@ type request struct {
 	// provider is the cluster of the export, on a virtual workspace.
 	provider string
 	// rest is the path after the cluster.
-	rest []string
+	rest   []string
+	waiter waiter
+	// user is set once it is authenticated.
+	user *user
 }
+
+var allVerbs = []string{"create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"}
 
 func (r *request) isWatchList() bool {
 	return r.Verb == "watch" && isTrue(r.Query.Get("sendInitialEvents"))
@@ -88,12 +94,17 @@ func isTrue(flag string) bool { return flag == "1" || strings.EqualFold(flag, "t
 //	[/services/apiexport/CLUSTER/EXPORT]/clusters/CLUSTER/{api|apis/GROUP}/VERSION
 //	[/namespaces/NAMESPACE]/RESOURCE[:IDENTITY][/NAME[/SUBRESOURCE]]
 //
-// as far as the path goes.
+// as far as the path goes. It can also begin with /services/STAGE/INITIALIZER.
 func parseRequest(r *http.Request) *request {
 	req := &request{Request: Request{Time: time.Now(), Path: r.URL.Path, Query: r.URL.Query()}}
 	path := strings.Split(strings.Trim(r.URL.Path, "/"), "/")
 	if len(path) >= 4 && path[0] == "services" && path[1] == "apiexport" {
 		req.provider, req.Export, path = path[2], path[3], path[4:]
+	}
+	for _, stage := range stages {
+		if len(path) >= 3 && path[0] == "services" && path[1] == stage.service {
+			req.waiter, path = waiter{stage, path[2]}, path[3:]
+		}
 	}
 	if len(path) >= 2 && path[0] == "clusters" {
 		req.Cluster, path = path[1], path[2:]

@@ -11,7 +11,10 @@ import (
 )
 
 // Resource describes a resource to serve. It has no schema, so any content is
-// accepted. To serve several versions, give one Resource for each: they share
+// accepted, and server-side apply replaces each list outside the metadata as a whole. For
+// lists that merge, create an APIResourceSchema and an APIExport instead.
+//
+// To serve several versions, give one Resource for each: they share
 // their objects, which differ only in apiVersion.
 type Resource struct {
 	// GVR is the resource's group, version and plural name.
@@ -61,6 +64,10 @@ type api struct {
 	storage *api
 	// withdrawn marks a version that has served: false.
 	withdrawn bool
+	// schema is its OpenAPI schema, and schemaObject the APIResourceSchema's name, if there is one.
+	schema, schemaObject string
+	// optional marks a built-in resource that gives way to one of the test's own.
+	optional bool
 }
 
 func servedVersions(apis []*api) []*api {
@@ -88,6 +95,7 @@ func (k *KCP) newAPIs(resources []Resource, export *Export) ([]*api, error) {
 		if err := r.validate(); err != nil {
 			return nil, err
 		}
+		k.common = slices.DeleteFunc(slices.Clone(k.common), func(a *api) bool { return a.optional && a.groupResource() == r.GVR.GroupResource() })
 		if hasGroupResource(k.common, r.GVR.GroupResource()) {
 			return nil, fmt.Errorf("%s is already served in every workspace", r.GVR.GroupResource())
 		}
@@ -109,6 +117,15 @@ func nativeAPI(group, resource, kind string) *api {
 	return &api{Resource: Resource{GVR: gvr(group, "v1", resource), Kind: kind, NoStatus: true}, native: true}
 }
 
+func rbacAPI(resource, kind string) *api {
+	a := nativeAPI("rbac.authorization.k8s.io", resource, kind)
+	a.ClusterScoped, a.optional = strings.HasPrefix(kind, "Cluster"), true
+	return a
+}
+
+// api returns a resource of one of root's exports.
+func (k *KCP) api(r Resource) *api { return findAPI(k.common, r.GVR) }
+
 func kcpResource(group, version, resource, kind string) Resource {
 	return Resource{GVR: gvr(group+".kcp.io", version, resource), Kind: kind, ClusterScoped: true}
 }
@@ -121,27 +138,37 @@ var (
 	slicesAPI          = &api{Resource: kcpResource("apis", "v1alpha1", "apiexportendpointslices", "APIExportEndpointSlice")}
 	bindingsAPI        = &api{Resource: kcpResource("apis", "v1alpha2", "apibindings", "APIBinding")}
 	oldBindingsAPI     = &api{Resource: kcpResource("apis", "v1alpha1", "apibindings", "APIBinding"), storage: bindingsAPI}
+	schemasAPI         = &api{Resource: kcpResource("apis", "v1alpha1", "apiresourceschemas", "APIResourceSchema")}
+
+	serviceAccountsAPI     = nativeAPI("", "serviceaccounts", "ServiceAccount")
+	rolesAPI               = rbacAPI("roles", "Role")
+	roleBindingsAPI        = rbacAPI("rolebindings", "RoleBinding")
+	clusterRolesAPI        = rbacAPI("clusterroles", "ClusterRole")
+	clusterRoleBindingsAPI = rbacAPI("clusterrolebindings", "ClusterRoleBinding")
 
 	builtIns = []*api{
 		namespacesAPI,
 		configMapsAPI,
 		nativeAPI("", "secrets", "Secret"),
-		nativeAPI("", "serviceaccounts", "ServiceAccount"),
+		serviceAccountsAPI,
 		nativeAPI("", "events", "Event"),
 		nativeAPI("events.k8s.io", "events", "Event"),
 		nativeAPI("coordination.k8s.io", "leases", "Lease"),
+		rolesAPI, roleBindingsAPI, clusterRolesAPI, clusterRoleBindingsAPI,
 		logicalClustersAPI,
 		exportsAPI,
 		bindingsAPI,
 		slicesAPI,
 		oldBindingsAPI,
 		{Resource: kcpResource("apis", "v1alpha1", "apiexports", "APIExport"), storage: exportsAPI},
-		{Resource: kcpResource("apis", "v1alpha1", "apiresourceschemas", "APIResourceSchema")},
+		schemasAPI,
 		{Resource: kcpResource("cache", "v1alpha1", "cachedresources", "CachedResource")},
 		{Resource: kcpResource("cache", "v1alpha1", "cachedresourceendpointslices", "CachedResourceEndpointSlice")},
 	}
 
 	shardsResource = kcpResource("core", "v1alpha1", "shards", "Shard")
+	workspaces     = kcpResource("tenancy", "v1alpha1", "workspaces", "Workspace")
+	workspaceTypes = kcpResource("tenancy", "v1alpha1", "workspacetypes", "WorkspaceType")
 
 	// rootExports are the exports that kcp itself makes in the workspace root.
 	rootExports = []struct {
@@ -149,10 +176,7 @@ var (
 		resources []Resource
 	}{
 		{"shards.core.kcp.io", []Resource{shardsResource}},
-		{"tenancy.kcp.io", []Resource{
-			kcpResource("tenancy", "v1alpha1", "workspaces", "Workspace"),
-			kcpResource("tenancy", "v1alpha1", "workspacetypes", "WorkspaceType"),
-		}},
+		{"tenancy.kcp.io", []Resource{workspaces, workspaceTypes}},
 		{"topology.kcp.io", []Resource{
 			kcpResource("topology", "v1alpha1", "partitions", "Partition"),
 			kcpResource("topology", "v1alpha1", "partitionsets", "PartitionSet"),

@@ -1,7 +1,7 @@
 package fake
 
 import (
-	"crypto/subtle"
+	"cmp"
 	"fmt"
 	"net/http"
 	"slices"
@@ -11,17 +11,17 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// userName is who the token belongs to.
-const userName = "kcp-admin"
-
-// receive records a request and checks its token.
+// receive records a request and finds its user.
 func (k *KCP) receive(w http.ResponseWriter, r *http.Request, req *request) bool {
 	k.record(req.Request)
-	if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+k.token)) != 1 {
-		writeError(w, apierrors.NewUnauthorized("Unauthorized"))
-		return false
+	err := k.locked(func() (err error) {
+		req.user, err = k.authenticate(r)
+		return err
+	})
+	if err != nil {
+		writeError(w, err)
 	}
-	return true
+	return err == nil
 }
 
 // serveProxy hands a request to the shard that holds its workspace.
@@ -29,13 +29,13 @@ func (k *KCP) serveProxy(w http.ResponseWriter, r *http.Request) {
 	req := parseRequest(r)
 	var s *Shard
 	k.mu.Lock()
-	if ws := k.findWorkspace(req.Cluster); ws != nil && ws.shard != nil && req.Export == "" {
+	if ws := k.findWorkspace(req.Cluster); ws != nil && ws.shard != nil && req.Export == "" && req.waiter.stage == nil {
 		s, req.Shard = ws.shard, ws.shard.name
 	}
 	k.mu.Unlock()
 	switch {
 	case !k.receive(w, r, req):
-	case req.Cluster == "" || req.Export != "":
+	case req.Cluster == "" || req.Export != "" || req.waiter.stage != nil:
 		serveUnscoped(w, req)
 	case s == nil:
 		writeError(w, failure(http.StatusForbidden, "forbidden: User %q cannot %s path %q: workspace access not permitted", "", req.Verb, req.Path))
@@ -55,8 +55,9 @@ func (s *Shard) serveDirect(w http.ResponseWriter, r *http.Request) {
 }
 
 // serve answers a request that the faults have let through.
-func (s *Shard) serve(w http.ResponseWriter, r *http.Request) {
+func (s *Shard) serve(w http.ResponseWriter, r *http.Request, u *user) {
 	req := parseRequest(r)
+	req.user = u
 	var err error
 	switch {
 	case req.Cluster == "":
@@ -67,6 +68,8 @@ func (s *Shard) serve(w http.ResponseWriter, r *http.Request) {
 		err = s.serveWatch(w, r, req)
 	case req.Verb == "list":
 		err = s.serveList(w, r, req)
+	case req.Verb == "deletecollection":
+		err = s.serveDeleteCollection(w, r, req)
 	default:
 		err = s.serveObject(w, r, req)
 	}
@@ -81,6 +84,8 @@ type view struct {
 	api       *api
 	workspace *Workspace // nil on a wildcard
 	virtual   *Export    // nil unless on a virtual workspace
+	// waiter is set if only the LogicalClusters that wait for it are seen.
+	waiter waiter
 	// anyIdentity is set on a shard's metadata-only wildcard.
 	anyIdentity bool
 	// empty is set if kcp would look under a storage prefix that has nothing.
@@ -104,6 +109,7 @@ func (v *view) shows(o *object) bool {
 		v.namespace != "" && o.Namespace != v.namespace,
 		!v.anyIdentity && o.export != v.api.export,
 		v.virtual != nil && o.export != v.virtual && !slices.Contains(o.claimants, v.virtual),
+		v.waiter.stage != nil && !v.waiter.isAwaitedBy(o),
 		!v.labels.Matches(o.labels):
 		return false
 	}
@@ -114,6 +120,12 @@ func (v *view) shows(o *object) bool {
 // resources there. On a shard's wildcard these are the ones every workspace has.
 func (s *Shard) scope(req *request) (*view, []*api, error) {
 	v := &view{namespace: req.Namespace, labels: labels.Everything(), fields: fields.Everything()}
+	if err := s.k.authorize(req); err != nil {
+		return nil, nil, err
+	}
+	if req.waiter.stage != nil {
+		return s.waiterScope(req, v)
+	}
 	apis := s.k.common
 	if req.Export != "" {
 		e := s.k.findExport(s.k.clusters[req.provider], req.Export)
@@ -121,7 +133,7 @@ func (s *Shard) scope(req *request) (*view, []*api, error) {
 			return nil, nil, &textError{http.StatusInternalServerError, fmt.Sprintf(
 				"Internal Server Error: %q: API export not found: apiexport.apis.kcp.io %q not found", req.Path, req.Export)}
 		}
-		v.virtual, apis = e, slices.Concat(e.apis, e.claims)
+		v.virtual, apis = e, slices.Concat(e.apis, e.claimedAPIs())
 		if !hasGroupResource(apis, bindingsAPI.groupResource()) {
 			apis = append(apis, bindingsAPI, oldBindingsAPI)
 		}
@@ -143,7 +155,8 @@ func (s *Shard) scope(req *request) (*view, []*api, error) {
 	if v.virtual == nil {
 		return v, servedVersions(ws.apis(true)), nil
 	}
-	if b := ws.binding(v.virtual); b == nil || !b.ready || req.Cluster != ws.cluster {
+	if b := ws.binding(v.virtual); b == nil || !b.ready || req.Cluster != ws.cluster ||
+		req.Resource.Resource != "" && !b.allows(req.Verb, req.Resource.GroupResource()) {
 		return nil, nil, denied(req)
 	}
 	return v, servedVersions(apis), nil
@@ -158,7 +171,7 @@ func (s *Shard) resolve(req *request, f format) (*view, Unserved, error) {
 	}
 	v.api = findAPI(apis, req.Resource)
 	switch {
-	case v.virtual == nil && v.workspace == nil:
+	case v.virtual == nil && v.workspace == nil && v.waiter.stage == nil:
 		v.anyIdentity = f.metadataOnly
 		v.api = s.wildcardAPI(req, f)
 	case req.Identity != "" && v.virtual == nil:
@@ -207,7 +220,7 @@ func (s *Shard) wildcardAPI(req *request, f format) *api {
 }
 
 func denied(req *request) error {
-	gr := req.Resource.GroupResource()
+	gr, userName := req.Resource.GroupResource(), cmp.Or(req.user, admin).name
 	if gr.Resource == "" {
 		return failure(http.StatusForbidden, "forbidden: User %q cannot %s path %q: access denied", userName, req.Verb, req.Path)
 	}

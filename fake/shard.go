@@ -34,6 +34,7 @@ type Shard struct {
 	forced      map[schema.GroupResource]Unserved
 	healed      chan struct{} // closed and replaced by Heal
 	removed     bool
+	dryRun      bool // write stores nothing
 }
 
 // Shard returns the shard with that name.
@@ -107,7 +108,7 @@ func (k *KCP) addShard(name string) (*Shard, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s, s.publish(nil)
+	return s, errors.Join(s.publish(nil), k.publishTypes())
 }
 
 func (k *KCP) createRoot(s *Shard) error {
@@ -127,7 +128,7 @@ func (k *KCP) createRoot(s *Shard) error {
 
 // publish writes the Shard object, with these labels unless they are nil.
 func (s *Shard) publish(labels map[string]string) error {
-	root, a := s.k.clusters[rootCluster], findAPI(s.k.common, shardsResource.GVR)
+	root, a := s.k.clusters[rootCluster], s.k.api(shardsResource)
 	if old := root.get(a, "", s.name); old != nil && labels != nil {
 		doc := old.doc.fork()
 		doc.meta().SetLabels(labels)
@@ -192,41 +193,53 @@ func (s *Shard) SetLabels(labels map[string]string) {
 // root or an export, or takes part in a move, cannot be removed.
 func (s *Shard) Remove() {
 	s.k.t.Helper()
-	s.must("Remove", func() error {
-		k := s.k
-		for _, e := range k.exports {
-			if e.workspace.shard == s {
-				return fmt.Errorf("it holds the export %s", e)
-			}
+	s.must("Remove", func() error { return s.remove(false) })
+}
+
+// RemoveButStayListed is [Shard.Remove] as it goes in kcp for a shard that still has
+// bindings: its URLs stay in the endpoint slices, until someone takes them out.
+func (s *Shard) RemoveButStayListed() {
+	s.k.t.Helper()
+	s.must("RemoveButStayListed", func() error { return s.remove(true) })
+}
+
+func (s *Shard) remove(staysListed bool) error {
+	k := s.k
+	for _, e := range k.exports {
+		if e.workspace.shard == s {
+			return fmt.Errorf("it holds the export %s", e)
 		}
-		for _, ws := range k.clusters {
-			if ws.move != nil && (ws.move.from == s || ws.move.to == s) {
-				return fmt.Errorf("the workspace %s is moving", ws.path)
-			}
+	}
+	for _, ws := range k.clusters {
+		if ws.move != nil && (ws.move.from == s || ws.move.to == s) {
+			return fmt.Errorf("the workspace %s is moving", ws.path)
 		}
-		for name, ws := range k.clusters {
-			if ws.shard == s {
-				ws.shard = nil
-				delete(k.clusters, name)
-			}
+	}
+	for name, ws := range k.clusters {
+		if ws.shard == s {
+			ws.shard = nil
+			delete(k.clusters, name)
 		}
-		s.removed, s.system.shard = true, nil
-		k.shards = slices.DeleteFunc(k.shards, func(other *Shard) bool { return other == s })
-		s.server.shut()
-		s.endWatches(nil, (*watcher).abort)
-		s.heal()
-		clear(s.collections)
-		for _, e := range k.exports {
-			if err := e.publishEndpoints(); err != nil {
-				return err
-			}
+	}
+	s.removed, s.system.shard = true, nil
+	k.shards = slices.DeleteFunc(k.shards, func(other *Shard) bool { return other == s })
+	s.server.shut()
+	s.endWatches(nil, (*watcher).abort)
+	s.heal()
+	clear(s.collections)
+	for _, e := range k.exports {
+		if staysListed {
+			e.deadURLs = append(e.deadURLs, e.url(s))
 		}
-		root, a := k.clusters[rootCluster], findAPI(k.common, shardsResource.GVR)
-		if old := root.get(a, "", s.name); old != nil {
-			root.delete(a, old)
+		if err := e.publishEndpoints(); err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	root, a := k.clusters[rootCluster], k.api(shardsResource)
+	if old := root.get(a, "", s.name); old != nil {
+		root.delete(a, old)
+	}
+	return k.publishTypes()
 }
 
 // List returns copies of the objects of a resource in all the shard's
@@ -236,6 +249,7 @@ func (s *Shard) List(resource schema.GroupVersionResource) (objects []*unstructu
 	s.must("List", func() error {
 		a, err := s.k.knownAPI(resource)
 		if err == nil {
+			s.k.read.Insert(a.groupResource())
 			objects, err = a.copies(s.collection(a).at(wildcard, s.version))
 		}
 		return err
@@ -273,6 +287,9 @@ func (s *Shard) collectionOf(gr schema.GroupResource) *collection {
 // write replaces before with after at the shard's next version, and returns
 // what it stored. Either may be nil.
 func (s *Shard) write(c *collection, before, after *object) *object {
+	if s.dryRun {
+		return after
+	}
 	s.version++
 	after = after.withVersion(s.version)
 	c.apply(change{version: s.version, before: before, after: after}, s.k.options.history)

@@ -3,109 +3,17 @@ package fake
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"mime"
 	"net/http"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
-
-// maxBody is the limit of a Kubernetes API server.
-const maxBody = 3 << 20
-
-// call is a request for one object.
-type call struct {
-	*request
-	*view
-	mediaType string
-	body      []byte
-	deleted   types.UID
-}
-
-// serveObject answers get, create, update, patch and delete.
-func (s *Shard) serveObject(w http.ResponseWriter, r *http.Request, req *request) error {
-	f, err := negotiate(r)
-	if err != nil {
-		return err
-	}
-	if req.Query.Has("dryRun") {
-		return errDryRun
-	}
-	c := &call{request: req}
-	if err := c.read(w, r); err != nil {
-		return err
-	}
-	var result *object
-	err = s.k.locked(func() (err error) {
-		if c.view, _, err = s.resolve(req, f); err != nil {
-			return err
-		}
-		if result, err = c.run(); err != nil {
-			return err
-		}
-		return c.workspace.settle()
-	})
-	if err != nil {
-		return err
-	}
-	if result == nil {
-		writeJSON(w, http.StatusOK, metav1.Status{
-			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
-			Status:   metav1.StatusSuccess,
-			Details:  &metav1.StatusDetails{Name: req.Name, Group: req.Resource.Group, Kind: req.Resource.Resource, UID: c.deleted},
-		})
-		return nil
-	}
-	doc, err := f.render(c.api, result.doc)
-	if err != nil {
-		return err
-	}
-	code := http.StatusOK
-	if req.Verb == "create" {
-		code = http.StatusCreated
-	}
-	writeJSON(w, code, doc)
-	return nil
-}
-
-var errDryRun = apierrors.NewBadRequest("the fake does not support dryRun")
-
-// read takes in the body, and turns protobuf, which typed clientsets send for
-// Kubernetes' own types, into JSON.
-func (c *call) read(w http.ResponseWriter, r *http.Request) (err error) {
-	if c.body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody)); err != nil {
-		if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-			return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", maxBody))
-		}
-		return apierrors.NewBadRequest("reading the body: " + err.Error())
-	}
-	contentType := cmp.Or(r.Header.Get("Content-Type"), runtime.ContentTypeJSON)
-	if c.mediaType, _, err = mime.ParseMediaType(contentType); err != nil {
-		return failure(http.StatusUnsupportedMediaType, "content type %q: %v", contentType, err)
-	}
-	if c.mediaType == runtime.ContentTypeProtobuf && len(c.body) > 0 {
-		obj, _, err := protobuf.NewSerializer(scheme(), scheme()).Decode(c.body, nil, nil)
-		if err != nil {
-			return apierrors.NewBadRequest("decoding protobuf: " + err.Error())
-		}
-		c.mediaType = runtime.ContentTypeJSON
-		c.body, err = json.Marshal(obj)
-		return err
-	}
-	if c.mediaType != runtime.ContentTypeJSON && c.Verb != "patch" && len(c.body) > 0 {
-		return failure(http.StatusUnsupportedMediaType, "the fake reads objects in JSON and protobuf, not %s", c.mediaType)
-	}
-	return nil
-}
 
 // run returns the object to answer with, or nil if it is gone.
 func (c *call) run() (*object, error) {
@@ -116,42 +24,74 @@ func (c *call) run() (*object, error) {
 		return nil, failure(http.StatusNotFound, "%s is namespaced, and the path has no namespace", c.api.groupResource())
 	}
 	if c.Verb == "create" && c.Name == "" {
-		return c.create()
+		doc, err := c.decode(c.body)
+		if err != nil {
+			return nil, err
+		}
+		return c.create(doc)
 	}
 	unsupported := failure(http.StatusMethodNotAllowed, "the fake does not support %s on %q", c.Verb, c.Path)
 	if c.Name == "" {
 		return nil, unsupported
 	}
-	if c.Verb == "patch" && c.mediaType == string(types.ApplyYAMLPatchType) {
-		return nil, failure(http.StatusUnsupportedMediaType, "the fake does not support server-side apply")
-	}
 	old := c.workspace.get(c.api, c.Namespace, c.Name)
+	if c.isApply() && old == nil && c.Subresource == "" {
+		doc, err := c.merge(nil)
+		if err != nil {
+			return nil, err
+		}
+		return c.create(doc)
+	}
+	if c.isApply() && old != nil && !c.shows(old) && c.Subresource == "" {
+		return nil, apierrors.NewAlreadyExists(c.api.groupResource(), c.Name)
+	}
 	if !c.shows(old) {
 		return nil, apierrors.NewNotFound(c.api.groupResource(), c.Name)
 	}
 	switch {
 	case c.Verb == "get":
 		return old, nil
-	case c.Verb == "update":
-		return c.update(old, c.body)
-	case c.Verb == "patch":
-		patched, err := c.patch(old)
+	case c.Verb == "update" || c.Verb == "patch":
+		doc, err := c.changed(old)
 		if err != nil {
 			return nil, err
 		}
-		return c.update(old, patched)
+		return c.update(old, doc)
 	case c.Verb == "delete" && c.Subresource == "":
 		return c.delete(old)
 	}
 	return nil, unsupported
 }
 
-// decode reads an object and checks it against the request's path.
+func (c *call) isApply() bool {
+	return c.Verb == "patch" && c.mediaType == string(types.ApplyYAMLPatchType)
+}
+
+// changed returns what an update or a patch would make of an object.
+func (c *call) changed(old *object) (document, error) {
+	switch {
+	case c.isApply():
+		return c.merge(old)
+	case c.Verb == "update":
+		return c.decode(c.body)
+	}
+	patched, err := c.patch(old)
+	if err != nil {
+		return nil, err
+	}
+	return c.decode(patched)
+}
+
 func (c *call) decode(data []byte) (document, error) {
 	doc, err := parseDocument(data)
 	if err != nil {
 		return nil, apierrors.NewBadRequest("decoding the object: " + err.Error())
 	}
+	return c.accept(doc)
+}
+
+// accept checks an object against the request's path, and returns it fit for the store.
+func (c *call) accept(doc document) (_ document, err error) {
 	meta, want := doc.meta(), c.api.gvk()
 	for _, check := range []struct{ what, got, want string }{
 		{"kind", meta.GetKind(), want.Kind},
@@ -173,9 +113,18 @@ func (c *call) decode(data []byte) (document, error) {
 	return doc, nil
 }
 
-func (c *call) create() (*object, error) {
-	doc, err := c.decode(c.body)
-	if err != nil {
+// finish is the last step before a write. old is nil for a create.
+func (c *call) finish(old *object, doc document) error {
+	if !c.isApply() {
+		if err := c.track(old, doc); err != nil {
+			return err
+		}
+	}
+	return c.keepWithinClaim(doc)
+}
+
+func (c *call) create(doc document) (*object, error) {
+	if err := c.authorizeCreate(doc); err != nil {
 		return nil, err
 	}
 	if doc.meta().GetResourceVersion() != "" {
@@ -187,14 +136,14 @@ func (c *call) create() (*object, error) {
 	if !c.api.NoStatus {
 		delete(doc, "status")
 	}
-	return c.workspace.create(c.api, doc)
-}
-
-func (c *call) update(old *object, data []byte) (*object, error) {
-	doc, err := c.decode(data)
-	if err != nil {
+	if err := c.finish(nil, doc); err != nil {
 		return nil, err
 	}
+	c.created = c.virtual == nil || !c.isApply() // A virtual workspace answers every apply with 200.
+	return c.workspace.submit(c.api, doc)
+}
+
+func (c *call) update(old *object, doc document) (*object, error) {
 	version := doc.meta().GetResourceVersion()
 	if version == "" && !c.api.native && c.Verb == "update" {
 		return nil, c.api.invalid(c.Name, field.Invalid(field.NewPath("metadata", "resourceVersion"), version, "must be specified for an update"))
@@ -205,9 +154,14 @@ func (c *call) update(old *object, data []byte) (*object, error) {
 	if c.Subresource == "status" {
 		given := doc
 		doc = old.doc.fork()
-		copyField(doc, given, "status")
+		if copyField(doc, given, "status"); c.isApply() {
+			copyField(doc.metadata(), given.metadata(), "managedFields")
+		}
 	} else if !c.api.NoStatus {
 		copyField(doc, old.doc, "status")
+	}
+	if err := cmp.Or(c.checkRemoval(old.doc, doc), c.finish(old, doc)); err != nil {
+		return nil, err
 	}
 	return c.workspace.update(c.api, old, doc)
 }
@@ -259,16 +213,7 @@ func (c *call) patch(old *object) ([]byte, error) {
 }
 
 func (c *call) delete(old *object) (*object, error) {
-	var options metav1.DeleteOptions
-	if len(c.body) > 0 {
-		if err := json.Unmarshal(c.body, &options); err != nil {
-			return nil, apierrors.NewBadRequest("decoding the delete options: " + err.Error())
-		}
-	}
-	if len(options.DryRun) > 0 {
-		return nil, errDryRun
-	}
-	if p := options.Preconditions; p != nil {
+	if p := c.options.Preconditions; p != nil {
 		if err := c.check(old, *cmp.Or(p.UID, new(types.UID)), *cmp.Or(p.ResourceVersion, new(string))); err != nil {
 			return nil, err
 		}

@@ -87,7 +87,7 @@ func TestPatch(t *testing.T) {
 			{types.MergePatchType, "", `{"metadata":{"resourceVersion":"1"},"spec":null}`, "409 Conflict map[size:2] ready"},
 			{types.MergePatchType, "", `{"metadata":{"name":"y"}}`, "400 BadRequest map[size:2] ready"},
 			{types.StrategicMergePatchType, "", `{}`, "415 UnsupportedMediaType map[size:2] ready"},
-			{types.ApplyYAMLPatchType, "", `{}`, "415 UnsupportedMediaType map[size:2] ready"},
+			{types.ApplyYAMLPatchType, "", `{}`, "422 Invalid map[size:2] ready"},
 		} {
 			got := w.do(http.MethodPatch, w.vw+alphaWidgets+"/x"+tc.path, tc.patch, "Content-Type", string(tc.kind))
 			x := w.alpha.Get(widgets.GVR, "", "x")
@@ -134,12 +134,11 @@ func TestRefusesBadWrites(t *testing.T) {
 			{"POST", "", `null`, "400 BadRequest", "null"},
 			{"POST", "", `<html>`, "400 BadRequest", "decoding"},
 			{"POST", "", strings.Repeat(" ", 3<<20+1), "413 RequestEntityTooLarge", ""},
-			{"POST", "?dryRun=All", `{"metadata":{"name":"y"}}`, "400 BadRequest", "does not support dryRun"},
+			{"POST", "?dryRun=yes", `{"metadata":{"name":"y"}}`, "422 Invalid", "dryRun"},
 			{"PUT", "/x", `{"metadata":{"name":"x"}}`, "422 Invalid", "must be specified"},
 			{"PUT", "/y", `{"metadata":{"name":"y"}}`, "404 NotFound", ""},
 			{"PUT", "/x/scale", `{}`, "404 NotFound", "does not serve the subresource"},
-			{"DELETE", "", ``, "405 MethodNotAllowed", "does not support deletecollection"},
-			{"DELETE", "/x", `{"dryRun":["All"]}`, "400 BadRequest", "does not support dryRun"},
+			{"DELETE", "?labelSelector=(", ``, "400 BadRequest", "expected"},
 		} {
 			got := w.do(tc.method, w.vw+alphaWidgets+tc.path, tc.body)
 			equal(w, got.body, got.String(), tc.want)

@@ -91,7 +91,9 @@ func (w *watcher) finish() {
 
 // fail ends the watch with an ERROR event, after what is queued.
 func (w *watcher) fail(err error) {
-	w.push(event{kind: watch.Error, err: err})
+	if w.view.waiter.stage != terminating { // That virtual workspace drops errors.
+		w.push(event{kind: watch.Error, err: err})
+	}
 	w.finish()
 }
 

@@ -35,6 +35,10 @@ type Workspace struct {
 	shard    *Shard // nil while no shard holds it
 	bindings []*binding
 	move     *Move
+	// parent has its Workspace object, if there is one. children is the reverse.
+	parent   *Workspace
+	children []*Workspace
+	removing bool
 }
 
 // Workspace returns the workspace with a path such as "root:org:team", and
@@ -78,6 +82,11 @@ func (s *Shard) workspace(path string) (*Workspace, error) {
 	if path == systemCluster {
 		return s.system, nil
 	}
+	return s.newWorkspace(path, nil, nil)
+}
+
+// newWorkspace returns the workspace that has the path already, if there is one.
+func (s *Shard) newWorkspace(path string, initializers, terminators []string) (*Workspace, error) {
 	segments := strings.Split(path, ":")
 	if segments[0] != rootCluster || slices.ContainsFunc(segments, func(s string) bool { return len(validation.IsDNS1123Label(s)) > 0 }) {
 		return nil, fmt.Errorf("%q is not a path such as root:org:team", path)
@@ -91,10 +100,18 @@ func (s *Shard) workspace(path string) (*Workspace, error) {
 	}
 	ws := &Workspace{k: s.k, path: path, cluster: cluster, shard: s}
 	s.k.clusters[cluster] = ws
+	status := corev1alpha1.LogicalClusterStatus{URL: s.k.proxy.url + "/clusters/" + cluster, Phase: corev1alpha1.LogicalClusterPhaseReady}
+	for _, name := range initializers {
+		status.Phase, status.Initializers = corev1alpha1.LogicalClusterPhaseInitializing, append(status.Initializers, corev1alpha1.LogicalClusterInitializer(name))
+	}
+	for _, name := range terminators {
+		status.Terminators = append(status.Terminators, corev1alpha1.LogicalClusterTerminator(name))
+	}
 	return ws, errors.Join(
 		ws.publish(logicalClustersAPI, &corev1alpha1.LogicalCluster{
 			ObjectMeta: metav1.ObjectMeta{Name: corev1alpha1.LogicalClusterName, Annotations: map[string]string{pathAnnotation: path}},
-			Status:     corev1alpha1.LogicalClusterStatus{URL: s.k.proxy.url + "/clusters/" + cluster, Phase: corev1alpha1.LogicalClusterPhaseReady},
+			Spec:       corev1alpha1.LogicalClusterSpec{Initializers: status.Initializers, Terminators: status.Terminators},
+			Status:     status,
 		}),
 		ws.publish(namespacesAPI, &corev1.Namespace{
 			ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceDefault},
@@ -111,7 +128,7 @@ func (ws *Workspace) Path() logicalcluster.Path { return logicalcluster.NewPath(
 func (ws *Workspace) Cluster() logicalcluster.Name { return logicalcluster.Name(ws.cluster) }
 
 // Shard returns the shard that holds the workspace. It is nil between
-// [Move.Leave] and a later [Move.Arrive], and after [Shard.Remove].
+// [Move.Leave] and a later [Move.Arrive], and once it or its shard is removed.
 func (ws *Workspace) Shard() *Shard {
 	ws.k.mu.Lock()
 	defer ws.k.mu.Unlock()
@@ -152,8 +169,9 @@ func (ws *Workspace) Create(obj runtime.Object) (created *unstructured.Unstructu
 		if err != nil {
 			return err
 		}
-		o, err := ws.create(a, doc)
+		o, err := ws.submit(a, doc)
 		if err == nil {
+			ws.noteIfIdle(a, o)
 			created, err = a.copy(o)
 		}
 		return err
@@ -209,6 +227,7 @@ func (ws *Workspace) Get(resource schema.GroupVersionResource, namespace, name s
 		if err != nil {
 			return err
 		}
+		ws.k.read.Insert(a.groupResource())
 		if o := ws.get(a, a.namespaceFor(namespace), name); o != nil {
 			obj, err = a.copy(o)
 		}
@@ -223,6 +242,7 @@ func (ws *Workspace) List(resource schema.GroupVersionResource) (objects []*unst
 	ws.must("List", func() error {
 		a, err := ws.knownAPI(resource)
 		if err == nil {
+			ws.k.read.Insert(a.groupResource())
 			objects, err = a.copies(ws.list(a))
 		}
 		return err

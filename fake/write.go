@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"encoding/base64"
 	"errors"
 	"maps"
 	"reflect"
@@ -10,7 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
@@ -53,6 +56,9 @@ func (ws *Workspace) create(a *api, doc document) (*object, error) {
 	if b := ws.binding(a.export); b != nil && ws.unbinding(b) {
 		return nil, apierrors.NewForbidden(a.groupResource(), name, errors.New("its APIBinding is being deleted"))
 	}
+	if ws.emptying() {
+		return nil, apierrors.NewForbidden(a.groupResource(), name, errors.New("its workspace is being deleted"))
+	}
 	if ws.get(a, meta.GetNamespace(), name) != nil {
 		return nil, apierrors.NewAlreadyExists(a.groupResource(), name)
 	}
@@ -85,6 +91,7 @@ func (ws *Workspace) update(a *api, old *object, doc document) (*object, error) 
 		}
 	}
 	o := ws.newObject(a, doc)
+	keepTimes(doc, old.doc)
 	if !sameExcept(doc, old.doc, "apiVersion", "metadata", "status") || a.NoStatus && !reflect.DeepEqual(doc["status"], old.doc["status"]) {
 		a.nextGeneration(doc)
 	} else if sameExcept(doc, old.doc, "apiVersion") && slices.Equal(o.claimants, old.claimants) {
@@ -128,6 +135,9 @@ func (ws *Workspace) publish(a *api, obj runtime.Object) error {
 
 func (ws *Workspace) newObject(a *api, doc document) *object {
 	doc.annotate(clusterAnnotation, ws.cluster)
+	if a.groupResource() == (schema.GroupResource{Resource: "secrets"}) {
+		encodeStringData(doc)
+	}
 	meta := doc.meta()
 	return &object{
 		key:       key{ws.cluster, meta.GetNamespace(), meta.GetName()},
@@ -136,6 +146,22 @@ func (ws *Workspace) newObject(a *api, doc document) *object {
 		export:    a.export,
 		claimants: ws.claimants(a, doc),
 	}
+}
+
+// encodeStringData moves a Secret's stringData into its data.
+func encodeStringData(doc document) {
+	plain, found, _ := unstructured.NestedStringMap(doc, "stringData")
+	if !found {
+		return
+	}
+	old, _ := doc["data"].(map[string]any)
+	data := make(map[string]any, len(old)+len(plain))
+	maps.Copy(data, old)
+	for name, value := range plain {
+		data[name] = base64.StdEncoding.EncodeToString([]byte(value))
+	}
+	doc["data"] = data
+	delete(doc, "stringData")
 }
 
 func (o *object) deleting() bool { return o.doc.metadata()["deletionTimestamp"] != nil }

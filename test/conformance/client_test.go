@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -53,7 +54,9 @@ func (c client) metadataOnly(kind string) client {
 func (c client) send(method, url, contentType, body string) *http.Response {
 	c.Helper()
 	var resp *http.Response
-	ctx := await.Context(c)
+	// The test's own context has ended in a cleanup.
+	ctx, cancel := context.WithTimeout(context.Background(), await.Timeout)
+	c.Cleanup(cancel)
 	await.Equal(c, "an answer other than 429 to "+url, true, func() bool {
 		req, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
 		c.check(err)

@@ -29,6 +29,10 @@ type installation struct {
 	identity map[fake.Resource]string
 	// workspace makes a workspace on a shard.
 	workspace func(t *testing.T, name string, shard int) workspace
+	// user returns the config of one who has no rights yet.
+	user func(name string) *rest.Config
+	// deadShard leaves the URL of a shard that does not exist in an export's slice.
+	deadShard func(t *testing.T, home workspace, export string) string
 }
 
 type workspace struct {
@@ -43,8 +47,8 @@ func (in installation) virtual(shard int) string {
 	return in.shards[shard] + "/services/apiexport/" + in.provider + "/widgets"
 }
 
-func fakeKCP(t *testing.T) installation {
-	k := fake.New(t, fake.WithShards("root", "shard-1", "shard-2"))
+func fakeKCP(t *testing.T, opts ...fake.Option) installation {
+	k := fake.New(t, append(opts, fake.WithShards("root", "shard-1", "shard-2"))...)
 	exports := map[fake.Resource]*fake.Export{
 		gadgets: k.Export("root:provider", "gadgets", gadgets),
 		widgets: k.Export("root:provider", "widgets", widgets),
@@ -58,6 +62,13 @@ func fakeKCP(t *testing.T) installation {
 		shards:   []string{shards[0].URL(), shards[1].URL(), shards[2].URL()},
 		provider: k.Workspace("root:provider").Cluster().String(),
 		identity: map[fake.Resource]string{gadgets: exports[gadgets].Identity(), widgets: exports[widgets].Identity()},
+		user:     func(name string) *rest.Config { return k.UserConfig(name) },
+		deadShard: func(_ *testing.T, home workspace, name string) string {
+			shard, export := k.AddShard("dead"), k.Export(home.path, name)
+			shard.Workspace("root:doomed").Bind(export)
+			shard.RemoveButStayListed()
+			return export.URL(shard)
+		},
 		workspace: func(_ *testing.T, name string, shard int) workspace {
 			ws := shards[shard].Workspace("root:" + name)
 			return workspace{
@@ -88,6 +99,20 @@ func realKCP(t *testing.T) installation {
 		shards:   []string{k.Shards[0].URL, k.Shards[1].URL, k.Shards[2].URL},
 		provider: provider.Cluster.String(),
 		identity: map[fake.Resource]string{gadgets: exports[gadgets].Identity, widgets: exports[widgets].Identity},
+		user: func(name string) *rest.Config {
+			config := k.Config()
+			config.Impersonate.UserName = name
+			return config
+		},
+		// A test cannot delete a shard, so this applies what one would have.
+		deadShard: func(t *testing.T, home workspace, name string) string {
+			c, url := newClient(t, k.Config()), "https://dead.invalid/services/apiexport/"+home.cluster+"/"+name
+			c.eventually("the slice", "200", func() answer {
+				return c.patch(k.Config().Host+"/clusters/"+home.path+"/apis/apis.kcp.io/v1alpha1/apiexportendpointslices/"+name+"/status?fieldManager=dead", applyPatch,
+					c.asJSON(`{apiVersion: apis.kcp.io/v1alpha1, kind: APIExportEndpointSlice, metadata: {name: %s}, status: {endpoints: [{url: %q}]}}`, name, url))
+			})
+			return url
+		},
 		workspace: func(t *testing.T, name string, shard int) workspace {
 			ws := k.Workspace(t, name, shard)
 			return workspace{
@@ -101,8 +126,8 @@ func realKCP(t *testing.T) installation {
 	}
 }
 
-func onEachKCP(t *testing.T, test func(*testing.T, installation)) {
-	t.Run("fake", func(t *testing.T) { test(t, fakeKCP(t)) })
+func onEachKCP(t *testing.T, test func(*testing.T, installation), opts ...fake.Option) {
+	t.Run("fake", func(t *testing.T) { test(t, fakeKCP(t, opts...)) })
 	t.Run("kcp", func(t *testing.T) { test(t, realKCP(t)) })
 }
 

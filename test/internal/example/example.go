@@ -19,7 +19,7 @@ const Dir = "../../examples"
 func Command(t *testing.T, name string, config *rest.Config, args ...string) *exec.Cmd {
 	t.Helper()
 	dir := t.TempDir()
-	binary, kubeconfig := filepath.Join(dir, name), filepath.Join(dir, "kubeconfig")
+	binary, kubeconfig := filepath.Join(dir, filepath.Base(name)), filepath.Join(dir, "kubeconfig")
 	build := exec.CommandContext(t.Context(), "go", "build", "-o", binary, ".")
 	build.Dir = filepath.Join(Dir, name)
 	if out, err := build.CombinedOutput(); err != nil {
@@ -30,7 +30,7 @@ func Command(t *testing.T, name string, config *rest.Config, args ...string) *ex
 			Server: config.Host, CertificateAuthority: config.CAFile, CertificateAuthorityData: config.CAData,
 			TLSServerName: config.ServerName, InsecureSkipTLSVerify: config.Insecure,
 		}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {Token: config.BearerToken}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {Token: config.BearerToken, Impersonate: config.Impersonate.UserName}},
 		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
 		CurrentContext: "test",
 	}, kubeconfig)

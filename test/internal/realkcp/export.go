@@ -35,7 +35,7 @@ type Claim struct {
 }
 
 // Export exports a resource under its plural name, with a schema that accepts
-// any content, and waits for the identity.
+// any spec and status, and waits for the identity.
 func (ws *Workspace) Export(t testing.TB, r fake.Resource, claims ...Claim) *Export {
 	t.Helper()
 	e := &Export{Workspace: ws, Name: r.GVR.Resource}
@@ -69,6 +69,10 @@ func (e *Export) await(t testing.TB, created *unstructured.Unstructured) {
 	})
 }
 
+const anyContent = `{"type": "object", "properties": {
+	"spec": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+	"status": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}`
+
 func schemaOf(r fake.Resource) *apisv1alpha1.APIResourceSchema {
 	scope := apiextensionsv1.NamespaceScoped
 	if r.ClusterScoped {
@@ -82,7 +86,7 @@ func schemaOf(r fake.Resource) *apisv1alpha1.APIResourceSchema {
 			Names: apiextensionsv1.CustomResourceDefinitionNames{Plural: r.GVR.Resource, Singular: strings.ToLower(r.Kind), Kind: r.Kind, ListKind: r.Kind + "List"},
 			Versions: []apisv1alpha1.APIResourceVersion{{
 				Name: r.GVR.Version, Served: true, Storage: true,
-				Schema:       runtime.RawExtension{Raw: []byte(`{"type":"object","x-kubernetes-preserve-unknown-fields":true}`)},
+				Schema:       runtime.RawExtension{Raw: []byte(anyContent)},
 				Subresources: apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}},
 			}},
 		},

@@ -1,0 +1,108 @@
+package fake_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/fake"
+)
+
+// The conformance suite has what a client can see of all this. These are the test's own verbs.
+
+func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
+
+func TestAnObjectWithNoEffectFailsTheTest(t *testing.T) {
+	for name, test := range map[string]struct {
+		identity string
+		read     bool
+		fails    bool
+	}{"ignored": {fails: true}, "read": {read: true}, "with a status": {identity: "0"}} {
+		err := fake.Run(func(t fake.TB) {
+			ws := fake.New(t).Workspace("root:provider")
+			ws.Create(&apisv1alpha2.APIExport{ObjectMeta: named("empty"), Status: apisv1alpha2.APIExportStatus{IdentityHash: test.identity}})
+			if test.read {
+				ws.List(exports)
+			}
+		})
+		if equal(t, name, err != nil, test.fails); err != nil {
+			contains(t, err.Error(), `the APIExport "empty" in root:provider`)
+		}
+	}
+}
+
+func TestAWorkspaceOfAnUnknownTypeIsRefused(t *testing.T) {
+	err := fake.Run(func(t fake.TB) {
+		fake.New(t).Workspace("root").Create(&tenancyv1alpha1.Workspace{
+			ObjectMeta: named("team"), Spec: tenancyv1alpha1.WorkspaceSpec{Type: &tenancyv1alpha1.WorkspaceTypeReference{Name: "custmer"}},
+		})
+	})
+	contains(t, fmt.Sprint(err), `no WorkspaceType "custmer"`)
+}
+
+func TestATenantAnswersClaims(t *testing.T) {
+	inWorld(t, func(w *world) {
+		const own = "/clusters/alpha/api/v1/namespaces/default/configmaps"
+		w.alpha.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "shared", Labels: map[string]string{"shared": "yes"}}})
+		w.alpha.Create(&corev1.ConfigMap{ObjectMeta: named("private")})
+		w.export.ClaimVerbs(configMaps.GVR, "list")
+		s := w.follow(w.vw + allConfigMaps)
+		equal(w, "a verb that is not claimed", w.get(w.vw+own+"/shared").String(), "403 Forbidden")
+
+		w.alpha.AcceptClaim(w.export, configMaps.GVR, "shared in (yes)")
+		s.expect("DELETED alpha/private")
+		w.alpha.RejectClaim(w.export, configMaps.GVR)
+		s.expect("DELETED alpha/shared")
+		w.export.Claim(corev1.SchemeGroupVersion.WithResource("secrets"))
+		equal(w, "after another claim", w.get(w.vw+own).String(), "403 Forbidden")
+		w.alpha.AcceptClaim(w.export, configMaps.GVR, "")
+		s.expect("ADDED alpha/private", "ADDED alpha/shared")
+	})
+}
+
+func TestRemoveWaitsForFinalizersBelow(t *testing.T) {
+	inWorld(t, func(w *world) {
+		team, kept := w.c.Workspace("root:alpha:team"), widgets.New("default", "kept")
+		team.Bind(w.export)
+		kept.SetFinalizers([]string{"a/hold"})
+		team.Create(kept)
+		s := w.follow(w.vw + allWidgets)
+
+		w.alpha.Remove()
+		s.expect("DELETED alpha/x")
+		equal(w, "whether both are still there", w.alpha.Shard() == w.b && team.Shard() == w.c, true)
+		kept.SetFinalizers(nil)
+		team.Update(kept)
+		equal(w, "whether both are gone", w.alpha.Shard() == nil && team.Shard() == nil, true)
+		equal(w, "endpoints", field(w.k.Workspace("root:provider").Get(endpointSlices, "", "widgets"), "status", "endpoints"), "<nil>")
+	})
+}
+
+func TestAServiceAccountNeedsNoAccessToItsOwnWorkspace(t *testing.T) {
+	inWorld(t, func(w *world) {
+		const account = "system:serviceaccount:default:controller"
+		w.alpha.Create(&rbacv1.ClusterRoleBinding{
+			ObjectMeta: named("all"), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "widgets"},
+			Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: "default", Name: "controller"}},
+		})
+		w.alpha.Create(&rbacv1.ClusterRole{ObjectMeta: named("widgets"), Rules: []rbacv1.PolicyRule{{Verbs: []string{"list"}, APIGroups: []string{"*"}, Resources: []string{"widgets"}}}})
+		impersonating := w.k.Config()
+		impersonating.Impersonate.UserName = account
+		configs := []*rest.Config{w.k.UserConfig(account), impersonating}
+		for n, want := range []string{"403 Forbidden", "200"} {
+			for _, config := range configs {
+				w.client = must(rest.HTTPClientFor(config))
+				equal(w, "a list", w.get(config.Host+alphaWidgets).String(), want)
+				equal(w, "a delete", w.do(http.MethodDelete, config.Host+alphaWidgets+"/x", "").String(), "403 Forbidden")
+			}
+			w.alpha.Create(&corev1.ServiceAccount{ObjectMeta: named([]string{"controller", "other"}[n])})
+		}
+	})
+}

@@ -1,0 +1,205 @@
+package fake
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	// adminName is who the token of [KCP.Config] belongs to.
+	adminName            = "kcp-admin"
+	mastersGroup         = "system:masters"
+	serviceAccountPrefix = "system:serviceaccount:"
+)
+
+// user is who sent a request.
+type user struct {
+	name   string
+	groups []string
+}
+
+var admin = &user{adminName, []string{mastersGroup}}
+
+// ownRoles are the ClusterRoles that every workspace has without an object.
+var ownRoles = map[string][]rbacv1.PolicyRule{
+	"cluster-admin":               {{Verbs: []string{"*"}, APIGroups: []string{"*"}, Resources: []string{"*"}}, {Verbs: []string{"*"}, NonResourceURLs: []string{"*"}}},
+	"system:kcp:workspace:access": {{Verbs: []string{"access"}, NonResourceURLs: []string{"/"}}},
+}
+
+// UserConfig is [KCP.Config] for a user who has only the rights that Roles and ClusterRoles
+// give. Create those and their bindings as in kcp. A service account's name is
+// system:serviceaccount:NAMESPACE:NAME. The admin can then also impersonate that name.
+//
+//   - In a workspace, a user needs the verb "access" on the URL "/", unless it is a
+//     ServiceAccount of that workspace.
+//   - An export's virtual workspace needs the request's verb on apiexports/content, in the
+//     export's workspace. Discovery is a "get".
+//   - An initializer needs "initialize" on its WorkspaceType, and a terminator "terminate".
+//   - Creating an APIBinding needs "bind" on the export.
+//   - A shard's wildcard needs the group system:masters.
+func (k *KCP) UserConfig(name string, groups ...string) *rest.Config {
+	k.t.Helper()
+	config := k.Config()
+	config.BearerToken = rand.Text()
+	k.must("UserConfig", func() error {
+		if name = strings.TrimSpace(name); name == "" {
+			return errors.New("the user has no name")
+		}
+		k.users[config.BearerToken] = newUser(name, groups)
+		return nil
+	})
+	return config
+}
+
+func newUser(name string, groups []string) *user {
+	u := &user{name, append(slices.Clone(groups), "system:authenticated")}
+	if namespace, _, ok := u.serviceAccount(); ok {
+		u.groups = append(u.groups, "system:serviceaccounts", "system:serviceaccounts:"+namespace)
+	}
+	return u
+}
+
+func (u *user) serviceAccount() (namespace, name string, ok bool) {
+	account, hasPrefix := strings.CutPrefix(u.name, serviceAccountPrefix)
+	namespace, name, ok = strings.Cut(account, ":")
+	return namespace, name, ok && hasPrefix
+}
+
+// authenticate needs the lock.
+func (k *KCP) authenticate(r *http.Request) (*user, error) {
+	token, isBearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	u, as := k.users[token], r.Header.Get("Impersonate-User")
+	switch {
+	case u == nil || !isBearer:
+		return nil, apierrors.NewUnauthorized("Unauthorized")
+	case as == "":
+		return u, nil
+	case u != admin:
+		return nil, failure(http.StatusForbidden, "User %q cannot impersonate %q", u.name, as)
+	}
+	for _, known := range k.users {
+		if known != admin && known.name == as {
+			return newUser(as, r.Header.Values("Impersonate-Group")), nil
+		}
+	}
+	return u, nil
+}
+
+// action is what a rule may allow: a verb on a resource, or else on a URL.
+type action struct{ verb, group, resource, namespace, name, url string }
+
+func (a action) isAllowedBy(rule rbacv1.PolicyRule) bool {
+	has := func(list []string, value string) bool {
+		return slices.Contains(list, value) || slices.Contains(list, "*")
+	}
+	_, subresource, _ := strings.Cut(a.resource, "/")
+	switch {
+	case !has(rule.Verbs, a.verb):
+		return false
+	case a.url != "":
+		return has(rule.NonResourceURLs, a.url)
+	}
+	return has(rule.APIGroups, a.group) && (has(rule.Resources, a.resource) || slices.Contains(rule.Resources, "*/"+subresource)) &&
+		(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, a.name))
+}
+
+func (u *user) is(subject rbacv1.Subject, namespace string) bool {
+	switch subject.Kind {
+	case rbacv1.GroupKind:
+		return slices.Contains(u.groups, subject.Name)
+	case rbacv1.ServiceAccountKind:
+		return u.name == serviceAccountPrefix+cmp.Or(subject.Namespace, namespace)+":"+subject.Name
+	}
+	return u.name == subject.Name
+}
+
+// grants reports whether a role that is bound to a user in the workspace allows an action.
+func (ws *Workspace) grants(u *user, a action) bool {
+	for _, o := range slices.Concat(ws.list(clusterRoleBindingsAPI), ws.list(roleBindingsAPI)) {
+		binding, err := typed[rbacv1.RoleBinding](o.doc)
+		if err != nil || o.Namespace != "" && o.Namespace != a.namespace ||
+			!slices.ContainsFunc(binding.Subjects, func(s rbacv1.Subject) bool { return u.is(s, o.Namespace) }) {
+			continue
+		}
+		role, rules := ws.get(clusterRolesAPI, "", binding.RoleRef.Name), ownRoles[binding.RoleRef.Name]
+		if binding.RoleRef.Kind == "Role" {
+			role, rules = ws.get(rolesAPI, o.Namespace, binding.RoleRef.Name), nil
+		}
+		if role != nil {
+			if decoded, err := typed[rbacv1.Role](role.doc); err == nil {
+				rules = decoded.Rules
+			}
+		}
+		if slices.ContainsFunc(rules, a.isAllowedBy) {
+			return true
+		}
+	}
+	return false
+}
+
+// may takes a workspace that may be nil.
+func (u *user) may(ws *Workspace, actions ...action) bool {
+	if slices.Contains(u.groups, mastersGroup) {
+		return true
+	}
+	if ws == nil || ws.shard == nil {
+		return false
+	}
+	if namespace, name, ok := u.serviceAccount(); !ok || ws.get(serviceAccountsAPI, namespace, name) == nil {
+		actions = append(actions, action{verb: "access", url: "/"})
+	}
+	return !slices.ContainsFunc(actions, func(a action) bool { return !ws.grants(u, a) })
+}
+
+// authorize needs the lock.
+func (k *KCP) authorize(req *request) error {
+	var allowed bool
+	switch u := req.user; {
+	case req.Export != "":
+		allowed = u.may(k.clusters[req.provider], action{verb: req.Verb, group: exportsAPI.GVR.Group, resource: "apiexports/content", name: req.Export})
+	case req.waiter.stage != nil:
+		cluster, name := req.waiter.typeName()
+		allowed = u.may(k.clusters[cluster], action{verb: req.waiter.verb, group: workspaceTypes.GVR.Group, resource: workspaceTypes.GVR.Resource, name: name})
+	case req.Resource.Resource == "":
+		allowed = u.may(k.findWorkspace(req.Cluster))
+	default:
+		a := action{verb: req.Verb, group: req.Resource.Group, resource: path.Join(req.Resource.Resource, req.Subresource), namespace: req.Namespace, name: req.Name}
+		// A list or a watch of one name needs only the right to that name.
+		if selector, err := fields.ParseSelector(req.Query.Get("fieldSelector")); err == nil && a.name == "" {
+			a.name, _ = selector.RequiresExactMatch(nameField)
+		}
+		allowed = u.may(k.findWorkspace(req.Cluster), a)
+	}
+	if !allowed {
+		return denied(req)
+	}
+	return nil
+}
+
+// authorizeCreate checks what a create needs besides its verb, and for an apply that too.
+func (c *call) authorizeCreate(doc document) error {
+	k, as := c.workspace.k, *c.request
+	as.Verb = "create"
+	if err := k.authorize(&as); err != nil {
+		return err
+	}
+	if c.virtual != nil && !c.workspace.binding(c.virtual).allows(as.Verb, c.api.groupResource()) {
+		return denied(&as)
+	}
+	if e := c.workspace.exportOfBinding(doc); e != nil && c.api.groupResource() == bindingsAPI.groupResource() &&
+		!c.user.may(e.workspace, action{verb: "bind", group: exportsAPI.GVR.Group, resource: exportsAPI.GVR.Resource, name: e.name}) {
+		return apierrors.NewForbidden(c.api.groupResource(), doc.meta().GetName(), fmt.Errorf("no permission to bind to export %s", e))
+	}
+	return nil
+}
