@@ -30,6 +30,7 @@ type bindingWatch struct {
 func (b *bindingWatch) tracker() *syncstate.Tracker { return b.Tracker }
 func (b *bindingWatch) start()                      { b.Tracker.Start() }
 func (b *bindingWatch) reconsider(string, bool)     {}
+func (b *bindingWatch) claimsChanged(string)        {}
 func (b *bindingWatch) resend(func(string) bool)    {}
 func (b *bindingWatch) Status() ResourceStatus      { return resourceStatus(b.Tracker) }
 
@@ -44,8 +45,11 @@ func (f *Factory) watchBindings() *bindingWatch {
 	if slices.ContainsFunc(f.shards.Shards, func(s *endpoints.Shard) bool { return s.Link().Service.Kind == endpoints.Lifecycle }) {
 		resource = endpoints.LogicalClusters
 	}
+	if f.options.marker != nil {
+		resource = f.options.marker.Resource
+	}
 	f.bindings = &bindingWatch{Bindings: merge.NewBindings(f.ctx, &f.shared, merge.BindingsConfig{
-		Name: f.uniqueName(resource),
+		Name: f.uniqueName(resource), Marker: f.options.marker,
 		Open: func(link *endpoints.Link, resource schema.GroupVersionResource, example watchlist.Object) (merge.Stream[watchlist.Object], error) {
 			return newStream[watchlist.Object](f, link.Streams, resource, options{example: example})
 		},

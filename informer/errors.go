@@ -14,6 +14,13 @@ var (
 	// ErrNotCached means that the informer's own options leave out what was asked
 	// for, so it cannot tell whether that exists. Trying again does not help.
 	ErrNotCached = errors.New("not cached")
+	// ErrClaimNotAccepted means that the workspace has rejected the export's permission claim
+	// on the resource, or has not answered it, so its objects are hidden and may well exist.
+	// See [Workspaces.AcceptedClaims].
+	//
+	// The factory must watch APIBindings to know. It does so by itself for Kubernetes' and
+	// kcp's own resources. For one of another export, call [Factory.Workspaces].
+	ErrClaimNotAccepted = errors.New("claim not accepted")
 	// ErrNotOwned means that the workspace is another replica's: this one does not cache
 	// its shard or, for a write or for work, does not own it. It says nothing about
 	// whether the workspace or the object exists. See [WithReplicas].

@@ -5,14 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
-	"github.com/go-logr/zapr"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
@@ -25,6 +26,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/roundtripper"
+	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 var errFactoryStopped = fmt.Errorf("the factory has %w", ErrStopped)
@@ -53,6 +55,8 @@ type Factory struct {
 	log        klog.Logger // set by Start, before anything that logs can run
 	// informers is replaced under mu, and read without it.
 	informers atomic.Pointer[[]member]
+	// claims is the tracker of the bindings, once an informer's reads depend on them.
+	claims atomic.Pointer[syncstate.Tracker]
 
 	// Locks are taken in this order: the endpoints', this one, a cluster's in a cache,
 	// its tracker's, the directory's, and then those that call nothing else.
@@ -62,6 +66,9 @@ type Factory struct {
 	shards           endpoints.State // as the informers have heard it
 	bindings         *bindingWatch
 	workspaces       *Workspaces
+	generated        map[generatedFactory]sets.Set[reflect.Type] // whose sets are replaced, and not changed
+	namesFound chan struct{} // closed when the last search for shardNames has ended
+	shardNames       map[string]string                           // kcp's, by URL
 }
 
 // member is an informer of any type, or the watch of bindings.
@@ -76,6 +83,8 @@ type member interface {
 	resend(chosen func(cluster string) bool)
 	// reconsider takes the directory's news, under the directory's lock.
 	reconsider(cluster string, news bool)
+	// claimsChanged is also called under that lock.
+	claimsChanged(cluster string)
 }
 
 // NewFactory returns a factory for the endpoints of source. The config is for
@@ -100,6 +109,10 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 	}
 	// Making the bindings' stream is what checks the limits.
 	err = errors.Join(source.Validate(f.pool.Base()), checkStream[*apisv1alpha2.APIBinding](f, endpoints.Bindings, options{}))
+	if m := f.options.marker; err == nil && m != nil {
+		err = checkStream[watchlist.Object](f, m.Resource, options{example: m.Example})
+	}
+	f.options.identities = f.pool.Identities()
 	if err == nil && f.options.saved != nil {
 		f.saved, err = fileOf(*f.options.saved)
 	}
@@ -140,6 +153,11 @@ func (f *Factory) assemble() {
 			f.log.Error(cause, "No shard answers for a workspace; its objects stay, and its deletes are held",
 				"cluster", printable.String(cluster), "reason", string(ReasonMoving), "advice", ReasonMoving.Advice())
 		},
+		OnClaims: func(cluster string) {
+			for _, m := range f.members() {
+				m.claimsChanged(cluster)
+			}
+		},
 		OnChange: func(cluster string, news bool) {
 			for _, m := range f.members() {
 				m.reconsider(cluster, news)
@@ -168,7 +186,7 @@ func (f *Factory) Start(ctx context.Context) { f.startOnce(ctx) }
 func (f *Factory) startOnce(ctx context.Context) (first bool) {
 	log := klog.FromContext(ctx)
 	if f.options.logger != nil {
-		log = zapr.NewLogger(f.options.logger)
+		log = *f.options.logger
 	}
 	log = log.WithName("shardwatch")
 
@@ -207,7 +225,9 @@ func (f *Factory) setShards(state endpoints.State) {
 	f.shards = state
 	f.directory.SetShards(state)
 	// Every informer must expect a new shard before any caches objects from it.
-	for _, launch := range convert(f.members(), func(m member) func() { return m.setShards(state) }) {
+	launches := convert(f.members(), func(m member) func() { return m.setShards(state) })
+	f.watchClaims()
+	for _, launch := range launches {
 		launch()
 	}
 	f.mu.Unlock()

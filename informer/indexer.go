@@ -109,6 +109,9 @@ func (x indexer[T]) get(cluster, namespace, name string) (any, bool, error) {
 	obj, ok, err := x.informer.cache.Get(cluster, namespace, name)
 	if !ok {
 		err = x.informer.tracker().WhySkipped(keys.Join(cluster, namespace, name))
+		if unclaimed := x.informer.whyUnclaimed(cluster); errors.Is(unclaimed, ErrClaimNotAccepted) {
+			err = unclaimed
+		}
 	}
 	if !ok || err != nil {
 		return nil, false, err

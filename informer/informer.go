@@ -85,6 +85,7 @@ func For[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o
 	}
 	i := &Informer[T]{factory: f, options: o, filter: filter, cache: merge.New(f.ctx, &f.shared, config), hooks: hooks[T]{transforms: transforms}}
 	f.add(i)
+	f.watchClaims()
 	return i, nil
 }
 
@@ -127,6 +128,8 @@ func checkStream[T watchlist.Object](f *Factory, resource schema.GroupVersionRes
 func (i *Informer[T]) tracker() *syncstate.Tracker { return i.cache.Tracker }
 
 func (i *Informer[T]) reconsider(cluster string, news bool) { i.cache.Reconsider(cluster, news) }
+
+func (i *Informer[T]) claimsChanged(cluster string) { i.cache.ResendSoon(cluster) }
 
 func (i *Informer[T]) resend(chosen func(string) bool) { i.cache.Resend(chosen) }
 

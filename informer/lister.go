@@ -79,6 +79,7 @@ func (l ScopedLister[T]) Namespace(namespace string) ScopedLister[T] {
 //   - [ErrNotSynced]: that is unknown, and [ReasonOf] tells why. For example, its
 //     shard has not answered or is stale, its workspace is moving, or it does not decode.
 //   - [ErrNotCached]: the informer's options leave out its namespace or name.
+//   - [ErrClaimNotAccepted]: its workspace hides the resource from the export.
 //   - [ErrNotOwned]: its workspace is outside this replica's share.
 func (l ScopedLister[T]) Get(name string) (T, error) {
 	return l.informer.get(l.cluster, l.namespace, name)
@@ -109,7 +110,11 @@ func (i *Informer[T]) waitToList(ctx context.Context, scope store.Scope) error {
 	if err := i.filter.whyExcluded(scope.Namespace(), ""); err != nil {
 		return err
 	}
-	return i.tracker().Retry(ctx, scope, func() error { return i.whyNoList(scope) })
+	err := i.tracker().Retry(ctx, scope, func() error { return i.whyNoList(scope) })
+	if _, scoped := scope.Cluster(); err == nil && scoped && isAlwaysClaimed(i.tracker().Resource.GroupResource()) {
+		err = i.factory.awaitClaims(ctx, scope)
+	}
+	return err
 }
 
 func (l ScopedLister[T]) scope() store.Scope {
@@ -130,7 +135,7 @@ func (i *Informer[T]) get(cluster, namespace, name string) (T, error) {
 		return obj, err
 	}
 	if unknown == nil {
-		unknown = cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, keys.Join(cluster, namespace, name)))
+		unknown = cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, keys.Join(cluster, namespace, name)), i.whyUnclaimed(cluster))
 	}
 	return obj, cmp.Or[error](i.checkCluster(cluster), i.filter.whyExcluded(namespace, name), unknown, apierrors.NewNotFound(i.tracker().Resource.GroupResource(), name))
 }
@@ -159,11 +164,11 @@ func (i *Informer[T]) whyNoList(scope store.Scope) error {
 	return i.tracker().WhyIncomplete(scope)
 }
 
-// whyReleased is for after a list, during which its workspace may have left the share. It
-// also refuses one that only the saved cache knows of.
-func (i *Informer[T]) whyReleased(scope store.Scope) error {
+// whyHidden returns an error if a workspace has objects that this cache is not shown. It is
+// for after a list, during which the workspace may have left the share.
+func (i *Informer[T]) whyHidden(scope store.Scope) error {
 	if cluster, scoped := scope.Cluster(); scoped {
-		return cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, ""))
+		return cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, ""), i.whyUnclaimed(cluster))
 	}
 	return nil
 }
@@ -173,7 +178,7 @@ func (i *Informer[T]) list(scope store.Scope, selector labels.Selector) ([]T, er
 		return nil, err
 	}
 	list := i.cache.List(scope, selector)
-	if err := i.whyReleased(scope); err != nil {
+	if err := i.whyHidden(scope); err != nil {
 		return nil, err
 	}
 	return list, nil
@@ -184,7 +189,7 @@ func (i *Informer[T]) byIndex(scope store.Scope, index, value string) ([]T, erro
 		return nil, err
 	}
 	items, err := i.indexed(scope, index, value)
-	if err = cmp.Or(err, i.whyReleased(scope)); err != nil {
+	if err = cmp.Or(err, i.whyHidden(scope)); err != nil {
 		return nil, err
 	}
 	return i.cache.Objects(items), nil

@@ -4,9 +4,13 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/zapr"
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/identity"
+	"github.com/shardwatch/shardwatch/internal/merge"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/roundtripper"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -16,7 +20,8 @@ import (
 type FactoryOption func(*factoryOptions)
 
 type factoryOptions struct {
-	logger     *zap.Logger
+	logger     *logr.Logger
+	marker     *merge.Marker
 	limits     watchlist.Limits
 	pool       []roundtripper.Option
 	identities *identity.Resolver
@@ -29,7 +34,31 @@ type factoryOptions struct {
 // WithLogger logs to zap. The default is the klog logger of the context given
 // to [Factory.Start].
 func WithLogger(logger *zap.Logger) FactoryOption {
-	return func(o *factoryOptions) { o.logger = logger }
+	if logger == nil {
+		return func(o *factoryOptions) { o.logger = nil }
+	}
+	return WithLogr(zapr.NewLogger(logger))
+}
+
+// WithLogr is [WithLogger] for a logr logger, such as controller-runtime's or klog's.
+func WithLogr(logger logr.Logger) FactoryOption {
+	return func(o *factoryOptions) { o.logger = &logger }
+}
+
+// WithWorkspaceMarker says which objects stand for the workspaces of a virtual workspace that
+// has no APIBindings. T is a pointer to their Go type. A workspace is in [Factory.Workspaces]
+// from when ready first accepts one of its objects, until the last is deleted. A nil ready
+// accepts all. Shards call it concurrently, and it must not change the object.
+//
+// On an export or a shard the marker must be the APIBinding of v1alpha2, and ready then
+// leaves out some of the workspaces that are bound. Informers still have their objects.
+func WithWorkspaceMarker[T watchlist.Object](resource schema.GroupVersionResource, ready func(T) bool) FactoryOption {
+	return func(o *factoryOptions) {
+		o.marker = &merge.Marker{Resource: resource, Ready: func(obj watchlist.Object) bool { return ready == nil || ready(obj.(T)) }}
+		if t := reflect.TypeFor[T](); t.Kind() == reflect.Pointer {
+			o.marker.Example, _ = reflect.TypeAssert[T](reflect.New(t.Elem()))
+		}
+	}
 }
 
 // WithLimits replaces the default timeouts and sizes of every informer's streams.
@@ -39,7 +68,7 @@ func WithLimits(limits watchlist.Limits) FactoryOption {
 }
 
 // WithPoolOptions says how endpoints are reached: overrides, CAs, client
-// certificates, allowed hosts. For identities, use [WithIdentities].
+// certificates, allowed hosts. roundtripper.WithIdentities is the same as [WithIdentities].
 func WithPoolOptions(opts ...roundtripper.Option) FactoryOption {
 	return func(o *factoryOptions) { o.pool = append(o.pool, opts...) }
 }
@@ -48,10 +77,7 @@ func WithPoolOptions(opts ...roundtripper.Option) FactoryOption {
 // to shards, and takes new snapshots when a hash changes. Virtual workspaces
 // need none.
 func WithIdentities(resolver *identity.Resolver) FactoryOption {
-	return func(o *factoryOptions) {
-		o.identities = resolver
-		o.pool = append(o.pool, roundtripper.WithIdentities(resolver))
-	}
+	return WithPoolOptions(roundtripper.WithIdentities(resolver))
 }
 
 // WithStrictSync counts a shard only once it has sent a snapshot. One that does

@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,9 @@ import (
 //
 // It does not wait for handlers: each [Registration] has its own HasSynced.
 func (f *Factory) WaitForSync(ctx context.Context) error {
+	if err := f.whyUnregistered(); err != nil {
+		return err
+	}
 	awaited := f.awaited()
 	for _, t := range awaited {
 		select {
@@ -23,7 +27,7 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}
-	err := pending(awaited)
+	err := cmp.Or(pending(awaited), f.awaitClaims(ctx, store.Scope{}), f.whyUnregistered())
 	if f.ctx.Err() != nil {
 		err = f.whyStopped
 	}
@@ -44,6 +48,9 @@ func (f *Factory) Ready() error {
 		return errFactoryStopped
 	case f.ready.Load():
 		return nil
+	}
+	if err := f.whyUnregistered(); err != nil {
+		return err
 	}
 	if err := f.whyNoSource(); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotSynced, err)

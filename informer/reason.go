@@ -38,6 +38,11 @@ const (
 	ReasonServerError = Reason(syncstate.ServerError)
 	// ReasonBadAnswer is an answer that is malformed, endless or of another kind.
 	ReasonBadAnswer = Reason(syncstate.BadAnswer)
+	// ReasonNoWildcard is an endpoint of a cached resource, which kcp v0.32 and later do not
+	// let anyone watch across workspaces.
+	ReasonNoWildcard = Reason(syncstate.NoWildcard)
+	// ReasonClaimNotAccepted is the reason of [ErrClaimNotAccepted].
+	ReasonClaimNotAccepted = Reason(syncstate.ClaimNotAccepted)
 	// ReasonMoving is a workspace that is between shards, or has just arrived.
 	ReasonMoving = Reason(syncstate.Moving)
 	// ReasonUndecodable is an object that exists, but does not decode or transform, or

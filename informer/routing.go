@@ -106,7 +106,8 @@ func (f *Factory) lastResort(ctx context.Context, bindings *syncstate.Tracker, p
 	case why != nil:
 		return place, fmt.Errorf("%w: %w", workspaceError(path, false), why)
 	case place.State != directory.Here:
-		return place, cmp.Or(bindings.WhyOutside(name), workspaceError(path, false))
+		return place, cmp.Or(bindings.WhyOutside(name), fmt.Errorf("%w: this config reaches only the workspaces of the factory's source, "+
+			"such as those that bind the export. For any other, such as the provider's own, use the config that was given to NewFactory", workspaceError(path, false)))
 	case place.Shard.Link().Service.Kind == endpoints.Direct && place.Fixed:
 		return place, nil
 	case place.Shard.Link().Service.Kind == endpoints.Direct:

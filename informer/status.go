@@ -90,15 +90,20 @@ type ShardStatus struct {
 	LeftOut bool `json:"leftOut,omitzero"`
 	// Resumed says that the first objects came from the saved cache, with no snapshot.
 	Resumed bool `json:"resumed,omitzero"`
+	// KCPName is the name of the Shard object, for an endpoint that kcp gives only by its URL.
+	// [Factory.Status] asks for it, so later calls have it, if the factory may list the Shards
+	// in the root workspace. It is empty in OnStatus.
+	KCPName string `json:"kcpName,omitzero"`
 }
 
 // Status returns the present state. Informers are in the order they were made,
 // and shards by name.
 func (f *Factory) Status() Status {
+	f.findShardNames()
 	f.mu.Lock()
 	status := Status{Source: SourceStatus{Answered: f.shards.Answered || f.shards.NoShare != nil, Endpoints: f.shards.Named, Err: f.shards.Err}}
 	f.mu.Unlock()
-	status.Resources = convert(f.members(), member.Status)
+	status.Resources = convert(f.members(), func(m member) ResourceStatus { return f.withShardNames(m.Status()) })
 	if f.replica != nil {
 		status.Replicas = replicaStatus(f.replica.member.Status())
 	}
@@ -116,7 +121,7 @@ func (i *Informer[T]) Status() ResourceStatus {
 	for _, s := range status.Shards {
 		status.CacheBytes += i.cache.Bytes(s.Objects)
 	}
-	return status
+	return i.factory.withShardNames(status)
 }
 
 func resourceStatus(t *syncstate.Tracker) ResourceStatus {

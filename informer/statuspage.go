@@ -21,7 +21,9 @@ import (
 // StatusHandler serves [Factory.Status] as a table, or as JSON when asked with
 // ?format=json or an Accept header. It shows URLs and error messages and checks
 // no credentials, so serve it where metrics are served.
-func (f *Factory) StatusHandler() http.Handler {
+func (f *Factory) StatusHandler() http.Handler { return statusHandler(f.statusForPage, table) }
+
+func statusHandler[S any](status func() S, table func(S) []byte) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		format := strings.ToLower(strings.TrimSpace(r.URL.Query().Get("format")))
 		if format == "" && strings.Contains(r.Header.Get("Accept"), "application/json") {
@@ -32,10 +34,10 @@ func (f *Factory) StatusHandler() http.Handler {
 		switch format {
 		case "json":
 			w.Header().Set("Content-Type", "application/json")
-			_ = json.MarshalWrite(w, f.Status(), statusJSON, jsontext.WithIndent("  "))
+			_ = json.MarshalWrite(w, status(), statusJSON, jsontext.WithIndent("  "))
 		case "", "table":
 			w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-			_, _ = w.Write(table(f.Status()))
+			_, _ = w.Write(table(status()))
 		default:
 			http.Error(w, fmt.Sprintf("unknown format %q: use json or table", format), http.StatusBadRequest)
 		}
@@ -88,7 +90,11 @@ func table(status Status) []byte {
 		var rows bytes.Buffer
 		rows.WriteString("SHARD\tSTATE\tFOR\tOBJECTS\tVERSION\tERROR\n")
 		for _, s := range r.Shards {
-			fmt.Fprintf(&rows, "%s\t%s\t%v\t%d\t%s\t%s\n", printable.String(s.Shard), s.State,
+			name := s.Shard
+			if s.KCPName != "" {
+				name += " (" + s.KCPName + ")"
+			}
+			fmt.Fprintf(&rows, "%s\t%s\t%v\t%d\t%s\t%s\n", printable.String(name), s.State,
 				time.Since(s.Since).Round(time.Second), s.Objects, printable.String(cmp.Or(s.Version, "-")), cmp.Or(syncstate.Cause(s.Err), "-"))
 		}
 		writeColumns(&out, &rows)

@@ -84,7 +84,8 @@ func (v *view[T]) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHan
 		}
 	}))
 	if err != nil {
-		return nil, err
+		// Some callers look for client-go's words.
+		return nil, fmt.Errorf("handler was not added to shared informer because it has stopped already: %w", err)
 	}
 	return registration, nil
 }

@@ -31,8 +31,9 @@ type Workspace struct {
 //
 // On an export's virtual workspace only that export's bindings count. Straight on
 // shards, a binding to any export does. For an initializer or a terminator, the
-// workspaces are those that wait for it.
+// workspaces are those that wait for it. For any other endpoint, see [WithWorkspaceMarker].
 type Workspaces struct {
+	factory    *Factory
 	directory  *directory.Directory
 	bindings   *syncstate.Tracker
 	dispatcher *dispatch.Dispatcher[Workspace]
@@ -49,7 +50,7 @@ func (f *Factory) Workspaces() *Workspaces {
 		return f.workspaces
 	}
 	bindings := f.watchBindings()
-	w := &Workspaces{directory: f.directory, replica: f.replica, bindings: bindings.Tracker, dispatcher: dispatch.New[Workspace](&f.running)}
+	w := &Workspaces{factory: f, directory: f.directory, replica: f.replica, bindings: bindings.Tracker, dispatcher: dispatch.New[Workspace](&f.running)}
 	// Get can find a workspace before a slow handler has heard of it. Whoever acts on
 	// that needs to hear that it has gone.
 	w.dispatcher.KeepDeletes = true
@@ -106,14 +107,22 @@ func (w *Workspaces) sendOwnership(bound []directory.Bound, unit string) {
 // is [ErrWorkspaceGone] or [ErrWorkspaceUnknown]. The second comes with [ErrNotOwned]
 // if another replica may have the workspace.
 func (w *Workspaces) Get(path logicalcluster.Path) (Workspace, error) {
+	bound, err := w.find(path)
+	if err != nil {
+		return Workspace{}, err
+	}
+	return w.of(*bound), nil
+}
+
+func (w *Workspaces) find(path logicalcluster.Path) (*directory.Bound, error) {
 	bound, gone := w.directory.FindBound(path.String())
 	if bound != nil {
-		return w.of(*bound), nil
+		return bound, nil
 	}
 	if outside := w.bindings.WhyOutside(w.directory.NameOf(path.String())); errors.Is(outside, ErrNotOwned) {
-		return Workspace{}, fmt.Errorf("%w: %w", ErrWorkspaceUnknown, outside)
+		return nil, fmt.Errorf("%w: %w", ErrWorkspaceUnknown, outside)
 	}
-	return Workspace{}, workspaceError(path, gone)
+	return nil, workspaceError(path, gone)
 }
 
 // Wait is Get that waits, as [ScopedLister.Wait] does, for the shards that have
@@ -145,7 +154,7 @@ func (w *Workspaces) List() (list []Workspace) {
 }
 
 // AddHandler follows the workspaces until ctx ends, starting with those already
-// there. OnAdd says that one is ready, OnUpdate that one of its fields changed,
+// there. OnAdd says that one is ready, OnUpdate that one of its fields or claims changed,
 // OnDelete that it is gone, and OnRelease that it has left this replica's share. No delete
 // counts as inferred.
 func (w *Workspaces) AddHandler(ctx context.Context, handler Handler[Workspace]) (*Registration, error) {

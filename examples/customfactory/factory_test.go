@@ -88,14 +88,15 @@ func TestTypeIsWatchedOnceAndOnlyWhenAskedFor(t *testing.T) {
 		k := newKCP(t)
 		factory := newFactory(t, k)
 		factory.Start(t.Context().Done())
-		for want, ask := range []func(){
+		for n, ask := range []func(){
 			func() { factory.Core().V1().Secrets() },
 			func() { factory.Core().V1().Secrets().Lister(); factory.Core().V1().Secrets().Cluster("beta") },
 			func() { factory.Core().V1().ConfigMaps().Informer() },
 		} {
 			ask()
 			synctest.Wait()
-			if got := k.Shard("b").Watches(); got != want {
+			// The first claimed type also starts a watch of the bindings.
+			if got, want := k.Shard("b").Watches(), []int{0, 2, 3}[n]; got != want {
 				t.Errorf("%d watches, want %d", got, want)
 			}
 		}

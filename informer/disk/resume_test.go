@@ -141,7 +141,7 @@ func TestWhatWasSavedForAnotherReaderIsNotUsed(t *testing.T) {
 		"label selector": func(w *world) { w.informer = append(w.informer, informer.WithLabelSelector("name")) },
 		"field selector": func(w *world) { w.informer = append(w.informer, informer.WithFieldSelector("metadata.name!=z")) },
 		"namespaces":     func(w *world) { w.informer = append(w.informer, informer.WithNamespaces("ns")) },
-		"user":           func(w *world) { w.config.Impersonate.UserName = "other" },
+		"user":           func(w *world) { w.config = w.kcp.UserConfig("other", "system:masters") },
 		"identity":       func(w *world) { w.export.Recreate() },
 		"installation": func(w *world) {
 			path, opts := w.path, w.informer

@@ -2,8 +2,7 @@
 // package of its own so that only its importers link Prometheus.
 //
 // Series are labelled by resource and shard, never by workspace, and go away
-// with their shard or informer. To register two factories, give each a label
-// with prometheus.WrapRegistererWith.
+// with their shard or informer. For several factories, use [NewCollectorOfAll].
 package metrics
 
 import (
@@ -24,6 +23,30 @@ type Collector struct {
 
 // NewCollector returns a collector to pass to a registry's Register.
 func NewCollector(factory *informer.Factory) *Collector { return &Collector{factory} }
+
+// NewCollectorOfAll returns one collector for several factories. Each series has its
+// factory's name in the label "factory".
+func NewCollectorOfAll(factories informer.Factories) prometheus.Collector {
+	var all collectors
+	for name, f := range factories {
+		all = append(all, prometheus.WrapCollectorWith(prometheus.Labels{"factory": printable.String(name)}, NewCollector(f)))
+	}
+	return all
+}
+
+type collectors []prometheus.Collector
+
+func (all collectors) Describe(out chan<- *prometheus.Desc) {
+	for _, c := range all {
+		c.Describe(out)
+	}
+}
+
+func (all collectors) Collect(out chan<- prometheus.Metric) {
+	for _, c := range all {
+		c.Collect(out)
+	}
+}
 
 var descs []*prometheus.Desc
 

@@ -143,3 +143,25 @@ func TestSeriesSayWhetherAStartResumed(t *testing.T) {
 		}
 	})
 }
+
+func TestOneCollectorServesSeveralFactories(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k, all := fake.New(t), informer.Factories{}
+		k.Export("root:provider", "widgets", widgets)
+		for _, name := range []string{"widgets", "absent"} {
+			f, err := informer.NewFactory(k.Config(), shards.APIExport(k.Workspace("root:provider").Path(), name), informer.WithLogger(zap.NewNop()))
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer f.Shutdown()
+			f.Start(t.Context())
+			all[name] = f
+		}
+		registry := prometheus.NewPedanticRegistry()
+		registry.MustRegister(metrics.NewCollectorOfAll(all))
+		got := scrape(t, registry)
+		if down, found := got["shardwatch_source_up absent"]; !found || down != 0 || got["shardwatch_source_up widgets"] != 1 {
+			t.Errorf("got %v", got)
+		}
+	})
+}

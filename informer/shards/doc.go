@@ -6,12 +6,13 @@
 //	Initializing  a WorkspaceType's initializing virtual workspaces
 //	Terminating   its terminating ones
 //	All           the shards themselves, from the Shard objects
+//	CacheServer   kcp's cache server
 //	Static        a fixed list
 //	Func          your own
 //
 // # Following a server
 //
-// All but the last two watch their objects through the base config, which needs
+// All but the last three watch their objects through the base config, which needs
 // the verbs list and watch on them, and retry for as long as they run.
 //
 //   - They report when the answer changes, and again after a failure.

@@ -26,18 +26,23 @@ func APIExport(workspace logicalcluster.Path, name string) Source {
 	return slice("APIExportEndpointSlice", resource, workspace, name)
 }
 
-// Slice follows status.endpoints[].url of any named object: an
-// APIExportEndpointSlice that is limited to a Partition, say, or the endpoint
-// slice of a cached resource. An empty workspace is the one that the base's
-// Host ends in.
+// Slice follows status.endpoints[].url of any named object, such as an
+// APIExportEndpointSlice that is limited to a Partition. An empty workspace is the one
+// that the base's Host ends in.
+//
+// The endpoints of a cached resource cannot be watched from kcp v0.32: use [CacheServer].
 //
 // kcp may list shards that are outside the Partition. They are followed too, and
 // logged if the base may list the Shards in the root workspace.
 func Slice(resource schema.GroupVersionResource, workspace logicalcluster.Path, name string) Source {
-	return slice(resource.GroupResource().String(), resource, workspace, name)
+	source := slice(resource.GroupResource().String(), resource, workspace, name)
+	if resource.Group == "cache.kcp.io" {
+		source.warning = "From kcp v0.32, a cached resource's endpoints cannot be watched across workspaces; use shards.CacheServer there"
+	}
+	return source
 }
 
-func slice(kind string, resource schema.GroupVersionResource, workspace logicalcluster.Path, name string) Source {
+func slice(kind string, resource schema.GroupVersionResource, workspace logicalcluster.Path, name string) *watched[*unstructured.Unstructured] {
 	source := named(kind, resource, workspace, name, sliceURLs)
 	source.inspect = checkPartition
 	return source

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
 	"github.com/shardwatch/shardwatch/internal/keys"
@@ -27,6 +28,7 @@ type watched[T watchlist.Object] struct {
 	resource  schema.GroupVersionResource
 	selector  watchlist.Option
 	labels    string // of that selector
+	warning   string // logged at the start
 	// answer is given what the server holds now, by name.
 	answer func(map[string]record[T]) answer
 	// inspect, if set, runs beside the source and takes the objects as they change.
@@ -125,6 +127,9 @@ func (w *watched[T]) Run(ctx context.Context, base *rest.Config, report func([]E
 	if err != nil {
 		report(nil, fmt.Errorf("%s: %w", w.subject, err))
 		return
+	}
+	if w.warning != "" {
+		klog.FromContext(ctx).Info(w.warning)
 	}
 	var last answer
 	publish := func(a answer) {

@@ -1,6 +1,7 @@
 package directory
 
 import (
+	"path"
 	"slices"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
@@ -25,6 +26,8 @@ type Binding struct {
 	Protected bool
 	// Resources has those that the binding makes its shard serve.
 	Resources []Resource
+	// Claims is set only on an export's virtual workspace.
+	Claims Claims
 }
 
 // Resource is a resource of one export.
@@ -60,7 +63,7 @@ func BindingOf(b *apisv1alpha2.APIBinding) Binding {
 // as a LogicalCluster on a virtual workspace that has no bindings.
 func MemberOf(obj metav1.Object) Binding {
 	return Binding{
-		Name: obj.GetName(), UID: obj.GetUID(), Version: obj.GetResourceVersion(), Ready: true,
+		Name: path.Join(obj.GetNamespace(), obj.GetName()), UID: obj.GetUID(), Version: obj.GetResourceVersion(), Ready: true,
 		Path: obj.GetAnnotations()[core.LogicalClusterPathAnnotationKey],
 	}
 }

@@ -11,13 +11,17 @@ type Bound struct {
 	Name, Path string
 	// Shard is the name of its shard.
 	Shard string
+	// Binding is the name of its binding.
+	Binding string
+	Claims  Claims
 }
 
 // announce works out whether a workspace is bound, and tells the listener of a change.
 func (d *Directory) announce(ws *workspace) {
 	var now *Bound
 	if ws.isBound() {
-		bound := Bound{ws.name, ws.path, ws.home.shard.Name}
+		bound := Bound{Name: ws.name, Path: ws.path, Shard: ws.home.shard.Name}
+		bound.Binding, bound.Claims = ws.binding()
 		if ws.bound != nil && *ws.bound == bound {
 			return
 		}
@@ -28,6 +32,9 @@ func (d *Directory) announce(ws *workspace) {
 	old := ws.bound
 	if ws.bound = now; d.onBound != nil && old != now {
 		d.onBound(old, now, ws.elsewhere())
+	}
+	if old != nil && now != nil && old.Claims != now.Claims && d.config.OnClaims != nil {
+		d.config.OnClaims(ws.name)
 	}
 }
 

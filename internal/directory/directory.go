@@ -50,6 +50,8 @@ type Config struct {
 	// OnChange hears that something new is known about a workspace. Without news, a
 	// round of asking has only failed again, and no [Verdict] has changed.
 	OnChange func(cluster string, news bool)
+	// OnClaims hears, under the lock, that a bound workspace's claims have changed. It may be nil.
+	OnClaims func(cluster string)
 }
 
 // Directory is safe for concurrent use.

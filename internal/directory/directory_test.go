@@ -158,7 +158,7 @@ func TestAMoveEndsWhenTheDestinationAnswers(t *testing.T) {
 		if verdict := r.judge(removal); verdict.Real || !verdict.Moved || verdict.Shard != r.b || verdict.After < removal.Seen {
 			r.Fatalf("the verdict is %+v, want that b has to catch up", verdict)
 		}
-		r.expectBound("&{w root:w a} to &{w root:w b}")
+		r.expectBound("&{w root:w a widgets } to &{w root:w b widgets }")
 	})
 }
 
@@ -171,7 +171,7 @@ func TestAWorkspaceThatLeftIsGoneOnlyIfEveryShardDisownsIt(t *testing.T) {
 		r.expect(time.Hour, directory.Moving, r.a)
 		r.bindings.SetFollowing(r.b, true)
 		r.expect(30*time.Second, directory.Gone, r.a)
-		r.expectBound("&{w root:w a} to <nil>")
+		r.expectBound("&{w root:w a widgets } to <nil>")
 
 		asked := r.asked
 		if r.expect(time.Hour, directory.Gone, r.a); r.asked != asked {

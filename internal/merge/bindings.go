@@ -2,6 +2,7 @@ package merge
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
@@ -22,8 +23,17 @@ type BindingsConfig struct {
 	Name string
 	// Open makes a stream of one resource, with objects of the example's type.
 	Open func(link *endpoints.Link, resource schema.GroupVersionResource, example watchlist.Object) (Stream[watchlist.Object], error)
+	// Marker is what stands for a workspace, if the user has chosen that.
+	Marker *Marker
 	// OnReady hears of each change to a ready binding, after a shard's snapshot.
 	OnReady func(*endpoints.Shard)
+}
+
+// Marker is a resource whose objects stand for their workspaces.
+type Marker struct {
+	Resource schema.GroupVersionResource
+	Example  watchlist.Object
+	Ready    func(watchlist.Object) bool
 }
 
 // Bindings carries the APIBindings of all shards into the directory, which keeps
@@ -92,6 +102,12 @@ func (r *bindingReader) open(link *endpoints.Link) (stream Stream[watchlist.Obje
 	resource, example := endpoints.Bindings, watchlist.Object(new(apisv1alpha2.APIBinding))
 	if link.Service.Kind == endpoints.Lifecycle {
 		resource, example = endpoints.LogicalClusters, new(metav1.PartialObjectMetadata)
+	}
+	if m := r.bindings.config.Marker; m != nil {
+		if _, isBinding := m.Example.(*apisv1alpha2.APIBinding); !isBinding && link.Service.SeesMoves() {
+			return nil, m.Resource, errors.New("on a shard or an export's virtual workspace, only an APIBinding of v1alpha2 can be the marker of a workspace")
+		}
+		resource, example = m.Resource, m.Example
 	}
 	if err = link.Refused; err == nil {
 		stream, err = r.bindings.config.Open(link, resource, example)
@@ -171,6 +187,9 @@ func (r *bindingReader) read(event watchlist.Event[watchlist.Object]) (b directo
 		}
 		return b, ours
 	}
+	if m := r.bindings.config.Marker; m != nil {
+		defer func() { b.Ready = b.Ready && ours && m.Ready(event.Object) }()
+	}
 	binding, isBinding := event.Object.(*apisv1alpha2.APIBinding)
 	if !isBinding {
 		return directory.MemberOf(event.Object), true
@@ -178,6 +197,8 @@ func (r *bindingReader) read(event watchlist.Event[watchlist.Object]) (b directo
 	if b = directory.BindingOf(binding); slices.Equal(b.Resources, r.resources) {
 		b.Resources = r.resources
 	}
-	r.resources = b.Resources
+	if r.resources = b.Resources; r.service.Kind == endpoints.Export {
+		b.Claims = directory.ClaimsOf(binding)
+	}
 	return b, r.service.Owns(binding)
 }

@@ -15,6 +15,8 @@ type review struct {
 	news bool
 	// unreadable is the key of a packed object that did not decode, or empty.
 	unreadable string
+	// resend says that listeners are to get an update for each of its objects.
+	resend bool
 }
 
 // Reconsider tells the cache that the directory has news of a cluster, or else that
@@ -39,6 +41,9 @@ func (c *Cache[T]) review(r review) {
 	defer c.reviews.Done(r)
 	if r.unreadable != "" {
 		c.locks.with(r.cluster, func() { c.reportUnreadable(r.unreadable) })
+	}
+	if r.resend {
+		c.change(r.cluster, func() { c.resend(r.cluster) })
 	}
 	if r.news {
 		c.change(r.cluster, func() {

@@ -26,6 +26,9 @@ func (v Value[T]) Same(other Value[T]) bool {
 	return v.packed == other.packed && watchlist.Object(v.object) == watchlist.Object(other.object)
 }
 
+// NewObject returns an empty object.
+func (c *Cache[T]) NewObject() T { return c.config.Codec.New() }
+
 // decode returns an object as the server sent it.
 func (c *Cache[T]) decode(packed *pack.Object) (obj T, err error) {
 	err = packed.Expand(func(text []byte) (err error) {

@@ -47,14 +47,19 @@ func (c *Cache[T]) eachItem(yield func(store.Item[Value[T]]) bool) {
 // Resend sends the listeners an update for each object of the clusters that are chosen.
 func (c *Cache[T]) Resend(chosen func(cluster string) bool) {
 	for _, cluster := range c.clusters(everything) {
-		if !chosen(cluster) {
-			continue
+		if chosen(cluster) {
+			c.change(cluster, func() { c.resend(cluster) })
 		}
-		c.change(cluster, func() {
-			for _, item := range c.Store.Items(store.InCluster(cluster)) {
-				c.dispatcher.Send(dispatch.Note[Value[T]]{Kind: dispatch.Update, Key: item.Key, Old: item.Object, Object: item.Object})
-			}
-		})
+	}
+}
+
+// ResendSoon is Resend for one cluster, and takes no lock of the cache's.
+func (c *Cache[T]) ResendSoon(cluster string) { c.reviews.Add(review{cluster: cluster, resend: true}) }
+
+// resend needs the cluster's lock.
+func (c *Cache[T]) resend(cluster string) {
+	for _, item := range c.Store.Items(store.InCluster(cluster)) {
+		c.dispatcher.Send(dispatch.Note[Value[T]]{Kind: dispatch.Update, Key: item.Key, Old: item.Object, Object: item.Object})
 	}
 }
 

@@ -1,5 +1,5 @@
-// Package partition finds the shards that an endpoint slice lists although its Partition
-// leaves them out. kcp never removes a shard from a slice while that shard has a consumer.
+// Package partition matches the URLs of an endpoint slice with kcp's Shard objects. kcp never
+// removes a shard from a slice while that shard has a consumer, whatever its Partition says.
 package partition
 
 import (
@@ -33,8 +33,8 @@ func Outside(ctx context.Context, base *rest.Config, shardSelector string, urls 
 		var inside bool
 		var outside []string
 		for _, shard := range shards {
-			switch prefix := strings.TrimRight(shard.Spec.VirtualWorkspaceURL, "/"); {
-			case prefix == "" || !strings.HasPrefix(url, prefix+"/services/"):
+			switch {
+			case !serves(shard, url):
 			case selector.Matches(labels.Set(shard.Labels)):
 				inside = true
 			default:
@@ -47,6 +47,25 @@ func Outside(ctx context.Context, base *rest.Config, shardSelector string, urls 
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil
+}
+
+func serves(shard corev1alpha1.Shard, url string) bool {
+	prefix, err := kcpurl.Normalize(shard.Spec.VirtualWorkspaceURL)
+	clean, urlErr := kcpurl.Normalize(url)
+	return err == nil && urlErr == nil && strings.HasPrefix(clean, prefix+"/services/")
+}
+
+// ShardNames returns, for each URL of a virtual workspace that belongs to one shard alone,
+// that shard's name. It needs the same right as [Outside].
+func ShardNames(ctx context.Context, base *rest.Config, urls []string) (map[string]string, error) {
+	shards, err := listShards(ctx, base)
+	names := map[string]string{}
+	for _, url := range urls {
+		if own := slices.DeleteFunc(slices.Clone(shards), func(s corev1alpha1.Shard) bool { return !serves(s, url) }); len(own) == 1 {
+			names[url] = own[0].Name
+		}
+	}
+	return names, err
 }
 
 func listShards(ctx context.Context, base *rest.Config) (_ []corev1alpha1.Shard, err error) {

@@ -171,7 +171,7 @@ func (p *Progress) setState(state watchlist.State, err error, finding *Finding) 
 		p.status.Retries++
 	}
 	p.announced, p.finding = true, finding
-	p.status.State, p.status.Err, p.status.Reason = state, err, reasonFor(state, err, finding)
+	p.status.State, p.status.Err, p.status.Reason = state, err, reasonFor(p.Shard.Link().URL, state, err, finding)
 	if p.holdsNothing() {
 		p.answered = true
 		p.caughtUpAt(finding.Began)

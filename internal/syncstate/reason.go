@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -50,6 +51,9 @@ const (
 	NoLeases        Reason = "NoLeases"
 	SameIdentity    Reason = "SameIdentity"
 	Handover        Reason = "Handover"
+
+	ClaimNotAccepted Reason = "ClaimNotAccepted"
+	NoWildcard       Reason = "NoWildcard"
 )
 
 var advice = map[Reason]string{
@@ -77,8 +81,10 @@ var advice = map[Reason]string{
 	Undecodable:     "Fix the object, or the Go type, transform or size limit that refuses it.",
 	NoLeases: "Check that the group's config names a workspace, that the namespace exists there, and that the user can get, create and " +
 		"update Leases in it. To share the shards, it must also list, watch and delete them.",
-	SameIdentity: "Give each replica an identity of its own, or leave out WithIdentity.",
-	Handover:     "Wait for the replicas to agree. After a crash, that takes as long as a Lease lasts.",
+	ClaimNotAccepted: "The workspace's owner must accept the claim in the APIBinding. Handlers hear of its objects again when that happens.",
+	NoWildcard:       "From kcp v0.32, a cached resource's endpoints cannot be watched across workspaces. Use shards.CacheServer instead.",
+	SameIdentity:     "Give each replica an identity of its own, or leave out WithIdentity.",
+	Handover:         "Wait for the replicas to agree. After a crash, that takes as long as a Lease lasts.",
 }
 
 // Advice says what to do, in a sentence or two.
@@ -94,7 +100,7 @@ func (e *Error) Error() string { return fmt.Sprintf("%v (%s: %s)", e.Err, e.Reas
 func (e *Error) Unwrap() error { return e.Err }
 
 // reasonFor names the trouble of a stream.
-func reasonFor(state watchlist.State, err error, finding *Finding) Reason {
+func reasonFor(url string, state watchlist.State, err error, finding *Finding) Reason {
 	failure, _ := errors.AsType[*watchlist.Error](err)
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
@@ -120,6 +126,9 @@ func reasonFor(state watchlist.State, err error, finding *Finding) Reason {
 	}
 	switch status.ErrStatus.Code {
 	case http.StatusBadRequest, http.StatusUnprocessableEntity:
+		if strings.Contains(url, "/services/replication/") {
+			return NoWildcard
+		}
 		return BadRequest
 	case http.StatusUnauthorized:
 		return Unauthorized

@@ -1,0 +1,71 @@
+package informer
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/partition"
+	"github.com/shardwatch/shardwatch/internal/printable"
+)
+
+// An endpoint slice has only URLs. This file finds the Shard object that each belongs to.
+// An endpoint keeps its own name, which Leases and metrics use, since whether the Shards can
+// be read may differ between replicas and from one moment to the next.
+
+const shardNamesTimeout = 30 * time.Second
+
+// findShardNames asks once for each new URL of a virtual workspace, and does not block. It is
+// for when someone looks at the status, so that no other factory needs the right.
+func (f *Factory) findShardNames() (found <-chan struct{}) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var urls []string
+	known := map[string]string{}
+	for _, s := range f.shards.Shards {
+		link := s.Link()
+		name, asked := f.shardNames[link.URL]
+		if known[link.URL] = name; !asked && (link.Service.Kind == endpoints.Export || link.Service.Kind == endpoints.Lifecycle) {
+			urls = append(urls, link.URL)
+		}
+	}
+	if f.shardNames = known; len(urls) == 0 || f.sourceName() == "" || f.stopped {
+		return f.namesFound
+	}
+	done := make(chan struct{})
+	f.namesFound = done
+	f.running.Go(func() {
+		defer close(done)
+		ctx, cancel := context.WithTimeout(f.ctx, shardNamesTimeout)
+		defer cancel()
+		names, err := partition.ShardNames(ctx, f.pool.Base(), urls)
+		if err != nil {
+			f.log.V(2).Info("Cannot read kcp's names of the shards", "cause", printable.Error(err))
+		}
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		maps.Copy(f.shardNames, names)
+	})
+	return done
+}
+
+// statusForPage waits a moment for the names.
+func (f *Factory) statusForPage() Status {
+	if found := f.findShardNames(); found != nil {
+		select {
+		case <-found:
+		case <-time.After(time.Second):
+		}
+	}
+	return f.Status()
+}
+
+func (f *Factory) withShardNames(status ResourceStatus) ResourceStatus {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for n, s := range status.Shards {
+		status.Shards[n].KCPName = f.shardNames[s.URL]
+	}
+	return status
+}
