@@ -51,19 +51,19 @@ func (c workspaceCache) List(ctx context.Context, list client.ObjectList, opts .
 // still on its way.
 func (c workspaceCache) read(ctx context.Context, f form, try func(*resource) error) error {
 	w := c.workspace
-	if err := w.left(); err != nil {
+	if err := cmp.Or(w.left(), w.provider.whyNotDeclared(f)); err != nil {
 		return err
 	}
 	r, err := w.resource(ctx, f)
 	if err != nil {
-		return err
+		return asTimeout(ctx, err)
 	}
 	if err = try(r); errors.Is(err, informer.ErrNotSynced) {
 		if err = r.informer.Lister().Cluster(w.name).Wait(ctx); err == nil {
 			err = try(r)
 		}
 	}
-	return cmp.Or(w.left(), err)
+	return cmp.Or(w.left(), asTimeout(ctx, err))
 }
 
 func (c workspaceCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
@@ -89,15 +89,16 @@ func (c workspaceCache) informer(ctx context.Context, f form, opts []cache.Infor
 	w := c.workspace
 	r, err := w.resource(ctx, f)
 	if err != nil {
-		return nil, err
+		return nil, asTimeout(ctx, err)
 	}
 	var o cache.InformerGetOptions
 	for _, opt := range opts {
 		opt(&o)
 	}
-	if ptr.Deref(o.BlockUntilSynced, false) {
+	// With a context that has ended, the wait takes no time.
+	if ptr.Deref(o.BlockUntilSynced, ctx.Err() != nil && w.ctx.Err() == nil) {
 		if err := r.informer.Lister().Cluster(w.name).Wait(ctx); err != nil {
-			return nil, err
+			return nil, asTimeout(ctx, err)
 		}
 	}
 	return r.informer.Informer().ClusterWithContext(w.ctx, w.name), nil

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	mc "sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 
@@ -40,6 +42,30 @@ func (p *Provider) declare(types []typeOptions) error {
 		}
 	}})
 	return err
+}
+
+func (p *Provider) declareLive(examples []client.Object) error {
+	for _, example := range examples {
+		f, err := formOf(p.scheme, example)
+		if err != nil {
+			return fmt.Errorf("WithLiveReads: %w", err)
+		}
+		p.live.Insert(f.gvk.GroupKind())
+	}
+	return nil
+}
+
+// whyNotDeclared is for a read.
+func (p *Provider) whyNotDeclared(f form) error {
+	if _, declared := p.resources.declared[f]; declared || !p.declaredOnly || p.resources.running(f) != nil {
+		return nil
+	}
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if p.awaited[f] != nil {
+		return nil
+	}
+	return fmt.Errorf("%w: give a %v to WithType or WithLiveReads", &cache.ErrResourceNotCached{GVK: f.gvk}, f.goType)
 }
 
 // resourceVia starts an informer with the discovery of a workspace, which this replica

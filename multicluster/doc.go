@@ -5,7 +5,8 @@
 //	mgr, err := mcmanager.New(config, provider, manager.Options{Scheme: scheme})
 //
 // Each type costs one watch on each shard, however many workspaces there are.
-// [Provider.List] reads across all of them.
+// [Provider.List] reads across all of them, and [Provider.GetInformer] hears of all.
+// [NewForSource] is for other virtual workspaces, such as an initializer's.
 //
 // # Engagement
 //
@@ -29,13 +30,15 @@
 // from the cache, and hand out deep copies with their kind set. The first read of
 // a type starts its informer. Lists are in no order. They take a namespace, a label
 // selector, a limit, and equality on fields given to IndexField. The API reader
-// asks the shard.
+// asks the shard. So does the client, for the kinds in [WithLiveReads] and for an
+// unstructured list that pages or selects by a field with no index.
 //
 // NotFound always means absent. A read waits while the first answer of its
 // workspace's shard is on its way. If that attempt has failed, or the shard is
 // stale and lacks the object asked for, the read fails at once with
 // [informer.ErrNotSynced], naming the shard and the cause. So a shard that is down
-// occupies none of a controller's workers.
+// occupies none of a controller's workers. A claimed resource that the workspace has
+// not accepted gives [informer.ErrClaimNotAccepted].
 //
 // As reads wait for themselves, nothing else does: a cache's WaitForCacheSync
 // returns true at once, and GetInformer waits only with BlockUntilSynced(true).

@@ -4,6 +4,7 @@ go 1.26.3
 
 require (
 	github.com/kcp-dev/apimachinery/v2 v2.32.0
+	github.com/kcp-dev/sdk v0.32.0
 	k8s.io/client-go v0.36.6
 	sigs.k8s.io/multicluster-runtime v0.24.1
 )
@@ -11,7 +12,6 @@ require (
 require (
 	github.com/go-json-experiment/json v1.27.2 // indirect
 	github.com/go-logr/zapr v1.3.0 // indirect
-	github.com/kcp-dev/sdk v0.32.0 // indirect
 	github.com/klauspost/compress v1.20.5 // indirect
 	github.com/onsi/gomega v1.39.0 // indirect
 	github.com/prometheus/client_golang v1.23.2 // indirect
@@ -62,7 +62,7 @@ require (
 	go.yaml.in/yaml/v3 v3.0.4 // indirect
 	golang.org/x/net v0.56.0 // indirect
 	golang.org/x/oauth2 v0.36.0 // indirect
-	golang.org/x/sync v0.21.0 // indirect
+	golang.org/x/sync v0.21.0
 	golang.org/x/sys v0.46.0 // indirect
 	golang.org/x/term v0.44.0 // indirect
 	golang.org/x/text v0.39.0 // indirect

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// mapper answers from the shared catalog, and refreshes that through its own
+// mapper answers from a catalog that may be shared, and refreshes that through its own
 // workspace when something is missing.
 type mapper struct {
 	workspace *workspace
@@ -15,7 +15,7 @@ type mapper struct {
 
 // load makes sure that there has been a discovery.
 func (m mapper) load(ctx context.Context) error {
-	catalog := m.workspace.provider.catalog
+	catalog := m.workspace.catalog
 	if seen := catalog.current.Load(); seen.mapper == nil {
 		return catalog.refresh(ctx, seen, m.workspace)
 	}
@@ -23,7 +23,7 @@ func (m mapper) load(ctx context.Context) error {
 }
 
 func lookUp[T any](ctx context.Context, m mapper, ask func(meta.RESTMapper) (T, error)) (none T, err error) {
-	catalog := m.workspace.provider.catalog
+	catalog := m.workspace.catalog
 	seen := catalog.current.Load()
 	if seen.mapper != nil {
 		if answer, err := ask(seen.mapper); !meta.IsNoMatchError(err) {

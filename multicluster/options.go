@@ -16,9 +16,11 @@ const defaultMoveGrace = 30 * time.Second
 type Option func(*options)
 
 type options struct {
-	factory  []informer.FactoryOption
-	informer []informer.Option
-	types    []typeOptions
+	factory      []informer.FactoryOption
+	informer     []informer.Option
+	types        []typeOptions
+	live         []client.Object
+	declaredOnly bool
 }
 
 type typeOptions struct {
@@ -55,4 +57,17 @@ func WithInformerOptions(opts ...informer.Option) Option {
 // So a standby caches it, and a new replica takes over a shard only once it has synced.
 func WithType(example client.Object, opts ...informer.Option) Option {
 	return func(o *options) { o.types = append(o.types, typeOptions{example, opts}) }
+}
+
+// WithLiveReads makes each cluster's client read these kinds from the shard, in any Go type,
+// as controller-runtime's DisableFor does. Nothing is then cached for a read of them.
+func WithLiveReads(examples ...client.Object) Option {
+	return func(o *options) { o.live = append(o.live, examples...) }
+}
+
+// WithDeclaredTypesOnly makes a read from the cache fail with controller-runtime's
+// cache.ErrResourceNotCached, unless its type is watched or was given to [WithType]. Otherwise
+// a read of one object can start a watch of every shard.
+func WithDeclaredTypesOnly() Option {
+	return func(o *options) { o.declaredOnly = true }
 }

@@ -11,10 +11,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -32,7 +35,7 @@ var (
 )
 
 // Provider gives multicluster-runtime a cluster for each workspace that binds an
-// APIExport. It is safe for concurrent use.
+// APIExport, or that another source has. It is safe for concurrent use.
 type Provider struct {
 	factory    *informer.Factory
 	scheme     *runtime.Scheme
@@ -45,12 +48,18 @@ type Provider struct {
 	replicated bool
 	warning    sync.Once
 
+	live         sets.Set[schema.GroupKind]
+	declaredOnly bool
+	// service is what follows /services/ in the endpoints' URLs, once there are any.
+	service atomic.Pointer[string]
+
 	ctx    context.Context // ends when Start returns
 	cancel context.CancelFunc
 
 	mu       sync.RWMutex
 	clusters map[logicalcluster.Name]*workspace
 	engager  *engager // nil until Start
+	awaited  map[form]*awaitedInformer
 }
 
 // New returns a provider for an APIExport. export is its name, if config's Host
@@ -61,15 +70,30 @@ type Provider struct {
 //
 // New checks its arguments and sends no request.
 func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Option) (*Provider, error) {
+	// kubectl ws writes an absolute path with a leading colon.
+	path := logicalcluster.NewPath(strings.TrimPrefix(strings.TrimSpace(export), ":"))
+	p, err := NewForSource(config, shards.APIExport(path.Split()), scheme, opts...)
+	if err == nil {
+		p.service.Store(new(exportService))
+	}
+	return p, err
+}
+
+// NewForSource is [New] for the workspaces of any source. With [shards.Initializing] or
+// [shards.Terminating], they are those that wait for that WorkspaceType's controller. For
+// another virtual workspace, give [informer.WithWorkspaceMarker] by [WithFactoryOptions].
+//
+// Only an export's endpoints serve each of their resources across workspaces, and the same
+// ones in all. On others, each workspace has its own discovery, and its client reads from
+// the cache only the types that are watched or given to [WithType].
+func NewForSource(config *rest.Config, source shards.Source, scheme *runtime.Scheme, opts ...Option) (*Provider, error) {
 	o := options{factory: []informer.FactoryOption{informer.WithMoveGrace(defaultMoveGrace)}}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&o)
 		}
 	}
-	// kubectl ws writes an absolute path with a leading colon.
-	path := logicalcluster.NewPath(strings.TrimPrefix(strings.TrimSpace(export), ":"))
-	factory, err := informer.NewFactory(config, shards.APIExport(path.Split()), o.factory...)
+	factory, err := informer.NewFactory(config, source, o.factory...)
 	if err != nil {
 		return nil, err
 	}
@@ -78,11 +102,12 @@ func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Opt
 		factory: factory, workspaces: factory.Workspaces(), config: routedConfig(factory),
 		scheme: cmp.Or(scheme, clientscheme.Scheme), catalog: newCatalog(), resources: newResources(factory, o.informer),
 		clusters: map[logicalcluster.Name]*workspace{}, replicated: factory.Status().Replicas != nil,
+		live: sets.New[schema.GroupKind](), declaredOnly: o.declaredOnly, awaited: map[form]*awaitedInformer{},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.httpClient, err = rest.HTTPClientFor(p.config)
 	_, handlerErr := p.workspaces.AddHandler(p.ctx, p.workspaceHandler())
-	if err := errors.Join(err, handlerErr, p.declare(o.types)); err != nil {
+	if err := errors.Join(err, p.declareLive(o.live), handlerErr, p.declare(o.types)); err != nil {
 		p.cancel()
 		factory.Shutdown()
 		return nil, err
@@ -97,6 +122,28 @@ func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Opt
 // from the first call of [Provider.Get] or [Provider.List], or from when you start
 // it. If the provider is never started, shutting the factory down is up to you.
 func (p *Provider) Factory() *informer.Factory { return p.factory }
+
+const exportService = "apiexport"
+
+// serviceName is such as "apiexport" or "initializingworkspaces". It is empty for a shard
+// itself, and until the source has named an endpoint.
+func (p *Provider) serviceName() (name string) {
+	if known := p.service.Load(); known != nil {
+		return *known
+	}
+	for _, resource := range p.factory.Status().Resources {
+		for _, shard := range resource.Shards {
+			if at := strings.LastIndex(shard.URL, "/services/"); at >= 0 {
+				name, _, _ = strings.Cut(shard.URL[at+len("/services/"):], "/")
+			}
+			p.service.Store(new(name))
+			return name
+		}
+	}
+	return ""
+}
+
+func (p *Provider) servesOneExport() bool { return p.serviceName() == exportService }
 
 // startFactory takes only the logger from ctx. Left alone, the factory would log
 // to klog and not where the rest of the manager does.
@@ -195,7 +242,14 @@ func (p *Provider) IndexField(_ context.Context, obj client.Object, field string
 // given. While no workspace is bound, the list is empty. With [WithReplicas] it has only
 // the shards that this replica caches.
 func (p *Provider) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	return asTimeout(ctx, p.list(ctx, list, opts))
+}
+
+func (p *Provider) list(ctx context.Context, list client.ObjectList, opts []client.ListOption) error {
 	q, err := p.newQuery(list, opts)
+	if err == nil {
+		err = p.whyNotDeclared(q.form)
+	}
 	if err != nil {
 		return err
 	}

@@ -3,8 +3,9 @@ package multicluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
-	"sync"
+	"sync/atomic"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -28,18 +29,23 @@ type workspace struct {
 	client    client.Client
 	live      liveReader
 	recorders recorders
+	catalog   *catalog
+	started   atomic.Bool
 
 	ctx    context.Context // ends when it leaves or the provider stops
 	cancel context.CancelCauseFunc
 }
 
 func newWorkspace(p *Provider, name logicalcluster.Name) (*workspace, error) {
-	w := &workspace{provider: p, name: name}
+	w := &workspace{provider: p, name: name, catalog: p.catalog}
+	if !p.servesOneExport() {
+		w.catalog = newCatalog()
+	}
 	var err error
-	if w.client, err = w.newClient(&client.CacheOptions{Reader: w.GetCache(), Unstructured: true}); err != nil {
+	if w.client, err = w.newClient(&client.CacheOptions{Reader: clientReader{w}, Unstructured: true}); err != nil {
 		return nil, err
 	}
-	w.live.client = sync.OnceValues(func() (client.Client, error) { return w.newClient(nil) })
+	w.live = newLiveReader(w)
 	w.recorders.workspace = w
 	w.ctx, w.cancel = context.WithCancelCause(p.ctx)
 	return w, nil
@@ -76,6 +82,9 @@ func (w *workspace) shard() string {
 func (w *workspace) resource(ctx context.Context, f form) (*resource, error) {
 	if r := w.provider.resources.running(f); r != nil {
 		return r, nil
+	}
+	if service := w.provider.serviceName(); f.gvk.Kind != "LogicalCluster" && (service == "initializingworkspaces" || service == "terminatingworkspaces") {
+		return nil, fmt.Errorf("only LogicalClusters can be cached or watched in %s, and not a %s: read it with the client", service, f.gvk.Kind)
 	}
 	mapping, err := w.mapper().mapping(ctx, f.gvk.GroupKind(), f.gvk.Version)
 	if meta.IsNoMatchError(err) {
@@ -125,31 +134,12 @@ func (w *workspace) GetEventRecorderFor(name string) record.EventRecorder {
 
 // Start only waits, as the provider runs everything.
 func (w *workspace) Start(ctx context.Context) error {
+	if w.started.Swap(true) {
+		return errors.New("informer already started") // These are controller-runtime's words.
+	}
 	select {
 	case <-ctx.Done():
 	case <-w.ctx.Done():
 	}
 	return nil
-}
-
-// liveReader reads from the shard. Few reconcilers do, so its client is made on
-// first use.
-type liveReader struct {
-	client func() (client.Client, error)
-}
-
-func (r *liveReader) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
-	c, err := r.client()
-	if err != nil {
-		return err
-	}
-	return c.Get(ctx, key, obj, opts...)
-}
-
-func (r *liveReader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	c, err := r.client()
-	if err != nil {
-		return err
-	}
-	return c.List(ctx, list, opts...)
 }

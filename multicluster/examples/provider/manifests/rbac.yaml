@@ -1,0 +1,27 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: database-provider
+rules:
+  - nonResourceURLs: [/]
+    verbs: [access]
+  - apiGroups: [apis.kcp.io]
+    resources: [apiexportendpointslices]
+    resourceNames: [databases]
+    verbs: [list, watch]
+  - apiGroups: [apis.kcp.io]
+    resources: [apiexports/content]
+    resourceNames: [databases]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [tenancy.kcp.io]
+    resources: [workspacetypes]
+    resourceNames: [customer]
+    verbs: [list, watch, initialize]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: database-provider
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: database-provider}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: database-provider}

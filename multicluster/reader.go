@@ -1,0 +1,96 @@
+package multicluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/selection"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// clientReader is what a workspace's client reads with. It chooses between the cache and the shard.
+type clientReader struct {
+	workspace *workspace
+}
+
+func (r clientReader) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
+	w := r.workspace
+	if f, err := formOf(w.provider.scheme, obj); err == nil && w.provider.readsLive(f) {
+		return w.live.Get(ctx, key, obj, opts...)
+	}
+	return w.GetCache().Get(ctx, key, obj, opts...)
+}
+
+func (r clientReader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	w := r.workspace
+	if f, err := formOfItems(w.provider.scheme, list); err == nil && (w.provider.readsLive(f) || w.provider.onlyServerCan(f, opts)) {
+		return w.live.List(ctx, list, opts...)
+	}
+	return w.GetCache().List(ctx, list, opts...)
+}
+
+func (p *Provider) readsLive(f form) bool {
+	if p.live.Has(f.gvk.GroupKind()) {
+		return true
+	}
+	_, declared := p.resources.declared[f]
+	return !declared && !p.servesOneExport() && p.resources.running(f) == nil
+}
+
+// onlyServerCan reports whether a list is one that controller-runtime's client would send
+// to the server, and that the cache cannot answer.
+func (p *Provider) onlyServerCan(f form, opts []client.ListOption) bool {
+	if f.goType != unstructuredType {
+		return false
+	}
+	o := new(client.ListOptions).ApplyOptions(opts)
+	if o.Limit > 0 || o.Continue != "" || o.Raw != nil {
+		return true
+	}
+	if o.FieldSelector != nil {
+		for _, term := range o.FieldSelector.Requirements() {
+			if term.Operator == selection.NotEquals || p.resources.field(f, term.Field) == nil {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// liveReader reads from the shard. Few reconcilers do, so its client is made on
+// first use.
+type liveReader struct {
+	client func() (client.Client, error)
+}
+
+func newLiveReader(w *workspace) liveReader {
+	return liveReader{sync.OnceValues(func() (client.Client, error) { return w.newClient(nil) })}
+}
+
+func (r *liveReader) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
+	c, err := r.client()
+	if err != nil {
+		return err
+	}
+	return c.Get(ctx, key, obj, opts...)
+}
+
+func (r *liveReader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	c, err := r.client()
+	if err != nil {
+		return err
+	}
+	return c.List(ctx, list, opts...)
+}
+
+// asTimeout makes the error of a wait that was cancelled satisfy apierrors.IsTimeout, as
+// that of controller-runtime's cache does.
+func asTimeout(ctx context.Context, err error) error {
+	if ctx.Err() == nil || !errors.Is(err, ctx.Err()) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", apierrors.NewTimeoutError("waiting for the cache", 0), err)
+}
