@@ -176,7 +176,7 @@ func TestAPathIsFoundOnAnInitializersVirtualWorkspace(t *testing.T) {
 		r.widgets.Stop()
 		r.factory.Start(r.Context())
 		equal(r, "a write by path", r.create("root:wa", ""), nil)
-		equal(r, "a mistyped one", r.create("root:tpyo", "").Error(), `Post "https://shardwatch.invalid/clusters/root:tpyo/apis/demo.example/v1/namespaces/ns/widgets": workspace "root:tpyo" is not known yet`)
+		mentions(r, r.create("root:tpyo", ""), `workspace "root:tpyo" is not known yet: this config reaches only`, "the config that was given to NewFactory")
 	})
 }
 

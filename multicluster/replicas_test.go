@@ -134,7 +134,12 @@ func TestAHandoverWaitsForTheManagersReconciles(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.bind("b", "beta", widget("x", "red"))
 		w.bind("c", "gamma", widget("x", "red"))
-		w.replica("first", func(context.Context) { time.Sleep(30 * time.Second) })
+		w.replica("first", func(context.Context) {
+			select {
+			case <-time.After(30 * time.Second):
+			case <-t.Context().Done(): // It takes over again when the second stops.
+			}
+		})
 		pass(5 * time.Second)
 		w.replica("second", nil)
 		pass(25 * time.Second)
