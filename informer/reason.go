@@ -86,10 +86,11 @@ const (
 func (r Reason) Advice() string { return syncstate.Reason(r).Advice() }
 
 // ReasonOf returns the reason in an error from this package, or "" if it has none.
-// If the error has several causes, that is the reason of the first.
+// If the error has several causes, that is the reason of the first. For a *watchlist.Error,
+// such as a source's, it tells why the request failed.
 func ReasonOf(err error) Reason {
 	if cause, ok := errors.AsType[*syncstate.Error](err); ok {
 		return Reason(cause.Reason)
 	}
-	return ""
+	return Reason(syncstate.ReasonOfRequest(err))
 }

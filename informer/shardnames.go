@@ -2,7 +2,6 @@ package informer
 
 import (
 	"context"
-	"maps"
 	"time"
 
 	"github.com/shardwatch/shardwatch/internal/endpoints"
@@ -39,13 +38,15 @@ func (f *Factory) findShardNames() (found <-chan struct{}) {
 		defer close(done)
 		ctx, cancel := context.WithTimeout(f.ctx, shardNamesTimeout)
 		defer cancel()
-		names, err := partition.ShardNames(ctx, f.pool.Base(), urls)
+		all, err := partition.List(ctx, f.pool.Base())
 		if err != nil {
 			f.log.V(2).Info("Cannot read kcp's names of the shards", "cause", printable.Error(err))
 		}
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		maps.Copy(f.shardNames, names)
+		for _, url := range urls {
+			f.shardNames[url] = all.NameOf(url)
+		}
 	})
 	return done
 }

@@ -27,8 +27,12 @@ func checkPartition(ctx context.Context, base *rest.Config, states <-chan *unstr
 		}
 		checked = question
 		limited, cancel := context.WithTimeout(ctx, partitionTimeout)
-		outside, err := partition.Outside(limited, base, selector, urls)
+		all, err := partition.List(limited, base)
 		cancel()
+		var outside []string
+		if err == nil {
+			outside, err = all.Outside(selector, urls)
+		}
 		log := klog.FromContext(ctx).WithValues("slice", printable.String(state.GetName()), "selector", printable.String(selector))
 		switch {
 		case err != nil:

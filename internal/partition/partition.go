@@ -17,32 +17,34 @@ import (
 	"github.com/shardwatch/shardwatch/internal/kcpurl"
 )
 
+// Shards is kcp's Shard objects.
+type Shards []corev1alpha1.Shard
+
+// Serving returns the shards that have the URL of a virtual workspace. Several can share a server.
+func (all Shards) Serving(url string) Shards {
+	return slices.DeleteFunc(slices.Clone(all), func(s corev1alpha1.Shard) bool { return !serves(s, url) })
+}
+
+// NameOf returns "" unless a URL belongs to one shard alone.
+func (all Shards) NameOf(url string) string {
+	if own := all.Serving(url); len(own) == 1 {
+		return own[0].Name
+	}
+	return ""
+}
+
 // Outside returns the names of the shards that have one of a slice's URLs and do not match
-// its status.shardSelector. It needs the right to list the Shards in the root workspace.
-func Outside(ctx context.Context, base *rest.Config, shardSelector string, urls []string) (names []string, err error) {
+// its status.shardSelector.
+func (all Shards) Outside(shardSelector string, urls []string) (names []string, err error) {
 	selector, err := labels.Parse(shardSelector)
 	if err != nil {
 		return nil, err
 	}
-	shards, err := listShards(ctx, base)
-	if err != nil {
-		return nil, err
-	}
 	for _, url := range urls {
-		// Shards can share a server for their virtual workspaces.
-		var inside bool
-		var outside []string
-		for _, shard := range shards {
-			switch {
-			case !serves(shard, url):
-			case selector.Matches(labels.Set(shard.Labels)):
-				inside = true
-			default:
-				outside = append(outside, shard.Name)
+		if own := all.Serving(url); !slices.ContainsFunc(own, func(s corev1alpha1.Shard) bool { return selector.Matches(labels.Set(s.Labels)) }) {
+			for _, shard := range own {
+				names = append(names, shard.Name)
 			}
-		}
-		if !inside {
-			names = append(names, outside...)
 		}
 	}
 	slices.Sort(names)
@@ -55,20 +57,8 @@ func serves(shard corev1alpha1.Shard, url string) bool {
 	return err == nil && urlErr == nil && strings.HasPrefix(clean, prefix+"/services/")
 }
 
-// ShardNames returns, for each URL of a virtual workspace that belongs to one shard alone,
-// that shard's name. It needs the same right as [Outside].
-func ShardNames(ctx context.Context, base *rest.Config, urls []string) (map[string]string, error) {
-	shards, err := listShards(ctx, base)
-	names := map[string]string{}
-	for _, url := range urls {
-		if own := slices.DeleteFunc(slices.Clone(shards), func(s corev1alpha1.Shard) bool { return !serves(s, url) }); len(own) == 1 {
-			names[url] = own[0].Name
-		}
-	}
-	return names, err
-}
-
-func listShards(ctx context.Context, base *rest.Config) (_ []corev1alpha1.Shard, err error) {
+// List needs the right to list the Shards in the root workspace.
+func List(ctx context.Context, base *rest.Config) (_ Shards, err error) {
 	config := dynamic.ConfigFor(base)
 	if config.Host, err = kcpurl.Workspace(base.Host, core.RootCluster.Path()); err != nil {
 		return nil, err

@@ -81,7 +81,7 @@ var advice = map[Reason]string{
 	Undecodable:     "Fix the object, or the Go type, transform or size limit that refuses it.",
 	NoLeases: "Check that the group's config names a workspace, that the namespace exists there, and that the user can get, create and " +
 		"update Leases in it. To share the shards, it must also list, watch and delete them.",
-	ClaimNotAccepted: "The workspace's owner must accept the claim in the APIBinding. Handlers hear of its objects again when that happens.",
+	ClaimNotAccepted: "The workspace's owner must accept the claim in the APIBinding.",
 	NoWildcard:       "From kcp v0.32, a cached resource's endpoints cannot be watched across workspaces. Use shards.CacheServer instead.",
 	SameIdentity:     "Give each replica an identity of its own, or leave out WithIdentity.",
 	Handover:         "Wait for the replicas to agree. After a crash, that takes as long as a Lease lasts.",
@@ -98,6 +98,15 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("%v (%s: %s)", e.Err, e.Reason, e.Reason.Advice()) }
 func (e *Error) Unwrap() error { return e.Err }
+
+// ReasonOfRequest names the trouble in a *watchlist.Error. That alone does not tell why a
+// resource is unserved, or an object skipped.
+func ReasonOfRequest(err error) Reason {
+	if failure, ok := errors.AsType[*watchlist.Error](err); !ok || failure.Phase == watchlist.PhaseDecode || errors.Is(err, watchlist.ErrUnserved) {
+		return ""
+	}
+	return reasonFor("", watchlist.Failing, err, nil)
+}
 
 // reasonFor names the trouble of a stream.
 func reasonFor(url string, state watchlist.State, err error, finding *Finding) Reason {

@@ -106,7 +106,7 @@ func realKCP(t *testing.T) installation {
 		},
 		// A test cannot delete a shard, so this applies what one would have.
 		deadShard: func(t *testing.T, home workspace, name string) string {
-			c, url := newClient(t, k.Config()), "https://dead.invalid/services/apiexport/"+home.cluster+"/"+name
+			c, url := newClient(t, k.Config()), "https://127.0.0.1:1/services/apiexport/"+home.cluster+"/"+name
 			c.eventually("the slice", "200", func() answer {
 				return c.patch(k.Config().Host+"/clusters/"+home.path+"/apis/apis.kcp.io/v1alpha1/apiexportendpointslices/"+name+"/status?fieldManager=dead", applyPatch,
 					c.asJSON(`{apiVersion: apis.kcp.io/v1alpha1, kind: APIExportEndpointSlice, metadata: {name: %s}, status: {endpoints: [{url: %q}]}}`, name, url))

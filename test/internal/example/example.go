@@ -18,26 +18,35 @@ const Dir = "../../examples"
 // for config's server, CA and token. Its standard error goes to the test's log.
 func Command(t *testing.T, name string, config *rest.Config, args ...string) *exec.Cmd {
 	t.Helper()
-	dir := t.TempDir()
-	binary, kubeconfig := filepath.Join(dir, filepath.Base(name)), filepath.Join(dir, "kubeconfig")
+	binary, kubeconfig := filepath.Join(t.TempDir(), filepath.Base(name)), Kubeconfig(t, config)
 	build := exec.CommandContext(t.Context(), "go", "build", "-o", binary, ".")
 	build.Dir = filepath.Join(Dir, name)
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building %s: %v\n%s", name, err, out)
 	}
+	cmd := exec.CommandContext(t.Context(), binary, append([]string{"--kubeconfig", kubeconfig}, args...)...)
+	cmd.Stderr = t.Output()
+	return cmd
+}
+
+// Kubeconfig writes one for config's server, CA, token and client certificate, and returns its path.
+func Kubeconfig(t *testing.T, config *rest.Config) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "kubeconfig")
 	err := clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{"test": {
 			Server: config.Host, CertificateAuthority: config.CAFile, CertificateAuthorityData: config.CAData,
 			TLSServerName: config.ServerName, InsecureSkipTLSVerify: config.Insecure,
 		}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {Token: config.BearerToken, Impersonate: config.Impersonate.UserName}},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{"test": {
+			Token: config.BearerToken, Impersonate: config.Impersonate.UserName,
+			ClientCertificate: config.CertFile, ClientCertificateData: config.CertData, ClientKey: config.KeyFile, ClientKeyData: config.KeyData,
+		}},
 		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
 		CurrentContext: "test",
-	}, kubeconfig)
+	}, path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	cmd := exec.CommandContext(t.Context(), binary, append([]string{"--kubeconfig", kubeconfig}, args...)...)
-	cmd.Stderr = t.Output()
-	return cmd
+	return path
 }

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -58,15 +58,30 @@ func diagnose(status informer.Status, name string) []note {
 		add(false, "no shard serves %s. %s", name, strings.Join(advices, " "))
 	}
 
-	// With a move grace the factory also watches APIBindings.
+	// With a move grace or a claimed resource, the factory also watches APIBindings.
 	for _, other := range status.Resources {
 		for _, s := range other.Shards {
 			if other.Resource != name && s.State == watchlist.Failing {
-				add(false, "cannot see moves from shard %s: %s", s.Shard, cause(s.Err))
+				add(false, "cannot see moves from shard %s, nor its claims: %s", s.Shard, cause(s.Err))
 			}
 		}
 	}
 	return notes
+}
+
+// unacceptedClaims looks only if the factory watches the bindings anyway.
+func (w *watcher) unacceptedClaims(status informer.Status) []note {
+	if len(status.Resources) < 2 {
+		return nil
+	}
+	hiding := slices.DeleteFunc(w.factory.Workspaces().List(), func(ws informer.Workspace) bool {
+		_, err := w.objects.Lister().Cluster(ws.Name).Get("no such name")
+		return !errors.Is(err, informer.ErrClaimNotAccepted)
+	})
+	if len(hiding) == 0 {
+		return nil
+	}
+	return []note{{text: fmt.Sprintf("workspaces that hide %s, as they have not accepted the claim: %d; shardwatch doctor names them", w.name, len(hiding))}}
 }
 
 func resourceNamed(status informer.Status, name string) informer.ResourceStatus {

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -12,13 +12,20 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/cli/terminal"
+	"github.com/shardwatch/shardwatch/internal/printable"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // textOutput is for people: the time, what happened, to what, and a detail.
 type textOutput struct {
-	w     io.Writer
-	brief bool // leave out that a shard has begun to sync
+	w       io.Writer
+	brief   bool // leave out that a shard has begun to sync
+	colours terminal.Palette
+}
+
+var rowColours = map[string]terminal.Colour{
+	string(watch.Added): terminal.Green, string(watch.Deleted): terminal.Red, "SYNCED": terminal.Bold, "waiting": terminal.Yellow, "note": terminal.Yellow,
 }
 
 func (o textOutput) object(change watch.EventType, old, obj *unstructured.Unstructured) error {
@@ -59,7 +66,8 @@ func (o textOutput) narrate(text string) error {
 }
 
 func (o textOutput) row(what, text string) error {
-	_, err := fmt.Fprintf(o.w, "%s  %-8s  %s\n", time.Now().Format(time.TimeOnly), what, strings.TrimRight(escapeText(text), " "))
+	_, err := fmt.Fprintf(o.w, "%s  %s  %s\n", time.Now().Format(time.TimeOnly),
+		o.colours.Paint(rowColours[what], fmt.Sprintf("%-8s", what)), strings.TrimRight(printable.String(text), " "))
 	return err
 }
 

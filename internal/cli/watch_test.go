@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"context"
@@ -21,7 +21,7 @@ const asProgram = "WATCH_TEST_AS_PROGRAM"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asProgram) != "" {
-		main()
+		os.Exit(Main(Watch, os.Args[1:]))
 	}
 	m.Run()
 }
@@ -52,6 +52,10 @@ func TestEveryWayToTypeItShowsTheSameWidgets(t *testing.T) {
 		"--resource $R --shard a=$VA/,b=$VB/clusters/* -o json",
 		"--resource $R --shard a=$VA --shard b=$VB -o json",
 		"--resource $R --shard a␣=␣$VA --shard $VB/clusters/%2A -o json",
+		"--resource widgets --export root:provider:widgets -o json",
+		"--resource Widget --export root:provider:widgets --context fake -o json",
+		"--resource Widget.v1.demo.example --export root:provider:widgets -o json",
+		"--resource widgets.demo.example --all-shards --identity widgets=root:provider:widgets -o json",
 		"--resource $R --all-shards --identity $R=$HASH -o json",
 		"--resource $R --all-shards --identity widgets.demo.example=root:provider:widgets -o json",
 	} {
@@ -123,8 +127,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		{"-o yaml", 2, "the formats are text and json"},
 		{"--all-shards", 2, "give --resource once"},
 		{"$R $R --all-shards", 2, "give --resource once"},
-		{"--resource widgets --all-shards", 2, "as in widgets.v1"},
-		{"--resource widgets.demo.example --all-shards", 2, "as in widgets.v1.demo.example"},
+		{"--resource widgets,gadgets --all-shards", 2, "with one resource"},
 		{"--resource demo.example/v1/widgets --all-shards", 2, "PLURAL.VERSION.GROUP"},
 		{"--resource \x1b[2J --all-shards", 2, `\x1b[2J`},
 		{"--\x1b[2J", 2, `\x1b[2J`},
@@ -156,7 +159,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		for i := range args {
 			args[i] = fill.Replace(args[i])
 		}
-		code := run(ctx, args, &stdout, &stderr)
+		code := Run(ctx, Watch, args, &stdout, &stderr)
 		cancel()
 		message := stderr.String()
 		if code != test.code || !strings.Contains(message, test.want) || stdout.String() != "" ||
@@ -169,7 +172,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 func TestHelpGoesToStdout(t *testing.T) {
 	for _, flag := range []string{"--help", "-h", "-help"} {
 		var stdout screen
-		if code := run(t.Context(), []string{flag}, &stdout, io.Discard); code != 0 || !strings.Contains(stdout.String(), "--move-grace DURATION") {
+		if code := Run(t.Context(), Watch, []string{flag}, &stdout, io.Discard); code != 0 || !strings.Contains(stdout.String(), "--move-grace DURATION") {
 			t.Errorf("%s: exit code %d, stdout %q", flag, code, &stdout)
 		}
 	}

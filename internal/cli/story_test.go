@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"io"
@@ -25,7 +25,7 @@ func TestStoryFitsAScreenAndTakesAboutTenSeconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var stdout, stderr screen
 		began := time.Now()
-		if code := run(t.Context(), nil, &stdout, &stderr); code != 0 || stderr.String() != "" {
+		if code := Run(t.Context(), Watch, nil, &stdout, &stderr); code != 0 || stderr.String() != "" {
 			t.Fatalf("exit code %d, stderr %q", code, &stderr)
 		}
 		if took := time.Since(began); took < 7*time.Second || took > 12*time.Second {
@@ -53,7 +53,7 @@ func TestStoryFitsAScreenAndTakesAboutTenSeconds(t *testing.T) {
 func TestStoryAsJSONKeepsItsWordsOffStdout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var stdout, stderr screen
-		if code := run(t.Context(), []string{"-o", "json"}, &stdout, &stderr); code != 0 {
+		if code := Run(t.Context(), Watch, []string{"-o", "json"}, &stdout, &stderr); code != 0 {
 			t.Fatalf("exit code %d: %s", code, &stderr)
 		}
 		if diff := cmp.Diff(storyChanges, stdout.changes(t)); diff != "" {
@@ -93,7 +93,7 @@ func TestFailedWriteEndsTheProgram(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var stderr screen
 				disk := &fullDisk{room}
-				code := run(t.Context(), []string{"-o", format}, disk, &stderr)
+				code := Run(t.Context(), Watch, []string{"-o", format}, disk, &stderr)
 				want := "watch: writing the output: " + syscall.ENOSPC.Error() + "\n"
 				if code != 1 || !strings.HasSuffix(stderr.String(), want) || disk.room != -1 {
 					t.Errorf("%s with room for %d: exit code %d after %d failed writes, stderr %q", format, room, code, -disk.room, &stderr)

@@ -1,7 +1,6 @@
-package main
+package cli
 
 import (
-	"encoding/json"
 	"io"
 	"strings"
 
@@ -13,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/cli/terminal"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -60,7 +60,7 @@ func (o jsonOutput) narrate(text string) error {
 	return nil
 }
 
-func (o jsonOutput) write(l line) error { return json.NewEncoder(jsonEscaper{o.w}).Encode(l) }
+func (o jsonOutput) write(l line) error { return terminal.WriteJSON(o.w, l) }
 
 func keyOf(obj *unstructured.Unstructured) string {
 	return kcpcache.ToClusterAwareKey(logicalcluster.From(obj).String(), obj.GetNamespace(), obj.GetName())
@@ -69,5 +69,5 @@ func keyOf(obj *unstructured.Unstructured) string {
 func newLogger(w io.Writer) *zap.Logger {
 	config := zap.NewProductionEncoderConfig()
 	config.EncodeTime = zapcore.ISO8601TimeEncoder
-	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(config), zapcore.Lock(zapcore.AddSync(jsonEscaper{w})), zap.InfoLevel))
+	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(config), zapcore.Lock(zapcore.AddSync(terminal.EscapeJSON(w))), zap.InfoLevel))
 }

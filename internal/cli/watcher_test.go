@@ -1,6 +1,7 @@
-package main
+package cli
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -199,4 +200,39 @@ func TestChangeNamesFieldsAndNoValues(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", after, got, want)
 		}
 	}
+}
+
+// slowWriter lets one event through each second.
+type slowWriter struct{ http.ResponseWriter }
+
+func (w slowWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w slowWriter) Write(p []byte) (int, error) {
+	for line := range bytes.Lines(p) {
+		time.Sleep(time.Second)
+		if _, err := w.ResponseWriter.Write(line); err != nil {
+			return 0, err
+		}
+		if err := http.NewResponseController(w.ResponseWriter).Flush(); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
+
+func TestALongSyncShowsProgress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		for i := range 10 {
+			w.beta.Create(widget(fmt.Sprint("w", i), 1))
+		}
+		w.Shard("b").Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) { next.ServeHTTP(slowWriter{w}, r) }, fake.Verbs("watch"))
+		var out screen
+		w.watch(t, w.static(), textOutput{w: &out})
+		out.await(t, "SYNCED")
+		<-time.After(10 * time.Second)
+		if before, after, _ := strings.Cut(out.String(), "SYNCED"); strings.Count(before, "objects so far") < 2 || strings.Contains(after, "so far") {
+			t.Errorf("want progress only before the sync:\n%s", &out)
+		}
+	})
 }

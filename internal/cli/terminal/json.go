@@ -1,32 +1,24 @@
-package main
+package terminal
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"strconv"
-	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
 
-// escapeText spells out whatever could act on a terminal, break a line or
-// reorder it.
-func escapeText(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if strconv.IsPrint(r) {
-			b.WriteRune(r)
-			continue
-		}
-		quoted := strconv.QuoteRune(r)
-		b.WriteString(quoted[1 : len(quoted)-1])
-	}
-	return b.String()
+// WriteJSON writes a value as one line, in one write.
+func WriteJSON[T any](w io.Writer, value T) error {
+	return json.NewEncoder(EscapeJSON(w)).Encode(value)
 }
 
-// jsonEscaper takes whole lines of JSON, and escapes what encoders let through:
-// DEL, the C1 controls, bidi marks and other invisible characters. These occur
+// EscapeJSON returns a writer for whole lines of JSON. It escapes what encoders let
+// through: DEL, the C1 controls, bidi marks and other invisible characters. These occur
 // only in strings, so the values stay the same.
+func EscapeJSON(w io.Writer) io.Writer { return jsonEscaper{w} }
+
 type jsonEscaper struct{ w io.Writer }
 
 func (e jsonEscaper) Write(p []byte) (int, error) {

@@ -1,10 +1,11 @@
-package main
+package cli
 
 import (
 	"context"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -14,6 +15,9 @@ import (
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
+
+// progressEvery is how often a long first sync says how far it is.
+const progressEvery = 3 * time.Second
 
 // output is one of the formats. Each call writes at most once.
 type output interface {
@@ -28,10 +32,11 @@ type output interface {
 
 // watcher passes what one informer sees to an output.
 type watcher struct {
-	factory *informer.Factory
-	objects *informer.Informer[*unstructured.Unstructured]
-	name    string        // the informer's, in statuses
-	synced  chan struct{} // closed once that is printed
+	factory  *informer.Factory
+	objects  *informer.Informer[*unstructured.Unstructured]
+	name     string        // the informer's, in statuses
+	synced   chan struct{} // closed once that is printed
+	received atomic.Int64  // objects, including those of snapshots that have not ended
 
 	mu       sync.Mutex // held while printing
 	out      output
@@ -41,15 +46,18 @@ type watcher struct {
 }
 
 func newWatcher(factory *informer.Factory, resource schema.GroupVersionResource, out output) (*watcher, error) {
-	objects, err := informer.For[*unstructured.Unstructured](factory, resource)
+	w := &watcher{factory: factory, out: out, synced: make(chan struct{}), answered: map[string]bool{}, wake: make(chan struct{}, 1)}
+	var err error
+	w.objects, err = informer.For[*unstructured.Unstructured](factory, resource,
+		informer.WithTransform(func(obj *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+			w.received.Add(1)
+			return obj, nil
+		}))
 	if err != nil {
 		return nil, err
 	}
-	resources := factory.Status().Resources
-	return &watcher{
-		factory: factory, objects: objects, name: resources[len(resources)-1].Resource, out: out,
-		synced: make(chan struct{}), answered: map[string]bool{}, wake: make(chan struct{}, 1),
-	}, nil
+	w.name = w.objects.Status().Resource
+	return w, nil
 }
 
 // run starts the factory, and prints until ctx ends or a write fails.
@@ -73,6 +81,8 @@ func (w *watcher) run(ctx context.Context) error {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	var noted []note
+	progress, counted := time.NewTicker(progressEvery), int64(0)
+	defer progress.Stop()
 	initialAdds, announced := registration.HasSyncedChecker().Done(), false
 	for {
 		select {
@@ -81,8 +91,16 @@ func (w *watcher) run(ctx context.Context) error {
 		case <-initialAdds:
 			initialAdds = nil
 		case <-w.wake:
+		case <-progress.C:
+			if now := w.received.Load(); !announced && now > counted && w.isReceiving() {
+				counted = now
+				w.print(func(out output) error {
+					return out.note(note{waiting: true, text: fmt.Sprintf("for the first sync: %d objects so far", now)})
+				})
+			}
 		case <-tick.C:
-			notes := diagnose(w.factory.Status(), w.name)
+			status := w.factory.Status()
+			notes := append(diagnose(status, w.name), w.unacceptedClaims(status)...)
 			for _, n := range notes {
 				if !slices.Contains(noted, n) {
 					w.print(func(out output) error { return out.note(n) })
@@ -99,6 +117,10 @@ func (w *watcher) run(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+func (w *watcher) isReceiving() bool {
+	return slices.ContainsFunc(w.objects.Status().Shards, func(s informer.ShardStatus) bool { return s.State == watchlist.Syncing })
 }
 
 func (w *watcher) onObject(change watch.EventType, old, obj *unstructured.Unstructured) {

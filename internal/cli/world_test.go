@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"context"
@@ -132,7 +132,7 @@ func (w world) watch(t *testing.T, source shards.Source, out output, opts ...inf
 func start(t *testing.T, stdout, stderr io.Writer, args ...string) (interrupt func() int) {
 	ctx, cancel := context.WithCancel(t.Context())
 	code := make(chan int, 1)
-	go func() { code <- run(ctx, args, stdout, stderr) }()
+	go func() { code <- Run(ctx, Watch, args, stdout, stderr) }()
 	interrupt = sync.OnceValue(func() int {
 		cancel()
 		return <-code

@@ -1,0 +1,133 @@
+// Package cli is the command shardwatch. It holds the command line and the subcommand watch.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/go-logr/zapr"
+	"github.com/spf13/cobra"
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // for kubeconfigs with that auth-provider
+	"k8s.io/klog/v2"
+
+	"github.com/shardwatch/shardwatch/internal/printable"
+)
+
+// Program is a name under which the command runs.
+type Program string
+
+// The programs.
+const (
+	Shardwatch Program = "shardwatch"
+	Plugin     Program = "kubectl-shardwatch"
+	// PluginCompletion is what kubectl runs to complete the plugin's arguments.
+	PluginCompletion Program = "kubectl_complete-shardwatch"
+	// Watch is that subcommand alone.
+	Watch Program = "watch"
+)
+
+// ProgramOf tells from the path of the executable, which may be a link, how it was called.
+func ProgramOf(path string) Program {
+	if name := Program(strings.TrimSuffix(filepath.Base(path), ".exe")); name == Plugin || name == PluginCompletion {
+		return name
+	}
+	return Shardwatch
+}
+
+// Main is [Run] with the process's signals and output.
+func Main(program Program, args []string) (exitCode int) {
+	klog.SetLogger(zapr.NewLogger(newLogger(os.Stderr)))
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal kills, in case the first finds the output blocked.
+	context.AfterFunc(ctx, stop)
+	return Run(ctx, program, args, os.Stdout, os.Stderr)
+}
+
+// failure is an error that is not the command line's fault.
+type failure struct{ error }
+
+// errReported is a failure that the output has explained already.
+var errReported = errors.New("reported")
+
+// Run is the whole program. The exit code is 2 for a bad command line, and 1 for any other failure.
+func Run(ctx context.Context, program Program, args []string, stdout, stderr io.Writer) (exitCode int) {
+	root := newCommand(program)
+	if program == PluginCompletion {
+		args = slices.Concat([]string{cobra.ShellCompRequestCmd}, args)
+	}
+	root.SetArgs(doubleDashes(root, args))
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	command, err := root.ExecuteContextC(ctx)
+	_, failed := errors.AsType[failure](err)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errReported):
+		return 1
+	case failed:
+		fmt.Fprintf(stderr, "%s: %s\n", root.DisplayName(), printable.String(err.Error()))
+		return 1
+	}
+	fmt.Fprintf(stderr, "%s: %s\nRun %s --help for the flags.\n", root.DisplayName(), printable.String(strings.Join(strings.Fields(err.Error()), " ")), command.CommandPath())
+	return 2
+}
+
+func newCommand(program Program) *cobra.Command {
+	root := &cobra.Command{
+		Use:     string(Shardwatch),
+		Short:   "Show what a kcp controller sees on every shard, and find out why it sees nothing",
+		Version: version(),
+	}
+	root.AddCommand(newDoctorCommand(), newWatchCommand(), &cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) { cmd.Printf("%s %s\n", Shardwatch, version()) },
+	})
+	root.SetVersionTemplate(string(Shardwatch) + " {{.Version}}\n")
+	switch program {
+	case Watch:
+		root = newWatchCommand()
+	case Plugin, PluginCompletion:
+		root.Use, root.Annotations = string(Plugin), map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl shardwatch"}
+	}
+	root.SilenceErrors, root.SilenceUsage = true, true
+	return root
+}
+
+func version() string {
+	version := "(unknown)"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		version = info.Main.Version
+	}
+	return fmt.Sprintf("%s, built with %s", version, runtime.Version())
+}
+
+// doubleDashes turns -resource, as Go's own tools spell flags, into --resource.
+func doubleDashes(root *cobra.Command, args []string) []string {
+	commands, fixed := append(root.Commands(), root), append([]string{}, args...)
+	for i, arg := range args {
+		name, _, _ := strings.Cut(arg, "=")
+		name, dashed := strings.CutPrefix(name, "-")
+		if dashed && (name == "help" || slices.ContainsFunc(commands, func(c *cobra.Command) bool { return c.Flags().Lookup(name) != nil })) {
+			fixed[i] = "-" + arg
+		}
+	}
+	return fixed
+}
+
+func noArguments(_ *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("unexpected argument %q: each value needs its own flag, as in --resource configmaps --shard a=URL --shard b=URL", args[0])
+	}
+	return nil
+}

@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"encoding/base64"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+func expect(t *testing.T, program Program, command string, wantCode int, want string) {
+	t.Helper()
+	var out screen
+	code := Run(t.Context(), program, strings.Split(command, " "), &out, &out)
+	if code != wantCode || !strings.Contains(out.String(), want) || strings.Contains(out.String(), "\x1b") {
+		t.Errorf("%s %s: exit code %d and %q, want %d and %q", program, command, code, &out, wantCode, want)
+	}
+}
+
+// edited returns a changed copy of a kubeconfig.
+func edited(t *testing.T, path string, edit func(*clientcmdapi.Config)) string {
+	t.Helper()
+	config, err := clientcmd.LoadFromFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	edit(config)
+	path = writeFile(t, "")
+	if err := clientcmd.WriteToFile(*config, path); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestTheCommandLine(t *testing.T) {
+	_, kubeconfig := onLoopback(t)
+	expect(t, Shardwatch, "version", 0, "shardwatch ")
+	expect(t, Shardwatch, "--version", 0, "built with go")
+	expect(t, Shardwatch, "docter", 2, "Did you mean this? doctor")
+	expect(t, Shardwatch, "doctor --resource widgets", 2, "Run shardwatch doctor --help")
+	expect(t, Shardwatch, "completion bash", 0, "__start_shardwatch")
+	expect(t, ProgramOf("/bin/kubectl-shardwatch"), "doctor --help", 0, "kubectl shardwatch doctor [flags]")
+	expect(t, ProgramOf("kubectl_complete-shardwatch"), "doctor --kubeconfig "+kubeconfig+" --context ", 0, "fake\n")
+}
+
+func TestAKubeconfigThatIsNotUsedIsNamed(t *testing.T) {
+	w, kubeconfig := onLoopback(t)
+	const export = " --export root:provider:widgets --resource widgets"
+	missing := filepath.Join(t.TempDir(), "kubeconfg")
+	for path, want := range map[string]string{
+		missing: "kubeconfg",
+		edited(t, kubeconfig, func(c *clientcmdapi.Config) { c.CurrentContext = "" }):     "no current-context: give --context with one of fake",
+		edited(t, kubeconfig, func(c *clientcmdapi.Config) { c.CurrentContext = "gone" }): `no context "gone"`,
+	} {
+		t.Setenv("KUBECONFIG", path)
+		expect(t, Shardwatch, "watch"+export, 1, want)
+		expect(t, Shardwatch, "doctor"+export, 1, want)
+		expect(t, Shardwatch, "doctor --shard "+w.export.URL(w.Shard("a")), 1, want)
+	}
+
+	// Fixed shards need no kubeconfig, so watch goes on.
+	t.Setenv("KUBECONFIG", missing)
+	var stdout screen
+	start(t, &stdout, io.Discard, "--resource=widgets.v1.demo.example", "--shard", w.export.URL(w.Shard("a")), "--insecure-skip-tls-verify", "--token", w.Config().BearerToken)
+	stdout.await(t, "kubeconfg")
+	stdout.await(t, "ADDED")
+
+	t.Setenv("KUBECONFIG", missing+string(os.PathListSeparator)+kubeconfig)
+	expect(t, Shardwatch, "doctor"+export, 0, "Nothing is wrong")
+}
+
+func TestCredentialsComeFromPluginsAndAreNotPrinted(t *testing.T) {
+	w, kubeconfig := onLoopback(t)
+	token := w.Config().BearerToken
+	idToken := "e30." + base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, `{"exp":%d}`, time.Now().Add(time.Hour).Unix())) + ".c2ln"
+	var withIDToken atomic.Int32
+	refusing := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == "Bearer "+idToken {
+			withIDToken.Add(1)
+		}
+		w.WriteHeader(http.StatusUnauthorized)
+	}))
+	defer refusing.Close()
+	exec := func(script string) *clientcmdapi.AuthInfo {
+		return &clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{
+			APIVersion: "client.authentication.k8s.io/v1", InteractiveMode: clientcmdapi.NeverExecInteractiveMode, Command: "sh", Args: []string{"-c", script},
+		}}
+	}
+	for want, user := range map[string]*clientcmdapi.AuthInfo{
+		"Nothing is wrong": exec(`echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"` + token + `"}}'`),
+		"NoCredentials":    exec("exit 3 # " + token),
+		// That the token is sent shows that the plugin is there.
+		"Unauthorized": {AuthProvider: &clientcmdapi.AuthProviderConfig{Name: "oidc", Config: map[string]string{
+			"idp-issuer-url": "https://127.0.0.1:1", "client-id": "test", "id-token": idToken,
+		}}},
+	} {
+		var out screen
+		path := edited(t, kubeconfig, func(c *clientcmdapi.Config) { c.AuthInfos["fake"] = user })
+		shard := w.export.URL(w.Shard("a"))
+		if user.AuthProvider != nil {
+			shard = refusing.URL
+		}
+		Run(t.Context(), Shardwatch, []string{"doctor", "--kubeconfig", path, "--insecure-skip-tls-verify", "--shard", shard}, &out, &out)
+		if text := out.String(); !strings.Contains(text, want) || strings.Contains(text, token) || strings.Contains(text, idToken) {
+			t.Errorf("want %q and no token in:\n%s", want, text)
+		}
+	}
+	if withIDToken.Load() == 0 {
+		t.Error("no request had the OIDC token")
+	}
+}
+
+func TestWatchExplainsANameOrAClaim(t *testing.T) {
+	w, kubeconfig := onLoopback(t)
+	t.Setenv("KUBECONFIG", kubeconfig)
+	expect(t, Shardwatch, "watch --export root:provider:widgets --resource wigdets", 1, "the nearest is widgets.demo.example")
+
+	secrets := corev1.SchemeGroupVersion.WithResource("secrets")
+	w.export.Claim(secrets)
+	w.alpha.RejectClaim(w.export, secrets)
+	w.beta.AcceptClaim(w.export, secrets, "")
+	var stdout screen
+	start(t, &stdout, io.Discard, "--export", "root:provider:widgets", "--resource", "secret")
+	stdout.await(t, "have not accepted the claim: 1")
+}

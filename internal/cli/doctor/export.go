@@ -1,0 +1,226 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/cli/target"
+	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/partition"
+)
+
+var (
+	exports        = apisv1alpha2.SchemeGroupVersion.WithResource("apiexports")
+	bindings       = apisv1alpha2.SchemeGroupVersion.WithResource("apibindings")
+	endpointSlices = apisv1alpha1.SchemeGroupVersion.WithResource("apiexportendpointslices")
+	schemas        = apisv1alpha1.SchemeGroupVersion.WithResource("apiresourceschemas")
+	workspaces     = tenancyv1alpha1.SchemeGroupVersion.WithResource("workspaces")
+)
+
+// followExport reads the slice first, as it may have another name than its export.
+func (e *examination) followExport(ctx context.Context) []shards.Endpoint {
+	_, current, _ := kcpurl.Split(e.config.Host) // The source has checked it.
+	e.workspace = cmp.Or(e.target.Workspace, current)
+	e.home, e.exportName = e.workspace, e.target.Export
+
+	question, selector := about(e.pool.Base(), e.workspace, endpointSlices, ""), []string{"metadata.name=" + e.target.Export}
+	found, err := ask[list[apisv1alpha1.APIExportEndpointSlice]](ctx, question.with(url.Values{"fieldSelector": selector}))
+	if err == nil {
+		_, err = ask[struct{}](ctx, question.with(url.Values{"fieldSelector": selector, "watch": {"true"}}))
+	}
+	switch {
+	case apierrors.IsForbidden(err):
+		e.add(e.explainRefusal(ctx, err))
+		return nil
+	case err != nil:
+		e.add(serverTrouble(err))
+		return nil
+	case len(found.Items) == 1:
+		e.slice = &found.Items[0]
+		e.home, e.exportName = cmp.Or(logicalcluster.NewPath(e.slice.Spec.APIExport.Path), e.home), cmp.Or(e.slice.Spec.APIExport.Name, e.exportName)
+	}
+	if !e.checkExport(ctx) {
+		return nil
+	}
+	return e.checkSlice(ctx)
+}
+
+// explainRefusal is for a 403 on the slice. kcp also gives that for a workspace that does not exist.
+func (e *examination) explainRefusal(ctx context.Context, refusal error) Check {
+	if e.config.Impersonate.UserName != "" && strings.Contains(cause(refusal), "cannot impersonate") {
+		return failed(credentialsCheck, cause(refusal), "Leave out --as, or use a kubeconfig whose user has the verb impersonate.").because(informer.ReasonForbidden)
+	}
+	needed := rule{endpointSlices.Group, endpointSlices.Resource, e.target.Export, []string{"list", "watch"}}
+	c := forbidden("slice", refusal, e.workspace.String(), needed)
+	if _, err := ask[struct{}](ctx, question{server: e.pool.Base(), workspace: e.workspace, path: "api"}); !apierrors.IsForbidden(err) {
+		return c
+	}
+	for parent, name := e.workspace.Split(); !parent.Empty(); parent, name = parent.Split() {
+		siblings, err := e.namesOf(ctx, parent, workspaces)
+		if err != nil {
+			continue
+		}
+		if len(siblings) > 0 && !slices.Contains(siblings, name) {
+			return failed("workspace", fmt.Sprintf("%s has no workspace %q", parent, name), fmt.Sprintf("Check the path. The nearest is %s.", parent.Join(target.Nearest(name, siblings))))
+		}
+		break
+	}
+	c.Name, c.Detail = "workspace", fmt.Sprintf("%s does not exist, or the user has no access to it", e.workspace)
+	c.Fix = "Check the path. " + c.Fix + "\n" + accessRule
+	return c
+}
+
+func (e *examination) namesOf(ctx context.Context, workspace logicalcluster.Path, resource schema.GroupVersionResource) (names []string, _ error) {
+	all, err := ask[list[metav1.PartialObjectMetadata]](ctx, about(e.pool.Base(), workspace, resource, ""))
+	if err != nil {
+		return nil, err
+	}
+	for _, item := range all.Items {
+		names = append(names, item.Name)
+	}
+	return names, nil
+}
+
+// nearest is a sentence, or empty if the names may not be read.
+func (e *examination) nearest(ctx context.Context, workspace logicalcluster.Path, resource schema.GroupVersionResource, typed string) string {
+	switch names, err := e.namesOf(ctx, workspace, resource); {
+	case err != nil:
+		return ""
+	case len(names) == 0:
+		return fmt.Sprintf(" %s has none at all.", workspace)
+	default:
+		return fmt.Sprintf(" The nearest is %s.", workspace.Join(target.Nearest(typed, names)))
+	}
+}
+
+func (e *examination) checkExport(ctx context.Context) bool {
+	const name = "export"
+	path := e.home.Join(e.exportName).String()
+	export, err := ask[apisv1alpha2.APIExport](ctx, about(e.pool.Base(), e.home, exports, e.exportName))
+	switch {
+	case apierrors.IsForbidden(err):
+		return e.add(skipped(name, "this user may not read "+path+", which a controller does not need"))
+	case apierrors.IsNotFound(err):
+		return e.add(failed(name, "there is no APIExport "+path, "Check its name and its workspace."+e.nearest(ctx, e.home, exports, e.exportName)))
+	case err != nil:
+		return e.add(serverTrouble(err))
+	}
+	if why := whyNot(export.Status.Conditions, apisv1alpha2.APIExportIdentityValid); why != "" || export.Status.IdentityHash == "" {
+		return e.add(failed(name, cmp.Or(why, path+" has no identity yet"), "Check the Secret that the export's spec.identity names."))
+	}
+	var has, claims []string
+	for _, r := range export.Spec.Resources {
+		resource := schema.GroupResource{Group: r.Group, Resource: r.Name}.String()
+		if _, err := ask[struct{}](ctx, about(e.pool.Base(), e.home, schemas, r.Schema)); apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+			e.noSchema = append(e.noSchema, failed("schema", fmt.Sprintf("the export names the APIResourceSchema %q, which does not exist", r.Schema),
+				"Create it, or correct the export's spec.resources."+e.nearest(ctx, e.home, schemas, r.Schema)).of(resource))
+		}
+		has = append(has, resource)
+	}
+	for _, claim := range export.Spec.PermissionClaims {
+		claims = append(claims, schema.GroupResource(claim.GroupResource).String())
+	}
+	e.export = export
+	return e.add(passed(name, fmt.Sprintf("%s has %s, and claims %s", path, cmp.Or(some(has), "nothing"), cmp.Or(some(claims), "nothing"))))
+}
+
+// checkSchemas blames a missing schema for a resource that no shard offers.
+func (e *examination) checkSchemas(visits []*visit) {
+	offered := sets.New[string]()
+	for _, v := range visits {
+		for _, r := range v.catalog.Resources() {
+			offered.Insert(r.GroupResource().String())
+		}
+	}
+	for _, c := range e.noSchema {
+		if !offered.Has(c.Resource) {
+			e.add(c)
+		}
+	}
+}
+
+// whyNot describes the first of these conditions that is false.
+func whyNot(conditions conditionsv1alpha1.Conditions, types ...conditionsv1alpha1.ConditionType) string {
+	for _, wanted := range types {
+		for _, c := range conditions {
+			if c.Type == wanted && c.Status == corev1.ConditionFalse {
+				return strings.TrimSuffix(fmt.Sprintf("%s is false: %s", c.Type, cmp.Or(c.Message, c.Reason)), ": ")
+			}
+		}
+	}
+	return ""
+}
+
+func (e *examination) checkSlice(ctx context.Context) (endpoints []shards.Endpoint) {
+	const name = "slice"
+	path := e.workspace.Join(e.target.Export).String()
+	if e.slice == nil {
+		fix := "Check the export's name and its workspace." + e.nearest(ctx, e.workspace, endpointSlices, e.target.Export)
+		if e.export != nil {
+			fix = "Create one with that name, and with spec.export.name set to the export's."
+		}
+		e.add(failed(name, "there is no APIExportEndpointSlice "+path, fix).because(informer.ReasonSourcePending))
+		return nil
+	}
+	endpoints, err := target.FirstAnswer(ctx, e.pool.Base(), e.target.Source)
+	switch {
+	case err != nil && (informer.ReasonOf(err) != "" || errors.Is(err, context.DeadlineExceeded)):
+		e.add(serverTrouble(err))
+	case err != nil:
+		e.add(failed(name, err.Error(), "Check the slice's spec.export and spec.partition.").because(informer.ReasonSourcePending))
+	case len(endpoints) == 0:
+		e.add(failed(name, path+" has no endpoints, as no workspace binds the export",
+			"Create an APIBinding to "+e.home.Join(e.exportName).String()+". If there is one, read its conditions, and check the slice's partition.").because(informer.ReasonNotBound))
+	default:
+		e.add(passed(name, path+" has "+count(len(endpoints), "endpoint")))
+		e.checkPartition(ctx, endpoints)
+	}
+	return endpoints
+}
+
+func (e *examination) checkPartition(ctx context.Context, endpoints []shards.Endpoint) {
+	const name = "partition"
+	ctx, cancel := context.WithTimeout(ctx, target.Patience)
+	defer cancel()
+	var err error
+	e.known, err = partition.List(ctx, e.pool.Base())
+	selector := e.slice.Status.ShardSelector
+	if selector == "" {
+		return
+	}
+	var urls, outside []string
+	for _, endpoint := range endpoints {
+		urls = append(urls, endpoint.URL)
+	}
+	if err == nil {
+		outside, err = e.known.Outside(selector, urls)
+	}
+	switch {
+	case err != nil:
+		e.add(skipped(name, "it takes the list of Shards in root: "+cause(err)))
+	case len(outside) > 0:
+		e.add(failed(name, fmt.Sprintf("the slice lists shards that do not match %s: %s", selector, some(outside)),
+			"kcp keeps a shard in a slice while it has a binding, so two deployments may reconcile the same objects.\n"+
+				"To divide the work, use one slice and package replicas."))
+	default:
+		e.add(passed(name, "each shard matches "+selector))
+	}
+}

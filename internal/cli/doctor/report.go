@@ -1,0 +1,145 @@
+package doctor
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/cli/terminal"
+	"github.com/shardwatch/shardwatch/internal/printable"
+)
+
+// Report is also the JSON output.
+type Report struct {
+	// OK says that no check has failed.
+	OK     bool    `json:"ok"`
+	Checks []Check `json:"checks"`
+}
+
+// Result is how a check ended.
+type Result string
+
+// The results. A check is skipped if doctor may not read what a controller would not need either.
+const (
+	Passed  Result = "ok"
+	Failed  Result = "failed"
+	Skipped Result = "skipped"
+)
+
+// Check is one step between a controller and its objects.
+type Check struct {
+	Name     string          `json:"check"`
+	Shard    string          `json:"shard,omitempty"`
+	Resource string          `json:"resource,omitempty"`
+	Result   Result          `json:"result"`
+	Reason   informer.Reason `json:"reason,omitempty"`
+	Detail   string          `json:"detail,omitempty"`
+	// Fix may have several lines.
+	Fix string `json:"fix,omitempty"`
+	// Workspaces has all those concerned. Detail names only a few.
+	Workspaces []string `json:"workspaces,omitempty"`
+}
+
+// checklist collects the checks of one shard, or those of none.
+type checklist struct {
+	shard  string
+	checks []Check
+}
+
+// add reports whether the chain goes on.
+func (l *checklist) add(c Check) bool {
+	c.Shard = l.shard
+	l.checks = append(l.checks, c)
+	return c.Result != Failed
+}
+
+func passed(name, detail string) Check { return Check{Name: name, Result: Passed, Detail: detail} }
+func skipped(name, why string) Check   { return Check{Name: name, Result: Skipped, Detail: why} }
+func failed(name, cause, fix string) Check {
+	return Check{Name: name, Result: Failed, Detail: cause, Fix: fix}
+}
+
+func (c Check) of(resource string) Check {
+	c.Resource = resource
+	return c
+}
+
+func (c Check) because(reason informer.Reason) Check {
+	c.Reason = reason
+	return c
+}
+
+// isPlain reports whether a check can share a line with others.
+func (c Check) isPlain() bool { return c.Result == Passed && c.Detail == "" }
+
+var marks = map[Result]struct {
+	text   string
+	colour terminal.Colour
+}{Passed: {"ok  ", terminal.Green}, Failed: {"FAIL", terminal.Red}, Skipped: {"skip", terminal.Yellow}}
+
+// WriteText writes the checklist. A fix that several shards share is given once.
+func (r Report) WriteText(w io.Writer, colours terminal.Palette) error {
+	var out strings.Builder
+	var shard string
+	var fixes []string
+	var failures int
+	for n := 0; n < len(r.Checks); n++ {
+		c := r.Checks[n]
+		if c.Shard != shard {
+			if shard = c.Shard; shard == "" {
+				out.WriteString("\n")
+			} else {
+				fmt.Fprintf(&out, "\n%s\n", colours.Paint(terminal.Bold, "Shard "+printable.String(shard)))
+			}
+		}
+		for ; c.isPlain() && n+1 < len(r.Checks) && r.Checks[n+1].isPlain() && r.Checks[n+1].Shard == shard; n++ {
+			c.Name += ", " + r.Checks[n+1].Name
+		}
+		if c.Resource != "" {
+			c.Detail = c.Resource + ": " + c.Detail
+		}
+		if c.Reason != "" {
+			c.Detail += " (" + string(c.Reason) + ")"
+		}
+		fmt.Fprintf(&out, "%s  %s\n", colours.Paint(marks[c.Result].colour, marks[c.Result].text),
+			strings.TrimRight(fmt.Sprintf("%-11s  %s", c.Name, printable.String(c.Detail)), " "))
+		if c.Result == Failed {
+			failures++
+		}
+		if slices.Contains(fixes, c.Fix) {
+			c.Fix = "The same as above."
+		} else if c.Fix != "" {
+			fixes = append(fixes, c.Fix)
+		}
+		label := "Fix:"
+		for line := range strings.Lines(c.Fix) {
+			fmt.Fprintf(&out, "%17s  %s\n", label, printable.String(strings.TrimSuffix(line, "\n")))
+			label = ""
+		}
+	}
+	if failures == 0 {
+		fmt.Fprintf(&out, "\n%s\n", colours.Paint(terminal.Green, "Nothing is wrong."))
+	} else {
+		fmt.Fprintf(&out, "\n%s\n", colours.Paint(terminal.Red, count(failures, "check")+" failed."))
+	}
+	_, err := io.WriteString(w, out.String())
+	return err
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// some lists the first few.
+func some(names []string) string {
+	const most = 5
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,32 @@
+package target
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Nearest returns the choice that takes the fewest changed letters to reach, or "" if there is none.
+func Nearest(typed string, choices []string) string {
+	if len(choices) == 0 {
+		return ""
+	}
+	return slices.MinFunc(choices, func(a, b string) int { return cmp.Compare(distance(typed, a), distance(typed, b)) })
+}
+
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}
