@@ -1,4 +1,4 @@
-// Package shardwatch is the map of a client SDK that gives a kcp controller
+// Package shardwatch lists the packages of a client SDK that gives a kcp controller
 // one informer over every shard. It holds no code; start with package informer.
 //
 //   - [github.com/shardwatch/shardwatch/informer] is the factory, the merged
@@ -14,13 +14,14 @@
 //   - [github.com/shardwatch/shardwatch/replicas] divides the shards among a
 //     controller's replicas, or elects one leader.
 //   - [github.com/shardwatch/shardwatch/watchlist] is one resource on one
-//     endpoint, as a stream that heals itself.
+//     endpoint, as a stream that recovers from failures.
 //   - [github.com/shardwatch/shardwatch/identity] finds APIExport identity hashes.
 //   - [github.com/shardwatch/shardwatch/roundtripper] adds those hashes to
 //     requests, derives each endpoint's TLS and credentials, and routes by
 //     logical cluster.
 //   - [github.com/shardwatch/shardwatch/fake] is a multi-shard kcp for unit tests.
 //
-// The provider for multicluster-runtime is a module of its own,
-// github.com/shardwatch/shardwatch/multicluster.
+// The command github.com/shardwatch/shardwatch/cmd/shardwatch finds out why a
+// controller sees nothing. The provider for multicluster-runtime is a module of
+// its own, github.com/shardwatch/shardwatch/multicluster.
 package shardwatch

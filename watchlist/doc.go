@@ -1,5 +1,5 @@
 // Package watchlist follows one resource on one endpoint, as a typed stream
-// that heals itself. It works against a kcp shard, a virtual workspace, or any
+// that recovers from failures. It works against a kcp shard, a virtual workspace, or any
 // Kubernetes API server.
 //
 // # Events
@@ -14,7 +14,7 @@
 // that the snapshot lacks was deleted. [SnapshotAbort] means throw them away
 // and keep what you had.
 //
-// # Healing
+// # Recovery
 //
 // Nothing ends a stream but its context or its consumer. Each failure is
 // reported in a [Status] event and retried with backoff.

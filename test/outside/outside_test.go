@@ -1,139 +1,139 @@
-// Package outside_test uses shardwatch as a stranger would: a new module fetches
-// it, builds the README's program, and runs that against a fake kcp.
+// Package outside_test uses a release of shardwatch as its users do: from a new module,
+// with the code in the README and the tutorial.
 package outside_test
 
 import (
-	"bufio"
 	"bytes"
-	"crypto/sha256"
-	"fmt"
-	"io"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	"golang.org/x/mod/module"
-	"golang.org/x/mod/sumdb/dirhash"
-	"golang.org/x/mod/zip"
+	"golang.org/x/mod/modfile"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/test/internal/await"
 )
 
-const (
-	checkout   = "../.."
-	modulePath = "github.com/shardwatch/shardwatch"
-)
-
-func TestTheREADMEsProgramRunsFromAModuleZip(t *testing.T) {
-	tree := copyTree(t)
-	// The version comes from the content, so that the module cache never answers with another tree.
-	sum, err := dirhash.HashDir(tree, "", dirhash.Hash1)
-	check(t, err)
-	version := fmt.Sprintf("v0.0.0-tree%.8x", sha256.Sum256([]byte(sum)))
-
-	var packed bytes.Buffer
-	check(t, zip.CreateFromDir(&packed, module.Version{Path: modulePath, Version: version}, tree))
-	proxy := t.TempDir()
-	files := filepath.Join(proxy, modulePath, "@v", version)
-	write(t, files+".zip", packed.Bytes())
-	write(t, files+".mod", read(t, tree+"/go.mod"))
-	write(t, files+".info", fmt.Appendf(nil, `{"Version":%q}`, version))
-	runProgram(t, version, sums(t, tree, version), "GOPROXY="+fileURL(proxy)+","+downloads(t))
+func TestAReleaseWorksFromAModuleZip(t *testing.T) {
+	r := newRelease(t, "zip")
+	useRelease(t, r, r.fromZip(t))
+	t.Run("the tutorial's test passes", func(t *testing.T) { followTutorial(t, newModule(t, r, r.fromZip(t), "")) })
 }
 
-func TestTheREADMEsProgramRunsFromAGitURL(t *testing.T) {
-	tree, repo := copyTree(t), t.TempDir()
-	committed := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	git := []string{"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_DIR=" + repo, "GIT_WORK_TREE=" + tree}
-	for _, role := range []string{"GIT_AUTHOR", "GIT_COMMITTER"} {
-		git = append(git, role+"_NAME=test", role+"_EMAIL=test@example.invalid", role+"_DATE="+committed.Format(time.RFC3339))
-	}
-	for _, args := range [][]string{{"init"}, {"add", "--force", "."}, {"commit", "-m", "The working tree"}} {
-		run(t, tree, git, "git", args...)
-	}
-	version := module.PseudoVersion("", "", committed, run(t, tree, git, "git", "rev-parse", "HEAD")[:12])
-	runProgram(t, version, sums(t, tree, version), "GOPROXY="+downloads(t), "GONOPROXY="+modulePath,
-		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url."+fileURL(repo)+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+modulePath)
+func TestAReleaseWorksFromAGitURL(t *testing.T) {
+	r := newRelease(t, "git")
+	useRelease(t, r, r.fromGit(t))
 }
 
-// copyTree copies the root module's files, as they are in the working tree.
-func copyTree(t *testing.T) string {
+func useRelease(t *testing.T, r release, env []string) {
+	t.Run("the README's controller runs", func(t *testing.T) { runREADME(t, newModule(t, r, env, "")) })
+	t.Run("the command installs", func(t *testing.T) { installCommand(t, r, newModule(t, r, env, "")) })
+	t.Run("multicluster can be imported", func(t *testing.T) { importProvider(t, r, newModule(t, r, env, "/multicluster")) })
+}
+
+// userModule is a new module that requires one of the release's.
+type userModule struct {
+	dir string
+	env []string
+}
+
+func newModule(t *testing.T, r release, env []string, suffix string) userModule {
 	t.Helper()
-	// The error may be only that the tools in bin, which are left out, are too large.
-	files, err := zip.CheckDir(checkout)
-	if len(files.Valid) == 0 {
-		t.Fatalf("no files in the checkout: %v", err)
-	}
-	tree := t.TempDir()
-	for _, path := range files.Valid {
-		if name := strings.TrimPrefix(path, checkout); !strings.HasPrefix(name, "/bin/") {
-			write(t, tree+name, read(t, path))
-		}
-	}
-	return tree
+	m := userModule{t.TempDir(), append([]string{"GOWORK=off"}, env...)}
+	write(t, m.dir+"/go.sum", r.sums)
+	m.runGo(t, "mod", "init", "user.example/controller")
+	m.runGo(t, "get", modulePath+suffix+"@"+r.version)
+	return m
 }
 
-// sums returns a go.sum for a tree and its dependencies, against which the go
-// command verifies what it fetches.
-func sums(t *testing.T, tree, version string) []byte {
+func (m userModule) runGo(t *testing.T, args ...string) string {
 	t.Helper()
-	whole, err := dirhash.HashDir(tree, modulePath+"@"+version, dirhash.Hash1)
-	check(t, err)
-	goMod, err := dirhash.Hash1([]string{"go.mod"}, func(string) (io.ReadCloser, error) { return os.Open(tree + "/go.mod") })
-	check(t, err)
-	return fmt.Appendf(read(t, tree+"/go.sum"), "%[1]s %[2]s %[3]s\n%[1]s %[2]s/go.mod %[4]s\n", modulePath, version, whole, goMod)
+	return run(t, m.dir, m.env, "go", args...)
 }
 
-// downloads is the module cache as a proxy, so that nothing leaves the machine.
-func downloads(t *testing.T) string {
+// newKCP has a widget on each of three shards.
+func newKCP(t *testing.T) (kubeconfig string, ready func() int) {
 	t.Helper()
-	run(t, checkout, nil, "go", "mod", "download")
-	return fileURL(filepath.Join(run(t, checkout, nil, "go", "env", "GOMODCACHE"), "cache", "download"))
-}
-
-func runProgram(t *testing.T, version string, sums []byte, env ...string) {
-	t.Helper()
-	program := regexp.MustCompile("(?s)```go\n(package main\n.*?)```").FindSubmatch(read(t, checkout+"/README.md"))
-	if program == nil {
-		t.Fatal("the README has no program")
-	}
-	dir := t.TempDir()
-	write(t, dir+"/main.go", program[1])
-	write(t, dir+"/go.sum", sums)
-	env = append(env, "GOWORK=off")
-	run(t, dir, env, "go", "mod", "init", "stranger.example/controller")
-	run(t, dir, env, "go", "get", modulePath+"/informer@"+version)
-	run(t, dir, env, "go", "build", "-mod=mod", "-o", "program", ".")
-
 	widgets := fake.Resource{GVR: schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}, Kind: "Widget"}
 	k := fake.New(t, fake.WithShards("a", "b", "c"), fake.WithLoopback())
 	export := k.Export("root:provider", "widgets", widgets)
+	var workspaces []*fake.Workspace
 	for _, shard := range k.Shards() {
 		ws := shard.Workspace("root:on-" + shard.Name())
 		ws.Bind(export)
 		ws.Create(widgets.New("default", "x"))
+		workspaces = append(workspaces, ws)
 	}
-	k.WriteKubeconfig(dir + "/kubeconfig")
+	kubeconfig = filepath.Join(t.TempDir(), "kubeconfig")
+	k.WriteKubeconfig(kubeconfig)
+	return kubeconfig, func() (n int) {
+		for _, ws := range workspaces {
+			if ready, _, _ := unstructured.NestedBool(ws.Get(widgets.GVR, "default", "x").Object, "status", "ready"); ready {
+				n++
+			}
+		}
+		return n
+	}
+}
 
-	cmd := exec.CommandContext(t.Context(), dir+"/program")
-	cmd.Env, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+dir+"/kubeconfig"), t.Output()
-	out, err := cmd.StdoutPipe()
-	check(t, err)
+func runREADME(t *testing.T, m userModule) {
+	program := read(t, checkout+"/examples/minimal/main.go")
+	if _, code, _ := bytes.Cut(program, []byte("\n)\n\n")); len(code) == 0 || !bytes.Contains(read(t, checkout+"/README.md"), code) {
+		t.Error("the README does not show the code of examples/minimal")
+	}
+	write(t, m.dir+"/main.go", program)
+	m.runGo(t, "build", "-mod=mod", "-o", "program", ".")
+
+	kubeconfig, ready := newKCP(t)
+	cmd := exec.CommandContext(t.Context(), m.dir+"/program")
+	cmd.Env, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+kubeconfig), t.Output()
 	check(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // The test's context has killed it.
-	var got []string
-	for lines := bufio.NewScanner(out); len(got) < 3 && lines.Scan(); {
-		got = append(got, lines.Text())
+	await.Equal(t, "the widgets that are ready", 3, ready)
+}
+
+// installCommand installs from inside a module, since only a go.sum can verify a release that
+// is not public. With @VERSION, the go command also refuses a go.mod that replaces or excludes.
+func installCommand(t *testing.T, r release, m userModule) {
+	goMod, err := modfile.Parse("go.mod", read(t, r.repo+"/go.mod"), nil)
+	if check(t, err); len(goMod.Replace)+len(goMod.Exclude) > 0 {
+		t.Error("go.mod replaces or excludes a module")
 	}
-	if slices.Sort(got); !slices.Equal(got, []string{"on-a x", "on-b x", "on-c x"}) {
-		t.Errorf("the program printed %q", got)
+	bin := t.TempDir()
+	m.env = append(m.env, "GOBIN="+bin)
+	m.runGo(t, "install", "-mod=mod", modulePath+"/cmd/shardwatch", modulePath+"/cmd/kubectl-shardwatch")
+	kubeconfig, _ := newKCP(t)
+	for _, name := range []string{"shardwatch", "kubectl-shardwatch"} {
+		if got := run(t, bin, nil, filepath.Join(bin, name), "version"); !strings.Contains(got, r.version) {
+			t.Errorf("%s version printed %q, want %s", name, got, r.version)
+		}
+		got := run(t, bin, []string{"KUBECONFIG=" + kubeconfig}, filepath.Join(bin, name), "doctor", "--export", "root:provider:widgets")
+		if strings.Count(got, "1 object") != 3 {
+			t.Errorf("%s doctor did not find a widget on each shard:\n%s", name, got)
+		}
+	}
+}
+
+func importProvider(t *testing.T, r release, m userModule) {
+	check(t, os.CopyFS(m.dir+"/reconciler", os.DirFS(checkout+"/multicluster/examples/reconciler")))
+	m.runGo(t, "run", "-mod=mod", "./reconciler")
+	if got := m.runGo(t, "list", "-m", "-f", "{{.Version}}", modulePath); got != r.version {
+		t.Errorf("multicluster %s brings in shardwatch %s", r.version, got)
+	}
+}
+
+func followTutorial(t *testing.T, m userModule) {
+	files := regexp.MustCompile("(?s)Save this as `([^`]+)`:\n\n```[a-z]+\n(.*?)```")
+	for _, file := range files.FindAllSubmatch(read(t, checkout+"/docs/tutorial.md"), -1) {
+		write(t, filepath.Join(m.dir, string(file[1])), file[2])
+	}
+	if out := m.runGo(t, "test", "-mod=mod", "-v", "-timeout", "2m"); !strings.Contains(out, "--- PASS: TestTwoReplicas") {
+		t.Errorf("the test did not run:\n%s", out)
 	}
 }
 
@@ -143,12 +143,10 @@ func run(t *testing.T, dir string, env []string, name string, args ...string) st
 	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), env...), t.Output()
 	out, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("%v: %v", cmd, err)
+		t.Fatalf("%v: %v\n%s", cmd, err, out)
 	}
 	return strings.TrimSpace(string(out))
 }
-
-func fileURL(path string) string { return (&url.URL{Scheme: "file", Path: path}).String() }
 
 func read(t *testing.T, path string) []byte {
 	t.Helper()
