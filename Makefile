@@ -8,9 +8,10 @@ NEXT_KUBERNETES := v0.37.2
 
 .PHONY: test lint test-next-kubernetes test-kcp apidiff soak bench bench-kcp
 
-## test: every module's tests, with the race detector.
+## test: every module's tests, with the race detector. In Go 1.26 that can crash when two threads
+## run a synctest bubble's timers (golang/go#78156), so each package gets one thread.
 test:
-	@set -e; for module in $(MODULES); do (cd $$module && go test -race -timeout 30m ./...); done
+	@set -e; for module in $(MODULES); do (cd $$module && go test -race -cpu 1 -timeout 30m ./...); done
 
 ## lint: golangci-lint, go vet and a tidy check on every module.
 lint: $(GOLANGCI_LINT)

@@ -63,8 +63,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		return fmt.Errorf("controller %q has already been run", c.name)
 	}
 	ctx, stop := context.WithCancel(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("controller", c.name)))
-	var workers sync.WaitGroup
-	defer workers.Wait()
+	defer c.running.Wait()
 	defer c.queue().ShutDown()
 	defer stop()
 	for _, start := range c.sources {
@@ -74,7 +73,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		}
 	}
 	for range c.workers {
-		workers.Go(func() {
+		c.running.Go(func() {
 			for ctx.Err() == nil && c.workOnce(ctx) {
 			}
 		})
@@ -148,6 +147,12 @@ func (c *Controller) owns(key string) bool {
 // reconciled again after that time, or sooner if it changes. A time that is not above zero
 // means the backoff.
 func RequeueAfter(d time.Duration) error { return requeue(d) }
+
+// IsRequeue reports whether a reconcile's result is from [RequeueAfter], and so is no failure.
+func IsRequeue(err error) bool {
+	_, is := asRequeue(err)
+	return is
+}
 
 type requeue time.Duration
 

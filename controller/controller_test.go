@@ -91,7 +91,7 @@ func TestSuccessResetsTheBackoff(t *testing.T) {
 
 func TestAReconcileThatHangsIsEndedAndRetried(t *testing.T) {
 	bubble(t, func(r *rig) {
-		r.run(func(ctx context.Context, _ string) error { <-ctx.Done(); return ctx.Err() }, controller.WithTimeout(10*time.Second))
+		r.run(func(ctx context.Context, _ string) error { <-ctx.Done(); return ctx.Err() }, controller.WithReconcileTimeout(10*time.Second))
 		r.alpha.Create(widgets.New("default", "x"))
 		pass(15 * time.Second)
 		equal(r, "calls", len(r.reconciled.take()), 2)
@@ -142,11 +142,34 @@ func TestOtherSourcesAddKeys(t *testing.T) {
 	bubble(t, func(r *rig) {
 		c := r.run(nil,
 			controller.Watches(r.parts, func(part object) []string { return []string{"beta|default/for-" + part.GetName()} }),
-			controller.Replay(func() []string { return []string{"nowhere|default/held"} }))
+			controller.Replay(func(context.Context) ([]string, error) { return []string{"nowhere|default/held"}, nil }))
 		r.alpha.Create(parts.New("default", "p"))
 		c.Queue().Add("gamma|by-hand")
 		equal(r, "keys", r.reconciled.distinct(), []string{"beta|default/for-p", "gamma|by-hand", "nowhere|default/held"})
 	})
+}
+
+func TestAReplayThatFailsIsTriedAgain(t *testing.T) {
+	bubble(t, func(r *rig) {
+		calls := 0
+		r.run(nil, controller.Replay(func(context.Context) ([]string, error) {
+			if calls++; calls < 10 {
+				return nil, errors.New("the warehouse is closed")
+			}
+			return []string{"nowhere|default/held"}, nil
+		}))
+		time.Sleep(time.Hour)
+		equal(r, "keys", r.reconciled.distinct(), []string{"nowhere|default/held"})
+	})
+}
+
+func TestARequeueIsToldFromAFailure(t *testing.T) {
+	later := controller.RequeueAfter(time.Second)
+	for err, want := range map[error]bool{nil: false, later: true, fmt.Errorf("wrapped: %w", later): true, errors.Join(later, errors.ErrUnsupported): false} {
+		if controller.IsRequeue(err) != want {
+			t.Errorf("IsRequeue(%v) is not %v", err, want)
+		}
+	}
 }
 
 func TestBadArgumentsAreNamed(t *testing.T) {
@@ -154,7 +177,7 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		reconcile := func(context.Context, string) error { return nil }
 		for want, opt := range map[string]controller.Option{
 			"at least 1":     controller.WithWorkers(0),
-			"more than zero": controller.WithTimeout(0),
+			"more than zero": controller.WithReconcileTimeout(0),
 			"For is nil":     controller.For[object](nil),
 			"Watches is nil": controller.Watches(r.parts, nil),
 			"Replay is nil":  controller.Replay(nil),

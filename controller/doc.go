@@ -19,10 +19,10 @@
 //
 // # Fairness
 //
-// Workspaces take turns, and one that had nothing waiting goes first. Changes come before
-// the replay of a start or a takeover, but for one turn in a hundred. Retries take turns
-// with the replay. While other shards are cached, one shard has at most half of the workers,
-// rounded down, so one that hangs stops no other.
+// Workspaces take turns, and one that had nothing waiting goes first. Changed objects come
+// before retries, and before the unchanged objects of a start or a takeover. Those get one
+// turn in a hundred while changes wait. While other shards are cached, one shard has at
+// most half of the workers, rounded down, so one that hangs stops no other.
 //
 // # Replicas
 //
@@ -30,8 +30,8 @@
 // reconciled. A takeover queues every key of its shard. A handover waits for reconciles
 // in flight, and a lost Lease ends their contexts at once.
 //
-// A standby keeps the keys of the last two minutes, and all since its shard last had an
-// owner. So it also reconciles an object that was deleted just before it took over. A new
+// A standby remembers the keys that changed in the last two minutes. While the shard has no owner,
+// it forgets none. So it also reconciles an object that was deleted just before it took over. A new
 // replica does not know of deletes that still wait in the old owner's queue, even in a planned
 // handover: clean-up that must happen needs a finalizer.
 //

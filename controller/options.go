@@ -4,14 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"sync"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -24,6 +29,8 @@ type settings struct {
 	timeout time.Duration
 	limiter workqueue.TypedRateLimiter[string]
 	sources []source
+	// running has the workers, and the goroutines of the sources.
+	running sync.WaitGroup
 	// owners reads the informers of For.
 	owners      []func(key string) (metav1.Object, error)
 	needsOwners bool
@@ -110,28 +117,47 @@ func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(T) [
 
 // Replay reconciles the keys that a function returns, at the start and after each takeover.
 // Give it the keys of what you hold outside kcp, to find those whose object was deleted
-// while nobody watched.
+// while nobody watched. An error is logged, and the function is called again with backoff.
 //
 // Where replicas divide the shards, a workspace that is on no shard has no owner, so its keys
 // are dropped. A finalizer keeps a workspace from unbinding before you have cleaned up.
-func Replay(list func() []string) Option {
+func Replay(list func(context.Context) (keys []string, err error)) Option {
 	return func(c *settings) error {
 		if list == nil {
 			return errors.New("the function given to Replay is nil")
 		}
 		c.sources = append(c.sources, func(ctx context.Context, queue *Queue[string]) error {
-			add := func(cluster logicalcluster.Name) {
-				if cluster != "" {
-					return
+			due := wakeup.NewSignal()
+			due.Send()
+			c.running.Go(func() { replayWhenDue(ctx, due, list, queue) })
+			return c.factory.OnWorkAllowed(ctx, func(cluster logicalcluster.Name) {
+				if cluster == "" {
+					due.Send()
 				}
-				for _, key := range list() {
-					queue.AddReplay(key)
-				}
-			}
-			add("")
-			return c.factory.OnWorkAllowed(ctx, add)
+			})
 		})
 		return nil
+	}
+}
+
+func replayWhenDue(ctx context.Context, due wakeup.Signal, list func(context.Context) ([]string, error), queue *Queue[string]) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-due:
+		}
+		backoff := wait.Backoff{Duration: time.Second, Factor: 2, Steps: math.MaxInt, Cap: time.Minute}
+		_ = backoff.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) {
+			found, err := list(ctx)
+			if err != nil && ctx.Err() == nil {
+				klog.FromContext(ctx).Error(err, "Cannot list the keys to replay; will retry")
+			}
+			for _, key := range found {
+				queue.AddReplay(key)
+			}
+			return err == nil, nil
+		})
 	}
 }
 
@@ -145,8 +171,8 @@ func WithWorkers(n int) Option {
 	}
 }
 
-// WithTimeout ends the context of each reconcile after that time. The default is a minute.
-func WithTimeout(timeout time.Duration) Option {
+// WithReconcileTimeout ends the context of each reconcile after that time. The default is a minute.
+func WithReconcileTimeout(timeout time.Duration) Option {
 	return func(c *settings) error {
 		if c.timeout = timeout; timeout <= 0 {
 			return fmt.Errorf("the timeout is %v: want more than zero", timeout)

@@ -32,9 +32,12 @@ type QueueConfig[T comparable] struct {
 // package's comment describes. Get returns only items that this replica may work on, and
 // a handover waits until they are Done. Len and the metrics count only such items.
 type Queue[T comparable] struct {
-	workqueue.TypedRateLimitingInterface[T]
+	rateLimiting[T]
 	fair *fair[T]
 }
+
+// rateLimiting gives Queue the interface's methods, and no exported field.
+type rateLimiting[T comparable] = workqueue.TypedRateLimitingInterface[T]
 
 // NewQueue returns a queue for the workspaces of a factory. It runs until its ShutDown.
 func NewQueue[T comparable](f *informer.Factory, config QueueConfig[T]) (*Queue[T], error) {

@@ -33,7 +33,7 @@ func TestAQuietTenantWaitsForOneReconcileAtMost(t *testing.T) {
 						}
 						time.Sleep(reconcileTime)
 						return nil
-					}, controller.WithWorkers(workers), controller.WithTimeout(3*time.Second))
+					}, controller.WithWorkers(workers), controller.WithReconcileTimeout(3*time.Second))
 					for n := range 10_000 {
 						c.Queue().Add(fmt.Sprint("alpha|default/", n))
 						c.Queue().Add(fmt.Sprint("beta|default/", n%50))

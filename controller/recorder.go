@@ -36,7 +36,7 @@ const (
 	eventTimeout = 10 * time.Second
 )
 
-// NewRecorder returns a recorder that writes each Event, of the core group, to the
+// NewEventRecorder returns a recorder that writes each Event, of the core group, to the
 // workspace of its object. The export must claim events, with the verbs create and patch.
 //
 // kinds gives the kind of objects that do not carry theirs, as typed ones from the cache
@@ -44,7 +44,7 @@ const (
 //
 // Events are sent in the background until ctx ends, and merged and limited as by client-go.
 // One workspace's never wait for another's. One that cannot be sent is logged and dropped.
-func NewRecorder(ctx context.Context, f *informer.Factory, kinds *runtime.Scheme, component string) (record.EventRecorder, error) {
+func NewEventRecorder(ctx context.Context, f *informer.Factory, kinds *runtime.Scheme, component string) (record.EventRecorder, error) {
 	if f == nil || component == "" {
 		return nil, errors.New("a recorder needs a factory and the name of a component")
 	}

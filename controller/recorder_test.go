@@ -25,7 +25,7 @@ func TestEventsGoToTheirWorkspaceAndWaitForNoOther(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.export.Claim(events)
 		a, b := r.alpha.Create(widgets.New("default", "x")), r.beta.Create(widgets.New("default", "x"))
-		recorder := must(controller.NewRecorder(r.ctx, r.factory, nil, "widgets"))
+		recorder := must(controller.NewEventRecorder(r.ctx, r.factory, nil, "widgets"))
 		r.kcp.Shard("b").Fail(http.StatusServiceUnavailable, fake.Only(events))
 		recorder.Eventf(b, corev1.EventTypeWarning, "Short", "%d are missing", 2)
 		recorder.Event(a, corev1.EventTypeNormal, "Done", "100%d done")
@@ -42,7 +42,7 @@ func TestEventsGoToTheirWorkspaceAndWaitForNoOther(t *testing.T) {
 func TestAnEventThatCannotBeSentIsLogged(t *testing.T) {
 	bubble(t, func(r *rig) {
 		x := r.alpha.Create(widgets.New("default", "x"))
-		recorder := must(controller.NewRecorder(r.ctx, r.factory, nil, "widgets"))
+		recorder := must(controller.NewEventRecorder(r.ctx, r.factory, nil, "widgets"))
 		recorder.Event(x, "Info", "Done", "done")
 		mentions(r, r.logs.take(), "Normal or Warning")
 		recorder.Event(widgets.New("default", "y"), corev1.EventTypeNormal, "Done", "done")

@@ -137,7 +137,7 @@ func (ws *Workspace) planBinding(doc document) (func(string) error, error) {
 // noteIfIdle is for an object that the test has created. kcp's controllers would act on
 // those of its own groups.
 func (ws *Workspace) noteIfIdle(a *api, o *object) {
-	if now := ws.get(a, o.Namespace, o.Name); isKCPGroup(a.GVR.Group) && a.groupResource() != bindingsAPI.groupResource() && !hasStatus(now.doc) &&
+	if now := ws.get(a, o.Namespace, o.Name); isKCPGroup(a.GVR.Group) && !hasStatus(now.doc) &&
 		(a.export == nil || a.export.everywhere) && !slices.ContainsFunc(ws.k.options.resources, func(r Resource) bool { return r.GVR == a.GVR }) {
 		ws.k.idle = append(ws.k.idle, idleObject{a, ws.path, o.Name})
 	}

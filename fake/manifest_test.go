@@ -12,6 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/dynamic"
+
 	"github.com/shardwatch/shardwatch/fake"
 )
 
@@ -105,4 +108,34 @@ func TestAServiceAccountNeedsNoAccessToItsOwnWorkspace(t *testing.T) {
 			w.alpha.Create(&corev1.ServiceAccount{ObjectMeta: named([]string{"controller", "other"}[n])})
 		}
 	})
+}
+
+func TestABindingWithNoEffectFailsTheTest(t *testing.T) {
+	err := fake.Run(func(t fake.TB) {
+		k := fake.New(t)
+		binding := &apisv1alpha2.APIBinding{ObjectMeta: named("mine")}
+		binding.Spec.Reference.Export = &apisv1alpha2.ExportBindingReference{Path: "root:provider", Name: "things"}
+		ws := k.Workspace("root:alpha")
+		ws.Create(binding)
+		k.Export("root:provider", "things", widgets) // kcp would bind it now.
+	})
+	if err == nil {
+		t.Error("the binding was ignored, and the test passed")
+	}
+}
+
+func TestAnImpersonatedUserWithNoRoleHasNoRights(t *testing.T) {
+	k := fake.New(t)
+	k.Workspace("root:alpha")
+	k.UserConfig("another")
+	config := k.Config()
+	config.Host += "/clusters/root:alpha"
+	config.Impersonate.UserName = "system:serviceaccount:default:controller"
+	client, err := dynamic.NewForConfig(config)
+	if err == nil {
+		_, err = client.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).List(t.Context(), metav1.ListOptions{})
+	}
+	if !apierrors.IsForbidden(err) {
+		t.Errorf("a user with no role lists Secrets with the error %v", err)
+	}
 }

@@ -39,7 +39,8 @@ var ownRoles = map[string][]rbacv1.PolicyRule{
 
 // UserConfig is [KCP.Config] for a user who has only the rights that Roles and ClusterRoles
 // give. Create those and their bindings as in kcp. A service account's name is
-// system:serviceaccount:NAMESPACE:NAME. The admin can then also impersonate that name.
+// system:serviceaccount:NAMESPACE:NAME. In a test that has made a user or bound a role, a name
+// that the admin impersonates is limited in the same way.
 //
 //   - In a workspace, a user needs the verb "access" on the URL "/", unless it is a
 //     ServiceAccount of that workspace.
@@ -88,12 +89,21 @@ func (k *KCP) authenticate(r *http.Request) (*user, error) {
 	case u != admin:
 		return nil, failure(http.StatusForbidden, "User %q cannot impersonate %q", u.name, as)
 	}
-	for _, known := range k.users {
-		if known != admin && known.name == as {
-			return newUser(as, r.Header.Values("Impersonate-Group")), nil
+	if !k.testsRights() {
+		return u, nil
+	}
+	return newUser(as, r.Header.Values("Impersonate-Group")), nil
+}
+
+// testsRights is false for a test that has made no user and bound no role. There, every
+// name may do everything.
+func (k *KCP) testsRights() bool {
+	for _, ws := range k.clusters {
+		if len(ws.list(clusterRoleBindingsAPI))+len(ws.list(roleBindingsAPI)) > 0 {
+			return true
 		}
 	}
-	return u, nil
+	return len(k.users) > 1
 }
 
 // action is what a rule may allow: a verb on a resource, or else on a URL.

@@ -124,7 +124,7 @@ func TestADeleteWaitsWhileItsShardDoesNotAnswer(t *testing.T) {
 		r.wb.Delete(gvr, "ns", "x")
 		r.expect(time.Hour, "delete wb|ns/x")
 		equal(r, "held deletes", r.widgets.Status().HeldDeletes, 1)
-		mentions(r, errors.New(r.widgets.Status().HeldCause), `"wa"`, "a.kcp.test", "503")
+		mentions(r, errors.New(r.widgets.Status().HeldMessage), `"wa"`, "a.kcp.test", "503")
 		equal(r, "warnings", r.logs.FilterMessageSnippet("deletes are held").Len(), 1)
 		r.a.Heal()
 		r.expect(10*time.Second, "delete wa|ns/x")
@@ -165,15 +165,13 @@ func TestATypedHandlerCanTellAnInferredDelete(t *testing.T) {
 			r.warm(option)
 			events := new(notes)
 			must(r.widgets.AddHandler(r.Context(), informer.Handler[*Widget]{
-				OnDelete: func(w *Widget) { events.Add("either " + w.Annotations["kcp.io/cluster"]) },
-				OnRemove: func(w *Widget, inferred bool) {
-					events.Add(map[bool]string{true: "inferred ", false: "sent "}[inferred] + w.Annotations["kcp.io/cluster"])
-				},
+				OnDelete:         func(w *Widget) { events.Add("sent " + w.Annotations["kcp.io/cluster"]) },
+				OnInferredDelete: func(w *Widget) { events.Add("inferred " + w.Annotations["kcp.io/cluster"]) },
 			}))
 			r.wa.Delete(gvr, "ns", "x")
 			away(r.b, func() { r.wb.Delete(gvr, "ns", "x") })
 			pass(time.Minute)
-			equal(r, "events", sorted(events.take()), []string{"either wa", "either wb", "inferred wb", "sent wa"})
+			equal(r, "events", sorted(events.take()), []string{"inferred wb", "sent wa"})
 		})
 	}
 }

@@ -5,12 +5,12 @@
 // an [Informer] of one resource, which runs a stream to each endpoint and merges
 // them into one cache.
 //
-// # Keys and owners
+// # Keys, and copies on several shards
 //
 // Keys are kcp's, cluster|namespace/name. Once a workspace is known to be on one
 // shard, its copies on others count only if their priorities differ. The highest
-// priority wins, and among equals the shard where the key appeared last. A change
-// of owner is an update.
+// priority wins, and among equals the shard where the key appeared last. When another
+// shard's copy wins, handlers get an update.
 //
 // # Absence needs evidence
 //
@@ -24,12 +24,13 @@
 //
 // Time alone, a bare 404 and the informer's own filters are not evidence. Without
 // evidence objects stay, and a read of what the cache lacks gives [ErrNotSynced]
-// with a [Reason].
+// with a [Reason]. Selectors are the exception: an object that stops matching one is
+// deleted from the cache, and reads as NotFound.
 //
 // # Sync
 //
 // An informer has synced once the source has answered and each endpoint that it
-// then named has sent a snapshot, or was found unserved twice. That never reverts.
+// then named has sent a snapshot, or was found unserved twice. It then stays synced.
 // A workspace does not wait for other shards: its reads, its view and its handlers
 // count as synced as soon as its own shard has said what it holds, provided that an
 // object or a binding has shown the factory which shard that is.

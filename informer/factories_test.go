@@ -82,3 +82,18 @@ func TestACachedResourcesEndpointSaysWhatToUse(t *testing.T) {
 		mentions(r, r.factory.Ready(), "shards.CacheServer")
 	})
 }
+
+func TestShardNamesAreAskedForAgainAfterAFailure(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.start()
+		root := r.kcp.Shard("root")
+		root.Fail(http.StatusInternalServerError, fake.Only(corev1alpha1.SchemeGroupVersion.WithResource("shards")))
+		r.factory.Status()
+		pass(time.Minute)
+		root.Heal()
+		pass(time.Hour)
+		r.factory.Status()
+		pass(time.Minute)
+		equal(r, "kcp's name", r.status(r.a).KCPName, "a")
+	})
+}

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
@@ -66,9 +66,10 @@ type Factory struct {
 	shards           endpoints.State // as the informers have heard it
 	bindings         *bindingWatch
 	workspaces       *Workspaces
-	generated        map[generatedFactory]sets.Set[reflect.Type] // whose sets are replaced, and not changed
-	namesFound chan struct{} // closed when the last search for shardNames has ended
-	shardNames       map[string]string                           // kcp's, by URL
+	generated        map[generatedFactory]func(reflect.Type) (registered bool)
+	namesFound       chan struct{}     // closed when the last search for shardNames has ended
+	namesFailed      time.Time         // when it failed, if it is to be tried again
+	shardNames       map[string]string // kcp's, by URL
 }
 
 // member is an informer of any type, or the watch of bindings.
@@ -112,7 +113,7 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 	if m := f.options.marker; err == nil && m != nil {
 		err = checkStream[watchlist.Object](f, m.Resource, options{example: m.Example})
 	}
-	f.options.identities = f.pool.Identities()
+	f.options.identities = f.pool.IdentityResolver()
 	if err == nil && f.options.saved != nil {
 		f.saved, err = fileOf(*f.options.saved)
 	}
@@ -202,6 +203,9 @@ func (f *Factory) startOnce(ctx context.Context) (first bool) {
 	}
 	if f.saved != nil {
 		f.running.Go(f.saveUntilStopped)
+	}
+	if f.generated != nil {
+		f.running.Go(f.logUnregistered)
 	}
 	if f.options.identities != nil {
 		f.options.identities.OnChange(f.ctx, f.identityChanged)

@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,7 +13,7 @@ import (
 	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -23,15 +24,15 @@ type generatedFactory interface {
 	WaitForCacheSync(stop <-chan struct{}) map[reflect.Type]bool
 }
 
-// Register makes a generated factory, such as that of kcp-dev/client-go, use this factory's
+// RegisterGenerated makes a generated factory, such as that of kcp-dev/client-go, use this factory's
 // informer of a resource. Give only T:
 //
-//	err := informer.Register[*corev1.Secret](f, generated, secrets)
+//	err := informer.RegisterGenerated[*corev1.Secret](f, generated, secrets)
 //
 // Call it for each type before anything asks the generated factory for that type. For one
-// that is forgotten, [Factory.WaitForSync] and [Factory.Ready] fail and name it. Only f needs
-// to be started.
-func Register[T watchlist.Object, Client any, New ~func(Client, time.Duration) kcpcache.ScopeableSharedIndexInformer](f *Factory, generated interface {
+// that is forgotten, [Factory.WaitForSync] and [Factory.Ready] fail and name it, and that is
+// logged. Only f needs to be started.
+func RegisterGenerated[T watchlist.Object, Client any, New ~func(Client, time.Duration) kcpcache.ScopeableSharedIndexInformer](f *Factory, generated interface {
 	InformerFor(runtime.Object, New) kcpcache.ScopeableSharedIndexInformer
 	Start(stop <-chan struct{})
 	WaitForCacheSync(stop <-chan struct{}) map[reflect.Type]bool
@@ -46,15 +47,35 @@ func Register[T watchlist.Object, Client any, New ~func(Client, time.Duration) k
 	example := i.cache.NewObject()
 	inUse := generated.InformerFor(example, func(Client, time.Duration) kcpcache.ScopeableSharedIndexInformer { return i.Informer() })
 	if v, ours := inUse.(*view[T]); !ours || v.informer != i {
-		return fmt.Errorf("the generated factory has an informer of %T already: call Register once, before anything asks for that type", example)
+		return fmt.Errorf("the generated factory has an informer of %T already: call RegisterGenerated once, before anything asks for that type", example)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.generated == nil {
-		f.generated = map[generatedFactory]sets.Set[reflect.Type]{}
+		f.generated = map[generatedFactory]func(reflect.Type) bool{}
+		if f.started && !f.stopped {
+			f.running.Go(f.logUnregistered)
+		}
 	}
-	f.generated[generated] = f.generated[generated].Union(sets.New(reflect.TypeOf(example)))
+	f.generated[generated] = func(objectType reflect.Type) bool {
+		example, _ := reflect.Zero(objectType).Interface().(runtime.Object)
+		_, ours := generated.InformerFor(example, nil).(interface{ isView() })
+		return ours
+	}
 	return nil
+}
+
+func (*view[T]) isView() {}
+
+// logUnregistered is for a type that is first asked for after the sync, as by a reconciler.
+func (f *Factory) logUnregistered() {
+	var logged string
+	wait.UntilWithContext(f.ctx, func(context.Context) {
+		if err := f.whyUnregistered(); err != nil && err.Error() != logged {
+			logged = err.Error()
+			f.log.Error(err, "A type is not registered")
+		}
+	}, 10*time.Second)
 }
 
 // whyUnregistered names the types that a generated factory was asked for, and has made an
@@ -69,11 +90,11 @@ func (f *Factory) whyUnregistered() error {
 	closed := make(chan struct{})
 	close(closed)
 	var names []string
-	for generated, registered := range all {
+	for generated, isRegistered := range all {
 		// It names only the informers that it has started. Ours run regardless.
 		generated.Start(closed)
 		for objectType := range generated.WaitForCacheSync(closed) {
-			if !registered.Has(objectType) {
+			if !isRegistered(objectType) {
 				names = append(names, objectType.String())
 			}
 		}
@@ -82,5 +103,5 @@ func (f *Factory) whyUnregistered() error {
 		return nil
 	}
 	slices.Sort(names)
-	return fmt.Errorf("the generated factory was asked for %s, whose lister would stay empty: call informer.Register for each type first", strings.Join(names, " and "))
+	return fmt.Errorf("the generated factory was asked for %s, whose lister would stay empty: call informer.RegisterGenerated for each type first", strings.Join(names, " and "))
 }

@@ -80,7 +80,7 @@ func TestRegisterFillsAGeneratedFactory(t *testing.T) {
 		r.seed()
 		r.build()
 		g := newGenerated()
-		must(0, informer.Register[*Widget](r.factory, g, gvr))
+		must(0, informer.RegisterGenerated[*Widget](r.factory, g, gvr))
 		r.factory.Start(r.Context())
 		must(0, r.factory.WaitForSync(r.within(time.Minute)))
 		must(0, r.factory.Ready())
@@ -95,12 +95,54 @@ func TestAForgottenTypeFailsTheSync(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.build()
 		g := newGenerated()
-		must(0, informer.Register[*Widget](r.factory, g, gvr))
+		must(0, informer.RegisterGenerated[*Widget](r.factory, g, gvr))
 		g.ask(&corev1.Secret{})
 		r.factory.Start(r.Context())
-		mentions(r, r.factory.WaitForSync(r.within(time.Minute)), "*v1.Secret", "informer.Register")
+		mentions(r, r.factory.WaitForSync(r.within(time.Minute)), "*v1.Secret", "informer.RegisterGenerated")
 		mentions(r, r.factory.Ready(), "*v1.Secret")
-		mentions(r, informer.Register[*corev1.Secret](r.factory, g, secretsGVR), "before anything asks")
-		mentions(r, informer.Register[*Widget](r.factory, (*generated)(nil), gvr), "nil")
+		mentions(r, informer.RegisterGenerated[*corev1.Secret](r.factory, g, secretsGVR), "before anything asks")
+		mentions(r, informer.RegisterGenerated[*Widget](r.factory, (*generated)(nil), gvr), "nil")
+	})
+}
+
+func TestTwoFactoriesShareAGeneratedOne(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.export.Claim(secretsGVR)
+		r.build()
+		other := must(informer.NewFactory(r.config, r.source))
+		r.Cleanup(other.Shutdown)
+		g := newGenerated()
+		must(0, informer.RegisterGenerated[*Widget](r.factory, g, gvr))
+		must(0, informer.RegisterGenerated[*corev1.Secret](other, g, secretsGVR))
+		r.factory.Start(r.Context())
+		if err := r.factory.WaitForSync(r.within(time.Minute)); err != nil {
+			r.Errorf("the first: %v", err)
+		}
+		pass(time.Second)
+		other.Start(r.Context())
+		if pass(time.Minute); errors.Is(other.Ready(), informer.ErrStopped) {
+			r.Errorf("the second: %v", other.Ready())
+		}
+	})
+}
+
+// A reconciler that calls generated.Core().V1().Secrets().Lister() asks only after the sync.
+func TestAForgottenTypeIsNamedWhenItIsAskedForLate(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.build()
+		g := newGenerated()
+		must(0, informer.RegisterGenerated[*Widget](r.factory, g, gvr))
+		r.factory.Start(r.Context())
+		must(0, r.factory.WaitForSync(r.within(time.Minute)))
+		must(0, r.factory.Ready())
+		g.ask(&corev1.Secret{})
+		pass(time.Hour)
+		logged := false
+		for _, entry := range r.logs.All() {
+			logged = logged || entry.Message == "A type is not registered"
+		}
+		if r.factory.Ready() == nil || !logged {
+			r.Error("Ready passes or nothing is logged, while the lister of Secrets says NotFound")
+		}
 	})
 }

@@ -22,11 +22,10 @@ type Handler[T any] struct {
 	OnUpdate func(old, obj T)
 	// OnDelete has the last state known, which may not be the final one.
 	OnDelete func(obj T)
-	// OnRemove is OnDelete that also says whether the delete was inferred, which is
-	// when no shard sent it: a snapshot lacked the object, say, or its shard left the
-	// source. Only then can obj be older than the final state. client-go calls this
-	// DeletedFinalStateUnknown. If both are set, both are called.
-	OnRemove func(obj T, inferred bool)
+	// OnInferredDelete, if set, is called in place of OnDelete for a delete that no shard sent:
+	// a snapshot lacked the object, say, or its shard left the source. Only then can obj be
+	// older than the final state. client-go calls this DeletedFinalStateUnknown.
+	OnInferredDelete func(obj T)
 	// OnRelease has an object that has left this replica's share, and may well exist. Forget
 	// what you hold of it in memory, and clean up nothing. client-go's handlers do not hear of it.
 	OnRelease func(obj T)
@@ -35,7 +34,7 @@ type Handler[T any] struct {
 func (h Handler[T]) wants(kind dispatch.Kind) bool {
 	return [...]bool{
 		dispatch.Add: h.OnAdd != nil, dispatch.Update: h.OnUpdate != nil,
-		dispatch.Delete: h.OnDelete != nil || h.OnRemove != nil, dispatch.Release: h.OnRelease != nil,
+		dispatch.Delete: h.OnDelete != nil || h.OnInferredDelete != nil, dispatch.Release: h.OnRelease != nil,
 	}[kind]
 }
 
@@ -47,13 +46,10 @@ func (h Handler[T]) handle(note dispatch.Note[T]) {
 		h.OnUpdate(note.Old, note.Object)
 	case note.Kind == dispatch.Release && h.OnRelease != nil:
 		h.OnRelease(note.Object)
-	case note.Kind == dispatch.Delete:
-		if h.OnDelete != nil {
-			h.OnDelete(note.Object)
-		}
-		if h.OnRemove != nil {
-			h.OnRemove(note.Object, note.Inferred)
-		}
+	case note.Kind == dispatch.Delete && note.Inferred && h.OnInferredDelete != nil:
+		h.OnInferredDelete(note.Object)
+	case note.Kind == dispatch.Delete && h.OnDelete != nil:
+		h.OnDelete(note.Object)
 	}
 }
 
@@ -99,7 +95,7 @@ func (i *Informer[T]) AddHandler(ctx context.Context, handler Handler[T]) (*Regi
 // takes these keys.
 //
 // If the queue has a method AddReplay(key string), as that of package controller does,
-// it gets the keys that are no news: initial adds, and resyncs.
+// that is called for objects that have not changed: in initial adds, and in resyncs.
 func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key string) }) (*Registration, error) {
 	if queue == nil {
 		return nil, errors.New("the queue is nil")

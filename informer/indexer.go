@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/merge"
 	"github.com/shardwatch/shardwatch/internal/printable"
@@ -109,8 +111,8 @@ func (x indexer[T]) get(cluster, namespace, name string) (any, bool, error) {
 	obj, ok, err := x.informer.cache.Get(cluster, namespace, name)
 	if !ok {
 		err = x.informer.tracker().WhySkipped(keys.Join(cluster, namespace, name))
-		if unclaimed := x.informer.whyUnclaimed(cluster); errors.Is(unclaimed, ErrClaimNotAccepted) {
-			err = unclaimed
+		if x.informer.claimOn(cluster) != directory.Unread {
+			err = cmp.Or(x.informer.whyUnclaimed(cluster, true), err)
 		}
 	}
 	if !ok || err != nil {

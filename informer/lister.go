@@ -111,8 +111,8 @@ func (i *Informer[T]) waitToList(ctx context.Context, scope store.Scope) error {
 		return err
 	}
 	err := i.tracker().Retry(ctx, scope, func() error { return i.whyNoList(scope) })
-	if _, scoped := scope.Cluster(); err == nil && scoped && isAlwaysClaimed(i.tracker().Resource.GroupResource()) {
-		err = i.factory.awaitClaims(ctx, scope)
+	if cluster, scoped := scope.Cluster(); err == nil && scoped {
+		err = i.awaitClaim(ctx, cluster)
 	}
 	return err
 }
@@ -129,13 +129,14 @@ func (i *Informer[T]) get(cluster, namespace, name string) (T, error) {
 		return obj, err
 	}
 	unknown := i.tracker().WhyUnknown(cluster, keys.Join(cluster, namespace, name))
+	unclaimed := i.whyUnclaimed(cluster, false)
 	// The shard's answer may have come since the first look.
 	obj, ok, err := i.cache.Get(cluster, namespace, name)
 	if ok {
 		return obj, err
 	}
 	if unknown == nil {
-		unknown = cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, keys.Join(cluster, namespace, name)), i.whyUnclaimed(cluster))
+		unknown = cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, keys.Join(cluster, namespace, name)), unclaimed, i.whyUnclaimed(cluster, false))
 	}
 	return obj, cmp.Or[error](i.checkCluster(cluster), i.filter.whyExcluded(namespace, name), unknown, apierrors.NewNotFound(i.tracker().Resource.GroupResource(), name))
 }
@@ -168,7 +169,7 @@ func (i *Informer[T]) whyNoList(scope store.Scope) error {
 // for after a list, during which the workspace may have left the share.
 func (i *Informer[T]) whyHidden(scope store.Scope) error {
 	if cluster, scoped := scope.Cluster(); scoped {
-		return cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, ""), i.whyUnclaimed(cluster))
+		return cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, ""), i.whyUnclaimed(cluster, true))
 	}
 	return nil
 }

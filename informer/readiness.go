@@ -27,7 +27,7 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}
-	err := cmp.Or(pending(awaited), f.awaitClaims(ctx, store.Scope{}), f.whyUnregistered())
+	err := cmp.Or(pending(awaited), f.awaitBindings(ctx), f.whyUnregistered())
 	if f.ctx.Err() != nil {
 		err = f.whyStopped
 	}
@@ -39,17 +39,14 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 
 // Ready is a readiness check. It returns nil once the source has answered and
 // every informer has synced, and until then what is pending. After that it fails
-// only once the factory has stopped: a shard that fails later, or holds up a later
-// informer, would do so on every replica. With [WithReplicas] it waits to know its
-// share, and a replica whose share is empty is ready.
+// only once the factory has stopped, or for a type that [RegisterGenerated] was not called for.
+// A shard that fails later, or holds up a later informer, would do so on every replica.
+// With [WithReplicas] it waits to know its share, and a replica whose share is empty is ready.
 func (f *Factory) Ready() error {
-	switch {
-	case f.ctx.Err() != nil:
+	if f.ctx.Err() != nil {
 		return errFactoryStopped
-	case f.ready.Load():
-		return nil
 	}
-	if err := f.whyUnregistered(); err != nil {
+	if err := f.whyUnregistered(); err != nil || f.ready.Load() {
 		return err
 	}
 	if err := f.whyNoSource(); err != nil {

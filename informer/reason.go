@@ -74,10 +74,10 @@ const (
 
 // These say why a replica has no share of the shards, or why a shard has no owner.
 const (
-	// ReasonNoLeases is Leases that cannot be read or written.
-	ReasonNoLeases = Reason(syncstate.NoLeases)
-	// ReasonSameIdentity is another running replica with this one's identity.
-	ReasonSameIdentity = Reason(syncstate.SameIdentity)
+	// ReasonLeasesUnavailable is Leases that cannot be read or written.
+	ReasonLeasesUnavailable = Reason(syncstate.LeasesUnavailable)
+	// ReasonDuplicateReplica is another running replica with this one's identity.
+	ReasonDuplicateReplica = Reason(syncstate.DuplicateReplica)
 	// ReasonHandover is a shard or a workspace that is passing from one replica to another.
 	ReasonHandover = Reason(syncstate.Handover)
 )

@@ -1,8 +1,11 @@
 package informer
 
 import (
+	"cmp"
 	"context"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/partition"
@@ -13,19 +16,23 @@ import (
 // An endpoint keeps its own name, which Leases and metrics use, since whether the Shards can
 // be read may differ between replicas and from one moment to the next.
 
-const shardNamesTimeout = 30 * time.Second
+const (
+	shardNamesTimeout = 30 * time.Second
+	shardNamesRetry   = time.Minute
+)
 
-// findShardNames asks once for each new URL of a virtual workspace, and does not block. It is
-// for when someone looks at the status, so that no other factory needs the right.
+// findShardNames asks for each new URL of a virtual workspace, and again after a failure that
+// may pass. It does not block. It is for when someone looks at the status, so that no other factory needs the right.
 func (f *Factory) findShardNames() (found <-chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var urls []string
 	known := map[string]string{}
+	retry := !f.namesFailed.IsZero() && time.Since(f.namesFailed) >= shardNamesRetry
 	for _, s := range f.shards.Shards {
 		link := s.Link()
 		name, asked := f.shardNames[link.URL]
-		if known[link.URL] = name; !asked && (link.Service.Kind == endpoints.Export || link.Service.Kind == endpoints.Lifecycle) {
+		if known[link.URL] = name; (!asked || retry) && (link.Service.Kind == endpoints.Export || link.Service.Kind == endpoints.Lifecycle) {
 			urls = append(urls, link.URL)
 		}
 	}
@@ -33,7 +40,7 @@ func (f *Factory) findShardNames() (found <-chan struct{}) {
 		return f.namesFound
 	}
 	done := make(chan struct{})
-	f.namesFound = done
+	f.namesFound, f.namesFailed = done, time.Time{}
 	f.running.Go(func() {
 		defer close(done)
 		ctx, cancel := context.WithTimeout(f.ctx, shardNamesTimeout)
@@ -44,8 +51,11 @@ func (f *Factory) findShardNames() (found <-chan struct{}) {
 		}
 		f.mu.Lock()
 		defer f.mu.Unlock()
+		if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
+			f.namesFailed = time.Now()
+		}
 		for _, url := range urls {
-			f.shardNames[url] = all.NameOf(url)
+			f.shardNames[url] = cmp.Or(all.NameOf(url), f.shardNames[url])
 		}
 	})
 	return done

@@ -49,8 +49,8 @@ type ResourceStatus struct {
 	// HeldDeletes is the number of cached objects that have left their shard, and
 	// are kept until it is known whether they were deleted or have moved.
 	HeldDeletes int `json:"heldDeletes"`
-	// HeldCause says, for people, why one of them is held.
-	HeldCause string `json:"heldCause,omitzero"`
+	// HeldMessage says, for people, why one of them is held.
+	HeldMessage string `json:"heldMessage,omitzero"`
 	// CacheBytes is an estimate of the heap that the objects take, from a sample. It leaves
 	// out indexes, and what WithCompaction shares.
 	CacheBytes int64 `json:"cacheBytes,omitzero"`
@@ -73,7 +73,7 @@ type ShardStatus struct {
 	// LastProgress is the time of the last snapshot, event or bookmark. A healthy watch
 	// of a quiet resource can go for minutes with none.
 	LastProgress time.Time `json:"lastProgress,omitzero"`
-	// Objects counts those that the shard holds, whether or not it owns them.
+	// Objects counts those that the shard holds, also those that another shard's copy hides.
 	Objects int `json:"objects"`
 	// Skipped has, by key, why each object did not decode or transform, or is past a limit.
 	Skipped map[string]error `json:"skipped,omitempty"`
@@ -117,7 +117,7 @@ func (f *Factory) Status() Status {
 func (i *Informer[T]) Status() ResourceStatus {
 	status := resourceStatus(i.tracker())
 	status.Handlers, status.Backlog = i.cache.Backlog()
-	status.HeldDeletes, status.HeldCause = i.cache.Held()
+	status.HeldDeletes, status.HeldMessage = i.cache.Held()
 	for _, s := range status.Shards {
 		status.CacheBytes += i.cache.Bytes(s.Objects)
 	}

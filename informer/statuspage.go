@@ -102,7 +102,7 @@ func table(status Status) []byte {
 			fmt.Fprintf(&out, "Size: about %d KiB\n", (r.CacheBytes+1023)/1024)
 		}
 		if r.HeldDeletes > 0 {
-			fmt.Fprintf(&out, "Held: %d deletes, for example as %s\n", r.HeldDeletes, r.HeldCause)
+			fmt.Fprintf(&out, "Held: %d deletes, for example as %s\n", r.HeldDeletes, r.HeldMessage)
 		}
 		for _, s := range r.Shards {
 			if s.Reason != "" {

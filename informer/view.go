@@ -121,7 +121,7 @@ func (v *view[T]) Run(stop <-chan struct{}) { v.RunWithContext(wait.ContextForCh
 
 func (v *view[T]) RunWithContext(ctx context.Context) {
 	f, stopped := v.informer.factory, v.informer.tracker().Stopped()
-	if _, scoped := v.scope.Cluster(); !scoped && f.startOnce(ctx) {
+	if _, scoped := v.scope.Cluster(); !scoped && ctx.Err() == nil && f.startOnce(ctx) {
 		stopped = f.ctx.Done()
 		defer f.Shutdown()
 	}

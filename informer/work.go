@@ -16,8 +16,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
-// Work is something that this replica does in one workspace, such as a reconcile. No
-// other replica begins any there until it has ended.
+// Work is something that this replica does in one workspace, such as a reconcile. While
+// this replica holds its Lease, no other begins work in that workspace until End is called.
 type Work struct {
 	// Shard is the name of the workspace's shard, or empty if that is not known.
 	Shard string
@@ -45,6 +45,8 @@ func (w *Work) End() {
 }
 
 // BeginWork asks to work in a workspace, and does not block. Call [Work.End] afterwards.
+// In place of the cluster's name, it also takes the workspace's path.
+//
 // It is for those who write a queue of their own: that of package controller calls it
 // for each key.
 //

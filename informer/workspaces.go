@@ -14,7 +14,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
-// Workspace is a logical cluster whose binding to the export is ready.
+// Workspace is a logical cluster that the source serves. For an export, its APIBinding is ready.
 type Workspace struct {
 	Name logicalcluster.Name
 	// Path is such as root:team. It is empty until kcp has set it on the binding.
@@ -59,6 +59,7 @@ func (f *Factory) Workspaces() *Workspaces {
 		return w
 	}
 	f.workspaces, bindings.lasting = w, true
+	f.watchClaims()
 	f.directory.OnBound(w.send)
 	w.bindings.AfterSync(func() {
 		w.directory.WithBound(func([]directory.Bound) {

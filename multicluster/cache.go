@@ -95,8 +95,7 @@ func (c workspaceCache) informer(ctx context.Context, f form, opts []cache.Infor
 	for _, opt := range opts {
 		opt(&o)
 	}
-	// With a context that has ended, the wait takes no time.
-	if ptr.Deref(o.BlockUntilSynced, ctx.Err() != nil && w.ctx.Err() == nil) {
+	if ptr.Deref(o.BlockUntilSynced, false) {
 		if err := r.informer.Lister().Cluster(w.name).Wait(ctx); err != nil {
 			return nil, asTimeout(ctx, err)
 		}

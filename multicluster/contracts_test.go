@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +17,11 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	mcbuilder "sigs.k8s.io/multicluster-runtime/pkg/builder"
+	mcreconcile "sigs.k8s.io/multicluster-runtime/pkg/reconcile"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
@@ -35,7 +41,7 @@ func TestErrorsAreThoseOfControllerRuntime(t *testing.T) {
 		c := w.cluster("alpha").GetCache()
 		cancelled, cancel := context.WithCancel(t.Context())
 		cancel()
-		_, informerErr := c.GetInformer(cancelled, &Widget{})
+		_, informerErr := c.GetInformer(cancelled, &Widget{}, cache.BlockUntilSynced(true))
 		for _, err := range []error{informerErr, c.Get(cancelled, key("x"), &Widget{}), c.List(cancelled, &WidgetList{}), w.provider.List(cancelled, &WidgetList{})} {
 			if !apierrors.IsTimeout(err) || !errors.Is(err, context.Canceled) {
 				t.Errorf("a cancelled read gives %v", err)
@@ -69,7 +75,7 @@ func TestTypesCanBeLiveOrMustBeDeclared(t *testing.T) {
 		if _, ok := errors.AsType[*cache.ErrResourceNotCached](c.Get(t.Context(), key("x"), widgets.New("", ""))); !ok {
 			t.Error("a type that was not declared can be read")
 		}
-	}, multicluster.WithLiveReads(&corev1.ConfigMap{}), multicluster.WithDeclaredTypesOnly(), multicluster.WithType(&Widget{}, informer.WithPacking()))
+	}, multicluster.WithLiveReads(&corev1.ConfigMap{}), multicluster.WithDeclaredTypesOnly(), multicluster.WithDeclaredType(&Widget{}, informer.WithPacking()))
 }
 
 func TestUnstructuredListsThatTheCacheCannotAnswerGoToTheShard(t *testing.T) {
@@ -135,5 +141,53 @@ func TestARejectedClaimIsItsOwnError(t *testing.T) {
 				t.Errorf("got %v", err)
 			}
 		}
+	})
+}
+
+func TestAnIndexedUnstructuredListWithALimitUsesTheCache(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.bind("b", "alpha", widget("x", "red"), widget("y", "blue"))
+		must(t, w.provider.IndexField(t.Context(), widgets.New("", ""), "color", func(obj client.Object) []string { return []string{obj.GetLabels()["color"]} }))
+		w.start()
+		pass(time.Second)
+		list := new(unstructured.UnstructuredList)
+		list.SetGroupVersionKind(demo.WithKind("WidgetList"))
+		must(t, w.cluster("alpha").GetClient().List(t.Context(), list, client.MatchingFields{"color": "blue"}, client.Limit(1)))
+		equal(t, names(t, list), []string{"alpha|y"})
+	})
+}
+
+func TestAnAcceptedClaimIsRetriedPastAPredicate(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		ws := w.bind("b", "alpha", widget("x", "red"))
+		ws.RejectClaim(w.export, configMaps)
+		var worked atomic.Bool
+		must(t, w.controller().For(&Widget{}, mcbuilder.WithPredicates(predicate.GenerationChangedPredicate{})).Owns(&corev1.ConfigMap{}).
+			Complete(mcreconcile.Func(func(ctx context.Context, req mcreconcile.Request) (reconcile.Result, error) {
+				err := w.cluster(req.ClusterName).GetClient().Get(ctx, key("settings"), &corev1.ConfigMap{})
+				worked.Store(client.IgnoreNotFound(err) == nil)
+				return reconcile.Result{}, client.IgnoreNotFound(err)
+			})))
+		w.start()
+		pass(time.Minute)
+		ws.AcceptClaim(w.export, configMaps, "")
+		if pass(time.Hour); !worked.Load() {
+			t.Error("the widget was not reconciled after the claim was accepted")
+		}
+	})
+}
+
+func TestALaterGetInformerCanRemoveAnEarlyHandler(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.bind("b", "alpha", widget("x", "red"))
+		early, err := w.provider.GetInformer(&Widget{})
+		must(t, err)
+		registration, err := early.AddEventHandler(new(fake.Recorder))
+		must(t, err)
+		w.start()
+		pass(time.Second)
+		later, err := w.provider.GetInformer(&Widget{})
+		must(t, err)
+		must(t, later.RemoveEventHandler(registration))
 	})
 }

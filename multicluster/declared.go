@@ -16,13 +16,13 @@ import (
 
 // This file starts informers that no engaged workspace has asked for.
 
-// declare takes the types of WithType. Their handler is apart from the one that engages
+// declare takes the types of WithDeclaredType. Their handler is apart from the one that engages
 // workspaces, as it waits for discovery.
 func (p *Provider) declare(types []typeOptions) error {
 	for _, t := range types {
 		f, err := formOf(p.scheme, t.example)
 		if err != nil {
-			return fmt.Errorf("WithType: %w", err)
+			return fmt.Errorf("WithDeclaredType: %w", err)
 		}
 		p.resources.declared[f] = append(p.resources.declared[f], t.options...)
 	}
@@ -65,7 +65,7 @@ func (p *Provider) whyNotDeclared(f form) error {
 	if p.awaited[f] != nil {
 		return nil
 	}
-	return fmt.Errorf("%w: give a %v to WithType or WithLiveReads", &cache.ErrResourceNotCached{GVK: f.gvk}, f.goType)
+	return fmt.Errorf("%w: give a %v to WithDeclaredType or WithLiveReads", &cache.ErrResourceNotCached{GVK: f.gvk}, f.goType)
 }
 
 // resourceVia starts an informer with the discovery of a workspace, which this replica

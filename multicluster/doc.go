@@ -20,9 +20,11 @@
 // intervals of up to about a minute. If it failed because a controller watches a
 // kind that the export lacks, the next call waits for that kind.
 //
-// With [WithReplicas], a workspace is engaged while this replica owns its shard. When it
+// With [informer.WithReplicas], a workspace is engaged while this replica owns its shard. When it
 // passes to another, its context is cancelled, and its cluster's reads fail with
-// ErrClusterNotFound and [informer.ErrNotOwned].
+// ErrClusterNotFound and [informer.ErrNotOwned]. Leave the manager's leader election off,
+// give each controller [Provider.NewQueue] and [Provider.Guard], and name the types that
+// they watch by [WithDeclaredType].
 //
 // # Reads
 //
@@ -33,8 +35,9 @@
 // asks the shard. So does the client, for the kinds in [WithLiveReads] and for an
 // unstructured list that pages or selects by a field with no index.
 //
-// NotFound always means absent. A read waits while the first answer of its
-// workspace's shard is on its way. If that attempt has failed, or the shard is
+// NotFound means that the object is absent, or that a label selector leaves it out: yours, or
+// that of a permission claim. A read waits while the first answer of its workspace's shard
+// is on its way. If that attempt has failed, or the shard is
 // stale and lacks the object asked for, the read fails at once with
 // [informer.ErrNotSynced], naming the shard and the cause. So a shard that is down
 // occupies none of a controller's workers. A claimed resource that the workspace has

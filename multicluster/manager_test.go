@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +18,10 @@ import (
 	mcbuilder "sigs.k8s.io/multicluster-runtime/pkg/builder"
 	mc "sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 	mcreconcile "sigs.k8s.io/multicluster-runtime/pkg/reconcile"
+
+	mccontroller "sigs.k8s.io/multicluster-runtime/pkg/controller"
+	mchandler "sigs.k8s.io/multicluster-runtime/pkg/handler"
+	mcsource "sigs.k8s.io/multicluster-runtime/pkg/source"
 
 	"github.com/shardwatch/shardwatch/fake"
 )
@@ -301,4 +306,42 @@ func TestWorkspaceThatMovesStaysEngaged(t *testing.T) {
 			})
 		})
 	}
+}
+
+// failsOnce stands for a manager in which a later component fails the first engagement.
+type failsOnce struct {
+	first mc.Aware
+	done  atomic.Bool
+}
+
+func (a *failsOnce) Engage(ctx context.Context, name mc.ClusterName, cl cluster.Cluster) error {
+	if err := a.first.Engage(ctx, name, cl); err != nil || a.done.Swap(true) {
+		return err
+	}
+	return errors.New("another component has failed")
+}
+
+func TestAFailedEngagementEndsNoControllerThatIsStarting(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.bind("b", "alpha", widget("x", "red"))
+		w.kcp.Shard("b").Stall(fake.Only(widgets.GVR))
+		c, err := mccontroller.NewUnmanaged("widgets", w.manager, mccontroller.Options{
+			SkipNameValidation: new(true), UsePriorityQueue: new(false),
+			Reconciler: mcreconcile.Func(func(context.Context, mcreconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, nil }),
+		})
+		must(t, err)
+		must(t, c.MultiClusterWatch(mcsource.Kind[client.Object](&Widget{}, mchandler.EnqueueRequestForObject)))
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		go func() { _ = w.provider.Start(ctx, &failsOnce{first: c}) }()
+		pass(time.Second)
+		ended := make(chan error, 1)
+		go func() { ended <- c.Start(ctx) }()
+		pass(time.Second)
+		select {
+		case err := <-ended:
+			t.Errorf("the controller, and so its manager, has ended: %v", err)
+		default:
+		}
+	})
 }

@@ -25,16 +25,22 @@ func (p *Provider) GetInformer(obj client.Object) (cache.Informer, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r := p.resources.running(f); r != nil {
-		return r.informer.Informer(), nil
-	}
+	running := p.resources.running(f)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.awaited[f] == nil {
-		a := &awaitedInformer{ctx: p.ctx, empty: newLatch(f.gvk.Kind), synced: newLatch(f.gvk.Kind), handlers: map[*latch]*awaitedHandler{}}
+	switch {
+	case p.awaited[f] != nil: // It has the registrations of the early handlers.
+	case running != nil:
+		return running.informer.Informer(), nil
+	default:
+		ctx, stop := context.WithCancel(p.ctx)
+		a := &awaitedInformer{ctx: ctx, empty: newLatch(f.gvk.Kind), synced: newLatch(f.gvk.Kind), handlers: map[*latch]*awaitedHandler{}}
 		p.awaited[f] = a
 		// It ends with the provider or with the factory, whichever stops first.
-		go p.await(f, a)
+		go func() {
+			defer stop()
+			p.await(f, a)
+		}()
 	}
 	return p.awaited[f], nil
 }
@@ -61,6 +67,7 @@ func (p *Provider) await(f form, a *awaitedInformer) {
 		switch {
 		case r != nil:
 			a.attach(r.informer.Informer())
+			<-handler.ShutdownChan()
 			return
 		case err == nil:
 			a.markEmpty()

@@ -34,15 +34,6 @@ func WithFactoryOptions(opts ...informer.FactoryOption) Option {
 	return func(o *options) { o.factory = append(o.factory, opts...) }
 }
 
-// WithReplicas divides the shards among a group of replicas, from package replicas. This
-// one engages only the workspaces of the shards that it owns.
-//
-// Leave the manager's leader election off, give each controller [Provider.NewQueue] and
-// [Provider.Guard], and name the types that they watch by [WithType].
-func WithReplicas(group informer.ReplicaGroup) Option {
-	return WithFactoryOptions(informer.WithReplicas(group))
-}
-
 // WithInformerOptions configures the informer of every type, as with
 // [informer.WithCompaction] or [informer.WithNamespaces]. A transform is of
 // client.Object, and must keep the annotation kcp.io/cluster.
@@ -50,12 +41,12 @@ func WithInformerOptions(opts ...informer.Option) Option {
 	return func(o *options) { o.informer = append(o.informer, opts...) }
 }
 
-// WithType declares a type, and configures its informer after [WithInformerOptions]. Typed,
+// WithDeclaredType declares a type, and configures its informer after [WithInformerOptions]. Typed,
 // unstructured and metadata-only objects of one kind are three types.
 //
 // Its informer starts with the first workspace, and not only when a controller asks for it.
 // So a standby caches it, and a new replica takes over a shard only once it has synced.
-func WithType(example client.Object, opts ...informer.Option) Option {
+func WithDeclaredType(example client.Object, opts ...informer.Option) Option {
 	return func(o *options) { o.types = append(o.types, typeOptions{example, opts}) }
 }
 
@@ -66,7 +57,7 @@ func WithLiveReads(examples ...client.Object) Option {
 }
 
 // WithDeclaredTypesOnly makes a read from the cache fail with controller-runtime's
-// cache.ErrResourceNotCached, unless its type is watched or was given to [WithType]. Otherwise
+// cache.ErrResourceNotCached, unless its type is watched or was given to [WithDeclaredType]. Otherwise
 // a read of one object can start a watch of every shard.
 func WithDeclaredTypesOnly() Option {
 	return func(o *options) { o.declaredOnly = true }

@@ -85,7 +85,7 @@ func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Opt
 //
 // Only an export's endpoints serve each of their resources across workspaces, and the same
 // ones in all. On others, each workspace has its own discovery, and its client reads from
-// the cache only the types that are watched or given to [WithType].
+// the cache only the types that are watched or given to [WithDeclaredType].
 func NewForSource(config *rest.Config, source shards.Source, scheme *runtime.Scheme, opts ...Option) (*Provider, error) {
 	o := options{factory: []informer.FactoryOption{informer.WithMoveGrace(defaultMoveGrace)}}
 	for _, opt := range opts {
@@ -239,7 +239,7 @@ func (p *Provider) IndexField(_ context.Context, obj client.Object, field string
 // that a workspace's cache takes. logicalcluster.From tells each item's workspace.
 //
 // It needs the first answer of every shard, unless [informer.WithPartialSync] is
-// given. While no workspace is bound, the list is empty. With [WithReplicas] it has only
+// given. While no workspace is bound, the list is empty. With [informer.WithReplicas] it has only
 // the shards that this replica caches.
 func (p *Provider) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	return asTimeout(ctx, p.list(ctx, list, opts))

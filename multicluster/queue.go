@@ -23,7 +23,7 @@ const guardPause = time.Second
 // controller: workspaces take turns, and one shard gets at most half of the workers.
 // Requests of a priority below zero wait behind the others.
 //
-// With [WithReplicas], it hands out only requests that are this replica's, and a handover
+// With [informer.WithReplicas], it hands out only requests that are this replica's, and a handover
 // waits for those in flight. So it is not for a controller of the manager's local cluster.
 func (p *Provider) NewQueue(name string, limiter workqueue.TypedRateLimiter[mcreconcile.Request]) workqueue.TypedRateLimitingInterface[mcreconcile.Request] {
 	// It fails only without a factory or a function Cluster.
@@ -62,7 +62,7 @@ func (q requestQueue) GetWithPriority() (req mcreconcile.Request, priority int, 
 }
 
 // Guard returns a reconciler that calls r with a context that ends at once if this replica
-// loses the workspace, as when it cannot renew a Lease. Without [WithReplicas] it changes
+// loses the workspace, as when it cannot renew a Lease. Without [informer.WithReplicas] it changes
 // nothing.
 func (p *Provider) Guard(r mcreconcile.Reconciler) mcreconcile.Reconciler {
 	return mcreconcile.Func(func(ctx context.Context, req mcreconcile.Request) (reconcile.Result, error) {

@@ -47,17 +47,15 @@ func (p *Provider) onlyServerCan(f form, opts []client.ListOption) bool {
 		return false
 	}
 	o := new(client.ListOptions).ApplyOptions(opts)
-	if o.Limit > 0 || o.Continue != "" || o.Raw != nil {
-		return true
-	}
+	indexed, unindexed := false, false
 	if o.FieldSelector != nil {
 		for _, term := range o.FieldSelector.Requirements() {
-			if term.Operator == selection.NotEquals || p.resources.field(f, term.Field) == nil {
-				return true
-			}
+			hasIndex := p.resources.field(f, term.Field) != nil
+			indexed, unindexed = indexed || hasIndex, unindexed || !hasIndex || term.Operator == selection.NotEquals
 		}
 	}
-	return false
+	// The server does not know the fields of our indexes.
+	return unindexed || o.Continue != "" || !indexed && (o.Limit > 0 || o.Raw != nil)
 }
 
 // liveReader reads from the shard. Few reconcilers do, so its client is made on

@@ -30,7 +30,7 @@ func (w *world) replica(name string, work func(context.Context), opts ...replica
 	config, scheme := w.kcp.Workspace("root:provider").Config(), newScheme(w.t)
 	group, err := replicas.New(config, "default", "widgets", append(opts, replicas.WithIdentity(name))...)
 	must(w.t, err)
-	provider, err := multicluster.New(config, "widgets", scheme, multicluster.WithReplicas(group), multicluster.WithType(&Widget{}))
+	provider, err := multicluster.New(config, "widgets", scheme, multicluster.WithFactoryOptions(informer.WithReplicas(group)), multicluster.WithDeclaredType(&Widget{}))
 	must(w.t, err)
 	manager, err := mcmanager.New(config, provider, managerOptions(scheme))
 	must(w.t, err)

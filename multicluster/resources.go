@@ -18,7 +18,7 @@ const everywhere logicalcluster.Name = "*"
 type resources struct {
 	factory *informer.Factory
 	options []informer.Option
-	// declared has the options of each type of WithType. It is fixed by New.
+	// declared has the options of each type of WithDeclaredType. It is fixed by New.
 	declared map[form][]informer.Option
 
 	mu        sync.RWMutex

@@ -106,7 +106,7 @@ func TestASecondReplicaOfOneIdentityIsNamedAndOwnsNothing(t *testing.T) {
 		first := w.startAll(1)[0]
 		second := w.start("r0")
 		pass(10 * time.Second)
-		equal(w, "the reason", informer.ReasonOf(second.Ready()), informer.ReasonSameIdentity)
+		equal(w, "the reason", informer.ReasonOf(second.Ready()), informer.ReasonDuplicateReplica)
 		mentions(w, second.Ready(), `another running replica has the identity "r0"`)
 		pass(5 * time.Minute)
 		equal(w, "takeovers", w.count("Took over"), 2)
@@ -119,7 +119,7 @@ func TestASecondReplicaOfOneIdentityIsNamedAndOwnsNothing(t *testing.T) {
 	})
 }
 
-func TestARestartUnderTheSameIdentityIsNoError(t *testing.T) {
+func TestARestartUnderTheDuplicateReplicaIsNoError(t *testing.T) {
 	bubble(t, 2, func(w *world) {
 		w.startAll(1)[0].crash()
 		again := w.start("r0")
@@ -138,7 +138,7 @@ func TestAMissingRightIsNamed(t *testing.T) {
 				w.kcp.Shard("root").Fail(http.StatusForbidden, fake.Only(leases), fake.Verbs(strings.Fields(verbs)...))
 				r := w.startAll(1)[0]
 				status := r.Status().Replicas
-				equal(w, "the reason", status.Reason, informer.ReasonNoLeases)
+				equal(w, "the reason", status.Reason, informer.ReasonLeasesUnavailable)
 				mentions(w, status.Err, "cannot "+named+` Leases in namespace "default"`)
 				if verbs != "update" { // Without that alone it gets as far as a cache.
 					mentions(w, r.Ready(), "cannot "+named)
@@ -268,7 +268,7 @@ func TestAReplicaThatStartsAfterACrashAgreesWithTheRest(t *testing.T) {
 			pass(after)
 			all[0] = w.start("new")
 			pass(22*time.Second - after)
-			equal(w, "the replicas that it knows", all[0].Status().Replicas.Replicas, []string{"new", "r1", "r2"})
+			equal(w, "the replicas that it knows", all[0].Status().Replicas.Members, []string{"new", "r1", "r2"})
 			equal(w, "loads", loads(all...), []int{2, 2, 2})
 		})
 	}

@@ -45,7 +45,7 @@ func WithIdentity(identity string) Option {
 func WithStandbys(n int) Option { return func(o *options) { o.standbys = n } }
 
 // WithLeaseDuration sets how long the others wait for a replica that has crashed, in
-// whole seconds. The default is 15 s. A replica renews its Leases at least 7.5 times as often,
+// whole seconds. The default is 15 s. A replica renews its Leases at least every 2/15 of that time,
 // and stops its work when two thirds of the time have passed without a renewal.
 func WithLeaseDuration(d time.Duration) Option { return func(o *options) { o.duration = d } }
 

@@ -61,9 +61,9 @@ func (m *member) loop(ctx context.Context, step func() (goOn bool)) {
 // begins and ends. own is the Lease that would show a second process of its identity.
 func (m *member) trouble(own *leases.Lock) (why *syncstate.Error) {
 	if err := m.client.Trouble(); err != nil {
-		why = &syncstate.Error{Reason: syncstate.NoLeases, Err: err}
+		why = &syncstate.Error{Reason: syncstate.LeasesUnavailable, Err: err}
 	} else if _, twin := own.Holder(); twin {
-		why = &syncstate.Error{Reason: syncstate.SameIdentity, Err: fmt.Errorf("another running replica has the identity %q", m.client.Self.Identity)}
+		why = &syncstate.Error{Reason: syncstate.DuplicateReplica, Err: fmt.Errorf("another running replica has the identity %q", m.client.Self.Identity)}
 	}
 	switch {
 	case why == nil && m.logged != "":

@@ -175,7 +175,7 @@ func TestStatusAndMetricsShowWhoHasEachShard(t *testing.T) {
 
 		w.kcp.Shard("root").Fail(http.StatusServiceUnavailable, fake.Only(leases))
 		pass(15 * time.Second)
-		mentions(w, get(scrape, "/"), `shardwatch_replica_reason{reason="NoLeases"} 1`, `shardwatch_shard_unowned{reason="NoLeases",shard="s0.kcp.test"} 1`)
-		mentions(w, get(standby.StatusHandler(), "/?format=json"), `"reason": "NoLeases"`, `"error": "cannot `, `"cause": "cannot `)
+		mentions(w, get(scrape, "/"), `shardwatch_replica_reason{reason="LeasesUnavailable"} 1`, `shardwatch_shard_unowned{reason="LeasesUnavailable",shard="s0.kcp.test"} 1`)
+		mentions(w, get(standby.StatusHandler(), "/?format=json"), `"reason": "LeasesUnavailable"`, `"error": "cannot `, `"message": "cannot `)
 	})
 }

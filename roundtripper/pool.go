@@ -70,8 +70,8 @@ func NewPool(base *rest.Config, opts ...Option) (*Pool, error) {
 	return p, nil
 }
 
-// Identities returns the resolver of [WithIdentities], or nil.
-func (p *Pool) Identities() *identity.Resolver { return p.resolver }
+// IdentityResolver returns the resolver of [WithIdentities], or nil.
+func (p *Pool) IdentityResolver() *identity.Resolver { return p.resolver }
 
 // Base returns a new config for the base's own server, as [Conn.Config] does
 // for an endpoint. Its Host is the base's, cleaned but with its /clusters/...

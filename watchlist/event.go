@@ -66,7 +66,7 @@ type Event[T Object] struct {
 	State   State
 	// Err is nil or an *[Error].
 	Err error
-	// Checksum is the CRC-32C of Object as the server sent it, or zero with no Object.
+	// Checksum is an opaque hash of Object as the server sent it, or zero with no Object.
 	// Compare it only at the same UID and Version: a new schema's defaults change an
 	// object without changing those. Two encodings of one content differ in it too.
 	Checksum uint32

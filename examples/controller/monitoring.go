@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/metrics"
 )
@@ -59,7 +60,7 @@ func (m *controllerMetrics) counted(reconcile reconcileFunc) reconcileFunc {
 		switch {
 		case errors.Is(ctx.Err(), context.Canceled), errors.Is(err, informer.ErrNotOwned):
 			return err // The key is another replica's now.
-		case err == nil, errors.Is(err, informer.ErrWorkspaceGone):
+		case err == nil, controller.IsRequeue(err), errors.Is(err, informer.ErrWorkspaceGone):
 			result = "done"
 		case apierrors.IsConflict(err), errors.Is(err, informer.ErrNotSynced), errors.Is(err, informer.ErrWorkspaceUnknown):
 			result = "postponed"

@@ -12,7 +12,7 @@
 //
 // The file is only a cache. What was saved for another resource, selector, Go type,
 // identity, user or installation is not used. A file that is damaged is renamed to end in
-// ".damaged", and a new one is started. Later releases read today's files.
+// ".damaged", and a new one is started. Later releases can read this release's files.
 //
 // It has objects as the server sent them, before any transform, and only its owner may
 // read it. Secrets are left out, unless [WithSecrets] is given.

@@ -2,7 +2,7 @@
 // package of its own so that only its importers link Prometheus.
 //
 // Series are labelled by resource and shard, never by workspace, and go away
-// with their shard or informer. For several factories, use [NewCollectorOfAll].
+// with their shard or informer. For several factories, use [NewCollectorForFactories].
 package metrics
 
 import (
@@ -16,36 +16,23 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// Collector reads a factory's status at each scrape.
+// Collector reads the status of one factory, or of several, at each scrape.
 type Collector struct {
 	factory *informer.Factory
+	several *[]prometheus.Collector // a pointer, so that a Collector can be compared
 }
 
 // NewCollector returns a collector to pass to a registry's Register.
-func NewCollector(factory *informer.Factory) *Collector { return &Collector{factory} }
+func NewCollector(factory *informer.Factory) *Collector { return &Collector{factory: factory} }
 
-// NewCollectorOfAll returns one collector for several factories. Each series has its
+// NewCollectorForFactories returns one collector for several factories. Each series has its
 // factory's name in the label "factory".
-func NewCollectorOfAll(factories informer.Factories) prometheus.Collector {
-	var all collectors
+func NewCollectorForFactories(factories informer.Factories) *Collector {
+	var all []prometheus.Collector
 	for name, f := range factories {
 		all = append(all, prometheus.WrapCollectorWith(prometheus.Labels{"factory": printable.String(name)}, NewCollector(f)))
 	}
-	return all
-}
-
-type collectors []prometheus.Collector
-
-func (all collectors) Describe(out chan<- *prometheus.Desc) {
-	for _, c := range all {
-		c.Describe(out)
-	}
-}
-
-func (all collectors) Collect(out chan<- prometheus.Metric) {
-	for _, c := range all {
-		c.Collect(out)
-	}
+	return &Collector{several: &all}
 }
 
 var descs []*prometheus.Desc
@@ -89,6 +76,12 @@ var states = []watchlist.State{watchlist.Syncing, watchlist.Synced, watchlist.Un
 
 // Describe implements prometheus.Collector.
 func (c *Collector) Describe(out chan<- *prometheus.Desc) {
+	if c.several != nil {
+		for _, each := range *c.several {
+			each.Describe(out)
+		}
+		return
+	}
 	for _, desc := range descs {
 		out <- desc
 	}
@@ -96,6 +89,12 @@ func (c *Collector) Describe(out chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(out chan<- prometheus.Metric) {
+	if c.several != nil {
+		for _, each := range *c.several {
+			each.Collect(out)
+		}
+		return
+	}
 	if c.factory == nil {
 		out <- prometheus.NewInvalidMetric(sourceUp, errors.New("the collector's factory is nil"))
 		return
@@ -146,7 +145,7 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 }
 
 func collectReplicas(status *informer.ReplicaStatus, gauge func(*prometheus.Desc, float64, ...string)) {
-	gauge(replicas, float64(len(status.Replicas)))
+	gauge(replicas, float64(len(status.Members)))
 	if status.Reason != "" {
 		gauge(replicaReason, 1, string(status.Reason))
 	}

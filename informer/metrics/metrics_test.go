@@ -158,7 +158,7 @@ func TestOneCollectorServesSeveralFactories(t *testing.T) {
 			all[name] = f
 		}
 		registry := prometheus.NewPedanticRegistry()
-		registry.MustRegister(metrics.NewCollectorOfAll(all))
+		registry.MustRegister(metrics.NewCollectorForFactories(all))
 		got := scrape(t, registry)
 		if down, found := got["shardwatch_source_up absent"]; !found || down != 0 || got["shardwatch_source_up widgets"] != 1 {
 			t.Errorf("got %v", got)

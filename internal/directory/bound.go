@@ -19,9 +19,12 @@ type Bound struct {
 // announce works out whether a workspace is bound, and tells the listener of a change.
 func (d *Directory) announce(ws *workspace) {
 	var now *Bound
-	if ws.isBound() {
+	isBound := ws.isBound()
+	if d.chooseBinding(ws, isBound); isBound {
 		bound := Bound{Name: ws.name, Path: ws.path, Shard: ws.home.shard.Name}
-		bound.Binding, bound.Claims = ws.binding()
+		if ws.binding != nil {
+			bound.Binding, bound.Claims = ws.binding.Name, ws.binding.Claims
+		}
 		if ws.bound != nil && *ws.bound == bound {
 			return
 		}
@@ -32,9 +35,6 @@ func (d *Directory) announce(ws *workspace) {
 	old := ws.bound
 	if ws.bound = now; d.onBound != nil && old != now {
 		d.onBound(old, now, ws.elsewhere())
-	}
-	if old != nil && now != nil && old.Claims != now.Claims && d.config.OnClaims != nil {
-		d.config.OnClaims(ws.name)
 	}
 }
 

@@ -50,7 +50,7 @@ type Config struct {
 	// OnChange hears that something new is known about a workspace. Without news, a
 	// round of asking has only failed again, and no [Verdict] has changed.
 	OnChange func(cluster string, news bool)
-	// OnClaims hears, under the lock, that a bound workspace's claims have changed. It may be nil.
+	// OnClaims hears, under the lock, that a workspace's claims have changed. It may be nil.
 	OnClaims func(cluster string)
 }
 
@@ -69,8 +69,10 @@ type Directory struct {
 	inactive *lru.Cache // of *workspace, by name
 	paths    shrink.Map[string, *workspace]
 	closed   bool
-	watch    *BindingWatch // nil unless the bindings are watched
-	onBound  func(old, now *Bound, released bool)
+	// anyClaims is those of the last binding that was read, to tell what the export claims.
+	anyClaims *Claims
+	watch     *BindingWatch // nil unless the bindings are watched
+	onBound   func(old, now *Bound, released bool)
 }
 
 // shard is what the directory keeps for each shard.

@@ -34,6 +34,11 @@ type workspace struct {
 	pins int // callers who wait to learn more
 	question
 
+	binding *Binding // the one that counts, or nil
+	// claimsChanged is when that last changed its claims. A stream that has not caught up
+	// since then may lack the objects that an accepted claim shows.
+	claimsChanged Tick
+
 	bound    *Bound      // as announced; nil while it has no ready binding
 	wasBound bool        // it has been announced at some time
 	ready    []types.UID // the bindings that have been ready while it is announced

@@ -131,6 +131,19 @@ func (t *Tracker) whyInTransit(cluster string, place directory.Place) error {
 	return notSynced(&Error{Moving, fmt.Errorf("workspace %q has just come to shard %s, whose watch of %s may be behind", cluster, printable.String(place.Shard.Name), t.Name)})
 }
 
+// LagsAClaim reports whether a workspace's claim on the resource has been accepted, or has
+// changed, and the stream may not have delivered the objects that it shows.
+func (t *Tracker) LagsAClaim(cluster string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.lagsAClaim(cluster, t.shards[t.shared.Directory.Locate(cluster).Shard])
+}
+
+func (t *Tracker) lagsAClaim(cluster string, p *Progress) bool {
+	state, changed := t.shared.Directory.ClaimOn(cluster, t.Resource.GroupResource())
+	return state == directory.Accepted && p != nil && !p.holdsNothing() && !p.hasCaughtUp(changed)
+}
+
 // HasArrived reports whether a shard's stream has delivered the objects with which
 // a workspace came there. If not, [Hooks.OnCatchUp] will tell when to ask again.
 func (p *Progress) HasArrived(cluster string, place directory.Place) bool {

@@ -27,30 +27,30 @@ type Reason string
 
 // The reasons.
 const (
-	SourcePending   Reason = "SourcePending"
-	Waiting         Reason = "Waiting"
-	BadURL          Reason = "BadURL"
-	Unreachable     Reason = "Unreachable"
-	BadCertificate  Reason = "BadCertificate"
-	Unauthorized    Reason = "Unauthorized"
-	NoCredentials   Reason = "NoCredentials"
-	Forbidden       Reason = "Forbidden"
-	BadRequest      Reason = "BadRequest"
-	Throttled       Reason = "Throttled"
-	ServerError     Reason = "ServerError"
-	BadAnswer       Reason = "BadAnswer"
-	NotBound        Reason = "NotBound"
-	NotServedYet    Reason = "NotServedYet"
-	WrongVersion    Reason = "WrongVersion"
-	NotInExport     Reason = "NotInExport"
-	MissingIdentity Reason = "MissingIdentity"
-	Gateway         Reason = "Gateway"
-	Unexplained     Reason = "Unexplained"
-	Moving          Reason = "Moving"
-	Undecodable     Reason = "Undecodable"
-	NoLeases        Reason = "NoLeases"
-	SameIdentity    Reason = "SameIdentity"
-	Handover        Reason = "Handover"
+	SourcePending     Reason = "SourcePending"
+	Waiting           Reason = "Waiting"
+	BadURL            Reason = "BadURL"
+	Unreachable       Reason = "Unreachable"
+	BadCertificate    Reason = "BadCertificate"
+	Unauthorized      Reason = "Unauthorized"
+	NoCredentials     Reason = "NoCredentials"
+	Forbidden         Reason = "Forbidden"
+	BadRequest        Reason = "BadRequest"
+	Throttled         Reason = "Throttled"
+	ServerError       Reason = "ServerError"
+	BadAnswer         Reason = "BadAnswer"
+	NotBound          Reason = "NotBound"
+	NotServedYet      Reason = "NotServedYet"
+	WrongVersion      Reason = "WrongVersion"
+	NotInExport       Reason = "NotInExport"
+	MissingIdentity   Reason = "MissingIdentity"
+	Gateway           Reason = "Gateway"
+	Unexplained       Reason = "Unexplained"
+	Moving            Reason = "Moving"
+	Undecodable       Reason = "Undecodable"
+	LeasesUnavailable Reason = "LeasesUnavailable"
+	DuplicateReplica  Reason = "DuplicateReplica"
+	Handover          Reason = "Handover"
 
 	ClaimNotAccepted Reason = "ClaimNotAccepted"
 	NoWildcard       Reason = "NoWildcard"
@@ -79,11 +79,11 @@ var advice = map[Reason]string{
 	Unexplained:     "Check the resource's name and version, and that the user can read APIBindings and discovery.",
 	Moving:          "Try again later. If this lasts, check the workspace's LogicalClusterMigration and the shards in the status.",
 	Undecodable:     "Fix the object, or the Go type, transform or size limit that refuses it.",
-	NoLeases: "Check that the group's config names a workspace, that the namespace exists there, and that the user can get, create and " +
+	LeasesUnavailable: "Check that the group's config names a workspace, that the namespace exists there, and that the user can get, create and " +
 		"update Leases in it. To share the shards, it must also list, watch and delete them.",
 	ClaimNotAccepted: "The workspace's owner must accept the claim in the APIBinding.",
 	NoWildcard:       "From kcp v0.32, a cached resource's endpoints cannot be watched across workspaces. Use shards.CacheServer instead.",
-	SameIdentity:     "Give each replica an identity of its own, or leave out WithIdentity.",
+	DuplicateReplica: "Give each replica an identity of its own, or leave out WithIdentity.",
 	Handover:         "Wait for the replicas to agree. After a crash, that takes as long as a Lease lasts.",
 }
 

@@ -183,10 +183,13 @@ func (t *Tracker) Reconsider(cluster string) {
 	defer t.mu.Unlock()
 	t.waiters.Wake(cluster)
 	t.updateClusterSynced(cluster)
-	// Reads of a workspace that has moved depend on this, so do not wait for one.
+	// Reads depend on this after a move or a change of claims, so do not wait for one.
 	place := t.shared.Directory.Locate(cluster)
 	if p := t.shards[place.Shard]; p != nil {
 		p.hasCaughtUp(place.Arrived)
+		if t.Resource.GroupResource() != endpoints.Bindings.GroupResource() {
+			t.lagsAClaim(cluster, p)
+		}
 	}
 }
 

@@ -103,7 +103,7 @@ ok    slice        root:provider:widgets has 2 endpoints
 
 Shard a
 ok    address      ` + w.export.URL(w.kcp.Shard("a")) + `
-ok    TLS, credentials, rights
+ok    tls, credentials, rights
 ok    bindings     1 workspace
 ok    claims       all accepted
 ok    snapshot     secrets.v1: 0 objects
@@ -111,7 +111,7 @@ ok    snapshot     widgets.v1.demo.example: 1 object
 
 Shard b
 ok    address      ` + w.export.URL(w.b) + `
-ok    TLS, credentials, rights
+ok    tls, credentials, rights
 ok    bindings     1 workspace
 FAIL  claims       secrets: rejected in root:beta (ClaimNotAccepted)
              Fix:  The workspace's owner must accept the claim in the APIBinding.

@@ -10,7 +10,7 @@ import (
 // The checks of a connection, in the order in which they can fail.
 const (
 	addressCheck     = "address"
-	tlsCheck         = "TLS"
+	tlsCheck         = "tls"
 	credentialsCheck = "credentials"
 )
 

@@ -57,7 +57,7 @@ func main() {
 func run(ctx context.Context, config *rest.Config, monitoring string) error {
 	scheme := newScheme()
 	bound, err := multicluster.New(config, exportName, scheme, multicluster.WithDeclaredTypesOnly(),
-		multicluster.WithType(&Database{}), multicluster.WithType(&corev1.Secret{}, informer.WithLabelSelector(ownLabel)))
+		multicluster.WithDeclaredType(&Database{}), multicluster.WithDeclaredType(&corev1.Secret{}, informer.WithLabelSelector(ownLabel)))
 	if err != nil {
 		return err
 	}
