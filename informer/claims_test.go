@@ -118,7 +118,8 @@ func TestWorkspacesTellTheirClaimsAndBindings(t *testing.T) {
 		r.wa.AcceptClaim(r.export, secretsGVR, "")
 		heard.take()
 		r.wa.AcceptClaim(r.export, secretsGVR, "shared=yes")
-		equal(r, "updates for a new selector", heard.take(), []string{"wa[secrets]"})
+		updates := heard.take() // One for the tenant's answer, and one when kcp has applied it.
+		equal(r, "the updates for a new selector, but the first", updates[min(1, len(updates)):], []string{"wa[secrets]"})
 		r.wa.Unbind(r.export)
 		pass(time.Second)
 		equal(r, "the error", errorOf(workspaces.Binding(r.Context(), r.wa.Path())), informer.ErrWorkspaceGone)

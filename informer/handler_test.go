@@ -221,8 +221,8 @@ func TestAHundredTermsOfLeadershipUnderConstantWrites(t *testing.T) {
 		if now, grown := runtime.NumGoroutine(), liveHeap()-heap; now > goroutines || grown > 256<<10 {
 			r.Errorf("goroutines went from %d to %d, and the heap grew by %d bytes", goroutines, now, grown)
 		}
-		equal(r, "handlers", r.factory.Status().Resources[0].Handlers, 1)
 		equal(r, "requests", len(r.kcp.Requests()), 0)
+		equal(r, "handlers", r.factory.Status().Resources[0].Handlers, 1)
 	}, fake.WithHistory(20))
 }
 

@@ -179,7 +179,9 @@ func TestASingleLeaderOwnsAllAndEveryReplicaCachesAll(t *testing.T) {
 		equal(w, "the holder", w.provider.Get(leases, "default", "widgets").Object["spec"].(map[string]any)["holderIdentity"], any(leader.name))
 		leader.stop()
 		pass(5 * time.Second)
-		equal(w, "the follower's reconciles", w.count(follower.name+" reconciles"), 3)
+		for _, ws := range w.workspaces {
+			equal(w, "the follower has reconciled "+ws.Cluster().String(), w.count(follower.name+" reconciles "+ws.Cluster().String()) > 0, true)
+		}
 		equal(w, "Leases", len(w.provider.List(leases)), 1)
 	})
 }

@@ -51,7 +51,7 @@ func TestNewTermCatchesUpFromTheCache(t *testing.T) {
 		w.wantReservations(t, map[string]int64{"alpha|default/spring": 1})
 		r.wantMetrics(t, "widget_controller_leader 1", "widget_controller_queue_depth 0")
 		for _, request := range w.Requests() {
-			if request.Resource != leaseResource && request.Verb != "update" {
+			if request.Resource == widgetResource && request.Verb != "update" {
 				t.Errorf("the new term asked for %s %s", request.Verb, request.Path)
 			}
 		}

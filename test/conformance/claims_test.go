@@ -44,6 +44,15 @@ func (p provider) testClaims(c client) {
 	c.awaitGet(ws.virtual+ownSecrets+"/shared", "403 Forbidden")
 	c.answers("the object itself", c.get(ws.url+ownSecrets+"/shared"), "200")
 
+	answerWith(`[{resource: secrets, verbs: [patch], state: Accepted, selector: {matchAll: true}}]`)
+	awaitApplied(1)
+	applyAs := func(name, labels string) answer {
+		return c.patch(ws.virtual+ownSecrets+"/"+name+"?fieldManager=a", applyPatch, secret(name, labels))
+	}
+	c.eventually("a merge patch with only that verb", "200", func() answer { return c.patch(ws.virtual+ownSecrets+"/made", mergePatch, `{}`) })
+	c.answers("an apply that changes, with only patch", applyAs("made", "round: second"), "200")
+	c.answers("an apply that creates, with only patch", applyAs("other", ""), "403 Forbidden")
+
 	answerWith(`[{resource: configmaps, verbs: [get, create], state: Accepted, selector: {matchAll: true}}, {resource: events, verbs: ["*"], state: Accepted, selector: {matchAll: true}}]`)
 	awaitApplied(2)
 	c.add(ws.url+ownSettings, `{metadata: {name: settings}}`)
