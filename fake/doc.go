@@ -72,7 +72,8 @@
 // Objects have UIDs, generations, finalizers and the annotation kcp.io/cluster.
 // Writes over HTTP are noted in managedFields. An apply merges lists as the Go type
 // or the APIResourceSchema says; for a plain [Resource] it replaces those outside
-// the metadata. Versions belong to a shard and are unrelated between shards; an
+// the metadata. As in kcp, a virtual workspace turns an apply into an update, whose
+// fields the next apply can change only by force, and cannot remove. Versions belong to a shard and are unrelated between shards; an
 // update that changes nothing keeps its version. Selectors work on labels,
 // metadata.name and metadata.namespace.
 //
@@ -116,6 +117,7 @@
 //   - Answers are always JSON, though requests may be protobuf.
 //   - Tables, OpenAPI, conversion webhooks, the cache server and other virtual
 //     workspaces get an error that says so.
+//   - A shard's discovery for all workspaces also lists bound resources.
 //   - The two groups of events do not share their objects.
 //   - Root's exports need no APIBinding, and claimed objects get no label.
 //   - A list honours its limit even at resourceVersion 0.

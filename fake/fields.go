@@ -84,9 +84,9 @@ func forgetOpenParts(s *spec.Schema, root bool) {
 	}
 }
 
-// fieldManager needs the lock.
-func (c *call) fieldManager() (*managedfields.FieldManager, error) {
-	ws, a, subresource, key := c.workspace, c.api, c.Subresource, typesKey{c.api, c.virtual != nil}
+// fieldManager returns that of a virtual workspace, or of a shard. It needs the lock.
+func (c *call) fieldManager(virtual bool) (*managedfields.FieldManager, error) {
+	ws, a, subresource, key := c.workspace, c.api, c.Subresource, typesKey{c.api, virtual}
 	versions := slices.DeleteFunc(slices.Clone(ws.apis(false)), func(other *api) bool { return other.groupResource() != a.groupResource() })
 	if ws.k.types[key] == nil {
 		types, err := typesOf(versions, key.virtual)
@@ -148,7 +148,7 @@ func (c *call) live(old *object) (runtime.Object, error) {
 
 // track notes in a forked document who has changed which fields.
 func (c *call) track(old *object, doc document) error {
-	manager, err := c.fieldManager()
+	manager, err := c.fieldManager(false)
 	if err != nil {
 		return err
 	}
@@ -183,7 +183,7 @@ func (c *call) merge(old *object) (document, error) {
 	if err != nil {
 		return nil, apierrors.NewBadRequest("decoding what is applied: " + err.Error())
 	}
-	manager, err := c.fieldManager()
+	manager, err := c.fieldManager(c.virtual != nil)
 	if err != nil {
 		return nil, err
 	}

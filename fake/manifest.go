@@ -57,10 +57,10 @@ func (ws *Workspace) submit(a *api, doc document) (*object, error) {
 	return o, effect(o.Name)
 }
 
-// planExport leaves an export alone until it names schemas that exist.
+// planExport leaves an export alone until it has a resource or a claim, and its schemas exist.
 func (ws *Workspace) planExport(doc document) (func(string) error, error) {
 	given, err := typed[apisv1alpha2.APIExport](doc)
-	if err != nil || len(given.Spec.Resources) == 0 || ws.k.findExport(ws, given.Name) != nil {
+	if err != nil || len(given.Spec.Resources)+len(given.Spec.PermissionClaims) == 0 || ws.k.findExport(ws, given.Name) != nil {
 		return nil, nil //nolint:nilerr // A test may store what does not decode.
 	}
 	e := &Export{k: ws.k, workspace: ws}

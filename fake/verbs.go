@@ -42,6 +42,9 @@ func (c *call) run() (*object, error) {
 		}
 		return c.create(doc)
 	}
+	if c.isApply() && old == nil && c.virtual != nil {
+		return nil, apierrors.NewMethodNotSupported(c.api.groupResource(), "create")
+	}
 	if c.isApply() && old != nil && !c.shows(old) && c.Subresource == "" {
 		return nil, apierrors.NewAlreadyExists(c.api.groupResource(), c.Name)
 	}
@@ -115,7 +118,8 @@ func (c *call) accept(doc document) (_ document, err error) {
 
 // finish is the last step before a write. old is nil for a create.
 func (c *call) finish(old *object, doc document) error {
-	if !c.isApply() {
+	// A virtual workspace merges an apply itself, and sends its shard a plain create or update.
+	if !c.isApply() || c.virtual != nil {
 		if err := c.track(old, doc); err != nil {
 			return err
 		}

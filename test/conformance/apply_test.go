@@ -23,18 +23,19 @@ func (a answer) managers() (names []string) {
 }
 
 func testApply(c collection) {
+	if strings.Contains(c.url, "/services/") {
+		testForwardedApply(c)
+		return
+	}
 	const first = "metadata: {name: x, labels: {a: '1'}, finalizers: [demo.example/a]}\nspec: {size: 1, colour: red}\nstatus: {ignored: true}"
 	c.answers("no manager", c.apply("", first), "422 Invalid")
 	c.answers("status of nothing", c.apply("/status?fieldManager=a", first), "404 NotFound")
 	created := c.apply("?fieldManager=a", first)
-	if strings.Contains(c.url, "/services/") {
-		c.answers("create in a virtual workspace", created, "200")
-	} else {
-		c.answers("create", created, "201")
-	}
+	c.answers("create", created, "201")
 	equal(c, "status", field(created.Unstructured, "status"), "")
 	equal(c, "managers", created.managers(), []string{"a Apply"})
-	equal(c, "version after the same again", c.ok(c.apply("?fieldManager=a", first)).GetResourceVersion(), created.GetResourceVersion())
+	again := c.ok(c.apply("?fieldManager=a", first)) // kcp may write this one.
+	equal(c, "version after the same again", c.ok(c.apply("?fieldManager=a", first)).GetResourceVersion(), again.GetResourceVersion())
 
 	const second = "metadata: {name: x, labels: {b: '1'}, finalizers: [demo.example/b]}\nspec: {size: 2}"
 	c.answers("another's field", c.apply("?fieldManager=b", second), "409 Conflict")
@@ -55,6 +56,32 @@ func testApply(c collection) {
 	left := c.ok(c.apply("?fieldManager=b", "metadata: {name: x}\nspec: {size: 2}"))
 	equal(c, "what nobody applies any more", field(left.Unstructured, "spec"), "map[shape:round size:2]")
 	equal(c, "finalizers", left.GetFinalizers(), nil)
+}
+
+// A virtual workspace merges an apply itself, and sends its shard a plain create or update. So
+// each field that an apply changes belongs to an updater, and no longer to the one who applied it.
+func testForwardedApply(c collection) {
+	const first = "metadata: {name: x, labels: {a: '1'}}\nspec: {size: 1, colour: red}\nstatus: {ignored: true}"
+	c.answers("no manager", c.apply("", first), "422 Invalid")
+	c.answers("status of nothing", c.apply("/status?fieldManager=a", first), "405 MethodNotAllowed")
+	created := c.apply("?fieldManager=a", first)
+	c.answers("create", created, "200")
+	equal(c, "status", field(created.Unstructured, "status"), "")
+	equal(c, "managers", created.managers(), []string{"a Update"})
+
+	const second = "metadata: {name: x}\nspec: {size: 2}"
+	c.answers("a change of one's own field", c.apply("?fieldManager=a", second), "409 Conflict")
+	forced := c.ok(c.apply("?fieldManager=a&force=true", second))
+	equal(c, "what is not applied any more", field(forced.Unstructured, "spec")+forced.GetLabels()["a"], "map[colour:red size:2]1")
+	equal(c, "generation", forced.GetGeneration(), 2)
+
+	status := c.ok(c.apply("/status?fieldManager=b", "metadata: {name: x}\nspec: {size: 9}\nstatus: {ready: true}"))
+	equal(c, "after a status", field(status.Unstructured, "spec", "size")+field(status.Unstructured, "status"), "2map[ready:true]")
+	c.answers("a change of one's own status", c.apply("/status?fieldManager=b", "metadata: {name: x}\nstatus: {ready: false}"), "409 Conflict")
+	c.answers("an old version", c.apply("?fieldManager=a", "metadata: {name: x, resourceVersion: '"+created.GetResourceVersion()+"'}"), "409 Conflict")
+
+	again := c.ok(c.apply("?fieldManager=a", second))
+	equal(c, "version after the same again", c.ok(c.apply("?fieldManager=a", second)).GetResourceVersion(), again.GetResourceVersion())
 }
 
 func testDryRun(c collection) {

@@ -44,15 +44,6 @@ func (p provider) testClaims(c client) {
 	c.awaitGet(ws.virtual+ownSecrets+"/shared", "403 Forbidden")
 	c.answers("the object itself", c.get(ws.url+ownSecrets+"/shared"), "200")
 
-	answerWith(`[{resource: secrets, verbs: [patch], state: Accepted, selector: {matchAll: true}}]`)
-	awaitApplied(1)
-	applyAs := func(name, labels string) answer {
-		return c.patch(ws.virtual+ownSecrets+"/"+name+"?fieldManager=a", applyPatch, secret(name, labels))
-	}
-	c.eventually("a merge patch with only that verb", "200", func() answer { return c.patch(ws.virtual+ownSecrets+"/made", mergePatch, `{}`) })
-	c.answers("an apply that changes, with only patch", applyAs("made", "round: second"), "200")
-	c.answers("an apply that creates, with only patch", applyAs("other", ""), "403 Forbidden")
-
 	answerWith(`[{resource: configmaps, verbs: [get, create], state: Accepted, selector: {matchAll: true}}, {resource: events, verbs: ["*"], state: Accepted, selector: {matchAll: true}}]`)
 	awaitApplied(2)
 	c.add(ws.url+ownSettings, `{metadata: {name: settings}}`)
@@ -62,4 +53,12 @@ func (p provider) testClaims(c client) {
 	c.watch(p.virtual() + "/clusters/*/api/v1/configmaps?watch=true").until("ADDED settings") // The wildcard needs no verb.
 	c.answers("the other group of events", c.get(ws.virtual+"/apis/events.k8s.io/v1/namespaces/default/events"), "200")
 	c.answers("a write to the binding", c.patch(ws.virtual+apisGroup+"/apibindings/mine", mergePatch, `{}`), "403 Forbidden")
+
+	answerWith(`[{resource: configmaps, verbs: [patch], state: Accepted, selector: {matchAll: true}}]`)
+	applyTo := func(name string) answer {
+		return c.patch(ws.virtual+ownSettings+"/"+name+"?fieldManager=a", applyPatch, c.asJSON(`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {a: b}}`, name))
+	}
+	c.awaitGet(ws.virtual+ownSettings+"/settings", "403 Forbidden")
+	c.answers("an apply that changes, with only the verb patch", applyTo("settings"), "200")
+	c.answers("an apply that creates, with only that verb", applyTo("new"), "403 Forbidden")
 }

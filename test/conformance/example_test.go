@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"encoding/base64"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -26,7 +27,11 @@ func (p provider) install(c client, manifest string) {
 		var obj unstructured.Unstructured
 		c.check(obj.UnmarshalJSON([]byte(c.asJSON("%s", document))))
 		resource, _ := meta.UnsafeGuessKindToResource(obj.GroupVersionKind())
-		c.add(p.url()+"/apis/"+obj.GetAPIVersion()+"/"+resource.Resource, "%s", document)
+		prefix := "/apis/" + obj.GetAPIVersion()
+		if obj.GetKind() == "ServiceAccount" {
+			prefix = "/api/v1/namespaces/" + obj.GetNamespace()
+		}
+		c.add(p.url()+prefix+"/"+resource.Resource, "%s", document)
 	}
 }
 
@@ -35,7 +40,7 @@ func TestTheProviderExample(t *testing.T) {
 		p, c := provider{in, in.workspace(t, "databases", 0)}, newClient(t, in.admin)
 		p.install(c, "api.yaml")
 		p.install(c, "rbac.yaml")
-		config := in.user("database-provider")
+		config := in.account(t, p.home, "database-provider")
 		config.Host = p.url()
 		var log example.Log
 		cmd := example.Command(t, providerExample, config)
@@ -49,7 +54,7 @@ func TestTheProviderExample(t *testing.T) {
 		const (
 			databases = "/apis/demo.example/v1/namespaces/databases/databases"
 			secret    = "/api/v1/namespaces/databases/secrets/main"
-			claims    = `[{resource: secrets, verbs: [get, list, watch, create, update, patch, delete], state: %s, selector: {matchAll: true}},
+			claims    = `[{resource: secrets, verbs: [get, list, watch, create, patch, delete], state: %s, selector: {matchAll: true}},
   {resource: events, verbs: [create, patch], state: Accepted, selector: {matchAll: true}}]`
 		)
 		// customer is initialized by the example, and has a database.
@@ -76,7 +81,7 @@ func TestTheProviderExample(t *testing.T) {
 		})
 		answerWith("Accepted", "Ready")
 		applied := c.ok(c.get(ws.url + secret))
-		equal(c, "the Secret's managers", applied.managers(), []string{"database-provider Apply"})
+		equal(c, "the Secret's user", field(applied.Unstructured, "data", "user"), base64.StdEncoding.EncodeToString([]byte("first")))
 		answerWith("Rejected", "WaitingForClaim")
 		answerWith("Accepted", "Ready")
 		equal(c, "the Secret after a rejection", field(c.ok(c.get(ws.url+secret)).Unstructured, "data"), field(applied.Unstructured, "data"))

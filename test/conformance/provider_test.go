@@ -91,7 +91,7 @@ func TestProvider(t *testing.T) {
 			thingVersion+`, `+thingVersion+`]}}`, "v1", true, "v2", false)
 		c.add(p.url()+apisGroup+"/apiexports", `{apiVersion: apis.kcp.io/v1alpha2, kind: APIExport, metadata: {name: things}, spec: {
   resources: [{group: things.example, name: things, schema: first.things.things.example, storage: {crd: {}}}],
-  permissionClaims: [{resource: secrets, verbs: ["*"]}, {resource: configmaps, verbs: [get, list]}, {resource: events, verbs: ["*"]}]}}`)
+  permissionClaims: [{resource: secrets, verbs: ["*"]}, {resource: configmaps, verbs: [get, list, patch]}, {resource: events, verbs: ["*"]}]}}`)
 		c.add(p.url()+tenancy+"/workspacetypes", `{apiVersion: tenancy.kcp.io/v1alpha1, kind: WorkspaceType, metadata: {name: guarded},
   spec: {initializer: true, terminator: true, extend: {with: [{path: root, name: universal}]}}}`)
 		c.add(p.url()+tenancy+"/workspacetypes", `{apiVersion: tenancy.kcp.io/v1alpha1, kind: WorkspaceType, metadata: {name: prebound},

@@ -38,8 +38,10 @@ func (p provider) testRights(c client) {
 	u.answers("all namespaces", u.get(other.url+"/api/v1/configmaps"), "403 Forbidden")
 	grant(other.url, "bindings", `{verbs: ["*"], apiGroups: [apis.kcp.io], resources: [apibindings]}`)
 	u.awaitGet(other.url+apisGroup+"/apibindings", "200")
-	const binding = `{apiVersion: apis.kcp.io/v1alpha2, kind: APIBinding, metadata: {name: mine}, spec: {reference: {export: {path: %q, name: things}}}}`
-	u.answers("a binding", u.do(http.MethodPost, other.url+apisGroup+"/apibindings", c.asJSON(binding, p.home.path)), "403 Forbidden")
-	grant(p.url(), "bind", `{verbs: [bind], apiGroups: [apis.kcp.io], resources: [apiexports]}`)
-	u.add(other.url+apisGroup+"/apibindings", binding, p.home.path)
+	// kcp gives an impersonated user no rights outside the request's workspace, so the export is there too.
+	c.add(other.url+apisGroup+"/apiexports", `{apiVersion: apis.kcp.io/v1alpha2, kind: APIExport, metadata: {name: own}, spec: {permissionClaims: [{resource: secrets, verbs: [get]}]}}`)
+	const binding = `{apiVersion: apis.kcp.io/v1alpha2, kind: APIBinding, metadata: {name: mine}, spec: {reference: {export: {name: own}}}}`
+	u.answers("a binding", u.do(http.MethodPost, other.url+apisGroup+"/apibindings", c.asJSON(binding)), "403 Forbidden")
+	grant(other.url, "bind", `{verbs: [bind], apiGroups: [apis.kcp.io], resources: [apiexports]}`)
+	u.add(other.url+apisGroup+"/apibindings", binding)
 }

@@ -31,6 +31,9 @@ type installation struct {
 	workspace func(t *testing.T, name string, shard int) workspace
 	// user returns the config of one who has no rights yet.
 	user func(name string) *rest.Config
+	// account returns the config of a service account in a workspace's default namespace. An
+	// impersonated user cannot stand in for it: kcp refuses that in a claim that lists its verbs.
+	account func(t *testing.T, home workspace, name string) *rest.Config
 	// deadShard leaves the URL of a shard that does not exist in an export's slice.
 	deadShard func(t *testing.T, home workspace, export string) string
 }
@@ -63,6 +66,9 @@ func fakeKCP(t *testing.T, opts ...fake.Option) installation {
 		provider: k.Workspace("root:provider").Cluster().String(),
 		identity: map[fake.Resource]string{gadgets: exports[gadgets].Identity(), widgets: exports[widgets].Identity()},
 		user:     func(name string) *rest.Config { return k.UserConfig(name) },
+		account: func(_ *testing.T, _ workspace, name string) *rest.Config {
+			return k.UserConfig("system:serviceaccount:default:" + name)
+		},
 		deadShard: func(_ *testing.T, home workspace, name string) string {
 			shard, export := k.AddShard("dead"), k.Export(home.path, name)
 			shard.Workspace("root:doomed").Bind(export)
@@ -102,6 +108,12 @@ func realKCP(t *testing.T) installation {
 		user: func(name string) *rest.Config {
 			config := k.Config()
 			config.Impersonate.UserName = name
+			return config
+		},
+		account: func(t *testing.T, home workspace, name string) *rest.Config {
+			url := k.Config().Host + "/clusters/" + home.path + "/api/v1/namespaces/default/serviceaccounts/" + name + "/token"
+			config := rest.AnonymousClientConfig(k.Config())
+			config.BearerToken = field(newClient(t, k.Config()).add(url, `{apiVersion: authentication.k8s.io/v1, kind: TokenRequest}`).Unstructured, "status", "token")
 			return config
 		},
 		// A test cannot delete a shard, so this applies what one would have.

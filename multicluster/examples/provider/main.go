@@ -1,7 +1,8 @@
 // Command provider is a whole service provider. It gives each Database a Secret, and prepares
 // each new workspace of the type customer.
 //
-// Apply the files in manifests to a workspace, and point a kubeconfig at it:
+// Apply the files in manifests to a workspace, and point a kubeconfig at it, with a token of
+// their service account:
 //
 //	provider --kubeconfig FILE
 package main

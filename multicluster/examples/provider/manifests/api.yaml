@@ -32,8 +32,7 @@ spec:
   resources:
     - {group: demo.example, name: databases, schema: v1.databases.demo.example, storage: {crd: {}}}
   permissionClaims:
-    # kcp's virtual workspace needs update to carry out an apply.
-    - {resource: secrets, verbs: [get, list, watch, create, update, patch, delete]}
+    - {resource: secrets, verbs: [get, list, watch, create, patch, delete]}
     # A claim on the core group's events covers those of events.k8s.io too.
     - {resource: events, verbs: [create, patch]}
 ---

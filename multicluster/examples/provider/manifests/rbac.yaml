@@ -1,10 +1,14 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: database-provider
+  namespace: default
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: database-provider
 rules:
-  - nonResourceURLs: [/]
-    verbs: [access]
   - apiGroups: [apis.kcp.io]
     resources: [apiexportendpointslices]
     resourceNames: [databases]
@@ -24,4 +28,4 @@ metadata:
   name: database-provider
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: database-provider}
 subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: database-provider}
+  - {kind: ServiceAccount, name: database-provider, namespace: default}
