@@ -36,6 +36,9 @@ func noteDestination(ctx context.Context, cluster string, shard *endpoints.Shard
 	return isWrite
 }
 
+// CancelRequest keeps client-go from logging a warning at each timeout. The context cancels the request.
+func (ownWrites) CancelRequest(*http.Request) {}
+
 func (t ownWrites) RoundTrip(req *http.Request) (*http.Response, error) {
 	switch req.Method {
 	case http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete:

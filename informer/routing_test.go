@@ -3,10 +3,12 @@ package informer_test
 import (
 	"context"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr/funcr"
 	kcpclient "github.com/kcp-dev/apimachinery/v2/pkg/client"
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +18,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
@@ -87,6 +90,21 @@ func TestAWorkspaceWithNoObjectsIsFoundByItsBinding(t *testing.T) {
 		equal(r, "by path", r.create("root:wb", "x"), nil)
 		equal(r, "on the shard that is down", r.create("wc", "x"), informer.ErrWorkspaceUnknown)
 		equal(r, "writes", r.writes(), []string{"create wa on a", "create wb on b"})
+	})
+}
+
+func TestATimeoutLogsNothing(t *testing.T) {
+	var logged notes
+	defer klog.CaptureState().Restore()
+	klog.SetLogger(funcr.New(func(_, line string) { logged.Add(line) }, funcr.Options{}))
+	bubble(t, func(r *rig) {
+		r.warm()
+		r.a.Stall()
+		config := kcpclient.SetCluster(r.factory.Config(), r.wa.Path())
+		config.Timeout, config.UserAgent = time.Second, "test"
+		_, err := must(dynamic.NewForConfig(config)).Resource(gvr).Namespace("ns").Get(r.Context(), "x", metav1.GetOptions{})
+		equal(r, "it timed out", os.IsTimeout(err), true)
+		equal(r, "the log", logged.take(), nil)
 	})
 }
 

@@ -16,6 +16,9 @@ type roundTripFunc func(*http.Request) (*http.Response, error)
 
 func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
+// CancelRequest keeps client-go from logging a warning at each timeout. The context cancels the request.
+func (roundTripFunc) CancelRequest(*http.Request) {}
+
 // routedConfig is the factory's config, fitted to controller-runtime.
 func routedConfig(factory *informer.Factory) *rest.Config {
 	config := factory.Config()

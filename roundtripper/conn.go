@@ -79,6 +79,9 @@ func (c *Conn) Close() {
 // connTransport keeps RoundTrip out of Conn's exported methods.
 type connTransport struct{ conn *Conn }
 
+// CancelRequest keeps client-go from logging a warning at each timeout. The context cancels the request.
+func (connTransport) CancelRequest(*http.Request) {}
+
 func (t connTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	c := t.conn
 	switch {

@@ -38,6 +38,9 @@ type router struct {
 	locate func(context.Context, logicalcluster.Path) (logicalcluster.Name, *Conn, error)
 }
 
+// CancelRequest keeps client-go from logging a warning at each timeout. The context cancels the request.
+func (*router) CancelRequest(*http.Request) {}
+
 func (r *router) RoundTrip(req *http.Request) (*http.Response, error) {
 	conn, path, err := r.destination(req)
 	if err != nil {
