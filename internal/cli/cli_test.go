@@ -97,7 +97,7 @@ func TestCredentialsComeFromPluginsAndAreNotPrinted(t *testing.T) {
 		}}
 	}
 	for want, user := range map[string]*clientcmdapi.AuthInfo{
-		"Nothing is wrong": exec(`echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"` + token + `"}}'`),
+		"Nothing is wrong": exec(`sleep 7; echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"` + token + `"}}'`),
 		"NoCredentials":    exec("exit 3 # " + token),
 		// That the token is sent shows that the plugin is there.
 		"Unauthorized": {AuthProvider: &clientcmdapi.AuthProviderConfig{Name: "oidc", Config: map[string]string{
@@ -117,6 +117,29 @@ func TestCredentialsComeFromPluginsAndAreNotPrinted(t *testing.T) {
 	}
 	if withIDToken.Load() == 0 {
 		t.Error("no request had the OIDC token")
+	}
+}
+
+func TestACredentialInTheWrongPlaceIsNotPrinted(t *testing.T) {
+	w, kubeconfig := onLoopback(t)
+	token := w.Config().BearerToken
+	content, err := os.ReadFile(kubeconfig)
+	if err != nil {
+		t.Fatal(err)
+	}
+	encoded := base64.StdEncoding.EncodeToString(content)
+	for _, test := range []struct{ flag, value, want string }{
+		{"--kubeconfig", string(content), "looks like its content"},
+		{"--kubeconfig", encoded, "looks like its content"},
+		{"--proxy-url", "me:" + token + "@127.0.0.1:1", "proxy-url"},
+		{"--proxy-url", "ftp://me:" + token + "@127.0.0.1:1", "proxy-url"},
+		{"--token", token + "\n", "Nothing is wrong"},
+	} {
+		var out screen
+		Run(t.Context(), Shardwatch, []string{"doctor", "--export=root:provider:widgets", "--kubeconfig", kubeconfig, test.flag, test.value}, &out, &out)
+		if text := out.String(); !strings.Contains(text, test.want) || strings.Contains(text, token) || strings.Contains(text, encoded[:40]) {
+			t.Errorf("%s: want %q and no token in:\n%s", test.flag, test.want, text)
+		}
 	}
 }
 

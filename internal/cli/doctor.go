@@ -19,8 +19,8 @@ func newDoctorCommand() *cobra.Command {
 
 Give it the controller's own kubeconfig, or --as. Without --resource it checks all that the
 export has and claims. It only reads, ends within 30 s, and exits with 0 only if nothing is wrong.`,
-		Example: `  doctor --export root:provider:widgets
-  doctor --export root:provider:widgets --resource secrets --as system:serviceaccount:default:widget-controller`,
+		Example: `  shardwatch doctor --export root:provider:widgets
+  shardwatch doctor --export root:provider:widgets --resource secrets --as system:serviceaccount:default:widget-controller`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return runDoctor(cmd, &f) },
 	}
 	f.addTo(cmd)

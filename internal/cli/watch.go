@@ -26,8 +26,8 @@ func newWatchCommand() *cobra.Command {
 		Long: `Print the changes to one resource on every shard of a kcp, and the state of each shard.
 
 With no arguments, play a short story on a fake kcp.`,
-		Example: `  watch --export root:provider:widgets --resource widgets
-  watch --all-shards --resource widgets.v1.demo.example --identity demo.example=root:provider:widgets -o json`,
+		Example: `  shardwatch watch --export root:provider:widgets --resource widgets
+  shardwatch watch --all-shards --resource widgets.v1.demo.example --identity demo.example=root:provider:widgets -o json`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return runWatch(cmd, &f) },
 	}
 	f.addTo(cmd)

@@ -59,7 +59,7 @@ func TestDoctorNamesEachMistake(t *testing.T) {
 		}
 		c.diagnoses(in.admin, export, "slice NotBound", "no workspace binds the export")
 
-		const claims = `[{resource: secrets, verbs: [get, list, watch, create, update, patch, delete], state: %s, selector: {matchAll: true}},
+		const claims = `[{resource: secrets, verbs: [get, list, watch, create, patch, delete], state: %s, selector: {matchAll: true}},
   {resource: events, verbs: [create, patch], state: Accepted, selector: {matchAll: true}}]`
 		ws := p.newTenant(c, "tenant", "root", "universal", "Ready")
 		binding := ws.url + apisGroup + "/apibindings/mine"
@@ -79,6 +79,9 @@ func TestDoctorNamesEachMistake(t *testing.T) {
 		}), export, "server Unauthorized")
 		c.diagnoses(in.admin, "--export "+p.home.path+":databses", "export", "The nearest is "+p.home.path+":databases.")
 		c.diagnoses(in.admin, "--export "+p.home.path+":tennant:databases", "workspace", "The nearest is "+p.home.path+":tenant.")
+		c.diagnoses(in.admin, "--export "+p.home.path+":tenant:databases", "export", "the export is "+p.home.path+":databases.")
+		c.diagnoses(in.admin, "--export "+p.home.path, "export", "is a workspace", p.home.path+" has databases.")
+		c.diagnoses(in.admin, export+"--server "+strings.TrimPrefix(in.admin.Host, "https://"), "")
 		c.diagnoses(in.admin, export+"--resource databses.demo.example", "resource NotInExport", "the nearest is databases.demo.example")
 		c.diagnoses(in.admin, export+"--resource databases.v2.demo.example", "resource WrongVersion", "offered in v1")
 
@@ -113,5 +116,6 @@ func TestDoctorNamesEachMistake(t *testing.T) {
 		c.diagnoses(in.master(t), direct, "identity MissingIdentity", "bound from "+p.home.path+":databases")
 		c.diagnoses(in.master(t), direct+"--identity demo.example="+in.identity[widgets], "identity NotBound", "nowhere with this identity")
 		c.diagnoses(in.master(t), direct+"--identity demo.example="+p.home.path+":databases", "")
+		c.diagnoses(in.master(t), "--shard "+p.shards[1]+" --resource Database --identity demo.example="+p.home.path+":databases", "", "databases.v1.demo.example: 0 objects")
 	}, fake.WithLoopback())
 }

@@ -1,11 +1,14 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/url"
 	"path"
+	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -26,10 +29,11 @@ type question struct {
 	workspace logicalcluster.Path
 	path      string
 	query     url.Values
+	patience  time.Duration // zero for the usual
 }
 
 func about(server *rest.Config, workspace logicalcluster.Path, resource schema.GroupVersionResource, name string) question {
-	return question{server, workspace, path.Join("apis", resource.Group, resource.Version, resource.Resource, name), nil}
+	return question{server: server, workspace: workspace, path: path.Join("apis", resource.Group, resource.Version, resource.Resource, name)}
 }
 
 func (q question) with(query url.Values) question {
@@ -57,7 +61,7 @@ func (q question) request() (*rest.Request, error) {
 
 // ask decodes the answer. Its error is a stream's, so that the library gives the reason.
 func ask[T any](ctx context.Context, q question) (answer *T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, target.Patience)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(q.patience, target.Patience))
 	defer cancel()
 	request, err := q.request()
 	if err != nil {
@@ -107,5 +111,5 @@ func cause(err error) string {
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		err = failure.Err
 	}
-	return err.Error()
+	return strings.Join(strings.Fields(err.Error()), " ")
 }

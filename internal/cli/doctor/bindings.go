@@ -83,7 +83,7 @@ func (v *visit) checkReady(bound *informer.Workspaces) {
 		v.add(passed(bindingsCheck, count(len(v.bindings), "workspace")))
 	}
 	for _, c := range concerning(unready, func(why, workspaces string) Check {
-		return failed(bindingsCheck, "not ready in "+workspaces+": "+why, "Read the APIBinding's conditions in that workspace. A new one takes some seconds.").because(informer.ReasonNotServedYet)
+		return failed(bindingsCheck, "not ready in "+workspaces+": "+why, "A new APIBinding takes some seconds. If this lasts, read its conditions, and check that the export's schemas exist.").because(informer.ReasonNotServedYet)
 	}) {
 		v.add(c)
 	}
@@ -120,6 +120,9 @@ func (v *visit) checkClaims(bound *informer.Workspaces) {
 			how := cmp.Or(map[apisv1alpha2.AcceptablePermissionClaimState]string{
 				apisv1alpha2.ClaimRejected: "rejected", apisv1alpha2.ClaimAccepted: "accepted, but not yet applied by kcp,",
 			}[answer.State], "not accepted")
+			if why := whyNot(b.Status.Conditions, apisv1alpha2.PermissionClaimsValid); why != "" && answer.State == "" {
+				how += " (" + why + ")" // It may be mistyped.
+			}
 			missing[resource][how] = append(missing[resource][how], workspaceOf(b))
 		}
 	}

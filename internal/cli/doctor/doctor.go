@@ -15,6 +15,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	"github.com/kcp-dev/sdk/apis/core"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
@@ -30,6 +31,8 @@ const (
 	timeLimit = 27 * time.Second
 	// sourceTimeLimit leaves the rest to the shards.
 	sourceTimeLimit = 15 * time.Second
+	// pluginTimeLimit is for an exec plugin, which may ask a person to log in.
+	pluginTimeLimit = 15 * time.Second
 )
 
 // examination is one run. Its fields do not change once the shards are being checked.
@@ -59,6 +62,7 @@ func examine(ctx context.Context, t *target.Target, login func() (target.Login, 
 	e := &examination{target: t}
 	if e.checkKubeconfig(login()) {
 		defer e.pool.Close()
+		e.awaitPlugin(ctx)
 		e.checkShards(ctx, e.findEndpoints(ctx))
 	}
 	return Report{OK: !slices.ContainsFunc(e.checks, func(c Check) bool { return c.Result == Failed }), Checks: e.checks}
@@ -84,6 +88,13 @@ func (e *examination) checkKubeconfig(login target.Login, err error) bool {
 		detail += ", as " + as
 	}
 	return e.add(passed(name, detail))
+}
+
+// awaitPlugin makes an exec plugin run. If it fails, the next check says so.
+func (e *examination) awaitPlugin(ctx context.Context) {
+	if e.config.ExecProvider != nil && e.config.Host != "" {
+		_, _ = ask[struct{}](ctx, question{server: e.pool.Base(), workspace: core.RootCluster.Path(), path: "api", patience: pluginTimeLimit})
+	}
 }
 
 // findEndpoints returns none if a check has failed.

@@ -16,7 +16,6 @@ import (
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -71,6 +70,7 @@ func (e *examination) explainRefusal(ctx context.Context, refusal error) Check {
 	needed := rule{endpointSlices.Group, endpointSlices.Resource, e.target.Export, []string{"list", "watch"}}
 	c := forbidden("slice", refusal, e.workspace.String(), needed)
 	if _, err := ask[struct{}](ctx, question{server: e.pool.Base(), workspace: e.workspace, path: "api"}); !apierrors.IsForbidden(err) {
+		c.Fix = "Check the export's name. " + c.Fix
 		return c
 	}
 	for parent, name := e.workspace.Split(); !parent.Empty(); parent, name = parent.Split() {
@@ -79,36 +79,13 @@ func (e *examination) explainRefusal(ctx context.Context, refusal error) Check {
 			continue
 		}
 		if len(siblings) > 0 && !slices.Contains(siblings, name) {
-			return failed("workspace", fmt.Sprintf("%s has no workspace %q", parent, name), fmt.Sprintf("Check the path. The nearest is %s.", parent.Join(target.Nearest(name, siblings))))
+			return failed("workspace", fmt.Sprintf("%s has no workspace %q", parent, name), "Check the path."+suggest(parent, name, siblings))
 		}
 		break
 	}
 	c.Name, c.Detail = "workspace", fmt.Sprintf("%s does not exist, or the user has no access to it", e.workspace)
-	c.Fix = "Check the path. " + c.Fix + "\n" + accessRule
+	c.Fix = "Check the path, which usually begins with root. " + c.Fix + "\n" + accessRule
 	return c
-}
-
-func (e *examination) namesOf(ctx context.Context, workspace logicalcluster.Path, resource schema.GroupVersionResource) (names []string, _ error) {
-	all, err := ask[list[metav1.PartialObjectMetadata]](ctx, about(e.pool.Base(), workspace, resource, ""))
-	if err != nil {
-		return nil, err
-	}
-	for _, item := range all.Items {
-		names = append(names, item.Name)
-	}
-	return names, nil
-}
-
-// nearest is a sentence, or empty if the names may not be read.
-func (e *examination) nearest(ctx context.Context, workspace logicalcluster.Path, resource schema.GroupVersionResource, typed string) string {
-	switch names, err := e.namesOf(ctx, workspace, resource); {
-	case err != nil:
-		return ""
-	case len(names) == 0:
-		return fmt.Sprintf(" %s has none at all.", workspace)
-	default:
-		return fmt.Sprintf(" The nearest is %s.", workspace.Join(target.Nearest(typed, names)))
-	}
 }
 
 func (e *examination) checkExport(ctx context.Context) bool {
@@ -119,7 +96,7 @@ func (e *examination) checkExport(ctx context.Context) bool {
 	case apierrors.IsForbidden(err):
 		return e.add(skipped(name, "this user may not read "+path+", which a controller does not need"))
 	case apierrors.IsNotFound(err):
-		return e.add(failed(name, "there is no APIExport "+path, "Check its name and its workspace."+e.nearest(ctx, e.home, exports, e.exportName)))
+		return e.add(failed(name, "there is no APIExport "+path, "Check its name and its workspace."+e.meantExport(ctx)))
 	case err != nil:
 		return e.add(serverTrouble(err))
 	}

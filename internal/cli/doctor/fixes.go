@@ -17,7 +17,11 @@ const (
 // trouble is a failed check with the library's reason and advice.
 func trouble(name string, err error) Check {
 	reason := reasonOf(err)
-	return failed(name, cause(err), reason.Advice()).because(reason)
+	fix := reason.Advice()
+	if reason == informer.ReasonBadRequest { // The library's advice is about selectors.
+		fix = "Check the URL. It should begin with https://, and the cache server's ends in /services/cache/shards/*."
+	}
+	return failed(name, cause(err), fix).because(reason)
 }
 
 // serverTrouble is for the kubeconfig's own server. The library's advice is for shards.
@@ -48,8 +52,9 @@ func (r rule) String() string {
 	return text + fmt.Sprintf("  verbs: [%s]", strings.Join(r.verbs, ", "))
 }
 
-// accessRule lets a user into a workspace at all.
-const accessRule = "- nonResourceURLs: [/]\n  verbs: [access]"
+// accessRule lets a user into a workspace at all. Its own service accounts need none.
+const accessRule = "- nonResourceURLs: [/]\n  verbs: [access]\n" +
+	"Bind a service account of another workspace as the User system:kcp:serviceaccount:CLUSTER:NAMESPACE:NAME."
 
 func addRule(workspace string, r rule) string {
 	return fmt.Sprintf("In %s, bind the user to a ClusterRole with these rules:\n%s", workspace, r)

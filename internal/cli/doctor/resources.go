@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"slices"
-	"strings"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,19 +20,14 @@ const (
 	snapshotCheck = "snapshot"
 )
 
-// offered is the shard's discovery. A user who may not read that gets what the bindings show.
+// offered is the shard's discovery, and what the bindings show where that is not enough.
 func (v *visit) offered() target.Catalog {
-	if v.catalogErr == nil {
+	if v.catalogErr == nil && v.virtual {
 		return v.catalog
 	}
-	var catalog target.Catalog
+	catalog := slices.Concat(v.catalog, target.BoundBy(v.bindings...))
 	claimed := map[schema.GroupResource]bool{}
 	for _, b := range v.bindings {
-		for _, r := range b.Status.BoundResources {
-			if n := len(r.StorageVersions); n > 0 {
-				catalog = append(catalog, metav1.APIResource{Group: r.Group, Version: r.StorageVersions[n-1], Name: r.Resource, SingularName: strings.TrimSuffix(r.Resource, "s")})
-			}
-		}
 		for _, claim := range b.Status.ExportPermissionClaims {
 			claimed[schema.GroupResource(claim.GroupResource)] = true
 		}

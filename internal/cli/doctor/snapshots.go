@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -93,7 +92,8 @@ func unsynced(name string, s informer.ShardStatus) Check {
 	return failed(name, strings.TrimPrefix(cause(s.Err), watchlist.ErrUnserved.Error()+": "), s.Reason.Advice()).because(s.Reason)
 }
 
-const identityFix = "Give --identity GROUP=WORKSPACE:EXPORT, and give the controller's factory the same by WithIdentities."
+const identityFix = "Give --identity GROUP=HASH, or GROUP=WORKSPACE:EXPORT if the kubeconfig's server can read that export.\n" +
+	"Give the controller's factory the same by WithIdentities."
 
 func (v *visit) judge(r schema.GroupVersionResource, s informer.ShardStatus) Check {
 	owner := v.boundExport(r.GroupResource())
@@ -125,10 +125,10 @@ func (v *visit) judge(r schema.GroupVersionResource, s informer.ShardStatus) Che
 // boundExport is a sentence about the export that a resource is bound from, or empty.
 func (v *visit) boundExport(resource schema.GroupResource) string {
 	for _, b := range v.bindings {
-		if export := b.Spec.Reference.Export; export != nil && slices.ContainsFunc(b.Status.BoundResources, func(r apisv1alpha2.BoundAPIResource) bool {
-			return r.Group == resource.Group && r.Resource == resource.Resource
-		}) {
-			return fmt.Sprintf(" Here it is bound from %s:%s.", cmp.Or(export.Path, workspaceOf(b)), export.Name)
+		for _, r := range b.Status.BoundResources {
+			if export := b.Spec.Reference.Export; export != nil && r.Group == resource.Group && r.Resource == resource.Resource {
+				return fmt.Sprintf(" Here it is bound from %s:%s, whose hash is %s.", cmp.Or(export.Path, workspaceOf(b)), export.Name, r.Schema.IdentityHash)
+			}
 		}
 	}
 	return ""

@@ -10,8 +10,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-logr/logr"
 	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -69,6 +71,37 @@ func Discover(ctx context.Context, endpoint *rest.Config) (catalog Catalog, _ er
 	return catalog, nil
 }
 
+// BoundBy returns the resources of these bindings. A shard's own discovery leaves them out.
+func BoundBy(bindings ...*apisv1alpha2.APIBinding) (catalog Catalog) {
+	for _, b := range bindings {
+		for _, r := range b.Status.BoundResources {
+			if n := len(r.StorageVersions); n > 0 {
+				catalog = append(catalog, metav1.APIResource{Group: r.Group, Version: r.StorageVersions[n-1], Name: r.Resource, SingularName: strings.TrimSuffix(r.Resource, "s")})
+			}
+		}
+	}
+	return catalog
+}
+
+// discoverBound returns nothing if the bindings cannot be read. A whole name still works then.
+func discoverBound(ctx context.Context, shard *rest.Config) (catalog Catalog) {
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	client, err := discovery.NewDiscoveryClientForConfig(shard)
+	if err != nil {
+		return nil
+	}
+	var bindings apisv1alpha2.APIBindingList
+	body, err := client.RESTClient().Get().AbsPath(logicalcluster.Wildcard.RequestPath(), "apis", apisv1alpha2.SchemeGroupVersion.String(), "apibindings").DoRaw(ctx)
+	if err != nil || json.Unmarshal(body, &bindings) != nil {
+		return nil
+	}
+	for n := range bindings.Items {
+		catalog = append(catalog, BoundBy(&bindings.Items[n])...)
+	}
+	return catalog
+}
+
 // FirstAnswer runs a source until it names its endpoints or fails.
 func FirstAnswer(ctx context.Context, base *rest.Config, source shards.Source) (endpoints []shards.Endpoint, err error) {
 	ctx, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), Patience)
@@ -100,6 +133,9 @@ func DiscoverAll(ctx context.Context, config *rest.Config, source shards.Source)
 			var conn *roundtripper.Conn
 			if conn, errs[n] = pool.Open(endpoint.URL); errs[n] == nil {
 				catalogs[n], errs[n] = Discover(ctx, conn.Config())
+			}
+			if errs[n] == nil && !strings.Contains(endpoint.URL, "/services/") {
+				catalogs[n] = append(catalogs[n], discoverBound(ctx, conn.Config())...)
 			}
 		})
 	}
@@ -147,8 +183,8 @@ func (c Catalog) suggest(name ResourceName) string {
 			byWord[r.GroupResource().String()] = r.GroupResource().String()
 		}
 	}
-	if len(byWord) == 0 {
-		return ""
+	if nearest := Nearest(schema.GroupResource{Group: name.Group, Resource: name.Name}.String(), sets.List(sets.KeySet(byWord))); nearest != "" {
+		return "; the nearest is " + byWord[nearest]
 	}
-	return "; the nearest is " + byWord[Nearest(schema.GroupResource{Group: name.Group, Resource: name.Name}.String(), sets.List(sets.KeySet(byWord)))]
+	return ""
 }

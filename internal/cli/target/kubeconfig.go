@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -39,8 +41,37 @@ func (f *Flags) Contexts() []string {
 	return slices.Sorted(maps.Keys(loaded.Contexts))
 }
 
-// Login finds the kubeconfig as kubectl does.
+// Login finds the kubeconfig as kubectl does. Its errors show no credentials.
 func (t *Target) Login() (Login, error) {
+	f := t.flags
+	if name := cmp.Or(f.kubeconfig, os.Getenv(clientcmd.RecommendedConfigPathEnvVar)); isContent(name) {
+		return Login{}, errors.New("--kubeconfig and KUBECONFIG take the name of a file, and this looks like its content")
+	}
+	f.overrides.AuthInfo.Token = strings.TrimSpace(f.overrides.AuthInfo.Token)
+	server := &f.overrides.ClusterInfo.Server
+	if *server = strings.TrimSpace(*server); *server != "" && !strings.Contains(*server, "://") {
+		*server = "https://" + *server // Otherwise clientcmd leaves out the CA and the user.
+	}
+	login, err := t.load()
+	if err != nil {
+		err = errors.New(userInURL.ReplaceAllString(err.Error(), "...@"))
+	}
+	return login, err
+}
+
+// userInURL matches "user:password@", as client-go's errors quote URLs whole.
+var userInURL = regexp.MustCompile(`[^\s"/:]*:[^\s"/][^\s"]*@`)
+
+// isContent reports whether a list of file names is rather YAML, JSON or base64.
+func isContent(names string) bool {
+	names = strings.TrimSpace(names)
+	return strings.Contains(names, "\n") || strings.Contains(names, "apiVersion") || slices.ContainsFunc(filepath.SplitList(names), func(name string) bool {
+		_, err := os.Stat(name)
+		return err != nil && len(name) > 255
+	})
+}
+
+func (t *Target) load() (Login, error) {
 	f := t.flags
 	var lacks error
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(f.rules(func(error) {

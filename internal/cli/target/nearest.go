@@ -5,8 +5,10 @@ import (
 	"slices"
 )
 
-// Nearest returns the choice that takes the fewest changed letters to reach, or "" if there is none.
+// Nearest returns the choice that takes the fewest changed letters to reach, or "" if each
+// needs more than half of its letters changed.
 func Nearest(typed string, choices []string) string {
+	choices = slices.DeleteFunc(slices.Clone(choices), func(choice string) bool { return 2*distance(typed, choice) > max(len(choice), len(typed)) })
 	if len(choices) == 0 {
 		return ""
 	}
