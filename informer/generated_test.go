@@ -1,6 +1,7 @@
 package informer_test
 
 import (
+	"context"
 	"errors"
 	"reflect"
 	"sync"
@@ -69,8 +70,8 @@ func (g *generated) ask(obj runtime.Object) kcpcache.ScopeableSharedIndexInforme
 	return g.InformerFor(obj, func(clientset, time.Duration) kcpcache.ScopeableSharedIndexInformer {
 		refused := errors.New("cannot route a wildcard request")
 		return kcpinformers.NewSharedIndexInformer(&cache.ListWatch{
-			ListFunc:  func(metav1.ListOptions) (runtime.Object, error) { return nil, refused },
-			WatchFunc: func(metav1.ListOptions) (watch.Interface, error) { return nil, refused },
+			ListWithContextFunc:  func(context.Context, metav1.ListOptions) (runtime.Object, error) { return nil, refused },
+			WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { return nil, refused },
 		}, obj, 0, nil)
 	})
 }

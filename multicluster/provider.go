@@ -132,9 +132,10 @@ func (p *Provider) serviceName() (name string) {
 		return *known
 	}
 	for _, resource := range p.factory.Status().Resources {
-		for _, shard := range resource.Shards {
-			if at := strings.LastIndex(shard.URL, "/services/"); at >= 0 {
-				name, _, _ = strings.Cut(shard.URL[at+len("/services/"):], "/")
+		if len(resource.Shards) > 0 {
+			url := resource.Shards[0].URL
+			if at := strings.LastIndex(url, "/services/"); at >= 0 {
+				name, _, _ = strings.Cut(url[at+len("/services/"):], "/")
 			}
 			p.service.Store(new(name))
 			return name

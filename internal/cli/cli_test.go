@@ -146,7 +146,7 @@ func TestACredentialInTheWrongPlaceIsNotPrinted(t *testing.T) {
 func TestWatchExplainsANameOrAClaim(t *testing.T) {
 	w, kubeconfig := onLoopback(t)
 	t.Setenv("KUBECONFIG", kubeconfig)
-	expect(t, Shardwatch, "watch --export root:provider:widgets --resource wigdets", 1, "the nearest is widgets.demo.example")
+	expect(t, Shardwatch, "watch --export root:provider:widgets --resource widgetz", 1, "the nearest is widgets.demo.example")
 
 	secrets := corev1.SchemeGroupVersion.WithResource("secrets")
 	w.export.Claim(secrets)

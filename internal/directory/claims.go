@@ -50,7 +50,7 @@ func ClaimsOf(b *apisv1alpha2.APIBinding) Claims {
 			case slices.ContainsFunc(b.Status.AppliedPermissionClaims, func(applied apisv1alpha2.ScopedPermissionClaim) bool {
 				return applied.EqualGRI(claim) && equality.Semantic.DeepEqual(applied.Selector, answer.Selector)
 			}):
-				state, terms = Accepted, fmt.Sprint(answer.Verbs, answer.Selector.MatchAll, answer.Selector.LabelSelector.String())
+				state, terms = Accepted, fmt.Sprint(answer.Verbs, answer.Selector.MatchAll, answer.Selector.String())
 			// kcp fails to apply a claim on a resource that nothing on the shard binds. That hides no object.
 			case claim.IdentityHash != "" && applyFailed:
 				state = Accepted
