@@ -80,7 +80,7 @@ func TestDoctorNamesEachMistake(t *testing.T) {
 		c.diagnoses(in.admin, "--export "+p.home.path+":databses", "export", "The nearest is "+p.home.path+":databases.")
 		c.diagnoses(in.admin, "--export "+p.home.path+":tennant:databases", "workspace", "The nearest is "+p.home.path+":tenant.")
 		c.diagnoses(in.admin, "--export "+p.home.path+":tenant:databases", "export", "the export is "+p.home.path+":databases.")
-		c.diagnoses(in.admin, "--export "+p.home.path, "export", "is a workspace", p.home.path+" has databases.")
+		c.diagnoses(in.admin, "--export "+p.home.path+":tenant", "export", "is a workspace")
 		c.diagnoses(in.admin, export+"--server "+strings.TrimPrefix(in.admin.Host, "https://"), "")
 		c.diagnoses(in.admin, export+"--resource databses.demo.example", "resource NotInExport", "the nearest is databases.demo.example")
 		c.diagnoses(in.admin, export+"--resource databases.v2.demo.example", "resource WrongVersion", "offered in v1")

@@ -36,12 +36,16 @@ func (p provider) testRights(c client) {
 	c.add(other.url+rbac+"/namespaces/default/rolebindings", `{metadata: {name: reader}, roleRef: {kind: Role, name: reader}, subjects: [{kind: User, name: limited}]}`)
 	u.awaitGet(other.url+ownSettings, "200")
 	u.answers("all namespaces", u.get(other.url+"/api/v1/configmaps"), "403 Forbidden")
-	grant(other.url, "bindings", `{verbs: ["*"], apiGroups: [apis.kcp.io], resources: [apibindings]}`)
-	u.awaitGet(other.url+apisGroup+"/apibindings", "200")
-	// kcp gives an impersonated user no rights outside the request's workspace, so the export is there too.
-	c.add(other.url+apisGroup+"/apiexports", `{apiVersion: apis.kcp.io/v1alpha2, kind: APIExport, metadata: {name: own}, spec: {permissionClaims: [{resource: secrets, verbs: [get]}]}}`)
+
+	// kcp gives an impersonated user no rights outside the request's workspace, so the binding is beside its export.
+	bindings := p.url() + apisGroup + "/apibindings"
+	grant(p.url(), "bindings", `{verbs: ["*"], apiGroups: [apis.kcp.io], resources: [apibindings]}`)
+	u.awaitGet(bindings, "200")
+	c.add(p.url()+apisGroup+"/apiexports", `{apiVersion: apis.kcp.io/v1alpha2, kind: APIExport, metadata: {name: own}, spec: {permissionClaims: [{resource: secrets, verbs: [get]}]}}`)
 	const binding = `{apiVersion: apis.kcp.io/v1alpha2, kind: APIBinding, metadata: {name: mine}, spec: {reference: {export: {name: own}}}}`
-	u.answers("a binding", u.do(http.MethodPost, other.url+apisGroup+"/apibindings", c.asJSON(binding)), "403 Forbidden")
-	grant(other.url, "bind", `{verbs: [bind], apiGroups: [apis.kcp.io], resources: [apiexports]}`)
-	u.add(other.url+apisGroup+"/apibindings", binding)
+	u.answers("a binding", u.do(http.MethodPost, bindings, c.asJSON(binding)), "403 Forbidden")
+	grant(p.url(), "bind", `{verbs: [bind], apiGroups: [apis.kcp.io], resources: [apiexports]}`)
+	u.add(bindings, binding)
+	u.ok(u.do(http.MethodDelete, bindings+"/mine", ""))
+	u.awaitGet(bindings+"/mine", "404 NotFound")
 }
