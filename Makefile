@@ -8,10 +8,10 @@ NEXT_KUBERNETES := v0.37.2
 
 .PHONY: test lint test-next-kubernetes test-kcp apidiff soak bench bench-kcp
 
-## test: every module's tests, with the race detector. In Go 1.26 that can crash when two threads
-## run a synctest bubble's timers (golang/go#78156), so each package gets one thread.
+## test: every module's tests but the longest, with the race detector. In Go 1.26 that can crash when two
+## threads run a synctest bubble's timers (golang/go#78156), so each package gets one thread.
 test:
-	@set -e; for module in $(MODULES); do (cd $$module && go test -race -cpu 1 -timeout 30m ./...); done
+	@set -e; for module in $(MODULES); do (cd $$module && go test -short -race -cpu 1 -timeout 30m ./...); done
 
 ## lint: golangci-lint, go vet and a tidy check on every module.
 lint: $(GOLANGCI_LINT)
@@ -19,7 +19,7 @@ lint: $(GOLANGCI_LINT)
 		(cd $$module && go mod tidy -diff && go vet ./... && $(GOLANGCI_LINT) run --timeout 30m ./...); \
 	done
 
-## test-next-kubernetes: the root module's tests on a newer client-go. go.mod is left as it is.
+## test-next-kubernetes: all the root module's tests on a newer client-go. go.mod is left as it is.
 test-next-kubernetes:
 	@mkdir -p $(BIN) && cp go.mod $(BIN)/next.mod && cp go.sum $(BIN)/next.sum
 	go get -modfile $(BIN)/next.mod -t ./... $(foreach m,api apimachinery client-go,k8s.io/$(m)@$(NEXT_KUBERNETES))
@@ -33,8 +33,9 @@ test-kcp:
 apidiff: $(APIDIFF)
 	.ci/apidiff $(APIDIFF) $(BASE)
 
-## soak: 20,000 histories of random faults, 2,000 among replicas, 10,000 beside client-go's reflector, and 100 kills.
+## soak: the long tests, 20,000 histories of random faults, 2,000 among replicas, 10,000 beside client-go's reflector, and 100 kills.
 soak:
+	go test -timeout 30m ./...
 	go test ./internal/differential -count=1 -timeout 0 -rapid.checks=10000 -v
 	go test ./internal/model -count=1 -timeout 0 -rapid.checks=20000
 	go test ./replicas -count=1 -timeout 0 -run Random -rapid.checks=2000

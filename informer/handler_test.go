@@ -104,6 +104,9 @@ func TestIdleHandlersHoldNoGoroutine(t *testing.T) {
 }
 
 func TestAHandlerThatBlocksThroughAMillionUpdates(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is long")
+	}
 	const updates, objects = 1_000_000, 10
 	bubble(t, func(r *rig) {
 		// The frames are written here, as the fake would keep a history of them.

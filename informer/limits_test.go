@@ -41,6 +41,9 @@ func TestTheLargestIntIsALimitLikeAnyOther(t *testing.T) {
 }
 
 func TestAnEndlessFrameIsRefusedAndTheOtherShardsCarryOn(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is long")
+	}
 	for cause, frame := range map[string][2]string{"over the limit of 16777216 bytes": {`"`, "x"}, "depth": {"", "["}} {
 		bubble(t, func(r *rig) {
 			r.seed()

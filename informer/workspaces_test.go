@@ -112,6 +112,9 @@ func TestOnlyThisExportsBindingsCountWhenItClaimsBindings(t *testing.T) {
 }
 
 func TestAHandlerThatIsFarBehindStillHearsThatAWorkspaceCameAndWent(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is long")
+	}
 	bubble(t, func(r *rig) {
 		r.start()
 		var heard notes

@@ -105,6 +105,9 @@ func TestStoppingLeavesAnotherReplicasLease(t *testing.T) {
 }
 
 func TestHundredTermsLeaveEverythingReconciledAndNothingBehind(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is long")
+	}
 	synctest.Test(t, func(t *testing.T) {
 		const terms, names = 100, 10
 		w := newWorld(t, fake.WithHistory(50))

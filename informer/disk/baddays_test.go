@@ -21,6 +21,9 @@ import (
 )
 
 func TestABusyShardSyncsAlthoughListsFail(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is long")
+	}
 	for name, c := range map[string]struct {
 		every time.Duration
 		fails int32

@@ -83,6 +83,9 @@ func TestAFileThatIsDeletedInUseIsReported(t *testing.T) {
 }
 
 func TestEveryStartFromADamagedFileEndsUpRight(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is long")
+	}
 	synctest.Test(t, func(t *testing.T) {
 		w, random := newWorld(t), mathrand.New(mathrand.NewPCG(1, 2))
 		r := w.synced()

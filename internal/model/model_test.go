@@ -100,7 +100,7 @@ func TestRandomHistories(t *testing.T) {
 	chosen := false
 	flag.Visit(func(f *flag.Flag) { chosen = chosen || f.Name == "rapid.checks" || f.Name == "rapid.seed" })
 	if !chosen {
-		must(t, flag.Set("rapid.seed", "1"))
+		must(t, flag.Set("rapid.seed", "1")) // With -short, rapid plays a fifth of its sample.
 	}
 	must(t, flag.Set("rapid.nofailfile", "true"))
 

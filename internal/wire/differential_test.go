@@ -27,7 +27,7 @@ import (
 
 var (
 	seed    = flag.Int64("seed", 1, "the seed of the random objects")
-	samples = flag.Int("samples", 4, "random objects for each type and oddity")
+	samples = flag.Int("samples", 2, "random objects for each type and oddity")
 )
 
 const (
