@@ -281,7 +281,7 @@ func (r *run) snapshotAgain() error {
 	time.Sleep(2 * time.Second)
 	r.figures[spurious] = float64(r.unchanged.Load())
 
-	const sent = 8 * rate
+	const sent = 16 * rate
 	again := make(chan error, 1)
 	go func() { again <- errors.Join(r.control(ctx, "expire"), r.control(ctx, "resume")) }()
 	latencies, err := r.update(sent-sent/r.Data.Shards, "to=%d&rate=%d&shard=1", sent, rate)
