@@ -66,7 +66,7 @@ func TestObjectsAreDroppedOnlyAfterTheWholeGrace(t *testing.T) {
 		r.shard.Heal()
 		r.shard.Unserve(gvr, fake.Silent)
 		r.expect(59*time.Second, "Unserved")
-		r.expect(11*time.Second, "Dropped")
+		r.expect(14*time.Second, "Dropped") // It began after one pause and one silence at most.
 		r.expect(time.Hour)
 	})
 }
