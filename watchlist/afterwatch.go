@@ -83,16 +83,16 @@ func (m *machine[T]) afterWatch(ctx context.Context, s watching, r watchResult) 
 		m.retry, m.unproven = m.limits.backoff(), false
 	}
 
-	switch notFound := statusOf(err).Code == http.StatusNotFound; {
+	switch s.notFound = statusOf(err).Code == http.StatusNotFound; {
 	case ctx.Err() != nil, errors.Is(err, errBookmarkWanted):
 		return s, 0
 	case errors.Is(err, errReopen):
 		s.served = true
 		return s, 0
 
-	case notFound && wasServed && s.failures == 0 && !s.polling:
+	case s.notFound && wasServed && s.failures == 0 && !s.polling:
 		return s, m.limits.MinRetry // Replicas behind one address can disagree.
-	case notFound && s.sinceList == noneAnswered: // It may be only watches that get a 404.
+	case s.notFound && s.sinceList == noneAnswered: // It may be only watches that get a 404.
 	case isUnserved(err):
 		return m.notServed(unserved{}, err)
 

@@ -2,6 +2,7 @@ package watchlist
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -39,7 +40,7 @@ func (m *machine[T]) list(ctx context.Context, s listing) (step, time.Duration) 
 	case statusOf(err).Code == http.StatusNotFound && s.excused > 0:
 		s.excused--
 		return s, m.limits.MinRetry
-	case isUnserved(err):
+	case errors.Is(err, ErrUnserved), isUnserved(err) && s.fallback.resume == "":
 		return m.notServed(unserved{}, err)
 	}
 	pause := m.fail(err)

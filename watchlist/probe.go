@@ -33,7 +33,9 @@ func (m *machine[T]) probe(ctx context.Context, seen string) (ahead bool, err er
 	began := time.Now()
 	page, err := m.page(ctx, url.Values{"limit": {probeSize}}, nil, func(*wire.Frame[T]) {})
 	if err == nil || isUnserved(err) {
-		m.probePatience.Answered(time.Since(began))
+		took := time.Since(began)
+		m.probePatience.Answered(took)
+		m.patience.Expired(took) // A snapshot needs more time than one item does.
 	}
 	if err != nil {
 		return false, err
@@ -48,7 +50,8 @@ func (m *machine[T]) probe(ctx context.Context, seen string) (ahead bool, err er
 // probeIfSilent settles whether a watch that sends nothing ever will, and aborts it
 // if not. seen is empty for a WatchList. The function that it returns ends the probe
 // and waits for it.
-func (m *machine[T]) probeIfSilent(ctx context.Context, body *response, seen string, knownServed bool) (stop func()) {
+func (m *machine[T]) probeIfSilent(ctx context.Context, body *response, seen string, a attempts) (stop func()) {
+	knownServed, trust404 := a.excused > 0 && !a.pollsFail, seen == "" && !a.doubts404()
 	ctx, cancel := context.WithCancel(ctx)
 	var probing sync.WaitGroup
 	probing.Go(func() {
@@ -59,7 +62,7 @@ func (m *machine[T]) probeIfSilent(ctx context.Context, body *response, seen str
 			case err == nil:
 				// A watch that was opened before the resource was served stays silent for good.
 				body.abort(errReopen)
-			case errors.Is(err, errBehind), errors.Is(err, ErrUnserved), seen == "" && isUnserved(err):
+			case errors.Is(err, errBehind), errors.Is(err, ErrUnserved), trust404 && isUnserved(err):
 				body.abort(err)
 			default:
 				// A resumed watch may have nothing to say, and a server that answers it with
@@ -96,7 +99,8 @@ func (m *machine[T]) check(ctx context.Context, s checking) (step, time.Duration
 		err = m.tryRequest(ctx, m.codec.AcceptList(), url.Values{})
 	default:
 		ahead, err = m.probe(ctx, w.at.latest)
-		if w.served = err == nil; isUnserved(err) && ctx.Err() == nil {
+		// A 404 may be for lists alone, so the watch must have had one too.
+		if w.served = err == nil; (errors.Is(err, ErrUnserved) || isUnserved(err) && w.notFound) && ctx.Err() == nil {
 			return m.notServed(unserved{}, err)
 		}
 	}
@@ -147,7 +151,7 @@ type unserved struct {
 func (unserved) phase() Phase { return PhaseProbe }
 
 // tryEveryWay goes on to a LIST even if its WatchList gets a 404.
-var tryEveryWay = streaming{attempts: attempts{excused: 1}}
+var tryEveryWay = streaming{attempts: attempts{excused: 1, pollsFail: true}}
 
 func isUnserved(err error) bool {
 	return errors.Is(err, ErrUnserved) || statusOf(err).Code == http.StatusNotFound

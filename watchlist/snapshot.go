@@ -16,10 +16,17 @@ type attempts struct {
 	excused int
 	// polling says that watches keep failing, so this snapshot stands in for them.
 	polling bool
+	// pollsFail says that lists of one item have long been refused. Their 404 then shows
+	// nothing, and a LIST asks for no pages.
+	pollsFail bool
 	// fallback is the position that was given up, if it has not expired. Should no way
-	// to a snapshot work, watching from there is still worth another try.
+	// to a snapshot work, watching from there is still worth another try, also after a
+	// 404: only the watch's own says that the position is of no use.
 	fallback position
 }
+
+// doubts404 reports whether a 404 may be for one kind of request alone.
+func (a attempts) doubts404() bool { return a.pollsFail || a.fallback.resume != "" }
 
 var justServed = attempts{excused: 2}
 

@@ -49,7 +49,7 @@ func (m *machine[T]) stream(ctx context.Context, s streaming) (step, time.Durati
 		return m.afterStreaming(ctx, s, err)
 	}
 	defer body.close()
-	defer m.probeIfSilent(ctx, body, "", s.excused > 0)()
+	defer m.probeIfSilent(ctx, body, "", s.attempts)()
 
 	body.paced.Snapshot()
 	frames := m.codec.Watch(body, body.contentType)
@@ -92,18 +92,17 @@ func (m *machine[T]) readInitialEvents(frames iter.Seq2[*wire.Frame[T], error], 
 }
 
 func (m *machine[T]) afterStreaming(ctx context.Context, s streaming, err error) (step, time.Duration) {
-	// While the resource is unserved, the polls have shown that pages do not work.
-	list := listing{attempts: attempts{excused: s.excused, polling: s.polling, fallback: s.fallback}, unpaged: m.state == Unserved}
+	list := listing{attempts: attempts{excused: s.excused, polling: s.polling, fallback: s.fallback}, unpaged: s.pollsFail}
 	switch code := statusOf(err).Code; {
 	case ctx.Err() != nil:
 		return s, 0
 	case errors.Is(err, errReopen):
-		s.excused = justServed.excused
+		s.excused, s.pollsFail = justServed.excused, false
 		return s, 0
 	case code == http.StatusNotFound && s.excused > 1:
 		s.excused--
 		return s, m.limits.MinRetry
-	case code == http.StatusNotFound && (s.excused == 1 || s.polling):
+	case code == http.StatusNotFound && (s.excused == 1 || s.polling || s.doubts404()):
 		list.excused = 0 // It may be only watches that get a 404.
 		return list, 0
 	case isUnserved(err):

@@ -36,6 +36,8 @@ type watching struct {
 	// accepted another request after the last of them.
 	failures   int
 	othersWork bool
+	// notFound says that the last watch got a 404.
+	notFound bool
 	// silentSince is when the first probe after a silent watch succeeded, since the last
 	// event. unchecked counts such probes that have failed in a row.
 	silentSince time.Time
@@ -105,7 +107,7 @@ func (m *machine[T]) watch(ctx context.Context, s watching) (step, time.Duration
 	}
 	// A probe would end a short watch before the server does.
 	if !s.served && length >= longWatch {
-		defer m.probeIfSilent(ctx, body, s.at.latest, false)()
+		defer m.probeIfSilent(ctx, body, s.at.latest, attempts{})()
 	}
 	result := m.follow(&s, body, length, wanted, func() iter.Seq2[*wire.Frame[T], error] {
 		synced, reader := func() { m.report(Synced, nil) }, io.Reader(body)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -136,15 +135,11 @@ func (m *mirror) troubledSince(statuses int) bool {
 	return m.state != watchlist.Synced || len(m.statuses) > statuses
 }
 
-// timedOutForGood reports whether the stream has no snapshot, and gave up its first
-// attempt for want of an answer.
-func (m *mirror) timedOutForGood() bool {
+func (m *mirror) lacksSnapshot() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.current == nil && len(m.statuses) > 0 && timedOut.MatchString(m.statuses[0])
+	return m.current == nil
 }
-
-var timedOut = regexp.MustCompile("no response headers|no data")
 
 func (m *mirror) history() []string {
 	m.mu.Lock()

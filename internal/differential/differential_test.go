@@ -3,7 +3,7 @@
 // the stream must too. Where the stream does not, it must say that it is in trouble.
 // It must never send more than two requests a second for long.
 //
-// The reflector has no timeouts, so its first request can outlast ours and bring the
+// The reflector has no timeouts, and turns to a LIST a second sooner, so it can get the
 // last snapshot that the server ever gives. That is luck, and does not count.
 package differential_test
 
@@ -29,8 +29,9 @@ import (
 
 const (
 	// lastChange is when the objects change once more. All faults that end have ended
-	// by then, so that neither client can be equal by the luck of its timing.
-	lastChange = 17 * time.Minute
+	// by then, and all watches from before a fault, so that neither client can be equal
+	// by the luck of its timing.
+	lastChange = 21 * time.Minute
 	// horizon is how long the clients then get.
 	horizon = time.Hour
 )
@@ -89,8 +90,8 @@ func TestTheStreamRecoversWhereverTheReflectorDoes(t *testing.T) {
 type result struct {
 	// ours and theirs say which became equal to the server.
 	ours, theirs bool
-	// lucky says that the stream's first attempt timed out, that it never got a snapshot,
-	// and that a second reflector, started after all faults had begun, got none either.
+	// lucky says that the stream never got a snapshot, and that a second reflector,
+	// started after all faults had begun, got none either.
 	lucky bool
 	// The rest is about the stream.
 	troubled, tooFast bool
@@ -182,7 +183,7 @@ func run(t *testing.T, faults []fault, changes []change) (r result) {
 		r.ours, r.theirs = ours.equals(s.objects), maps.Equal(theirs(), s.objects)
 	}
 	r.troubled, r.tooFast, r.statuses = ours.troubledSince(statuses), ours.tooFast.Load(), ours.history()
-	if r.theirs && ours.timedOutForGood() {
+	if r.theirs && ours.lacksSnapshot() {
 		second := runReflector(ctx, t, &running, config)
 		time.Sleep(horizon)
 		r.lucky = len(second()) == 0
@@ -201,4 +202,50 @@ func TestTheLastSnapshotOfAServerIsLuck(t *testing.T) {
 			t.Errorf("got %+v", r)
 		}
 	})
+}
+
+// Random faults seldom bring these pairs together.
+func TestA404ForSomeRequestsLeavesTheOthersTheirTurn(t *testing.T) {
+	const notFound, pages = 3, firstPage | laterPage
+	for name, faults := range map[string][]fault{
+		"only a list without pages works": {
+			{Name: "fail", Variant: notFound, Hits: anyRequest &^ unpagedList, From: time.Minute},
+			{Name: "send a login page", Hits: watchList, From: time.Minute},
+		},
+		"only a slow WatchList works": {
+			{Name: "fail", Variant: notFound, Hits: anyList},
+			{Name: "pause before each event", Variant: 1, Hits: watchList},
+		},
+		"only a silent watch works": {
+			{Name: "fail", Variant: notFound, Hits: anyList, From: time.Minute},
+			{Name: "reset", Hits: watchList, From: time.Minute},
+			{Name: "drop events", Variant: 1, Hits: anyWatch, From: time.Minute},
+		},
+		"only a slow watch works": {
+			{Name: "fail", Variant: notFound, Hits: anyList, From: time.Second},
+			{Name: "answer slowly", Variant: 2, Hits: anyWatch, From: time.Minute},
+			{Name: "never answer", Hits: watchList, From: time.Minute},
+		},
+		"only a slow list without pages works": {
+			{Name: "fail", Variant: notFound, Hits: anyRequest &^ unpagedList, From: time.Second},
+			{Name: "answer slowly", Variant: 2, Hits: anyList, From: time.Minute},
+		},
+		"only a WatchList works, which was given up before": {
+			{Name: "fail", Variant: notFound, Hits: anyList, From: time.Minute},
+			{Name: "fail at an update", Variant: 1, Hits: resumedWatch},
+			{Name: "buffer", Variant: 3, Hits: watchList},
+		},
+		"no watch works": {
+			{Name: "fail", Variant: notFound, Hits: pages, From: time.Minute},
+			{Name: "close silently", Hits: anyWatch, From: time.Minute},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				if r := run(t, faults, nil); !r.ours || r.tooFast {
+					t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
+				}
+			})
+		})
+	}
 }
