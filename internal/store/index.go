@@ -47,7 +47,9 @@ func (b *bucket[T]) put(cluster, key string, obj T) {
 func (b *bucket[T]) delete(cluster, key string) {
 	objects, filed := b.others.M[cluster]
 	if !filed {
-		b.objects.Delete(key)
+		if cluster == b.cluster { // Another cluster's map may be being read.
+			b.objects.Delete(key)
+		}
 	} else if objects.Delete(key); len(objects.M) == 0 {
 		b.others.Delete(cluster)
 	} else {
@@ -115,9 +117,7 @@ func (ix *Index[T]) Fill(items iter.Seq[Item[T]], unchanged func(item Item[T], d
 		for item := range items {
 			move := indexMove[T]{index: ix, to: ix.values(item.Object)}
 			unchanged(item, func() {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				move.apply(item.Key, item.Object)
+				s.write(keys.Cluster(item.Key), func() { move.apply(item.Key, item.Object) })
 			})
 		}
 		s.mu.Lock()
@@ -161,42 +161,46 @@ func (s *Store[T]) ByIndex(scope Scope, name, value string) ([]Item[T], bool) {
 // matches may also return objects of the scope's cluster in other namespaces. Writers
 // wait for it, so it does no more than it must.
 func (s *Store[T]) matches(scope Scope, name, value string) (items []Item[T], exists bool) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	ix := s.index(name)
-	if ix == nil {
-		return nil, false
-	}
-	b := ix.byValue.M[value]
-	parts := []map[string]T{b.objects.M}
-	if scope.inCluster {
-		parts[0] = b.of(scope.cluster)
-	} else {
-		for _, objects := range b.others.M {
-			parts = append(parts, objects.M)
+	var first [1]map[string]T
+	var names map[string]T // of the scope's namespace
+	read(s, scope, func() (parts []map[string]T, size int) {
+		ix := s.index(name)
+		if exists = ix != nil; !exists {
+			return nil, 0
 		}
-	}
-	size := 0
-	for _, part := range parts {
-		size += len(part)
-	}
-	// Looking a key up costs several times as much as copying one.
-	if names := s.clusters.M[scope.cluster].M[scope.namespace].M; scope.inNamespace && len(names) < size/8 {
-		for name := range names {
-			key := keys.Join(scope.cluster, scope.namespace, name)
-			if obj, found := parts[0][key]; found {
-				items = append(items, Item[T]{key, obj})
+		b := ix.byValue.M[value]
+		if parts = append(first[:0], b.objects.M); scope.inCluster {
+			parts[0] = b.of(scope.cluster)
+		} else {
+			for _, objects := range b.others.M {
+				parts = append(parts, objects.M)
 			}
 		}
-		return items, true
-	}
-	items = make([]Item[T], 0, size)
-	for _, part := range parts {
-		for key, obj := range part {
-			items = append(items, Item[T]{key, obj})
+		for _, part := range parts {
+			size += len(part)
 		}
-	}
-	return items, true
+		names = s.clusters.M[scope.cluster].M[scope.namespace].M
+		return parts, size
+	}, func(parts []map[string]T, size int) {
+		switch {
+		case size == 0: // Another cluster may take an empty map over.
+		case scope.inNamespace && len(names) < size/8: // Looking a key up costs several times as much as copying one.
+			for name := range names {
+				key := keys.Join(scope.cluster, scope.namespace, name)
+				if obj, found := parts[0][key]; found {
+					items = append(items, Item[T]{key, obj})
+				}
+			}
+		default:
+			items = make([]Item[T], 0, size)
+			for _, part := range parts {
+				for key, obj := range part {
+					items = append(items, Item[T]{key, obj})
+				}
+			}
+		}
+	})
+	return items, exists
 }
 
 // IndexValues returns the values that objects in a scope have in an index.

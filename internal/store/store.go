@@ -6,7 +6,6 @@
 package store
 
 import (
-	"iter"
 	"maps"
 	"slices"
 	"sync"
@@ -21,6 +20,7 @@ type Store[T any] struct {
 	// The nesting is itself the index by cluster and by cluster and namespace.
 	clusters shrink.Map[string, shrink.Map[string, shrink.Map[string, T]]]
 	indexes  []*Index[T]
+	gates    map[string]*gate
 }
 
 // Scope is a part of a store. The zero value is all of it.
@@ -66,17 +66,17 @@ func (s *Store[T]) Put(key string, obj T) (old T, existed bool) {
 		moves = append(moves, move)
 	}
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	namespaces := s.clusters.M[cluster]
-	objects, known := namespaces.M[namespace]
-	if objects.Put(name, obj); !known {
-		namespaces.Put(namespace, objects)
-		s.clusters.Put(cluster, namespaces)
-	}
-	for _, move := range moves {
-		move.apply(key, obj)
-	}
+	s.write(cluster, func() {
+		namespaces := s.clusters.M[cluster]
+		objects, known := namespaces.M[namespace]
+		if objects.Put(name, obj); !known {
+			namespaces.Put(namespace, objects)
+			s.clusters.Put(cluster, namespaces)
+		}
+		for _, move := range moves {
+			move.apply(key, obj)
+		}
+	})
 	return old, existed
 }
 
@@ -99,20 +99,20 @@ func (s *Store[T]) Delete(key string) T {
 		moves = append(moves, indexMove[T]{index: ix, from: ix.values(old)})
 	}
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	namespaces := s.clusters.M[cluster]
-	objects := namespaces.M[namespace]
-	if objects.Delete(name); len(objects.M) > 0 {
-		namespaces.Put(namespace, objects)
-	} else if namespaces.Delete(namespace); len(namespaces.M) > 0 {
-		s.clusters.Put(cluster, namespaces)
-	} else {
-		s.clusters.Delete(cluster)
-	}
-	for _, move := range moves {
-		move.apply(key, old)
-	}
+	s.write(cluster, func() {
+		namespaces := s.clusters.M[cluster]
+		objects := namespaces.M[namespace]
+		if objects.Delete(name); len(objects.M) > 0 {
+			namespaces.Put(namespace, objects)
+		} else if namespaces.Delete(namespace); len(namespaces.M) > 0 {
+			s.clusters.Put(cluster, namespaces)
+		} else {
+			s.clusters.Delete(cluster)
+		}
+		for _, move := range moves {
+			move.apply(key, old)
+		}
+	})
 	return old
 }
 
@@ -143,99 +143,4 @@ func (s *Store[T]) Clusters() []string {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return slices.AppendSeq(make([]string, 0, len(s.clusters.M)), maps.Keys(s.clusters.M))
-}
-
-func (s *Store[T]) size(scope Scope) (size int) {
-	for _, objects := range s.namespaces(scope) {
-		size += len(objects)
-	}
-	return size
-}
-
-// List returns the objects in a scope, in no order.
-func (s *Store[T]) List(scope Scope) []T { return ListAs(s, scope, func(obj T) T { return obj }) }
-
-// ListAs is List that converts each object. Writers wait for that.
-func ListAs[T, To any](s *Store[T], scope Scope, convert func(T) To) []To {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	list := make([]To, 0, s.size(scope))
-	for _, objects := range s.namespaces(scope) {
-		for _, obj := range objects {
-			list = append(list, convert(obj))
-		}
-	}
-	return list
-}
-
-// Item is an object with its key.
-type Item[T any] struct {
-	Key    string
-	Object T
-}
-
-// Items returns the objects in a scope with their keys, in no order.
-func (s *Store[T]) Items(scope Scope) []Item[T] {
-	// Making the keys takes most of the time, so it is done outside the lock.
-	type part struct {
-		in   Scope
-		size int
-	}
-	var parts []part
-	s.mu.RLock()
-	items := make([]Item[T], 0, s.size(scope))
-	for in, objects := range s.namespaces(scope) {
-		for name, obj := range objects {
-			items = append(items, Item[T]{name, obj})
-		}
-		parts = append(parts, part{in, len(objects)})
-	}
-	s.mu.RUnlock()
-
-	rest := items
-	for _, p := range parts {
-		for n := range p.size {
-			rest[n].Key = keys.Join(p.in.cluster, p.in.namespace, rest[n].Key)
-		}
-		rest = rest[p.size:]
-	}
-	return items
-}
-
-// Namespaces returns, for each cluster in a scope, the namespaces with objects.
-func (s *Store[T]) Namespaces(scope Scope) map[string][]string {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	found := map[string][]string{}
-	for in := range s.namespaces(scope) {
-		found[in.cluster] = append(found[in.cluster], in.namespace)
-	}
-	return found
-}
-
-func (s *Store[T]) namespaces(scope Scope) iter.Seq2[Scope, map[string]T] {
-	return func(yield func(Scope, map[string]T) bool) {
-		each := func(cluster string) bool {
-			for namespace, objects := range s.clusters.M[cluster].M {
-				if !yield(InNamespace(cluster, namespace), objects.M) {
-					return false
-				}
-			}
-			return true
-		}
-		switch {
-		case scope.inNamespace:
-			if objects := s.clusters.M[scope.cluster].M[scope.namespace].M; objects != nil {
-				yield(scope, objects)
-			}
-		case scope.inCluster:
-			each(scope.cluster)
-		default:
-			for cluster := range s.clusters.M {
-				if !each(cluster) {
-					return
-				}
-			}
-		}
-	}
 }
