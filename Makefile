@@ -6,11 +6,15 @@ APIDIFF_VERSION := v0.0.0-20260410095643-746e56fc9e2f
 APIDIFF := $(BIN)/apidiff-$(APIDIFF_VERSION)
 NEXT_KUBERNETES := v0.37.2
 
-.PHONY: test lint test-next-kubernetes test-kcp apidiff soak bench bench-kcp
+.PHONY: test test-race lint test-next-kubernetes test-kcp apidiff soak bench bench-kcp
 
-## test: every module's tests but the longest, with the race detector. In Go 1.26 that can crash when two
-## threads run a synctest bubble's timers (golang/go#78156), so each package gets one thread.
+## test: every module's tests but the longest.
 test:
+	@set -e; for module in $(MODULES); do (cd $$module && go test -short -timeout 30m ./...); done
+
+## test-race: the same with the race detector. In Go 1.26 that can crash when two threads run a
+## synctest bubble's timers (golang/go#78156), so each package gets one thread.
+test-race:
 	@set -e; for module in $(MODULES); do (cd $$module && go test -short -race -cpu 1 -timeout 30m ./...); done
 
 ## lint: golangci-lint, go vet and a tidy check on every module.

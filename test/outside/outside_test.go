@@ -1,5 +1,8 @@
+//go:build !race
+
 // Package outside_test uses a release of shardwatch as its users do: from a new module,
-// with the code in the README and the tutorial.
+// with the code in the README and the tutorial. That code runs in other processes, so the
+// race detector would have nothing to see.
 package outside_test
 
 import (

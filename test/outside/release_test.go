@@ -1,3 +1,5 @@
+//go:build !race
+
 package outside_test
 
 import (
