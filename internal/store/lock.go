@@ -9,7 +9,7 @@ const fewObjects = 4096
 // it is in use, and is taken before the store's lock.
 type gate struct {
 	sync.RWMutex
-	users int // guarded by the store's lock
+	users int // guarded by the lock of the gates
 }
 
 // read calls find under the read lock, and then collect, while the objects that were
@@ -24,15 +24,11 @@ func read[T, Found any](s *Store[T], scope Scope, find func() (_ Found, size int
 	}
 	s.mu.RUnlock()
 
-	g := s.openGate(scope.cluster)
+	g := s.gates.join(scope.cluster, true)
+	defer s.gates.leave(scope.cluster, g)
 	g.RLock()
-	defer func() {
-		g.RUnlock()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.leave(scope.cluster, g)
-	}()
-	s.mu.RLock()
+	defer g.RUnlock()
+	s.mu.RLock() // This waits for a writer that found no gate.
 	found, size := find()
 	s.mu.RUnlock()
 	collect(found, size)
@@ -41,34 +37,45 @@ func read[T, Found any](s *Store[T], scope Scope, find func() (_ Found, size int
 // write calls do under the store's lock, once no read of the cluster is under way.
 func (s *Store[T]) write(cluster string, do func()) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if g := s.gates[cluster]; g != nil {
-		g.users++
+	if g := s.gates.join(cluster, false); g != nil {
 		s.mu.Unlock()
+		defer s.gates.leave(cluster, g)
 		g.Lock()
-		s.mu.Lock()
-		defer s.leave(cluster, g)
 		defer g.Unlock()
+		s.mu.Lock()
 	}
+	defer s.mu.Unlock()
 	do()
 }
 
-func (s *Store[T]) openGate(cluster string) *gate {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.gates == nil {
-		s.gates = map[string]*gate{}
-	}
-	if s.gates[cluster] == nil {
-		s.gates[cluster] = new(gate)
-	}
-	s.gates[cluster].users++
-	return s.gates[cluster]
+// gates has those that are in use, by cluster.
+type gates struct {
+	mu    sync.Mutex
+	inUse map[string]*gate
 }
 
-// leave needs the store's lock.
-func (s *Store[T]) leave(cluster string, g *gate) {
+// join returns nil if the cluster has no gate and none is to be created.
+func (all *gates) join(cluster string, create bool) *gate {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	g := all.inUse[cluster]
+	if g == nil {
+		if !create {
+			return nil
+		}
+		if g = new(gate); all.inUse == nil {
+			all.inUse = map[string]*gate{}
+		}
+		all.inUse[cluster] = g
+	}
+	g.users++
+	return g
+}
+
+func (all *gates) leave(cluster string, g *gate) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
 	if g.users--; g.users == 0 {
-		delete(s.gates, cluster)
+		delete(all.inUse, cluster)
 	}
 }

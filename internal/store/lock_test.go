@@ -33,6 +33,18 @@ func TestOtherClustersAreWrittenDuringALongRead(t *testing.T) {
 	}
 }
 
+func TestALongReadDoesNotWaitForAnother(t *testing.T) {
+	s, inner := largeStore(), 0
+	var read sync.Once
+	store.ListAs(s, store.Scope{}, func(n int) int {
+		read.Do(func() { inner = len(s.List(store.InCluster("large"))) })
+		return n
+	})
+	if inner != many {
+		t.Errorf("the list has %d objects", inner)
+	}
+}
+
 func TestALongReadSeesOneMoment(t *testing.T) {
 	s := largeStore()
 	var all sync.WaitGroup

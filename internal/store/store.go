@@ -20,7 +20,7 @@ type Store[T any] struct {
 	// The nesting is itself the index by cluster and by cluster and namespace.
 	clusters shrink.Map[string, shrink.Map[string, shrink.Map[string, T]]]
 	indexes  []*Index[T]
-	gates    map[string]*gate
+	gates    gates
 }
 
 // Scope is a part of a store. The zero value is all of it.
