@@ -42,6 +42,9 @@ func (m *machine[T]) list(ctx context.Context, s listing) (step, time.Duration) 
 		return s, m.limits.MinRetry
 	case errors.Is(err, ErrUnserved), isUnserved(err) && s.fallback.resume == "":
 		return m.notServed(unserved{}, err)
+	case isUnserved(err) && !s.unpaged:
+		s.unpaged = true
+		return s, 0
 	}
 	pause := m.fail(err)
 	switch s.failures++; {

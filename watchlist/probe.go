@@ -51,7 +51,7 @@ func (m *machine[T]) probe(ctx context.Context, seen string) (ahead bool, err er
 // if not. seen is empty for a WatchList. The function that it returns ends the probe
 // and waits for it.
 func (m *machine[T]) probeIfSilent(ctx context.Context, body *response, seen string, a attempts) (stop func()) {
-	knownServed, trust404 := a.excused > 0 && !a.pollsFail, seen == "" && !a.doubts404()
+	knownServed, trust404 := a.excused > 0, seen == "" && !a.doubts404()
 	ctx, cancel := context.WithCancel(ctx)
 	var probing sync.WaitGroup
 	probing.Go(func() {
@@ -150,9 +150,6 @@ type unserved struct {
 
 func (unserved) phase() Phase { return PhaseProbe }
 
-// tryEveryWay goes on to a LIST even if its WatchList gets a 404.
-var tryEveryWay = streaming{attempts: attempts{excused: 1, pollsFail: true}}
-
 func isUnserved(err error) bool {
 	return errors.Is(err, ErrUnserved) || statusOf(err).Code == http.StatusNotFound
 }
@@ -166,19 +163,26 @@ func (m *machine[T]) poll(ctx context.Context, s unserved) (step, time.Duration)
 			s.notFound++
 		}
 		if s.notFound >= pollsPerRetry {
-			return tryEveryWay, 0
+			return streaming{attempts{pollsFail: true}}, 0
 		}
 		return m.notServed(s, err)
 	case err != nil:
 		if s.failures++; s.failures >= tries(err) {
-			return tryEveryWay, m.fail(err)
+			return streaming{attempts{excused: 1}}, m.fail(err) // A 404 then leads on to a LIST.
 		}
 		return s, m.fail(err)
 	}
+	return m.nowServed(), 0
+}
+
+// nowServed returns the step after polls that have ended well.
+func (m *machine[T]) nowServed() step {
 	if m.state == Unserved {
 		m.report(Syncing, nil)
 	}
-	return m.startOver(justServed), 0
+	// Silent WatchLists have made the timeout grow, but the server was not slow.
+	m.patience.Answered(m.probePatience.Get() / 3)
+	return m.startOver(justServed)
 }
 
 // notServed reports that state, and returns the next poll.

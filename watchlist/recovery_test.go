@@ -282,3 +282,42 @@ func TestAGatewayThatHasNoRouteForListsAloneIsPassed(t *testing.T) {
 		r.expect(5*time.Minute, slices.Concat([]string{"Unserved", "Dropped"}, snapshotOf("x"))...)
 	})
 }
+
+func TestAnUnservedResourceBehindSuchAGatewayStaysUnserved(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		r.shard.Unserve(gvr, fake.Silent)
+		r.shard.Fail(http.StatusNotFound, fake.Verbs("list"))
+		r.start()
+		r.expect(2*time.Hour, "Unserved", "Dropped")
+
+		r.shard.Heal()
+		r.shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			if req.URL.Query().Has("watch") {
+				<-req.Context().Done()
+				return
+			}
+			next.ServeHTTP(w, req)
+		})
+		r.after(25 * time.Second)
+		r.expectError("no response headers in 10s")
+	})
+}
+
+func TestPollsThatFailBrieflyLeadToAListInPages(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		r.shard.Unserve(gvr, fake.Silent)
+		r.start()
+		r.after(time.Minute)
+		r.shard.Heal()
+		r.shard.RefuseWatchList()
+		r.shard.Fail(http.StatusServiceUnavailable, fake.Verbs("list"), fake.Times(3))
+		if events := r.after(time.Minute); events[len(events)-1] != "Synced" {
+			t.Errorf("the events are %v", events)
+		}
+		for _, request := range r.kcp.Requests() {
+			if request.Verb == "list" && !request.Query.Has("limit") {
+				t.Errorf("a list has the query %v", request.Query)
+			}
+		}
+	})
+}

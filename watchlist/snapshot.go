@@ -16,7 +16,7 @@ type attempts struct {
 	excused int
 	// polling says that watches keep failing, so this snapshot stands in for them.
 	polling bool
-	// pollsFail says that lists of one item have long been refused. Their 404 then shows
+	// pollsFail says that lists of one item have long been getting a 404. That then shows
 	// nothing, and a LIST asks for no pages.
 	pollsFail bool
 	// fallback is the position that was given up, if it has not expired. Should no way

@@ -96,8 +96,10 @@ func (m *machine[T]) afterStreaming(ctx context.Context, s streaming, err error)
 	switch code := statusOf(err).Code; {
 	case ctx.Err() != nil:
 		return s, 0
+	case errors.Is(err, errReopen) && s.pollsFail:
+		return m.nowServed(), 0
 	case errors.Is(err, errReopen):
-		s.excused, s.pollsFail = justServed.excused, false
+		s.excused = justServed.excused
 		return s, 0
 	case code == http.StatusNotFound && s.excused > 1:
 		s.excused--
@@ -111,9 +113,12 @@ func (m *machine[T]) afterStreaming(ctx context.Context, s streaming, err error)
 		list.noWatchList = true
 		return list, 0
 	}
-	pause := m.fail(err)
 	list.noWatchList = errors.Is(err, errNoData) || errors.Is(err, errNoEnd)
 	m.watchListHung = errors.Is(err, errNoData) || errors.Is(err, errNoHeaders)
+	if s.pollsFail && (errors.Is(err, errNoData) || errors.Is(err, errClosedEarly)) {
+		return list, 0 // Silence agrees with the polls, so the state stays.
+	}
+	pause := m.fail(err)
 	if s.failures++; list.noWatchList || s.polling || s.failures >= tries(err) {
 		return list, pause
 	}
