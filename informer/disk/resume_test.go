@@ -136,6 +136,21 @@ func TestAMoveAroundARestartIsNoDelete(t *testing.T) {
 	}
 }
 
+func TestAStuckMoveFromAShardThatLeftIsNoDoubtForOtherWorkspaces(t *testing.T) {
+	bubble(t, func(w *world) {
+		w.factory = []informer.FactoryOption{informer.WithMoveGrace(30 * time.Second)}
+		w.synced().stop()
+		w.wa.BeginMove(w.b).Leave()
+		r := w.synced()
+		pass(5 * time.Minute)
+		_, err := r.objects.Lister().GetByKey("wa|ns/x")
+		mentions(w, err, "may be moving")
+		if _, err := r.objects.Lister().GetByKey("other|ns/x"); !apierrors.IsNotFound(err) {
+			w.Errorf("a workspace that was never saved reads as %v", err)
+		}
+	})
+}
+
 func TestWhatWasSavedForAnotherReaderIsNotUsed(t *testing.T) {
 	for name, differ := range map[string]func(*world){
 		"label selector": func(w *world) { w.informer = append(w.informer, informer.WithLabelSelector("name")) },

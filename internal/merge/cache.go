@@ -81,9 +81,7 @@ type Cache[T watchlist.Object] struct {
 	indexes indexes[T]
 	shelf   saved.Shelf            // fixed by Start; nil if nothing is saved
 	release atomic.Pointer[func()] // the shelf's, for Stop
-	// orphans says that a workspace in the log of a shard that has left may be moving.
-	// orphanOpen says that one of those logs has been opened.
-	orphans, orphanOpen atomic.Bool
+	orphans orphans
 	// unheard has the keys of removals that are not held, and that no listener has heard of.
 	unheard keySet
 
@@ -110,12 +108,12 @@ func New[T watchlist.Object](ctx context.Context, shared *syncstate.Shared, conf
 // Start must be called once, before SetShards. The shelf may be nil.
 func (c *Cache[T]) Start(hooks Hooks[T], shelf saved.Shelf) {
 	if c.hooks, c.shelf = hooks, shelf; shelf != nil {
-		c.orphans.Store(c.config.NamedSource && c.shared.Directory.HasGrace() && len(shelf.Unopened()) > 0)
+		unread := c.config.NamedSource && c.shared.Directory.HasGrace() && len(shelf.Unopened()) > 0
+		c.orphans.change(func() { c.orphans.unread = unread })
 		c.release.Store(new(shelf.Release))
 		c.shared.Running.Go(func() {
 			defer shelf.Release()
 			c.clearOrphans()
-			c.orphans.Store(false)
 			<-c.ctx.Done()
 		})
 	}

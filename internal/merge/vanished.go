@@ -1,20 +1,16 @@
 package merge
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/ownership"
 	"github.com/shardwatch/shardwatch/internal/saved"
-	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/internal/wakeup"
 )
@@ -132,55 +128,6 @@ func (c *Cache[T]) showAbsent(cluster string, records []*saved.Record) []*saved.
 			c.publish(change)
 		}
 		c.unheard.remove(change.Key)
-	}
-	return nil
-}
-
-// clearOrphans deals with the logs of shards that the source no longer names. As at any
-// other time, that is evidence only after a while.
-func (c *Cache[T]) clearOrphans() {
-	if !c.config.NamedSource || len(c.shelf.Unopened()) == 0 {
-		return
-	}
-	select {
-	case <-c.Tracker.Synced(store.Scope{}):
-	case <-c.ctx.Done():
-		return
-	}
-	if len(c.shelf.Unopened()) == 0 {
-		return
-	}
-	var source endpoints.State
-	for answered := false; !answered; answered = source.Err == nil {
-		select {
-		case <-time.After(c.config.Linger):
-		case <-c.ctx.Done():
-			return
-		}
-		source = c.Tracker.Source()
-	}
-	named := sets.New[string]()
-	for _, shard := range slices.Concat(source.Shards, source.Remote) {
-		named.Insert(shard.Link().URL)
-	}
-	for _, url := range c.shelf.Unopened() {
-		if !named.Has(url) {
-			c.orphanOpen.Store(true)
-			log, contents := c.shelf.OpenOrphan(url, &c.packer)
-			log.Close(!c.showOnceAbsent(c.withoutIgnored(slices.Collect(maps.Values(contents.Records)))))
-		}
-	}
-}
-
-// WhySavedMayMove returns an error for a workspace that no shard has shown, while saved
-// objects wait for a move to end. The key may be empty.
-func (c *Cache[T]) WhySavedMayMove(cluster, key string) error {
-	dir := c.shared.Directory
-	if !dir.HasGrace() || !c.unheard.has(key) && (!c.orphans.Load() || len(c.shelf.Unopened()) == 0 && !c.orphanOpen.Load()) {
-		return nil
-	}
-	if place := dir.Locate(cluster); place.Shard == nil && place.Nowhere == 0 && !place.Fixed {
-		return fmt.Errorf("%w: %w", syncstate.ErrNotSynced, syncstate.WhyMoving(fmt.Sprintf("workspace %q", cluster), place))
 	}
 	return nil
 }
