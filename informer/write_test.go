@@ -243,6 +243,32 @@ func TestAnUnbindOnOneShardEndsNoWaitForAWriteOnAnother(t *testing.T) {
 	}
 }
 
+func TestAWaitGoesOnIfItsWorkspaceMovedBeforeItWasFirstSeen(t *testing.T) {
+	// Which of the two shards has the higher versions is the fake's choice.
+	for _, fromA := range []bool{false, true} {
+		bubble(t, func(r *rig) {
+			from, to := r.a, r.b
+			if !fromA {
+				from, to = to, from
+			}
+			r.warm(informer.WithMoveGrace(time.Minute))
+			for _, shard := range []*fake.Shard{from, to} {
+				shard.Stall(fake.Verbs("watch"))
+				shard.CloseWatches()
+			}
+			ws := r.bound(from, "unseen")
+			written := r.created(ws, "y")
+			move := ws.BeginMove(to)
+			move.Arrive()
+			move.Leave()
+			equal(r, "the early wait", r.widgets.WaitForWrite(r.within(5*time.Second), written), context.DeadlineExceeded)
+			to.Heal()
+			equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Minute), written), nil)
+			must(r.widgets.Lister().GetByKey("unseen|ns/y"))
+		})
+	}
+}
+
 func (r *rig) created(ws *fake.Workspace, name string) *Widget {
 	written := new(Widget)
 	equal(r, "the conversion", runtime.DefaultUnstructuredConverter.FromUnstructured(ws.Create(widgets.New("ns", name)).Object, written), nil)

@@ -68,9 +68,12 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 	}
 	var done bool
 	own := place.State == directory.Here && dir.WrittenOn(w.UID, w.Version) == place.Shard
+	// Without the object, a version shows nothing if it is another shard's, and the
+	// workspace may have moved before it was first seen.
+	versionCounts := own || located && (cached || w.Final || place.Fixed)
 	switch {
 	case !t.source.Answered:
-	case passed && (located || own) && home.hasCaughtUp(place.Arrived):
+	case passed && versionCounts && home.hasCaughtUp(place.Arrived):
 		done = true
 	case located:
 		if home != nil && !place.Fixed {
