@@ -91,7 +91,11 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 	case place.Shard != nil && home == nil:
 		done = true // Its shard was removed, and has no more to say.
 	default:
-		done = everyOf(candidates, func(p *Progress) bool { return p.status.State == watchlist.Unserved || caughtUp(p) })
+		// A 404 and a refusal are no evidence together, as neither is alone.
+		left := place.Unbound || place.Nowhere > w.Began
+		done = everyOf(candidates, func(p *Progress) bool {
+			return left && p.status.State == watchlist.Unserved || p.holdsNothing() || caughtUp(p)
+		})
 	}
 	// A shard that has stopped sending may still show an earlier object of that name.
 	silent := home == nil && place.Shard != nil || home != nil && home.status.State == watchlist.Unserved
