@@ -108,6 +108,20 @@ func TestATimeoutLogsNothing(t *testing.T) {
 	})
 }
 
+func TestARoutedRequestPastItsDeadlineIsATimeout(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		r.a.Stall()
+		// The first waits for its shard's answer, and the second for its shard to be found.
+		for _, cluster := range []string{"wa", "root:unseen"} {
+			config := kcpclient.SetCluster(r.factory.Config(), logicalcluster.NewPath(cluster))
+			_, err := must(dynamic.NewForConfig(config)).Resource(gvr).Namespace("ns").Get(r.within(time.Second), "x", metav1.GetOptions{})
+			equal(r, cluster+" timed out", os.IsTimeout(err), true)
+			equal(r, "the error", err, context.DeadlineExceeded)
+		}
+	})
+}
+
 func TestARequestThatCannotBeRoutedSaysWhy(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.build()
