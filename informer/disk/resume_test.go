@@ -148,6 +148,10 @@ func TestAStuckMoveFromAShardThatLeftIsNoDoubtForOtherWorkspaces(t *testing.T) {
 		if _, err := r.objects.Lister().GetByKey("other|ns/x"); !apierrors.IsNotFound(err) {
 			w.Errorf("a workspace that was never saved reads as %v", err)
 		}
+		r.objects.Stop()
+		pass(time.Second)
+		_, err = r.objects.Lister().Cluster("wa").List(nil)
+		mentions(w, err, "may be moving")
 	})
 }
 

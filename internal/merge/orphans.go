@@ -50,7 +50,8 @@ func (c *Cache[T]) clearOrphans() {
 	o := &c.orphans
 	var logs sync.WaitGroup
 	defer logs.Wait()
-	defer o.change(func() { o.unread = false })
+	// What was in doubt when the cache stopped stays in doubt.
+	defer o.change(func() { o.unread = o.unread && c.ctx.Err() != nil })
 	if !c.config.NamedSource || len(c.shelf.Unopened()) == 0 {
 		return
 	}
@@ -84,8 +85,10 @@ func (c *Cache[T]) clearOrphans() {
 		}
 		o.change(func() { o.clusters[url] = clusters })
 		logs.Go(func() {
-			log.Close(!c.showOnceAbsent(records))
-			o.change(func() { delete(o.clusters, url) })
+			shown := c.showOnceAbsent(records)
+			if log.Close(!shown); shown {
+				o.change(func() { delete(o.clusters, url) })
+			}
 		})
 	}
 }
