@@ -16,7 +16,7 @@ import (
 //
 // Usually the write's own event ends the wait. If none comes, as for an object
 // that a selector excludes, the factory asks the workspace's shard how far it is,
-// which takes up to about three seconds.
+// which takes up to about three seconds if that shard's watch works.
 func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 	if isNil(written) || written.GetResourceVersion() == "" {
 		return errors.New("the object has no resourceVersion: pass the one that the server returned")

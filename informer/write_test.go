@@ -299,17 +299,6 @@ func TestAShardThatHidesBothBindingsAndTheResourceDisownsNoWorkspace(t *testing.
 	})
 }
 
-func TestAnUnservedShardThatThenRefusesEverythingEndsNoWait(t *testing.T) {
-	bubble(t, func(r *rig) {
-		r.a.Unserve(gvr, fake.StatusNotFound)
-		r.start()
-		r.factory.Workspaces()
-		pass(time.Minute)
-		r.a.Fail(http.StatusForbidden)
-		equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), r.created(r.wa, "y")), context.DeadlineExceeded)
-	})
-}
-
 func TestWaitForWriteEndsWhenAWorkspaceThatWasNowhereTurnsUp(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.source = shards.Static(r.endpoint(r.a))

@@ -199,6 +199,14 @@ func (s *shard) count(b Binding, delta int) {
 	}
 }
 
+// FollowsBindings reports whether a shard's bindings are watched, and up to date.
+func (d *Directory) FollowsBindings(on *endpoints.Shard) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s := d.shards[on]
+	return s != nil && s.following
+}
+
 // Binds reports whether a binding that is known on a shard lists a resource.
 func (d *Directory) Binds(on *endpoints.Shard, resource Resource) bool {
 	d.mu.Lock()

@@ -19,9 +19,17 @@ import (
 
 // holdsNothing reports whether a shard that does not serve the resource is known
 // to have no objects of it.
-func (p *Progress) holdsNothing() bool {
-	shared := p.tracker.shared
-	return p.finding != nil && p.finding.Reason == NotBound && !shared.Strict && !shared.Directory.Binds(p.Shard, p.finding.Resource)
+func (p *Progress) holdsNothing() bool { return !p.tracker.shared.Strict && p.hasNoBinding() }
+
+func (p *Progress) hasNoBinding() bool {
+	return p.finding != nil && p.finding.Reason == NotBound && !p.tracker.shared.Directory.Binds(p.Shard, p.finding.Resource)
+}
+
+// refusalCounts reports whether a shard's 403 for a workspace shows that it does not have
+// it. One that refuses everything says the same, so something else must work there.
+func (p *Progress) refusalCounts() bool {
+	return p.status.State == watchlist.Synced || p.hasNoBinding() ||
+		!p.Shard.Link().Service.SeesMoves() || p.tracker.shared.Directory.FollowsBindings(p.Shard)
 }
 
 // isCurrent reports whether what the cache has from a shard still holds.

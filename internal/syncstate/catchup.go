@@ -24,6 +24,8 @@ type catchUp struct {
 	// that someone needs.
 	caughtUp, wanted directory.Tick
 	proving          bool
+	// lastSnapshot is when the last snapshot ended, or zero.
+	lastSnapshot directory.Tick
 }
 
 // hasCaughtUp reports whether the stream has delivered all that happened before a
@@ -48,6 +50,13 @@ func (p *Progress) caughtUpAt(tick directory.Tick) {
 	p.caughtUp = tick
 	p.tracker.updateSynced(p)
 	p.tracker.notifyCatchUp(p.Shard)
+}
+
+// caughtUpBySnapshot is the only proof for a shard that is listed and cannot be watched.
+// A snapshot was asked for after the one before it ended, so it has all from before then.
+func (p *Progress) caughtUpBySnapshot() {
+	p.caughtUpAt(p.lastSnapshot)
+	p.lastSnapshot = p.tracker.shared.Directory.Now()
 }
 
 func (p *Progress) prove() {

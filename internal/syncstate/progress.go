@@ -49,6 +49,7 @@ type Progress struct {
 	announced bool
 	skipped   shrink.Map[string, error]
 	writes    []*Write // that wait for a version, lowest first
+	recent    recentEvents
 	// awaited says that the sync waits for it, and answered that it has said, at
 	// some time, all that it holds.
 	awaited, answered bool
@@ -201,6 +202,7 @@ func (p *Progress) Snapshotted(version string, objects int, skipped map[string]e
 	p.status.Version, p.status.Objects, p.status.LastProgress = version, objects, time.Now()
 	p.answered, p.skipped = true, shrink.Map[string, error]{M: skipped}
 	p.status.Snapshots++
+	p.caughtUpBySnapshot()
 	p.tracker.findTroubled()
 	p.changed.Send()
 	p.tracker.waiters.WakeAll()
@@ -245,6 +247,7 @@ func (p *Progress) advance(version, key string, skipped error) {
 	if p.wakeWrites(); key == "" {
 		return
 	}
+	p.recent.add(key, version)
 	p.tracker.waiters.Wake(key)
 	p.setSkipped(key, skipped)
 }

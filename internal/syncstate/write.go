@@ -32,6 +32,8 @@ type Write struct {
 	foundOn *endpoints.Shard
 	// missed is when the stream was found to have passed it without the object, or zero.
 	missed directory.Tick
+	// doubted is when a shard's refusal was last found not to count, or zero. All must be asked again.
+	doubted directory.Tick
 
 	signal  wakeup.Signal
 	filedOn *Progress
@@ -67,10 +69,12 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 		return w.MayAsk && p.hasCaughtUp(max(w.found, place.Arrived))
 	}
 	var done bool
-	own := place.State == directory.Here && dir.WrittenOn(w.UID, w.Version) == place.Shard
-	// Without the object, a version shows nothing if it is another shard's, and the
-	// workspace may have moved before it was first seen.
-	versionCounts := own || located && (cached || w.Final || place.Fixed)
+	// A version shows nothing if it is another shard's. The workspace may have moved
+	// before it was first seen, or away and back.
+	madeHere := place.State == directory.Here &&
+		(dir.WrittenOn(w.UID, w.Version) == place.Shard || home != nil && home.recent.has(w.Key, w.Version))
+	versionCounts := madeHere || located && (w.Final || place.Fixed)
+	outlived, byRefusals := w.outlivedWorkspace(place, dir)
 	switch {
 	case !t.source.Answered:
 	case passed && versionCounts && home.hasCaughtUp(place.Arrived):
@@ -81,10 +85,12 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 		}
 		// A shard that does not serve the resource keeps its objects for a while.
 		done = everyOf(candidates, func(p *Progress) bool { return caughtUp(p) && (!cached || p.status.State != watchlist.Unserved) })
-	case !w.outlivedWorkspace(place, dir):
+	case !outlived:
 		if w.MayAsk {
 			dir.Confirm(w.Cluster, t.Resource)
 		}
+	case byRefusals && t.firstFailing(t.all, (*Progress).refusalCounts) != nil:
+		w.doubted = dir.Now()
 	case passed && place.Arrived == 0:
 		done = true
 	case cached:
@@ -94,7 +100,7 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 		// A 404 and a refusal are no evidence together, as neither is alone.
 		left := place.Unbound || place.Nowhere > w.Began
 		done = everyOf(candidates, func(p *Progress) bool {
-			return left && p.status.State == watchlist.Unserved || p.holdsNothing() || caughtUp(p)
+			return left && p.status.State == watchlist.Unserved || p.hasNoBinding() || caughtUp(p)
 		})
 	}
 	// A shard that has stopped sending may still show an earlier object of that name.
@@ -103,7 +109,7 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 
 	// The stream also lacks the object if the workspace left before the stream saw
 	// it. So the shard must still have the workspace afterwards.
-	if done && (located || own) && !cached && !w.Final && !place.Fixed && dir.HasGrace() {
+	if done && (located || madeHere) && !cached && !w.Final && !place.Fixed && dir.HasGrace() {
 		if w.missed = cmp.Or(w.missed, dir.Now()); place.Confirmed < w.missed {
 			if done = false; w.MayAsk {
 				dir.Confirm(w.Cluster, t.Resource)
@@ -130,24 +136,26 @@ func everyOf(shards []*Progress, test func(*Progress) bool) bool {
 }
 
 // outlivedWorkspace reports whether the workspace went after the write, so that
-// no shard will answer for it.
-func (w *Write) outlivedWorkspace(place directory.Place, dir *directory.Directory) bool {
+// no shard will answer for it. byRefusals says that this rests on the shards refusing it.
+func (w *Write) outlivedWorkspace(place directory.Place, dir *directory.Directory) (outlived, byRefusals bool) {
+	since := max(w.Began, w.doubted)
 	switch {
 	case place.GoneSince > w.Began && (place.UnboundAt != "" || place.Shard.Removed()):
-		return true
-	case place.Nowhere > w.Began && (place.Shard == nil || place.GoneSince != 0): // It has not turned up since.
-		return true
+		return true, false
+	case place.Nowhere > since && (place.Shard == nil || place.GoneSince != 0): // It has not turned up since.
+		return true, true
 	case place.Shard == nil || place.State == directory.Moving:
-		return false
+		return false, false
 	}
 	// The versions compare only if the write was on that shard. The workspace may
 	// have bound again on another, which would then answer for it.
-	disowned := place.Asked > w.Began && place.Err == nil
+	disowned := place.Asked > since && place.Err == nil
 	if place.Arrived == 0 && directory.AtLeast(place.UnboundAt, w.Version) {
-		return disowned || dir.WrittenOn(w.UID, w.Version) == place.Shard
+		own := dir.WrittenOn(w.UID, w.Version) == place.Shard
+		return own || disowned, !own
 	}
 	// Without a grace, a workspace that every shard disowns is not expected elsewhere.
-	return disowned && !dir.HasGrace() && !place.Shard.Removed()
+	return disowned && !dir.HasGrace() && !place.Shard.Removed(), true
 }
 
 // WhyWriteIsPending explains a write that HasWrite has not reported yet.
@@ -158,9 +166,12 @@ func (t *Tracker) WhyWriteIsPending(w *Write) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	place := t.shared.Directory.Locate(w.Cluster)
+	doubt := t.firstProblem(t.all, (*Progress).refusalCounts)
 	switch p := t.shards[place.Shard]; {
 	case place.Err != nil:
 		return errors.New(place.Err.Error())
+	case place.Confirmed < w.doubted && doubt != nil:
+		return doubt
 	case p != nil:
 		return fmt.Errorf("shard %s is at version %q", printable.String(p.Shard.Name), p.status.Version)
 	}

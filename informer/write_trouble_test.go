@@ -1,0 +1,146 @@
+package informer_test
+
+import (
+	"context"
+	"net/http"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
+)
+
+// waitsUntil requires a wait to go on until heal is called, and the cache to show the write then.
+func (r *rig) waitsUntil(written *Widget, key string, heal func()) {
+	r.Helper()
+	done := make(chan error, 1)
+	go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
+	pass(2 * time.Minute)
+	equal(r, "the waits that have ended", len(done), 0)
+	heal()
+	equal(r, "the wait", <-done, nil)
+	equal(r, "the size", must(r.widgets.Lister().GetByKey(key)).Spec.Size, written.Spec.Size)
+}
+
+// eachWay runs a move from each shard, as which has the higher versions is the fake's choice.
+func eachWay(t *testing.T, test func(r *rig, ws *fake.Workspace, name string, from, to *fake.Shard)) {
+	t.Run("from a", func(t *testing.T) { bubble(t, func(r *rig) { test(r, r.wa, "wa", r.a, r.b) }) })
+	t.Run("from b", func(t *testing.T) { bubble(t, func(r *rig) { test(r, r.wb, "wb", r.b, r.a) }) })
+}
+
+func TestAnUnservedShardThatThenRefusesEverythingEndsNoWait(t *testing.T) {
+	for name, start := range map[string]func(*rig){
+		"by default":            func(r *rig) { r.start() },
+		"with a grace":          func(r *rig) { r.start(informer.WithMoveGrace(30 * time.Second)) },
+		"with watched bindings": func(r *rig) { r.start(); r.factory.Workspaces() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.a.Unserve(gvr, fake.StatusNotFound)
+				start(r)
+				pass(time.Minute)
+				r.a.Fail(http.StatusForbidden)
+				equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), r.created(r.wa, "y")), context.DeadlineExceeded)
+			})
+		})
+	}
+}
+
+func TestAnUnbindFromBeforeTheWriteEndsNoWait(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.bound(r.a, "neighbour")
+		r.a.Unserve(gvr, fake.StatusNotFound)
+		r.start()
+		r.factory.Workspaces()
+		pass(time.Minute)
+		r.wa.Unbind(r.export)
+		pass(time.Minute)
+		r.a.Fail(http.StatusForbidden)
+		r.a.CloseWatches()
+		pass(time.Second)
+		r.wa.Bind(r.export)
+		equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), r.created(r.wa, "y")), context.DeadlineExceeded)
+	})
+}
+
+func TestAWaitGoesOnIfItsWorkspaceMovedAwayAndBackUnseen(t *testing.T) {
+	eachWay(t, func(r *rig, ws *fake.Workspace, name string, from, to *fake.Shard) {
+		r.bound(from, "neighbour")
+		r.warm(informer.WithMoveGrace(time.Minute))
+		for _, shard := range []*fake.Shard{from, to} {
+			shard.Stall(fake.Verbs("watch"))
+			shard.CloseWatches()
+		}
+		pass(0)
+		r.move(ws, to)
+		written := must(r.widgets.Lister().GetByKey(name + "|ns/x")).DeepCopyObject().(*Widget)
+		written.Spec.Size, written.ResourceVersion = 2, ws.Update(sized("x", int64(2))).GetResourceVersion()
+		r.move(ws, from)
+		equal(r, "the early wait", r.widgets.WaitForWrite(r.within(5*time.Second), written), context.DeadlineExceeded)
+		from.Heal()
+		to.Heal()
+		equal(r, "the wait", r.widgets.WaitForWrite(r.within(10*time.Minute), written), nil)
+		equal(r, "the size", must(r.widgets.Lister().GetByKey(name+"|ns/x")).Spec.Size, written.Spec.Size)
+	})
+}
+
+func TestAWaitGoesOnIfItsWorkspaceMovedToAShardThatRefusesEverything(t *testing.T) {
+	eachWay(t, func(r *rig, ws *fake.Workspace, name string, from, to *fake.Shard) {
+		r.bound(from, "neighbour")
+		r.warm()
+		to.Fail(http.StatusForbidden)
+		to.CloseWatches()
+		pass(time.Second)
+		r.move(ws, to)
+		r.waitsUntil(r.created(ws, "y"), name+"|ns/y", to.Heal)
+	})
+}
+
+func TestAWaitEndsOnAShardThatIsListedAndCannotBeWatched(t *testing.T) {
+	for _, code := range []int{http.StatusMethodNotAllowed, http.StatusForbidden, http.StatusServiceUnavailable} {
+		bubble(t, func(r *rig) {
+			r.seed()
+			r.a.Fail(code, fake.Only(gvr), fake.Verbs("watch"))
+			r.start()
+			selected := must(informer.For[*unstructured.Unstructured](r.factory, gvr, informer.WithLabelSelector("a=b")))
+			pass(3 * time.Minute)
+			equal(r, "the wait for a hidden write", selected.WaitForWrite(r.within(2*time.Minute), r.wa.Create(widgets.New("ns", "z"))), nil)
+
+			written := r.created(r.wa, "y")
+			r.wa.Delete(gvr, "ns", "y")
+			equal(r, "the wait for a deleted object", r.widgets.WaitForWrite(r.within(2*time.Minute), written), nil)
+		})
+	}
+}
+
+func TestAWaitForAWriteThatTheStreamHasBroughtNeedsNoWatch(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		written := r.created(r.wa, "y")
+		r.wa.Delete(gvr, "ns", "y")
+		r.expect(time.Second, "add wa|ns/y", "delete wa|ns/y")
+		r.a.Stall(fake.Verbs("watch"))
+		r.a.CloseWatches()
+		equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Second), written), nil)
+	})
+}
+
+func TestAWaitEndsWhenItsShardsLastWorkspaceUnbindsUnseen(t *testing.T) {
+	for _, option := range []informer.FactoryOption{nil, informer.WithStrictSync()} {
+		bubble(t, func(r *rig) {
+			r.seed()
+			r.source = shards.Static(r.endpoint(r.a))
+			r.start(option)
+			pass(time.Second)
+			r.a.Down()
+			written := r.created(r.wa, "y")
+			r.wa.Unbind(r.export)
+			r.a.Compact()
+			r.a.Heal()
+			equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Minute), written), nil)
+		})
+	}
+}
