@@ -122,6 +122,16 @@ func TestARoutedRequestPastItsDeadlineIsATimeout(t *testing.T) {
 	})
 }
 
+func TestARoutedWatchPastItsDeadlineKeepsItsCause(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		r.a.Stall()
+		config := kcpclient.SetCluster(r.factory.Config(), logicalcluster.NewPath("root:unseen"))
+		_, err := must(dynamic.NewForConfig(config)).Resource(gvr).Namespace("ns").Watch(r.within(time.Second), metav1.ListOptions{})
+		equal(r, "the error", err, informer.ErrWorkspaceUnknown)
+	})
+}
+
 func TestARequestThatCannotBeRoutedSaysWhy(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.build()

@@ -51,7 +51,7 @@ func (r *router) RoundTrip(req *http.Request) (*http.Response, error) {
 
 	resp, err := connTransport{conn}.RoundTrip(out)
 	if err != nil {
-		return nil, transport.KeepTimeout(fmt.Errorf("routed to %s: %w", conn.host, err))
+		return nil, transport.KeepTimeout(req, fmt.Errorf("routed to %s: %w", conn.host, err))
 	}
 	if !transport.IsRead(req) {
 		resp.Header.Del("Retry-After")

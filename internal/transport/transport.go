@@ -46,7 +46,7 @@ func Refuse(req *http.Request, err error) (*http.Response, error) {
 	if req.Body != nil {
 		_ = req.Body.Close()
 	}
-	return nil, KeepTimeout(err)
+	return nil, KeepTimeout(req, err)
 }
 
 // abandonable returns when a request's context ends, even if next does not. An
