@@ -11,6 +11,7 @@ import (
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // waitsUntil requires a wait to go on until heal is called, and the cache to show the write then.
@@ -143,4 +144,64 @@ func TestAWaitEndsWhenItsShardsLastWorkspaceUnbindsUnseen(t *testing.T) {
 			equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Minute), written), nil)
 		})
 	}
+}
+
+func TestAListOnlyShardHoldsUpNoWaitForAWorkspaceThatUnbound(t *testing.T) {
+	for _, listOnly := range []string{"a", "c"} {
+		t.Run(listOnly, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.seed()
+				r.bound(r.a, "neighbour")
+				r.kcp.Shard(listOnly).Fail(http.StatusMethodNotAllowed, fake.Only(gvr), fake.Verbs("watch"))
+				r.start()
+				pass(3 * time.Minute)
+				if listOnly != "a" { // Shard a misses the event, and recovers by a snapshot.
+					r.a.Down()
+				}
+				written := r.created(r.wa, "y")
+				r.wa.Unbind(r.export)
+				if listOnly != "a" {
+					r.a.Compact()
+					r.a.Heal()
+				}
+				equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), written), nil)
+			})
+		})
+	}
+}
+
+func TestAFindingFromBeforeTheWriteEndsNoWait(t *testing.T) {
+	for name, option := range map[string]informer.FactoryOption{"default": nil, "strict": informer.WithStrictSync()} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.seed()
+				r.bound(r.a, "neighbour")
+				r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.c))
+				r.start(option)
+				r.wc.Unbind(r.export)
+				pass(5 * time.Minute)
+				r.expectState(r.c, watchlist.Unserved)
+				r.c.Fail(http.StatusForbidden)
+				r.move(r.wa, r.c)
+				r.waitsUntil(r.created(r.wa, "y"), "wa|ns/y", r.c.Heal)
+			})
+		})
+	}
+}
+
+func TestARefusingShardHoldsUpNoWaitWhoseWriteAndUnbindWereBothSeen(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.bound(r.a, "neighbour")
+		r.warm()
+		r.factory.Workspaces()
+		pass(time.Minute)
+		r.c.Fail(http.StatusForbidden)
+		r.c.CloseWatches()
+		pass(time.Minute)
+		written := r.created(r.wa, "y")
+		r.expect(time.Second, "add wa|ns/y")
+		r.wa.Unbind(r.export)
+		r.expect(time.Second, "delete wa|ns/x", "delete wa|ns/y")
+		equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), written), nil)
+	})
 }

@@ -27,9 +27,15 @@ func (p *Progress) hasNoBinding() bool {
 
 // refusalCounts reports whether a shard's 403 for a workspace shows that it does not have
 // it. One that refuses everything says the same, so something else must work there.
-func (p *Progress) refusalCounts() bool {
-	return p.status.State == watchlist.Synced || p.hasNoBinding() ||
+func (w *Write) refusalCounts(p *Progress) bool {
+	return p.status.State == watchlist.Synced || p.caughtUp > w.Began || w.foundNoBinding(p) ||
 		!p.Shard.Link().Service.SeesMoves() || p.tracker.shared.Directory.FollowsBindings(p.Shard)
+}
+
+// foundNoBinding reports whether a shard was found to bind nothing after the write. That
+// counts under a strict sync too, as such a shard will never send a snapshot to end the wait.
+func (w *Write) foundNoBinding(p *Progress) bool {
+	return p.hasNoBinding() && p.finding.Began > w.Began
 }
 
 // isCurrent reports whether what the cache has from a shard still holds.

@@ -71,10 +71,10 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 	var done bool
 	// A version shows nothing if it is another shard's. The workspace may have moved
 	// before it was first seen, or away and back.
-	madeHere := place.State == directory.Here &&
-		(dir.WrittenOn(w.UID, w.Version) == place.Shard || home != nil && home.recent.has(w.Key, w.Version))
+	writtenThere := dir.WrittenOn(w.UID, w.Version) == place.Shard || home != nil && home.recent.has(w.Key, w.Version)
+	madeHere := place.State == directory.Here && writtenThere
 	versionCounts := madeHere || located && (w.Final || place.Fixed)
-	outlived, byRefusals := w.outlivedWorkspace(place, dir)
+	outlived, byRefusals := w.outlivedWorkspace(place, dir, writtenThere)
 	switch {
 	case !t.source.Answered:
 	case passed && versionCounts && home.hasCaughtUp(place.Arrived):
@@ -89,7 +89,7 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 		if w.MayAsk {
 			dir.Confirm(w.Cluster, t.Resource)
 		}
-	case byRefusals && t.firstFailing(t.all, (*Progress).refusalCounts) != nil:
+	case byRefusals && t.firstFailing(t.all, w.refusalCounts) != nil:
 		w.doubted = dir.Now()
 	case passed && place.Arrived == 0:
 		done = true
@@ -100,7 +100,7 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 		// A 404 and a refusal are no evidence together, as neither is alone.
 		left := place.Unbound || place.Nowhere > w.Began
 		done = everyOf(candidates, func(p *Progress) bool {
-			return left && p.status.State == watchlist.Unserved || p.hasNoBinding() || caughtUp(p)
+			return left && p.status.State == watchlist.Unserved || w.foundNoBinding(p) || caughtUp(p)
 		})
 	}
 	// A shard that has stopped sending may still show an earlier object of that name.
@@ -137,7 +137,7 @@ func everyOf(shards []*Progress, test func(*Progress) bool) bool {
 
 // outlivedWorkspace reports whether the workspace went after the write, so that
 // no shard will answer for it. byRefusals says that this rests on the shards refusing it.
-func (w *Write) outlivedWorkspace(place directory.Place, dir *directory.Directory) (outlived, byRefusals bool) {
+func (w *Write) outlivedWorkspace(place directory.Place, dir *directory.Directory, writtenThere bool) (outlived, byRefusals bool) {
 	since := max(w.Began, w.doubted)
 	switch {
 	case place.GoneSince > w.Began && (place.UnboundAt != "" || place.Shard.Removed()):
@@ -151,8 +151,7 @@ func (w *Write) outlivedWorkspace(place directory.Place, dir *directory.Director
 	// have bound again on another, which would then answer for it.
 	disowned := place.Asked > since && place.Err == nil
 	if place.Arrived == 0 && directory.AtLeast(place.UnboundAt, w.Version) {
-		own := dir.WrittenOn(w.UID, w.Version) == place.Shard
-		return own || disowned, !own
+		return writtenThere || disowned, !writtenThere
 	}
 	// Without a grace, a workspace that every shard disowns is not expected elsewhere.
 	return disowned && !dir.HasGrace() && !place.Shard.Removed(), true
@@ -166,7 +165,7 @@ func (t *Tracker) WhyWriteIsPending(w *Write) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	place := t.shared.Directory.Locate(w.Cluster)
-	doubt := t.firstProblem(t.all, (*Progress).refusalCounts)
+	doubt := t.firstProblem(t.all, w.refusalCounts)
 	switch p := t.shards[place.Shard]; {
 	case place.Err != nil:
 		return errors.New(place.Err.Error())
