@@ -125,7 +125,7 @@ func TestADeleteWaitsWhileItsShardDoesNotAnswer(t *testing.T) {
 		r.expect(time.Hour, "delete wb|ns/x")
 		equal(r, "held deletes", r.widgets.Status().HeldDeletes, 1)
 		mentions(r, errors.New(r.widgets.Status().HeldMessage), `"wa"`, "a.kcp.test", "503")
-		equal(r, "warnings", r.logs.FilterMessageSnippet("deletes are held").Len(), 1)
+		equal(r, "warnings", r.log().FilterMessageSnippet("deletes are held").Len(), 1)
 		r.a.Heal()
 		r.expect(10*time.Second, "delete wa|ns/x")
 		equal(r, "held deletes", r.widgets.Status().HeldDeletes, 0)

@@ -139,7 +139,7 @@ func TestAForgottenTypeIsNamedWhenItIsAskedForLate(t *testing.T) {
 		g.ask(&corev1.Secret{})
 		pass(time.Hour)
 		logged := false
-		for _, entry := range r.logs.All() {
+		for _, entry := range r.log().All() {
 			logged = logged || entry.Message == "A type is not registered"
 		}
 		if r.factory.Ready() == nil || !logged {

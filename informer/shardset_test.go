@@ -187,7 +187,7 @@ func TestOneBadURLIsReportedAndLeavesTheOthersRunning(t *testing.T) {
 			bad := r.factory.Status().Resources[0].Shards[1]
 			equal(r, "its state", bad.State, watchlist.Failing)
 			mentions(r, bad.Err, "shard bad", cause)
-			if shown := fmt.Sprint(bad, r.logs.All()); strings.Contains(shown, "hunter2") {
+			if shown := fmt.Sprint(bad, r.log().All()); strings.Contains(shown, "hunter2") {
 				r.Fatalf("the password is in %s", shown)
 			}
 		})

@@ -198,7 +198,7 @@ func TestSnapshotsThatTrickleDoNotKeepTheOthersWaitingForGood(t *testing.T) {
 func TestTroubleThatRepeatsIsLoggedOnceAndTroubleThatLastsIsLogged(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
-		logged := func(message string) int { return r.logs.FilterMessageSnippet(message).Len() }
+		logged := func(message string) int { return r.log().FilterMessageSnippet(message).Len() }
 		for range 30 {
 			r.wa.Update(sized("x", fmt.Sprint("big ", time.Now())))
 			pass(time.Minute)
@@ -241,7 +241,7 @@ func TestAWarningIsLoggedOnceForAllShardsAndRequests(t *testing.T) {
 		r.warm()
 		pass(time.Hour)
 		var logged []string
-		for _, entry := range r.logs.FilterMessageSnippet("Warning").All() {
+		for _, entry := range r.log().FilterMessageSnippet("Warning").All() {
 			logged = append(logged, entry.Message)
 		}
 		slices.Sort(logged)

@@ -88,7 +88,7 @@ func TestNoTokenAndNoControlCharacterReachesALogAnErrorOrAStatus(t *testing.T) {
 		r.c.Unserve(gvr, fake.PlainNotFound)
 		r.start()
 		shown := fmt.Sprint(r.factory.WaitForSync(r.within(time.Minute)), r.page("", "").Body, r.page("?format=json", "").Body)
-		for _, entry := range r.logs.All() {
+		for _, entry := range r.log().All() {
 			shown += fmt.Sprint(entry.Message, entry.ContextMap())
 		}
 		for _, secret := range []string{r.config.BearerToken, "\x1b", "\r", "\u009b"} {

@@ -94,7 +94,7 @@ func TestAMistakeAtTheStartSyncsButGivesNoEmptyAnswer(t *testing.T) {
 				r.unknown(errorOf(r.widgets.Lister().Cluster("wb").List(nil)), reason)
 				equal(r, "a view has synced", r.widgets.Informer().Cluster("wb").HasSynced(), false)
 				mentions(r, r.widgets.Status().Shards[0].Err, test.detail)
-				equal[any](r, "the log", r.logs.FilterMessageSnippet("may hold objects").All()[0].ContextMap()["reason"], string(reason))
+				equal[any](r, "the log", r.log().FilterMessageSnippet("may hold objects").All()[0].ContextMap()["reason"], string(reason))
 			})
 		})
 	}
