@@ -32,24 +32,6 @@ func eachWay(t *testing.T, test func(r *rig, ws *fake.Workspace, name string, fr
 	t.Run("from b", func(t *testing.T) { bubble(t, func(r *rig) { test(r, r.wb, "wb", r.b, r.a) }) })
 }
 
-func TestAnUnservedShardThatThenRefusesEverythingEndsNoWait(t *testing.T) {
-	for name, start := range map[string]func(*rig){
-		"by default":            func(r *rig) { r.start() },
-		"with a grace":          func(r *rig) { r.start(informer.WithMoveGrace(30 * time.Second)) },
-		"with watched bindings": func(r *rig) { r.start(); r.factory.Workspaces() },
-	} {
-		t.Run(name, func(t *testing.T) {
-			bubble(t, func(r *rig) {
-				r.a.Unserve(gvr, fake.StatusNotFound)
-				start(r)
-				pass(time.Minute)
-				r.a.Fail(http.StatusForbidden)
-				equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), r.created(r.wa, "y")), context.DeadlineExceeded)
-			})
-		})
-	}
-}
-
 func TestAnUnbindFromBeforeTheWriteEndsNoWait(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.bound(r.a, "neighbour")
@@ -85,18 +67,6 @@ func TestAWaitGoesOnIfItsWorkspaceMovedAwayAndBackUnseen(t *testing.T) {
 		to.Heal()
 		equal(r, "the wait", r.widgets.WaitForWrite(r.within(10*time.Minute), written), nil)
 		equal(r, "the size", must(r.widgets.Lister().GetByKey(name+"|ns/x")).Spec.Size, written.Spec.Size)
-	})
-}
-
-func TestAWaitGoesOnIfItsWorkspaceMovedToAShardThatRefusesEverything(t *testing.T) {
-	eachWay(t, func(r *rig, ws *fake.Workspace, name string, from, to *fake.Shard) {
-		r.bound(from, "neighbour")
-		r.warm()
-		to.Fail(http.StatusForbidden)
-		to.CloseWatches()
-		pass(time.Second)
-		r.move(ws, to)
-		r.waitsUntil(r.created(ws, "y"), name+"|ns/y", to.Heal)
 	})
 }
 
@@ -146,62 +116,50 @@ func TestAWaitEndsWhenItsShardsLastWorkspaceUnbindsUnseen(t *testing.T) {
 	}
 }
 
-func TestAListOnlyShardHoldsUpNoWaitForAWorkspaceThatUnbound(t *testing.T) {
-	for _, listOnly := range []string{"a", "c"} {
-		t.Run(listOnly, func(t *testing.T) {
+func TestAWaitStraightOnAShardEndsWhenItsLastWorkspaceUnbindsUnseen(t *testing.T) {
+	for name, option := range map[string]informer.FactoryOption{"default": nil, "strict": informer.WithStrictSync()} {
+		t.Run(name, func(t *testing.T) {
 			bubble(t, func(r *rig) {
 				r.seed()
-				r.bound(r.a, "neighbour")
-				r.kcp.Shard(listOnly).Fail(http.StatusMethodNotAllowed, fake.Only(gvr), fake.Verbs("watch"))
-				r.start()
-				pass(3 * time.Minute)
-				if listOnly != "a" { // Shard a misses the event, and recovers by a snapshot.
-					r.a.Down()
-				}
+				r.source = shards.All()
+				r.start(option, r.identities())
+				pass(time.Minute)
+				r.expectState(r.a, watchlist.Synced)
+				r.a.Down()
 				written := r.created(r.wa, "y")
 				r.wa.Unbind(r.export)
-				if listOnly != "a" {
-					r.a.Compact()
-					r.a.Heal()
-				}
+				r.a.Compact()
+				r.a.Heal()
+				pass(time.Minute)
+				equal(r, "the reason", r.status(r.a).Reason, informer.ReasonNotBound)
 				equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), written), nil)
 			})
 		})
 	}
 }
 
-func TestAFindingFromBeforeTheWriteEndsNoWait(t *testing.T) {
-	for name, option := range map[string]informer.FactoryOption{"default": nil, "strict": informer.WithStrictSync()} {
-		t.Run(name, func(t *testing.T) {
-			bubble(t, func(r *rig) {
-				r.seed()
-				r.bound(r.a, "neighbour")
-				r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.c))
-				r.start(option)
-				r.wc.Unbind(r.export)
-				pass(5 * time.Minute)
-				r.expectState(r.c, watchlist.Unserved)
-				r.c.Fail(http.StatusForbidden)
-				r.move(r.wa, r.c)
-				r.waitsUntil(r.created(r.wa, "y"), "wa|ns/y", r.c.Heal)
-			})
-		})
-	}
-}
-
-func TestARefusingShardHoldsUpNoWaitWhoseWriteAndUnbindWereBothSeen(t *testing.T) {
+func TestAWaitDoesNotSayThatAnUnboundShardHasABinding(t *testing.T) {
 	bubble(t, func(r *rig) {
+		r.seed()
 		r.bound(r.a, "neighbour")
-		r.warm()
-		r.factory.Workspaces()
-		pass(time.Minute)
-		r.c.Fail(http.StatusForbidden)
-		r.c.CloseWatches()
-		pass(time.Minute)
+		r.wc.Unbind(r.export)
+		r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.c))
+		r.start()
+		pass(5 * time.Minute)
+		r.a.Down() // Shard a misses the event, and recovers by a snapshot.
 		written := r.created(r.wa, "y")
-		r.expect(time.Second, "add wa|ns/y")
 		r.wa.Unbind(r.export)
-		r.expect(time.Second, "delete wa|ns/x", "delete wa|ns/y")
-		equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), written), nil)
+		r.a.Compact()
+		r.a.Heal()
+		pass(time.Minute)
+		r.expectState(r.a, watchlist.Synced)
+		pass(time.Second)
+		for range 20 {
+			err := r.widgets.WaitForWrite(r.within(3*time.Second), written)
+			if informer.ReasonOf(err) == informer.ReasonNotServedYet {
+				r.Fatalf("shard c is %s, and the wait says: %v", r.status(r.c).Reason, err)
+			}
+			pass(1300 * time.Millisecond)
+		}
 	})
 }

@@ -28,9 +28,13 @@ func (p *Progress) hasNoBinding() bool {
 // refusalCounts reports whether a shard's 403 for a workspace shows that it does not have
 // it. One that refuses everything says the same, so something else must work there.
 func (w *Write) refusalCounts(p *Progress) bool {
-	return p.status.State == watchlist.Synced || p.caughtUp > w.Began || w.foundNoBinding(p) ||
+	return p.status.State == watchlist.Synced || w.isStillListed(p) || w.foundNoBinding(p) ||
 		!p.Shard.Link().Service.SeesMoves() || p.tracker.shared.Directory.FollowsBindings(p.Shard)
 }
+
+// isStillListed reports whether a shard has caught up since the refusals, and nothing but
+// one watch has failed there since. An older success shows nothing: the workspace may have come after it.
+func (w *Write) isStillListed(p *Progress) bool { return p.caughtUp > w.refused && p.failures <= 1 }
 
 // foundNoBinding reports whether a shard was found to bind nothing after the write. That
 // counts under a strict sync too, as such a shard will never send a snapshot to end the wait.

@@ -56,6 +56,8 @@ type Progress struct {
 	// finding is why it does not serve the resource. It is nil in other states,
 	// and until a second try has confirmed that one.
 	finding *Finding
+	// failures counts the failed tries since it last sent a snapshot or was Synced.
+	failures int
 	catchUp
 
 	// logged is the last reason that was logged as a failure, at loggedAt. unlogged
@@ -170,6 +172,9 @@ func (p *Progress) setState(state watchlist.State, err error, finding *Finding) 
 	}
 	if err != nil {
 		p.status.Retries++
+		p.failures++
+	} else if state == watchlist.Synced {
+		p.failures = 0
 	}
 	p.announced, p.finding = true, finding
 	p.status.State, p.status.Err, p.status.Reason = state, err, reasonFor(p.Shard.Link().URL, state, err, finding)
@@ -202,6 +207,7 @@ func (p *Progress) Snapshotted(version string, objects int, skipped map[string]e
 	p.status.Version, p.status.Objects, p.status.LastProgress = version, objects, time.Now()
 	p.answered, p.skipped = true, shrink.Map[string, error]{M: skipped}
 	p.status.Snapshots++
+	p.failures = 0
 	p.caughtUpBySnapshot()
 	p.tracker.findTroubled()
 	p.changed.Send()
@@ -289,7 +295,7 @@ func (p *Progress) problem() *Error {
 			Err: fmt.Errorf("%s for %v", p.status.State, time.Since(p.status.Since).Round(time.Millisecond)),
 		}, Waiting
 	}
-	if reason == NotBound && !p.tracker.shared.Strict {
+	if reason == NotBound && !p.tracker.shared.Strict && !p.hasNoBinding() {
 		reason = NotServedYet // A binding has come since the shard was checked.
 	}
 	return &Error{reason, err}

@@ -34,6 +34,8 @@ type Write struct {
 	missed directory.Tick
 	// doubted is when a shard's refusal was last found not to count, or zero. All must be asked again.
 	doubted directory.Tick
+	// refused is when the shards were first found to refuse the workspace, since one last had it.
+	refused directory.Tick
 
 	signal  wakeup.Signal
 	filedOn *Progress
@@ -66,7 +68,9 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 		if w.found == 0 || w.foundOn != place.Shard {
 			w.found, w.foundOn = dir.Now(), place.Shard
 		}
-		return w.MayAsk && p.hasCaughtUp(max(w.found, place.Arrived))
+		// Under a strict sync, a shard that binds nothing never catches up.
+		since := max(w.found, place.Arrived)
+		return w.MayAsk && (p.hasNoBinding() && p.finding.Began > since || p.hasCaughtUp(since))
 	}
 	var done bool
 	// A version shows nothing if it is another shard's. The workspace may have moved
@@ -75,6 +79,9 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 	madeHere := place.State == directory.Here && writtenThere
 	versionCounts := madeHere || located && (w.Final || place.Fixed)
 	outlived, byRefusals := w.outlivedWorkspace(place, dir, writtenThere)
+	if outlived && byRefusals && w.refused <= place.Confirmed {
+		w.refused = dir.Now()
+	}
 	switch {
 	case !t.source.Answered:
 	case passed && versionCounts && home.hasCaughtUp(place.Arrived):
