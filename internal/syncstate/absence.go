@@ -32,9 +32,15 @@ func (w *Write) refusalCounts(p *Progress) bool {
 		!p.Shard.Link().Service.SeesMoves() || p.tracker.shared.Directory.FollowsBindings(p.Shard)
 }
 
-// isStillListed reports whether a shard has caught up since the refusals, and nothing but
-// one watch has failed there since. An older success shows nothing: the workspace may have come after it.
-func (w *Write) isStillListed(p *Progress) bool { return p.caughtUp > w.refused && p.failures <= 1 }
+// failuresBetweenLists is how many tries fail between two lists of a shard that cannot
+// be watched: a watch and a WatchList.
+const failuresBetweenLists = 2
+
+// isStillListed reports whether a shard has caught up since the refusals, and no list has
+// failed there since. An older success shows nothing: the workspace may have come after it.
+func (w *Write) isStillListed(p *Progress) bool {
+	return p.caughtUp > w.refused && p.failures <= failuresBetweenLists
+}
 
 // foundNoBinding reports whether a shard was found to bind nothing after the write. That
 // counts under a strict sync too, as such a shard will never send a snapshot to end the wait.

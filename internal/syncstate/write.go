@@ -75,7 +75,8 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 	var done bool
 	// A version shows nothing if it is another shard's. The workspace may have moved
 	// before it was first seen, or away and back.
-	writtenThere := dir.WrittenOn(w.UID, w.Version) == place.Shard || home != nil && home.recent.has(w.Key, w.Version)
+	delivered := home != nil && home.recent.has(w.Key, w.Version)
+	writtenThere := delivered || dir.WrittenOn(w.UID, w.Version) == place.Shard
 	madeHere := place.State == directory.Here && writtenThere
 	versionCounts := madeHere || located && (w.Final || place.Fixed)
 	outlived, byRefusals := w.outlivedWorkspace(place, dir, writtenThere)
@@ -116,7 +117,7 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 
 	// The stream also lacks the object if the workspace left before the stream saw
 	// it. So the shard must still have the workspace afterwards.
-	if done && (located || madeHere) && !cached && !w.Final && !place.Fixed && dir.HasGrace() {
+	if done && (located || madeHere) && !cached && !w.Final && !place.Fixed && (!delivered || dir.HasGrace()) {
 		if w.missed = cmp.Or(w.missed, dir.Now()); place.Confirmed < w.missed {
 			if done = false; w.MayAsk {
 				dir.Confirm(w.Cluster, t.Resource)
