@@ -188,49 +188,6 @@ func TestAMoveBetweenTwoShardsThatRefuseEverythingEndsNoWait(t *testing.T) {
 	})
 }
 
-func TestAWaitGoesOnIfItsWorkspaceLeavesAShardThatNeverSentTheWrite(t *testing.T) {
-	for name, option := range map[string]informer.FactoryOption{
-		"default": nil, "strict": informer.WithStrictSync(), "grace": informer.WithMoveGrace(30 * time.Second),
-	} {
-		for _, layout := range []string{"alone", "with a neighbour", "straight on the shards"} {
-			t.Run(name+" "+layout, func(t *testing.T) {
-				bubble(t, func(r *rig) {
-					r.seed()
-					r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.c))
-					options := []informer.FactoryOption{option}
-					switch layout {
-					case "with a neighbour":
-						r.bound(r.a, "neighbour")
-					case "straight on the shards":
-						r.source, options = shards.All(), append(options, r.identities())
-					}
-					r.start(options...)
-					pass(time.Minute)
-					r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
-					r.a.CloseWatches()
-					r.c.Fail(http.StatusForbidden)
-					r.c.CloseWatches()
-					pass(time.Second)
-
-					written, done := r.created(r.wa, "y"), make(chan error, 1)
-					go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
-					pass(10 * time.Second)
-					r.move(r.wa, r.c)
-					r.a.Compact()
-					r.a.Heal()
-					pass(5 * time.Minute)
-					if len(done) > 0 {
-						r.Fatalf("the wait ended with %v, and the cache lacks the object", <-done)
-					}
-					r.c.Heal()
-					equal(r, "the wait", <-done, nil)
-					must(r.widgets.Lister().GetByKey("wa|ns/y"))
-				})
-			})
-		}
-	}
-}
-
 func TestManyListOnlyShardsHoldUpAWaitNoLongerThanOne(t *testing.T) {
 	var listOnly []string
 	for i := range 20 {

@@ -24,8 +24,9 @@ type catchUp struct {
 	// that someone needs.
 	caughtUp, wanted directory.Tick
 	proving          bool
-	// lastSnapshot is when the last snapshot ended, or zero.
-	lastSnapshot directory.Tick
+	// lastSnapshot is when the last snapshot ended, or zero, and snapshotVersion its version.
+	lastSnapshot    directory.Tick
+	snapshotVersion string
 }
 
 // hasCaughtUp reports whether the stream has delivered all that happened before a
@@ -56,7 +57,7 @@ func (p *Progress) caughtUpAt(tick directory.Tick) {
 // A snapshot was asked for after the one before it ended, so it has all from before then.
 func (p *Progress) caughtUpBySnapshot() {
 	p.caughtUpAt(p.lastSnapshot)
-	p.lastSnapshot = p.tracker.shared.Directory.Now()
+	p.lastSnapshot, p.snapshotVersion = p.tracker.shared.Directory.Now(), p.status.Version
 }
 
 func (p *Progress) prove() {

@@ -58,7 +58,8 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 		return true, NotOwned(w.Cluster, place)
 	}
 	home, candidates := t.shards[place.Shard], t.candidates(place)
-	located := place.Fixed || place.State == directory.Here && place.Confirmed > w.Began
+	here := place.State == directory.Here && !w.wasDisowned(place, dir)
+	located := place.Fixed || here && place.Confirmed > w.Began
 	passed := home != nil && home.reached(w.Version) && (!w.Final || !cached) && len(place.Others) == 0
 
 	w.awaitVersionOn(home)
@@ -77,7 +78,7 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 	// before it was first seen, or away and back.
 	delivered := home != nil && home.recent.has(w.Key, w.Version)
 	writtenThere := delivered || dir.WrittenOn(w.UID, w.Version) == place.Shard
-	madeHere := place.State == directory.Here && writtenThere
+	madeHere := here && writtenThere
 	versionCounts := madeHere || located && (w.Final || place.Fixed)
 	outlived, byRefusals := w.outlivedWorkspace(place, dir, writtenThere)
 	if outlived && byRefusals && w.refused <= place.Confirmed {
@@ -117,13 +118,14 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 
 	// The stream also lacks the object if the workspace left before the stream saw
 	// it. So the shard must still have the workspace afterwards.
-	if done && (located || madeHere) && !cached && !w.Final && !place.Fixed && (!delivered || dir.HasGrace()) {
+	watched := delivered || passed && w.ranOverByWatch(home, writtenThere, located)
+	if done && (located || madeHere) && !cached && !w.Final && !place.Fixed && (!watched || dir.HasGrace()) {
 		if w.missed = cmp.Or(w.missed, dir.Now()); place.Confirmed < w.missed {
 			if done = false; w.MayAsk {
 				dir.Confirm(w.Cluster, t.Resource)
 			}
 		}
-	} else {
+	} else if !w.wasDisowned(place, dir) {
 		w.missed = 0
 	}
 	for _, p := range candidates {
@@ -132,6 +134,19 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 		}
 	}
 	return done, nil
+}
+
+// ranOverByWatch reports, for a shard that has passed the write, whether no snapshot can have
+// skipped it. A watch leaves out only what a selector hides.
+func (w *Write) ranOverByWatch(p *Progress, writtenThere, located bool) bool {
+	return writtenThere && !directory.AtLeast(p.snapshotVersion, w.Version) ||
+		located && p.status.State == watchlist.Synced && p.lastSnapshot < w.Began
+}
+
+// wasDisowned reports whether the shard was asked again after its stream missed the write, and
+// did not answer for the workspace. With a grace, the watch of bindings tells what became of it.
+func (w *Write) wasDisowned(place directory.Place, dir *directory.Directory) bool {
+	return !dir.HasGrace() && w.missed != 0 && place.Confirmed < w.missed && place.Asked > w.missed
 }
 
 // everyOf is every for a test that must see each shard, as it starts work.

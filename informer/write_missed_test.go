@@ -1,0 +1,162 @@
+package informer_test
+
+import (
+	"errors"
+	"net/http"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/endpoints"
+)
+
+func TestAWaitGoesOnIfItsWorkspaceLeavesAShardThatNeverSentTheWrite(t *testing.T) {
+	for name, option := range map[string]informer.FactoryOption{
+		"default": nil, "strict": informer.WithStrictSync(), "grace": informer.WithMoveGrace(30 * time.Second),
+	} {
+		for _, layout := range []string{"alone", "with a neighbour", "straight on the shards"} {
+			t.Run(name+" "+layout, func(t *testing.T) {
+				bubble(t, func(r *rig) {
+					r.seed()
+					r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.c))
+					options := []informer.FactoryOption{option}
+					switch layout {
+					case "with a neighbour":
+						r.bound(r.a, "neighbour")
+					case "straight on the shards":
+						r.source, options = shards.All(), append(options, r.identities())
+					}
+					r.start(options...)
+					pass(time.Minute)
+					r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+					r.a.CloseWatches()
+					r.c.Fail(http.StatusForbidden)
+					r.c.CloseWatches()
+					pass(time.Second)
+
+					written, done := r.created(r.wa, "y"), make(chan error, 1)
+					go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
+					pass(10 * time.Second)
+					r.move(r.wa, r.c)
+					r.a.Compact()
+					r.a.Heal()
+					pass(5 * time.Minute)
+					if len(done) > 0 {
+						r.Fatalf("the wait ended with %v, and the cache lacks the object", <-done)
+					}
+					r.c.Heal()
+					equal(r, "the wait", <-done, nil)
+					must(r.widgets.Lister().GetByKey("wa|ns/y"))
+				})
+			})
+		}
+	}
+}
+
+func TestAWaitEndsIfItsWorkspaceUnbindsOnAShardThatNeverSentTheWrite(t *testing.T) {
+	for name, option := range map[string]informer.FactoryOption{
+		"default": nil, "strict": informer.WithStrictSync(), "grace": informer.WithMoveGrace(30 * time.Second),
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.seed()
+				r.source = shards.Static(r.endpoint(r.a))
+				r.start(option)
+				pass(time.Minute)
+				r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+				r.a.CloseWatches()
+				written := r.created(r.wa, "y")
+				time.AfterFunc(time.Second, func() { r.wa.Unbind(r.export); r.a.Compact(); r.a.Heal() })
+				equal(r, "the wait", r.widgets.WaitForWrite(r.within(5*time.Minute), written), nil)
+			})
+		})
+	}
+}
+
+// hiding returns an informer, and an object that its selector hides.
+func (r *rig) hiding() (*informer.Informer[*unstructured.Unstructured], *unstructured.Unstructured) {
+	selected := must(informer.For[*unstructured.Unstructured](r.factory, gvr, informer.WithLabelSelector("!hidden")))
+	pass(time.Minute)
+	hidden := widgets.New("ns", "y")
+	hidden.SetLabels(map[string]string{"hidden": "yes"})
+	return selected, hidden
+}
+
+func TestAWaitForAHiddenWriteEndsAtOnceIfItsWorkspaceUnbinds(t *testing.T) {
+	gadgets := fake.Resource{GVR: schema.GroupVersionResource{Group: "other.example", Version: "v1", Resource: "gadgets"}, Kind: "Gadget"}
+	for name, start := range map[string]func(*rig){
+		"all is well": func(r *rig) { r.start() },
+		"a claimed object stays cached": func(r *rig) {
+			r.wa.Bind(r.kcp.Export("root:other", "gadgets", gadgets))
+			r.export.Claim(gadgets.GVR)
+			r.wa.AcceptClaim(r.export, gadgets.GVR, "")
+			r.wa.Create(gadgets.New("ns", "g"))
+			r.start()
+			claimed := must(informer.For[*unstructured.Unstructured](r.factory, gadgets.GVR))
+			pass(time.Second)
+			must(claimed.Lister().GetByKey("wa|ns/g"))
+		},
+		"bindings are forbidden": func(r *rig) {
+			for _, s := range []*fake.Shard{r.a, r.b, r.c} {
+				s.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
+			}
+			r.start()
+			r.factory.Workspaces()
+		},
+		"the source fails": func(r *rig) {
+			report := r.manual()
+			r.start()
+			report(nil, r.endpoint(r.a), r.endpoint(r.b))
+			pass(time.Second)
+			report(errors.New("the source is down"))
+		},
+		"another shard is down": func(r *rig) { r.start(); r.c.Down() },
+	} {
+		for _, who := range []string{"the factory", "another client"} {
+			t.Run(name+"/"+who, func(t *testing.T) {
+				bubble(t, func(r *rig) {
+					r.seed()
+					r.bound(r.a, "neighbour")
+					start(r)
+					selected, written := r.hiding()
+					if who == "the factory" {
+						written = must(r.client("wa").Create(r.Context(), written, metav1.CreateOptions{}))
+						r.wa.Unbind(r.export)
+					} else {
+						written = r.wa.Create(written)
+						time.AfterFunc(100*time.Millisecond, func() { r.wa.Unbind(r.export) })
+					}
+					equal(r, "the wait", selected.WaitForWrite(r.within(time.Second), written), nil)
+				})
+			})
+		}
+	}
+}
+
+func TestAWaitForTheFactorysOwnHiddenWriteNeedsNoRightToAsk(t *testing.T) {
+	for name, start := range map[string]func(*rig){
+		"no list": func(r *rig) { r.a.Fail(http.StatusForbidden, fake.Verbs("list")); r.start() },
+		"no logicalclusters": func(r *rig) {
+			r.a.Fail(http.StatusForbidden, fake.Only(endpoints.LogicalClusters))
+			r.source = shards.All()
+			r.start(r.identities())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.seed()
+				start(r)
+				selected, written := r.hiding()
+				written = must(r.client("wa").Create(r.Context(), written, metav1.CreateOptions{}))
+				r.wa.Update(sized("x", int64(2)))
+				equal(r, "the wait", selected.WaitForWrite(r.within(time.Second), written), nil)
+			})
+		})
+	}
+}
