@@ -2,25 +2,22 @@ package transport
 
 import (
 	"crypto/tls"
-	"net"
 	"net/http"
 	"sync"
 	"time"
 
 	"k8s.io/client-go/rest"
 	clienttransport "k8s.io/client-go/transport"
-	"k8s.io/client-go/util/connrotation"
 )
 
 // renewEvery is how often a server that refuses every credential can make the
 // plugin run.
 const renewEvery = 10 * time.Second
 
-// login is one server's use of a plugin. client-go's transport cache holds on to
-// it, so it must not point back at the transport.
+// login is one server's use of a plugin.
 type login struct {
 	plugin *plugin
-	dialer *connrotation.Dialer
+	pool   *pool
 
 	mu sync.Mutex
 	// certificate is the one with which the open connections were made, in the plugin's
@@ -45,17 +42,15 @@ func withPlugin(config *rest.Config) (http.RoundTripper, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p != nil {
-		dial := config.Dial
-		if dial == nil {
-			dial = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
-		}
-		l := &login{plugin: p, dialer: connrotation.NewDialer(dial)}
-		wired.DialHolder = &clienttransport.DialHolder{Dial: l.dialer.DialContext}
-		wired.TLS.GetCertHolder = &clienttransport.GetCertHolder{GetCert: l.getCertificate}
-		wired.Wrap(l.wrap)
+	if p == nil {
+		return clienttransport.New(wired)
 	}
-	return clienttransport.New(wired)
+	l := &login{plugin: p}
+	if l.pool, err = newPool(*wired, l.getCertificate); err != nil {
+		return nil, err
+	}
+	wired.Wrap(l.wrap)
+	return clienttransport.HTTPWrappersForConfig(wired, l.pool)
 }
 
 func (l *login) getCertificate() (*tls.Certificate, error) {
@@ -129,7 +124,7 @@ func (l *login) chooseCertificate(latest credential) *tls.Certificate {
 	}
 	l.certificate, l.term = latest.certificate, latest.term
 	if old != l.certificate && (old == nil || l.certificate == nil || !old.Leaf.Equal(l.certificate.Leaf)) {
-		l.dialer.CloseAll()
+		_ = l.pool.replace() // If the CA file is unreadable now, the transport from before dials again.
 	}
 	return l.certificate
 }

@@ -51,10 +51,26 @@ func newShard(t *testing.T, plugin *plugintest.Plugin) *shard {
 		ExecProvider: plugin.Config, TLSClientConfig: rest.TLSClientConfig{Insecure: true},
 		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 			s.dials.Add(1)
-			return new(net.Dialer).DialContext(ctx, network, address)
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return slowReader{conn, t.Context().Done()}, err
 		},
 	}))
 	return s
+}
+
+// slowReader is a connection whose reader learns late that it is closed, as on a busy machine.
+// Until then net/http offers it to new requests.
+type slowReader struct {
+	net.Conn
+	until <-chan struct{}
+}
+
+func (c slowReader) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if errors.Is(err, net.ErrClosed) {
+		<-c.until
+	}
+	return n, err
 }
 
 // get returns the status code, and who the server saw.
