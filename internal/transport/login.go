@@ -49,7 +49,7 @@ func withPlugin(config *rest.Config) (http.RoundTripper, error) {
 	if l.pool, err = newPool(*wired, l.getCertificate); err != nil {
 		return nil, err
 	}
-	wired.Wrap(l.wrap)
+	wired.WrapTransport = l.wrap
 	return clienttransport.HTTPWrappersForConfig(wired, l.pool)
 }
 
@@ -124,7 +124,7 @@ func (l *login) chooseCertificate(latest credential) *tls.Certificate {
 	}
 	l.certificate, l.term = latest.certificate, latest.term
 	if old != l.certificate && (old == nil || l.certificate == nil || !old.Leaf.Equal(l.certificate.Leaf)) {
-		_ = l.pool.replace() // If the CA file is unreadable now, the transport from before dials again.
+		_ = l.pool.replace() // The connections are closed even if it fails.
 	}
 	return l.certificate
 }

@@ -8,11 +8,13 @@ import (
 	"time"
 
 	clienttransport "k8s.io/client-go/transport"
+	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/connrotation"
 )
 
-// pool is the lowest layer of a transport whose connections can all be replaced. To close
-// them is not enough: net/http offers a closed connection to new requests until its reader notices.
+// pool is the lower half of a transport, up to the config's WrapTransport, and can be made anew.
+// To close its connections is not enough: net/http offers a closed one to new requests until its
+// reader notices.
 type pool struct {
 	config      clienttransport.Config
 	certificate func() (*tls.Certificate, error)
@@ -33,23 +35,27 @@ func newPool(config clienttransport.Config, certificate func() (*tls.Certificate
 	return p, p.replace()
 }
 
-// replace closes the connections, and has later requests make new ones.
+// replace closes the connections, and has later requests make new ones. If it fails, the
+// transport from before makes them.
 func (p *pool) replace() error {
 	p.dialer.CloseAll()
 	config := p.config
+	if file := config.TLS.CAFile; p.current.Load() != nil && file != "" && len(config.TLS.CAData) == 0 {
+		// client-go takes a file that is being rewritten to mean that nobody is trusted.
+		if _, err := cert.NewPool(file); err != nil {
+			return err
+		}
+	}
 	config.DialHolder = &clienttransport.DialHolder{Dial: p.dialer.DialContext}
 	config.TLS.GetCertHolder = &clienttransport.GetCertHolder{GetCert: p.certificate}
-	config.WrapTransport = func(lowest http.RoundTripper) http.RoundTripper {
-		p.current.Store(&lowest)
-		return lowest
-	}
+	config.Wrap(func(lower http.RoundTripper) http.RoundTripper {
+		p.current.Store(&lower)
+		return lower
+	})
 	_, err := clienttransport.New(&config)
 	return err
 }
 
 func (p *pool) RoundTrip(req *http.Request) (*http.Response, error) {
-	return p.WrappedRoundTripper().RoundTrip(req)
+	return (*p.current.Load()).RoundTrip(req)
 }
-
-// WrappedRoundTripper lets client-go's helpers reach the real transport.
-func (p *pool) WrappedRoundTripper() http.RoundTripper { return *p.current.Load() }
