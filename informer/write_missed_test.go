@@ -160,3 +160,68 @@ func TestAWaitForTheFactorysOwnHiddenWriteNeedsNoRightToAsk(t *testing.T) {
 		})
 	}
 }
+
+func TestAWaitGoesOnIfItsWorkspaceMovesToAShardThatTheSourceHasNotNamed(t *testing.T) {
+	for name, source := range map[string]struct {
+		err  error
+		late time.Duration
+	}{"late": {nil, 2 * time.Second}, "failing": {errors.New("the source is down"), 5 * time.Minute}} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.seed()
+				r.bound(r.a, "neighbour")
+				report := r.manual()
+				r.start()
+				report(nil, r.endpoint(r.a))
+				pass(time.Minute)
+				if source.err != nil {
+					report(source.err)
+				}
+				r.a.Stall(fake.Only(gvr), fake.Verbs("watch"))
+				r.a.CloseWatches()
+				pass(time.Second)
+
+				written, done := r.created(r.wa, "y"), make(chan error, 1)
+				go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
+				pass(2 * time.Second)
+				r.move(r.wa, r.c)
+				r.a.Compact()
+				r.a.Heal()
+				if pass(source.late); len(done) > 0 {
+					r.Fatalf("the wait ended with %v, and the cache lacks the object", <-done)
+				}
+				report(nil, r.endpoint(r.a), r.endpoint(r.c))
+				equal(r, "the wait", <-done, nil)
+				must(r.widgets.Lister().GetByKey("wa|ns/y"))
+			})
+		})
+	}
+}
+
+// The shard's last workspace leaves between two watches, so the second one is silent.
+func TestAWaitTakesNoBookmarkFromAShardThatHasStoppedServing(t *testing.T) {
+	for _, name := range []string{"x", "new"} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.warm()
+				pass(3 * time.Second)
+				r.c.Stall(fake.Verbs("watch"))
+				r.c.CloseWatches()
+				r.a.CloseWatches()
+				var written *Widget
+				if name == "new" {
+					written = r.created(r.wa, name)
+				} else {
+					written = must(r.widgets.Lister().GetByKey("wa|ns/x")).DeepCopyObject().(*Widget)
+					written.ResourceVersion = r.wa.Update(sized(name, int64(2))).GetResourceVersion()
+				}
+				time.AfterFunc(55*time.Millisecond, func() { r.move(r.wa, r.c) })
+				if r.widgets.WaitForWrite(r.within(4*time.Second), written) == nil {
+					r.Fatal("the wait ended, and no shard has sent the write")
+				}
+				r.c.Heal()
+				equal(r, "the wait", r.widgets.WaitForWrite(r.within(5*time.Minute), written), nil)
+			})
+		})
+	}
+}

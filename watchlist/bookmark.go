@@ -1,6 +1,7 @@
 package watchlist
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -69,14 +70,16 @@ func (b *bookmarkRequest) apply() {
 // endBookmarkWatch follows a watch that was opened for a bookmark, and that the
 // server ended cleanly. A server sends no bookmark if its latest change is one that
 // a selector hid from this watch. But it replays its history first, so a watch that
-// stayed silent for its whole length had nothing to replay.
+// stayed silent for its whole length had nothing to replay, if the resource is still served.
 //
 // The position stays, so that a server that was behind after all loses nothing.
-func (m *machine[T]) endBookmarkWatch(version string, at position, body *response) {
+func (m *machine[T]) endBookmarkWatch(ctx context.Context, version string, at position, body *response) {
 	if body.spoke.Load() || time.Since(body.answered) < bookmarkWatch-time.Second {
 		return
 	}
 	if order, err := resourceversion.CompareResourceVersion(version, at.latest); err == nil && order > 0 {
-		m.emit(Event[T]{Type: Bookmark, Version: version, Checkpoint: m.checkpoint(at)})
+		if _, err := m.probe(ctx, at.latest); err == nil {
+			m.emit(Event[T]{Type: Bookmark, Version: version, Checkpoint: m.checkpoint(at)})
+		}
 	}
 }

@@ -118,6 +118,9 @@ func (m *machine[T]) watch(ctx context.Context, s watching) (step, time.Duration
 		}
 		return m.codec.Watch(reader, body.contentType)
 	})
+	if result.err == nil && wanted != "" {
+		m.endBookmarkWatch(ctx, wanted, s.at, body)
+	}
 	return m.afterWatch(ctx, s, result)
 }
 
@@ -148,9 +151,6 @@ func (m *machine[T]) follow(s *watching, body *response, length time.Duration, w
 	// A frame that an abort cuts in two would otherwise look malformed.
 	if cause := body.cause(); result.err != nil && errors.Is(cause, errBookmarkWanted) {
 		result.err = cause
-	}
-	if result.err == nil && wanted != "" {
-		m.endBookmarkWatch(wanted, s.at, body)
 	}
 	result.measure(body, began, length)
 	return result

@@ -58,7 +58,7 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 		return true, NotOwned(w.Cluster, place)
 	}
 	home, candidates := t.shards[place.Shard], t.candidates(place)
-	here := place.State == directory.Here && !w.wasDisowned(place, dir)
+	here := place.State == directory.Here && !w.wasDisowned(home, place, dir)
 	located := place.Fixed || here && place.Confirmed > w.Began
 	passed := home != nil && home.reached(w.Version) && (!w.Final || !cached) && len(place.Others) == 0
 
@@ -125,7 +125,7 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 				dir.Confirm(w.Cluster, t.Resource)
 			}
 		}
-	} else if !w.wasDisowned(place, dir) {
+	} else if !w.wasDisowned(home, place, dir) {
 		w.missed = 0
 	}
 	for _, p := range candidates {
@@ -143,10 +143,12 @@ func (w *Write) ranOverByWatch(p *Progress, writtenThere, located bool) bool {
 		located && p.status.State == watchlist.Synced && p.lastSnapshot < w.Began
 }
 
-// wasDisowned reports whether the shard was asked again after its stream missed the write, and
-// did not answer for the workspace. With a grace, the watch of bindings tells what became of it.
-func (w *Write) wasDisowned(place directory.Place, dir *directory.Directory) bool {
-	return !dir.HasGrace() && w.missed != 0 && place.Confirmed < w.missed && place.Asked > w.missed
+// wasDisowned reports whether a shard that has stopped serving the resource was asked again after
+// its stream missed the write, and did not answer for the workspace. With a grace, the watch of
+// bindings tells what became of it.
+func (w *Write) wasDisowned(home *Progress, place directory.Place, dir *directory.Directory) bool {
+	unserved := home != nil && home.status.State == watchlist.Unserved
+	return unserved && !dir.HasGrace() && w.missed != 0 && place.Confirmed < w.missed && place.Asked > w.missed
 }
 
 // everyOf is every for a test that must see each shard, as it starts work.
