@@ -225,3 +225,23 @@ func TestAWaitTakesNoBookmarkFromAShardThatHasStoppedServing(t *testing.T) {
 		})
 	}
 }
+
+func TestAWaitGoesOnIfItsShardLeavesTheSliceAndItsWorkspaceMayBeOnAFailingOne(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		for _, s := range []*fake.Shard{r.a, r.c} {
+			s.Fail(http.StatusServiceUnavailable, fake.Verbs("watch", "list"))
+			s.CloseWatches()
+		}
+		written, done := r.created(r.wa, "y"), make(chan error, 1)
+		go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
+		pass(time.Second)
+		r.move(r.wa, r.c)
+		if pass(5 * time.Minute); len(done) > 0 {
+			r.Fatalf("the wait ended with %v, and the cache lacks the object", <-done)
+		}
+		r.c.Heal()
+		equal(r, "the wait", <-done, nil)
+		must(r.widgets.Lister().GetByKey("wa|ns/y"))
+	})
+}

@@ -103,8 +103,6 @@ func (t *Tracker) HasWrite(w *Write, shown types.UID) (bool, error) {
 	case passed && place.Arrived == 0:
 		done = true
 	case cached:
-	case place.Shard != nil && home == nil:
-		done = true // Its shard was removed, and has no more to say.
 	default:
 		// A 404 and a refusal are no evidence together, as neither is alone.
 		left := place.Unbound || place.Nowhere > w.Began

@@ -84,7 +84,9 @@ func get(ctx context.Context, via http.RoundTripper, url string) (string, error)
 
 func (s *shard) expect(t *testing.T, want string) {
 	t.Helper()
-	if got, err := get(t.Context(), s.transport, s.url); got != want || err != nil {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if got, err := get(ctx, s.transport, s.url); got != want || err != nil {
 		t.Fatalf("got %q, %v; want %q", got, err, want)
 	}
 }
