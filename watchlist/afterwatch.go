@@ -40,7 +40,8 @@ type watchResult struct {
 	// ranOut says that it ended cleanly after its timeout, and onTime that this was
 	// just after. The rest matters only then.
 	ranOut, onTime bool
-	// liveAtEnd says that data came just before the end, as a server's last bookmark does.
+	// liveAtEnd says that data came just before the end, as a server's last bookmark does, and that
+	// the end was not at all early. A server also ends a watch when it stops serving the resource.
 	liveAtEnd bool
 	// heldBack is what came only with the end.
 	heldBack buffering
@@ -51,7 +52,7 @@ func (r *watchResult) measure(body *response, began time.Time, length time.Durat
 	r.total = time.Since(body.sent)
 	r.ranOut = r.err == nil && r.total >= length-atOnce/2
 	r.onTime = r.ranOut && (r.total <= length+2*atOnce || r.bookmarked && length >= longWatch)
-	r.liveAtEnd = time.Since(body.lastByte) <= bookmarkWatch+atOnce
+	r.liveAtEnd = r.total >= length && time.Since(body.lastByte) <= bookmarkWatch+atOnce
 	switch {
 	case time.Since(body.answered) < atOnce:
 		r.heldBack = headersBuffered

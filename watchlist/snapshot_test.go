@@ -220,3 +220,19 @@ func TestAWatchOpenedJustBeforeTheResourceIsServedIsReopened(t *testing.T) {
 		r.expectRequests("watch", "probe", "watch")
 	})
 }
+
+func TestAResourceThatGoesJustBeforeAWatchWouldEndIsNoticed(t *testing.T) {
+	for _, early := range []time.Duration{time.Millisecond, 450 * time.Millisecond, time.Second} {
+		bubble(t, func(t *testing.T, r *rig) {
+			r.start()
+			r.after(0)
+			timeout, err := time.ParseDuration(r.kcp.Requests()[0].Query.Get("timeoutSeconds") + "s")
+			if err != nil {
+				t.Fatal(err)
+			}
+			r.after(timeout - early)
+			r.shard.Unserve(gvr, fake.Silent)
+			r.expect(15*time.Second, "Unserved")
+		})
+	}
+}
