@@ -21,7 +21,7 @@ func TestAWatchThatClosesCleanlyIsResumedWithNoReplay(t *testing.T) {
 		for range 5 {
 			r.create("y")
 			r.ws.Delete(gvr, "ns", "y")
-			r.expect(5*time.Minute, "Added y", "Deleted y")
+			r.expect(4*time.Minute, "Added y", "Deleted y") // Less than any watch lasts.
 			r.shard.CloseWatches()
 			r.expect(0)
 		}
