@@ -137,7 +137,9 @@ func (m *machine[T]) afterOpenWatch(s watching, r watchResult, worked bool) (ste
 	case !r.ranOut:
 		return s, pause
 	}
-	m.report(Synced, nil)
+	if s.unchecked == 0 {
+		m.report(Synced, nil)
+	}
 	if s.buffering, s.served = r.heldBack, r.liveAtEnd; s.served {
 		return s, pause
 	}
@@ -162,5 +164,5 @@ func (m *machine[T]) giveUpWatch(s watching, pause time.Duration) (step, time.Du
 	if s.sinceList != oneWorked {
 		return m.listLater(pause)
 	}
-	return m.startOver(attempts{fallback: s.at}), pause
+	return m.startOver(attempts{fallback: s.at, unchecked: s.unchecked}), pause
 }

@@ -49,7 +49,7 @@ func (m *machine[T]) list(ctx context.Context, s listing) (step, time.Duration) 
 	pause := m.fail(err)
 	switch s.failures++; {
 	case s.unpaged && s.fallback.resume != "":
-		return watching{at: s.fallback, doubted: true}, pause
+		return watching{at: s.fallback, doubted: true, unchecked: s.unchecked}, pause
 	case s.unpaged:
 		return streaming{attempts{polling: s.polling}}, pause
 	case s.failures >= tries(err):

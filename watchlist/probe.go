@@ -112,7 +112,7 @@ func (m *machine[T]) check(ctx context.Context, s checking) (step, time.Duration
 	case err != nil && w.failures == 0:
 		// Without an answer, a server that was restored looks like a quiet one.
 		if w.unchecked++; w.unchecked >= tries(err) {
-			return m.startOver(attempts{fallback: w.at}), m.fail(err)
+			return m.startOver(attempts{fallback: w.at, unchecked: w.unchecked}), m.fail(err)
 		}
 		return w, m.fail(err)
 	case err != nil:

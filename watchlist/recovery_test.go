@@ -321,3 +321,25 @@ func TestPollsThatFailBrieflyLeadToAListInPages(t *testing.T) {
 		}
 	})
 }
+
+func TestASilentWatchThatCannotBeCheckedIsNotSynced(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.after(time.Minute)
+		r.shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			if isResumed(req) {
+				next.ServeHTTP(w, req)
+			} else {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+		})
+		r.shard.RollBack()
+		r.create("x")
+		r.expect(3*time.Minute, "Stale")
+		r.expect(time.Hour)
+		r.shard.Heal()
+		if events := r.after(5 * time.Minute); !slices.Contains(events, "Added x") || events[len(events)-1] != "Synced" {
+			t.Errorf("the events are %v", events)
+		}
+	})
+}

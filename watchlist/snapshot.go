@@ -23,6 +23,8 @@ type attempts struct {
 	// to a snapshot work, watching from there is still worth another try, also after a
 	// 404: only the watch's own says that the position is of no use.
 	fallback position
+	// unchecked is that of the watch that was given up.
+	unchecked int
 }
 
 // doubts404 reports whether a 404 may be for one kind of request alone.

@@ -92,7 +92,7 @@ func (m *machine[T]) readInitialEvents(frames iter.Seq2[*wire.Frame[T], error], 
 }
 
 func (m *machine[T]) afterStreaming(ctx context.Context, s streaming, err error) (step, time.Duration) {
-	list := listing{attempts: attempts{excused: s.excused, polling: s.polling, fallback: s.fallback}, unpaged: s.pollsFail}
+	list := listing{attempts: attempts{excused: s.excused, polling: s.polling, fallback: s.fallback, unchecked: s.unchecked}, unpaged: s.pollsFail}
 	switch code := statusOf(err).Code; {
 	case ctx.Err() != nil:
 		return s, 0

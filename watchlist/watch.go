@@ -111,9 +111,12 @@ func (m *machine[T]) watch(ctx context.Context, s watching) (step, time.Duration
 	}
 	result := m.follow(&s, body, length, wanted, func() iter.Seq2[*wire.Frame[T], error] {
 		synced, reader := func() { m.report(Synced, nil) }, io.Reader(body)
-		if s.doubted {
+		switch {
+		case s.unchecked > 0 && !s.served:
+			// A restored server is silent too, so only an event or a probe ends the doubt.
+		case s.doubted:
 			reader = body.onSilence(atOnce, synced)
-		} else {
+		default:
 			synced()
 		}
 		return m.codec.Watch(reader, body.contentType)
