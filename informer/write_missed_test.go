@@ -40,19 +40,13 @@ func TestAWaitGoesOnIfItsWorkspaceLeavesAShardThatNeverSentTheWrite(t *testing.T
 					r.c.CloseWatches()
 					pass(time.Second)
 
-					written, done := r.created(r.wa, "y"), make(chan error, 1)
-					go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
+					endsOnlyAfter := r.beginWait(r.created(r.wa, "y"), "wa|ns/y")
 					pass(10 * time.Second)
 					r.move(r.wa, r.c)
 					r.a.Compact()
 					r.a.Heal()
 					pass(5 * time.Minute)
-					if len(done) > 0 {
-						r.Fatalf("the wait ended with %v, and the cache lacks the object", <-done)
-					}
-					r.c.Heal()
-					equal(r, "the wait", <-done, nil)
-					must(r.widgets.Lister().GetByKey("wa|ns/y"))
+					endsOnlyAfter(r.c.Heal)
 				})
 			})
 		}
@@ -181,18 +175,13 @@ func TestAWaitGoesOnIfItsWorkspaceMovesToAShardThatTheSourceHasNotNamed(t *testi
 				r.a.CloseWatches()
 				pass(time.Second)
 
-				written, done := r.created(r.wa, "y"), make(chan error, 1)
-				go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
+				endsOnlyAfter := r.beginWait(r.created(r.wa, "y"), "wa|ns/y")
 				pass(2 * time.Second)
 				r.move(r.wa, r.c)
 				r.a.Compact()
 				r.a.Heal()
-				if pass(source.late); len(done) > 0 {
-					r.Fatalf("the wait ended with %v, and the cache lacks the object", <-done)
-				}
-				report(nil, r.endpoint(r.a), r.endpoint(r.c))
-				equal(r, "the wait", <-done, nil)
-				must(r.widgets.Lister().GetByKey("wa|ns/y"))
+				pass(source.late)
+				endsOnlyAfter(func() { report(nil, r.endpoint(r.a), r.endpoint(r.c)) })
 			})
 		})
 	}
@@ -233,15 +222,10 @@ func TestAWaitGoesOnIfItsShardLeavesTheSliceAndItsWorkspaceMayBeOnAFailingOne(t 
 			s.Fail(http.StatusServiceUnavailable, fake.Verbs("watch", "list"))
 			s.CloseWatches()
 		}
-		written, done := r.created(r.wa, "y"), make(chan error, 1)
-		go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
+		endsOnlyAfter := r.beginWait(r.created(r.wa, "y"), "wa|ns/y")
 		pass(time.Second)
 		r.move(r.wa, r.c)
-		if pass(5 * time.Minute); len(done) > 0 {
-			r.Fatalf("the wait ended with %v, and the cache lacks the object", <-done)
-		}
-		r.c.Heal()
-		equal(r, "the wait", <-done, nil)
-		must(r.widgets.Lister().GetByKey("wa|ns/y"))
+		pass(5 * time.Minute)
+		endsOnlyAfter(r.c.Heal)
 	})
 }

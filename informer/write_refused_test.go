@@ -170,8 +170,7 @@ func TestAMoveBetweenTwoShardsThatRefuseEverythingEndsNoWait(t *testing.T) {
 
 		r.a.Fail(http.StatusForbidden)
 		r.a.CloseWatches()
-		written, done := r.created(r.wa, "y"), make(chan error, 1)
-		go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
+		endsOnlyAfter := r.beginWait(r.created(r.wa, "y"), "wa|ns/y")
 		pass(5 * time.Minute)
 		r.c.Fail(http.StatusForbidden)
 		pass(2 * time.Minute)
@@ -179,12 +178,7 @@ func TestAMoveBetweenTwoShardsThatRefuseEverythingEndsNoWait(t *testing.T) {
 		r.a.Compact()
 		r.a.Heal()
 		pass(5 * time.Minute)
-		if len(done) > 0 {
-			r.Fatalf("the wait ended with %v, and the cache lacks the object", <-done)
-		}
-		r.c.Heal()
-		equal(r, "the wait", <-done, nil)
-		must(r.widgets.Lister().GetByKey("wa|ns/y"))
+		endsOnlyAfter(r.c.Heal)
 	})
 }
 

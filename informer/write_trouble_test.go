@@ -14,16 +14,26 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// waitsUntil requires a wait to go on until heal is called, and the cache to show the write then.
-func (r *rig) waitsUntil(written *Widget, key string, heal func()) {
-	r.Helper()
+// beginWait starts a wait. The function that it returns requires the wait to go on until heal
+// is called, and the cache to show the write then.
+func (r *rig) beginWait(written *Widget, key string) (endsOnlyAfter func(heal func())) {
 	done := make(chan error, 1)
 	go func() { done <- r.widgets.WaitForWrite(r.within(time.Hour), written) }()
+	return func(heal func()) {
+		r.Helper()
+		equal(r, "the waits that have ended", len(done), 0)
+		heal()
+		equal(r, "the wait", <-done, nil)
+		equal(r, "the size", must(r.widgets.Lister().GetByKey(key)).Spec.Size, written.Spec.Size)
+	}
+}
+
+// waitsUntil is beginWait for a test in which nothing happens meanwhile.
+func (r *rig) waitsUntil(written *Widget, key string, heal func()) {
+	r.Helper()
+	endsOnlyAfter := r.beginWait(written, key)
 	pass(2 * time.Minute)
-	equal(r, "the waits that have ended", len(done), 0)
-	heal()
-	equal(r, "the wait", <-done, nil)
-	equal(r, "the size", must(r.widgets.Lister().GetByKey(key)).Spec.Size, written.Spec.Size)
+	endsOnlyAfter(heal)
 }
 
 // eachWay runs a move from each shard, as which has the higher versions is the fake's choice.
