@@ -16,7 +16,7 @@ import (
 //
 // Usually the write's own event ends the wait. If none comes, as for an object
 // that a selector excludes, the factory asks the workspace's shard how far it is,
-// which takes up to about three seconds if that shard's watch works. If the workspace
+// which takes up to about six seconds if that shard's watch works. If the workspace
 // has unbound, it can also take until each unserved shard has been polled again.
 func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 	if isNil(written) || written.GetResourceVersion() == "" {

@@ -45,6 +45,8 @@ type watchResult struct {
 	liveAtEnd bool
 	// heldBack is what came only with the end.
 	heldBack buffering
+	// reached is a version up to which its silence shows that there is no event, if a probe now succeeds.
+	reached string
 }
 
 func (r *watchResult) measure(body *response, began time.Time, length time.Duration) {
@@ -88,7 +90,7 @@ func (m *machine[T]) afterWatch(ctx context.Context, s watching, r watchResult) 
 	case ctx.Err() != nil, errors.Is(err, errBookmarkWanted):
 		return s, 0
 	case errors.Is(err, errReopen):
-		s.served = true
+		s.served, s.unchecked = true, 0
 		return s, 0
 
 	case s.notFound && wasServed && s.failures == 0 && !s.polling:
@@ -133,7 +135,7 @@ func (m *machine[T]) afterOpenWatch(s watching, r watchResult, worked bool) (ste
 	switch {
 	case idle:
 		s.buffering = max(s.buffering, bodyBuffered)
-		return checking{s}, pause
+		return checking{watch: s}, pause
 	case !r.ranOut:
 		return s, pause
 	}
@@ -143,7 +145,7 @@ func (m *machine[T]) afterOpenWatch(s watching, r watchResult, worked bool) (ste
 	if s.buffering, s.served = r.heldBack, r.liveAtEnd; s.served {
 		return s, pause
 	}
-	return checking{s}, pause
+	return checking{watch: s, reached: r.reached}, pause
 }
 
 // afterFailedWatch resumes the watch, until that has failed too often.
@@ -155,7 +157,7 @@ func (m *machine[T]) afterFailedWatch(s watching, r watchResult, err error) (ste
 	case s.failures < tries(err):
 		return s, pause
 	case !r.opened && !s.othersWork:
-		return checking{s}, pause
+		return checking{watch: s}, pause
 	}
 	return m.giveUpWatch(s, pause)
 }

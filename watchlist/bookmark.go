@@ -1,7 +1,7 @@
 package watchlist
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"sync"
 	"time"
@@ -20,9 +20,9 @@ var errBookmarkWanted = errors.New("the watch was closed to ask for a bookmark")
 // once a minute at best. version must come from a list of this resource on this
 // endpoint, as that makes the server's own cache catch up first.
 //
-// The stream reopens its watch where it was, so nothing is lost or repeated. A
-// stream that is failing, or far behind, takes longer. RequestBookmark does not
-// block, and any goroutine may call it.
+// The stream reopens its watch where it was, so nothing is lost or repeated. It takes
+// six seconds if the server sends no bookmark, and longer if the stream is failing or
+// far behind. RequestBookmark does not block, and any goroutine may call it.
 func (s *Stream[T]) RequestBookmark(version string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -43,6 +43,13 @@ func (b *bookmarkRequest) request(version string) {
 	defer b.mu.Unlock()
 	b.version = version
 	b.apply()
+}
+
+// repeat is for a version that was taken and not reached. A newer request stays.
+func (b *bookmarkRequest) repeat(version string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.version = cmp.Or(b.version, version)
 }
 
 // take returns the version that the next watch should reach, or "".
@@ -67,19 +74,21 @@ func (b *bookmarkRequest) apply() {
 	}
 }
 
-// endBookmarkWatch follows a watch that was opened for a bookmark, and that the
+// afterBookmarkWatch follows a watch that was opened for a bookmark, and that the
 // server ended cleanly. A server sends no bookmark if its latest change is one that
 // a selector hid from this watch. But it replays its history first, so a watch that
-// stayed silent for its whole length had nothing to replay, if the resource is still served.
+// stayed silent for its whole length had nothing to replay.
 //
-// The position stays, so that a server that was behind after all loses nothing.
-func (m *machine[T]) endBookmarkWatch(ctx context.Context, version string, at position, body *response) {
-	if body.spoke.Load() || time.Since(body.answered) < bookmarkWatch-time.Second {
-		return
+// A watch of a resource that is not served is silent too. So the silence counts only
+// between two probes: the version is returned for the second, or requested again after the first.
+func (m *machine[T]) afterBookmarkWatch(version string, s watching, body *response) (reached string) {
+	order, err := resourceversion.CompareResourceVersion(version, s.at.latest)
+	switch {
+	case body.spoke.Load(), time.Since(body.answered) < bookmarkWatch-time.Second, err != nil, order <= 0:
+	case s.served:
+		return version
+	default:
+		m.bookmark.repeat(version)
 	}
-	if order, err := resourceversion.CompareResourceVersion(version, at.latest); err == nil && order > 0 {
-		if _, err := m.probe(ctx, at.latest); err == nil {
-			m.emit(Event[T]{Type: Bookmark, Version: version, Checkpoint: m.checkpoint(at)})
-		}
-	}
+	return ""
 }

@@ -83,7 +83,11 @@ func (m *machine[T]) probeIfSilent(ctx context.Context, body *response, seen str
 // checking asks the server something else before a watch is resumed. That is for a
 // watch that was silent, and for one that keeps being refused: if every request
 // fails, the server is in trouble, and the position is still good.
-type checking struct{ watch watching }
+type checking struct {
+	watch watching
+	// reached is [watchResult.reached].
+	reached string
+}
 
 func (checking) phase() Phase { return PhaseProbe }
 
@@ -118,11 +122,17 @@ func (m *machine[T]) check(ctx context.Context, s checking) (step, time.Duration
 	case err != nil:
 		return w, m.fail(err)
 	}
+	if s.reached != "" {
+		// The position stays, so that a server that was behind after all loses nothing.
+		m.emit(Event[T]{Type: Bookmark, Version: s.reached, Checkpoint: m.checkpoint(w.at)})
+	}
 	if w.silentSince = cmp.Or(w.silentSince, time.Now()); ahead && w.failures == 0 && time.Since(w.silentSince) >= longestSilence {
 		m.report(Syncing, nil)
 		return m.startOver(attempts{excused: justServed.excused, fallback: w.at}), 0
 	}
-	w.othersWork, w.unchecked = w.failures > 0, 0
+	if w.othersWork = w.failures > 0; w.served { // Only a probe compares versions.
+		w.unchecked = 0
+	}
 	return w, 0
 }
 

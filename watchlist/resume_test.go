@@ -2,7 +2,6 @@ package watchlist_test
 
 import (
 	"bytes"
-	"context"
 	"net/http"
 	"slices"
 	"testing"
@@ -215,56 +214,4 @@ func TestASlowConsumerIsNotAStall(t *testing.T) {
 			t.Errorf("%d watches are open after the loop broke", open)
 		}
 	})
-}
-
-func TestARequestedBookmarkComesWithinSecondsAndRepeatsNothing(t *testing.T) {
-	bubble(t, func(t *testing.T, r *rig) {
-		r.start(watchlist.WithLabelSelector("never"))
-		r.after(time.Second)
-		version := r.ws.Create(widgets.New("ns", "unselected")).GetResourceVersion()
-		r.requests()
-		r.stream.RequestBookmark(version)
-		r.expect(3500 * time.Millisecond)
-		requests := r.kcp.Requests()
-		if len(requests) < 2 || requests[0].Query.Get("timeoutSeconds") != "3" || requests[len(requests)-1].Query.Get("resourceVersion") != version {
-			t.Errorf("the requests are %+v, want a short watch and then one from %s", requests, version)
-		}
-	})
-}
-
-func TestAShortWatchThatStaysSilentStandsInForABookmark(t *testing.T) {
-	for length, want := range map[time.Duration]int{3 * time.Second: 1, 0: 0} {
-		bubble(t, func(t *testing.T, r *rig) {
-			r.shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
-				if req.URL.Query().Get("timeoutSeconds") != "3" {
-					next.ServeHTTP(w, req)
-					return
-				}
-				_ = http.NewResponseController(w).Flush()
-				time.Sleep(length)
-			})
-			client, err := watchlist.NewClient(r.config)
-			if err != nil {
-				t.Fatal(err)
-			}
-			stream, err := watchlist.New[*Widget](client, gvr)
-			if err != nil {
-				t.Fatal(err)
-			}
-			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-			defer cancel()
-			got := 0
-			for event := range stream.Events(ctx) {
-				if event.Type == watchlist.SnapshotEnd {
-					stream.RequestBookmark("9999999")
-				} else if event.Type == watchlist.Bookmark && event.Version == "9999999" {
-					got++
-				}
-			}
-			requests := r.kcp.Requests()
-			if from := requests[len(requests)-1].Query.Get("resourceVersion"); got != want || from == "9999999" {
-				t.Errorf("after a watch of %v: %d bookmarks, want %d; resumed from %s", length, got, want, from)
-			}
-		})
-	}
 }

@@ -105,8 +105,8 @@ func (m *machine[T]) watch(ctx context.Context, s watching) (step, time.Duration
 	if s.buffering != headersBuffered && !s.doubted {
 		m.patience.Answered(body.longestWait)
 	}
-	// A probe would end a short watch before the server does.
-	if !s.served && length >= longWatch {
+	// A probe would end a short watch before the server does, so only one that has failed is repeated.
+	if !s.served && (length >= longWatch || s.unchecked > 0) {
 		defer m.probeIfSilent(ctx, body, s.at.latest, attempts{})()
 	}
 	result := m.follow(&s, body, length, wanted, func() iter.Seq2[*wire.Frame[T], error] {
@@ -122,7 +122,7 @@ func (m *machine[T]) watch(ctx context.Context, s watching) (step, time.Duration
 		return m.codec.Watch(reader, body.contentType)
 	})
 	if result.err == nil && wanted != "" {
-		m.endBookmarkWatch(ctx, wanted, s.at, body)
+		result.reached = m.afterBookmarkWatch(wanted, s, body)
 	}
 	return m.afterWatch(ctx, s, result)
 }
