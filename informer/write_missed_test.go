@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
@@ -215,6 +216,36 @@ func TestAWaitTakesNoBookmarkFromAShardThatHasStoppedServing(t *testing.T) {
 	}
 }
 
+// The probe after the silent watch succeeds, as the shard serves the resource again by then.
+func TestAWaitTakesNoBookmarkFromAWatchThatWasOpenedWhileUnserved(t *testing.T) {
+	for name, interrupt := range map[string]struct{ begin, end func(*rig) }{
+		"a gap":      {func(r *rig) { r.a.Unserve(gvr, fake.Silent) }, func(r *rig) { r.a.Serve(gvr) }},
+		"a newcomer": {func(r *rig) { r.move(r.wa, r.c) }, func(r *rig) { r.bound(r.a, "newcomer") }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.warm()
+				pass(3 * time.Second)
+				r.c.Stall(fake.Verbs("watch"))
+				r.c.CloseWatches()
+				r.a.CloseWatches()
+				written := must(r.widgets.Lister().GetByKey("wa|ns/x")).DeepCopyObject().(*Widget)
+				written.ResourceVersion = r.wa.Update(sized("x", int64(2))).GetResourceVersion()
+				time.AfterFunc(55*time.Millisecond, func() { interrupt.begin(r) })
+				time.AfterFunc(2*time.Second, func() { interrupt.end(r) })
+				time.AfterFunc(20*time.Second, r.c.Heal)
+				equal(r, "the wait", r.widgets.WaitForWrite(r.within(5*time.Minute), written), nil)
+				// With no move grace, the later state can be the delete of the move.
+				if got, err := r.widgets.Lister().GetByKey("wa|ns/x"); err == nil {
+					equal(r, "the size", got.Spec.Size, 2)
+				} else {
+					r.absent(err)
+				}
+			})
+		})
+	}
+}
+
 func TestAWaitGoesOnIfItsShardLeavesTheSliceAndItsWorkspaceMayBeOnAFailingOne(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
@@ -228,4 +259,90 @@ func TestAWaitGoesOnIfItsShardLeavesTheSliceAndItsWorkspaceMayBeOnAFailingOne(t 
 		pass(5 * time.Minute)
 		endsOnlyAfter(r.c.Heal)
 	})
+}
+
+func TestACatchUpFromBeforeAMoveEndsNoWait(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		pass(time.Minute)
+		r.a.Fail(http.StatusServiceUnavailable, fake.Verbs("watch"))
+		r.a.CloseWatches()
+		endsOnlyAfter := r.beginWait(r.created(r.wa, "y"), "wa|ns/y")
+		pass(300 * time.Millisecond)
+		r.a.Fail(http.StatusServiceUnavailable, fake.Verbs("list"))
+
+		r.move(r.wb, r.c) // A read of the newcomer has c prove that it has caught up.
+		pass(10 * time.Second)
+		_ = r.get("wb")
+		pass(10 * time.Second)
+		r.absent(r.get("wb"))
+
+		r.c.Fail(http.StatusServiceUnavailable, fake.Verbs("watch", "list"))
+		r.c.CloseWatches()
+		pass(time.Second)
+		r.move(r.wa, r.c)
+		pass(5 * time.Minute)
+		endsOnlyAfter(r.c.Heal)
+	})
+}
+
+// The shard goes on serving the resource, and the watches never agree that the workspace is gone.
+func TestAWaitForASkippedWriteEndsIfItsWorkspaceUnbindsBesideANeighbour(t *testing.T) {
+	gadgets := fake.Resource{GVR: schema.GroupVersionResource{Group: "other.example", Version: "v1", Resource: "gadgets"}, Kind: "Gadget"}
+	for name, start := range map[string]func(*rig){
+		"nothing else": func(r *rig) { r.start() },
+		"a claimed object stays": func(r *rig) {
+			r.wa.Bind(r.kcp.Export("root:other", "gadgets", gadgets))
+			r.export.Claim(gadgets.GVR)
+			r.wa.AcceptClaim(r.export, gadgets.GVR, "")
+			r.wa.Create(gadgets.New("ns", "g"))
+			r.start()
+			must(informer.For[*unstructured.Unstructured](r.factory, gadgets.GVR))
+		},
+		"bindings are forbidden": func(r *rig) {
+			for _, s := range []*fake.Shard{r.a, r.b, r.c} {
+				s.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
+			}
+			r.start()
+			r.factory.Workspaces()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.seed()
+				r.bound(r.a, "neighbour")
+				start(r)
+				pass(time.Minute)
+				r.a.Stall(fake.Only(gvr), fake.Verbs("watch"))
+				r.a.CloseWatches()
+				pass(time.Second)
+				written := r.created(r.wa, "y")
+				time.AfterFunc(2*time.Second, func() { r.wa.Unbind(r.export); r.a.Compact(); r.a.Heal() })
+				equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Minute), written), nil)
+			})
+		})
+	}
+}
+
+// Only for the factory's own write is it known that the unbind came later, and on the same shard.
+func TestAWaitNeedsNoOtherShardIfItsWorkspaceWasSeenToUnbindAfterTheFactorysWrite(t *testing.T) {
+	for _, own := range []bool{true, false} {
+		bubble(t, func(r *rig) {
+			r.warm()
+			r.factory.Workspaces()
+			pass(time.Minute)
+			r.c.Down()
+			r.a.Stall(fake.Only(gvr), fake.Verbs("watch", "list"))
+			r.a.CloseWatches()
+			pass(5 * time.Second)
+			written := r.created(r.wa, "y")
+			if own {
+				written.ResourceVersion = must(r.client("wa").Patch(r.Context(), "y", types.MergePatchType, []byte(`{"spec":{"size":2}}`), metav1.PatchOptions{})).GetResourceVersion()
+			}
+			time.AfterFunc(2*time.Second, func() { r.wa.Unbind(r.export) })
+			equal(r, "the end of the wait", r.widgets.WaitForWrite(r.within(time.Minute), written) == nil, own)
+			r.c.Heal()
+			equal(r, "the wait", r.widgets.WaitForWrite(r.within(5*time.Minute), written), nil)
+		})
+	}
 }

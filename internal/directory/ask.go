@@ -48,7 +48,9 @@ type question struct {
 	// round is when the last finished round began, and nowhere when the last began
 	// that proved the workspace to be on no shard.
 	round, nowhere Tick
-	err            error // why the last round found no shard
+	// refusedByAll is [Place.RefusedByAll].
+	refusedByAll Tick
+	err          error // why the last round found no shard
 }
 
 // answer is a shard saying that it has a workspace.

@@ -58,6 +58,9 @@ type Place struct {
 	// Asked is when the last finished round of asking began, and Nowhere when the
 	// last began that proved it to be on no shard.
 	Asked, Nowhere Tick
+	// RefusedByAll is when the last round began in which every shard of a working source refused
+	// it, after its time to arrive was over. Unlike with Nowhere, a watch may still show it.
+	RefusedByAll Tick
 	// Pending says that the shards have not been asked since it last came or went.
 	Pending bool
 	// Err is why the last round found no shard, if a shard is to blame.
@@ -74,7 +77,7 @@ func (d *Directory) Locate(cluster string) Place {
 	}
 	place := Place{
 		State: d.stateOf(ws), Fixed: !canMove(cluster), Arrived: ws.arrived, GoneSince: ws.gone,
-		Asked: ws.round, Nowhere: ws.nowhere, Pending: ws.unsettled && ws.round < ws.news, Err: ws.err,
+		Asked: ws.round, Nowhere: ws.nowhere, RefusedByAll: ws.refusedByAll, Pending: ws.unsettled && ws.round < ws.news, Err: ws.err,
 	}
 	home := ws.home
 	if home == nil {

@@ -63,6 +63,9 @@ func (d *Directory) askRound(ws *workspace) outcome {
 	}
 	if r.failure == nil && overdue {
 		everyoneAsked := !slices.ContainsFunc(d.allShards(), func(s *shard) bool { return r.mayAsk(s) })
+		if everyoneAsked && d.source.Err == nil {
+			ws.refusedByAll = r.began
+		}
 		if ws.err = d.whyMayBeSomewhere(ws); ws.err == nil && everyoneAsked {
 			d.declareGone(ws, r.began)
 		}

@@ -90,6 +90,8 @@ func (e *evidence) nothingEarlierCanCome() bool {
 		return true
 	case e.cached:
 		return false
+	case e.home == nil && e.writtenThere && directory.AtLeast(e.place.UnboundAt, e.Version):
+		return true // It unbound after the write, on a shard that is no longer watched.
 	}
 	// A 404 and a refusal are no evidence together, as neither is alone.
 	left := e.place.Unbound || e.place.Nowhere > e.Began
@@ -104,7 +106,7 @@ func (e *evidence) caughtUp(p *Progress) bool {
 		e.found, e.foundOn = e.dir.Now(), e.place.Shard
 	}
 	// Under a strict sync, a shard that binds nothing never catches up.
-	since := max(e.found, e.place.Arrived)
+	since := max(e.found, e.place.Arrived, e.place.GoneSince)
 	return e.MayAsk && (p.hasNoBinding() && p.finding.Began > since || p.hasCaughtUp(since))
 }
 
@@ -137,11 +139,12 @@ func (e *evidence) ranOverByWatch() bool {
 		e.located && e.home.status.State == watchlist.Synced && e.home.lastSnapshot < e.Began
 }
 
-// wasDisowned reports whether a shard that has stopped serving the resource was asked again after
-// its stream missed the write, and did not answer for the workspace. With a grace, the watch of
-// bindings tells what became of it.
+// wasDisowned reports whether the shard was asked again after its stream missed the write, and did
+// not answer for the workspace. If it still serves the resource, no other may have answered either.
+// With a grace, the watch of bindings tells what became of the workspace.
 func (e *evidence) wasDisowned() bool {
-	return e.homeIsUnserved() && !e.dir.HasGrace() && e.missed != 0 && e.place.Confirmed < e.missed && e.place.Asked > e.missed
+	refused := e.missed != 0 && e.place.Confirmed < e.missed && e.place.Asked > e.missed
+	return refused && !e.dir.HasGrace() && (e.homeIsUnserved() || e.place.RefusedByAll > e.missed)
 }
 
 // outlivedWorkspace reports whether the workspace went after the write, so that
@@ -158,7 +161,7 @@ func (e *evidence) outlivedWorkspace() (outlived, byRefusals bool) {
 	}
 	// The versions compare only if the write was on that shard. The workspace may
 	// have bound again on another, which would then answer for it.
-	disowned := place.Asked > since && place.Err == nil
+	disowned := place.Asked > since && place.Err == nil || e.missed != 0 && place.RefusedByAll > max(since, e.missed, place.Confirmed)
 	if place.Arrived == 0 && directory.AtLeast(place.UnboundAt, e.Version) {
 		return e.writtenThere || disowned, !e.writtenThere
 	}
