@@ -45,7 +45,7 @@ func New(f *informer.Factory, name string, reconcile func(ctx context.Context, k
 		return nil, fmt.Errorf("controller %q: Owns needs For, to know the owners", c.name)
 	}
 	c.queue = sync.OnceValue(func() *Queue[string] {
-		return newQueue(f, QueueConfig[string]{Name: c.name, Cluster: clusterOf, Workers: c.workers, RateLimiter: c.limiter})
+		return newQueue(f, QueueConfig[string]{Name: c.name, Workspace: workspaceOf, Workers: c.workers, RateLimiter: c.limiter})
 	})
 	return c, nil
 }
@@ -108,10 +108,10 @@ func (c *Controller) workOnce(run context.Context) (goOn bool) {
 	case errors.Is(err, informer.ErrNotOwned) && c.owns(key):
 		log.Error(err, "A reconcile needs a workspace that another replica owns; dropping the key")
 		queue.Forget(key)
-	case errors.Is(err, informer.ErrNotOwned), errors.Is(err, informer.ErrWorkspaceGone):
+	case isFinal(err):
 		log.V(2).Info("Dropped a key", "cause", err)
 		queue.Forget(key)
-	case errors.Is(err, informer.ErrNotSynced), errors.Is(err, informer.ErrWorkspaceUnknown), apierrors.IsConflict(err):
+	case isExpected(err):
 		log.V(2).Info("Postponed a key", "cause", err)
 		queue.AddRateLimited(key)
 	default:
@@ -119,6 +119,16 @@ func (c *Controller) workOnce(run context.Context) (goOn bool) {
 		queue.AddRateLimited(key)
 	}
 	return true
+}
+
+// isFinal reports whether an error shows that this replica has nothing more to do.
+func isFinal(err error) bool {
+	return errors.Is(err, informer.ErrNotOwned) || errors.Is(err, informer.ErrWorkspaceGone)
+}
+
+// isExpected reports whether an error passes by itself, and so is retried quietly.
+func isExpected(err error) bool {
+	return errors.Is(err, informer.ErrNotSynced) || errors.Is(err, informer.ErrWorkspaceUnknown) || apierrors.IsConflict(err)
 }
 
 func (c *Controller) call(run, work context.Context, key string) (err error) {
@@ -136,7 +146,7 @@ func (c *Controller) call(run, work context.Context, key string) (err error) {
 }
 
 func (c *Controller) owns(key string) bool {
-	work, err := c.factory.BeginWork(clusterOf(key))
+	work, err := c.factory.BeginWork(workspaceOf(key))
 	if err == nil {
 		work.End()
 	}

@@ -141,18 +141,18 @@ func TestAnOwnedObjectWakesOnlyItsOwner(t *testing.T) {
 func TestOtherSourcesAddKeys(t *testing.T) {
 	bubble(t, func(r *rig) {
 		c := r.run(nil,
-			controller.Watches(r.parts, func(part object) []string { return []string{"beta|default/for-" + part.GetName()} }),
-			controller.Replay(func(context.Context) ([]string, error) { return []string{"nowhere|default/held"}, nil }))
+			controller.Watches(r.parts, keyForPart),
+			controller.ExternalKeys(func(context.Context) ([]string, error) { return []string{"nowhere|default/held"}, nil }))
 		r.alpha.Create(parts.New("default", "p"))
 		c.Queue().Add("gamma|by-hand")
 		equal(r, "keys", r.reconciled.distinct(), []string{"beta|default/for-p", "gamma|by-hand", "nowhere|default/held"})
 	})
 }
 
-func TestAReplayThatFailsIsTriedAgain(t *testing.T) {
+func TestExternalKeysThatFailAreAskedForAgain(t *testing.T) {
 	bubble(t, func(r *rig) {
 		calls := 0
-		r.run(nil, controller.Replay(func(context.Context) ([]string, error) {
+		r.run(nil, controller.ExternalKeys(func(context.Context) ([]string, error) {
 			if calls++; calls < 10 {
 				return nil, errors.New("the warehouse is closed")
 			}
@@ -176,12 +176,12 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 	bubble(t, func(r *rig) {
 		reconcile := func(context.Context, string) error { return nil }
 		for want, opt := range map[string]controller.Option{
-			"at least 1":     controller.WithWorkers(0),
-			"more than zero": controller.WithReconcileTimeout(0),
-			"For is nil":     controller.For[object](nil),
-			"Watches is nil": controller.Watches(r.parts, nil),
-			"Replay is nil":  controller.Replay(nil),
-			"Owns needs For": controller.Owns(r.parts),
+			"at least 1":          controller.WithWorkers(0),
+			"more than zero":      controller.WithReconcileTimeout(0),
+			"For is nil":          controller.For[object](nil),
+			"Watches is nil":      controller.Watches(r.parts, nil),
+			"ExternalKeys is nil": controller.ExternalKeys(nil),
+			"Owns needs For":      controller.Owns(r.parts),
 		} {
 			_, err := controller.New(r.factory, "c", reconcile, opt)
 			mentions(r, err, want)
@@ -189,6 +189,6 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		_, err := controller.New(r.factory, " ", reconcile)
 		mentions(r, err, "a name")
 		_, err = controller.NewQueue(r.factory, controller.QueueConfig[int]{})
-		mentions(r, err, "function Cluster", "int")
+		mentions(r, err, "function Workspace", "int")
 	})
 }

@@ -24,7 +24,7 @@ type fair[T comparable] struct {
 	ready, idle   sync.Cond
 	turns         turns[T]
 	running       map[T]*running[T]
-	parked        shrink.Map[logicalcluster.Name, *parking[T]]
+	parked        shrink.Map[logicalcluster.Path, *parking[T]]
 	getters, most int // the callers of Get, and the most workers so far
 	otherShards   bool
 	shut, drains  bool
@@ -59,40 +59,40 @@ func newFair[T comparable](f *informer.Factory, config QueueConfig[T]) *fair[T] 
 }
 
 func (q *fair[T]) add(item T, why cause) {
-	cluster := q.config.Cluster(item)
+	workspace := q.config.Workspace(item)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.shut {
 		return
 	}
-	if q.put(cluster, item, why == replay); why != replay {
+	if q.put(workspace, item, why == replay); why != replay {
 		q.turns.setRetry(item, why == retry)
 	}
 }
 
 // put, begin and move need the lock.
-func (q *fair[T]) put(cluster logicalcluster.Name, item T, isReplay bool) {
+func (q *fair[T]) put(workspace logicalcluster.Path, item T, isReplay bool) {
 	if r := q.running[item]; r != nil {
 		r.changed, r.replayed = r.changed || !isReplay, r.replayed || isReplay
 		return
 	}
-	t := q.turns.tenants.M[cluster]
-	if t == nil && q.parked.M[cluster] == nil {
-		if work, err := q.begin(cluster); err == nil {
+	t := q.turns.tenants.M[workspace]
+	if t == nil && q.parked.M[workspace] == nil {
+		if work, err := q.begin(workspace); err == nil {
 			work.End()
-			t = q.turns.addTenant(cluster, work.Shard)
+			t = q.turns.addTenant(workspace, work.Shard)
 		}
 	}
 	if t == nil {
-		q.park(cluster, item, isReplay)
+		q.park(workspace, item, isReplay)
 	} else if q.turns.push(t, item, isReplay) {
 		q.meter.Add(item)
 		q.ready.Signal()
 	}
 }
 
-func (q *fair[T]) begin(cluster logicalcluster.Name) (*informer.Work, error) {
-	work, err := q.factory.BeginWork(cluster)
+func (q *fair[T]) begin(workspace logicalcluster.Path) (*informer.Work, error) {
+	work, err := q.factory.BeginWork(workspace)
 	if err == nil && work.OtherShards != q.otherShards {
 		q.otherShards = work.OtherShards
 		q.ready.Broadcast()
@@ -146,7 +146,7 @@ func (q *fair[T]) Get() (item T, shutDown bool) {
 }
 
 func (q *fair[T]) Done(item T) {
-	cluster := q.config.Cluster(item)
+	workspace := q.config.Workspace(item)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	r := q.running[item]
@@ -159,7 +159,7 @@ func (q *fair[T]) Done(item T) {
 	r.work.End()
 	r.lane.running--
 	if q.meter.Done(item); r.changed || r.replayed || cut {
-		q.put(cluster, item, !r.changed && !cut)
+		q.put(workspace, item, !r.changed && !cut)
 	}
 	if q.ready.Signal(); len(q.running) == 0 {
 		q.idle.Broadcast()

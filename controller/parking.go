@@ -34,43 +34,43 @@ type parked struct {
 }
 
 // park needs the lock.
-func (q *fair[T]) park(cluster logicalcluster.Name, item T, isReplay bool) {
-	p := q.parked.M[cluster]
+func (q *fair[T]) park(workspace logicalcluster.Path, item T, isReplay bool) {
+	p := q.parked.M[workspace]
 	if p == nil {
 		p = new(parking[T])
-		q.parked.Put(cluster, p)
+		q.parked.Put(workspace, p)
 	}
 	q.turns.clock++
 	old := p.M[item]
 	p.Put(item, parked{old.changed || !isReplay, cmp.Or(old.order, q.turns.clock), time.Now()})
 }
 
-// unpark tries one workspace again, or with the empty name all.
-func (q *fair[T]) unpark(cluster logicalcluster.Name) {
-	clusters := []logicalcluster.Name{cluster}
-	if cluster == "" {
+// unpark tries one workspace again, or all of them if the path is empty.
+func (q *fair[T]) unpark(workspace logicalcluster.Path) {
+	workspaces := []logicalcluster.Path{workspace}
+	if workspace.Empty() {
 		q.mu.Lock()
-		clusters = slices.Collect(maps.Keys(q.parked.M))
+		workspaces = slices.Collect(maps.Keys(q.parked.M))
 		q.mu.Unlock()
 	}
-	for _, cluster := range clusters {
-		q.retry(cluster)
+	for _, workspace := range workspaces {
+		q.retry(workspace)
 	}
 }
 
-func (q *fair[T]) retry(cluster logicalcluster.Name) {
+func (q *fair[T]) retry(workspace logicalcluster.Path) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	p := q.parked.M[cluster]
+	p := q.parked.M[workspace]
 	if p == nil {
 		return
 	}
-	switch work, err := q.begin(cluster); {
+	switch work, err := q.begin(workspace); {
 	case err == nil:
 		work.End()
-		q.parked.Delete(cluster)
+		q.parked.Delete(workspace)
 		for _, item := range slices.SortedFunc(maps.Keys(p.M), func(a, b T) int { return cmp.Compare(p.M[a].order, p.M[b].order) }) {
-			q.put(cluster, item, !p.M[item].changed)
+			q.put(workspace, item, !p.M[item].changed)
 		}
 	case errors.Is(err, informer.ErrNotOwned):
 		for item := range p.Keys() {
@@ -80,11 +80,11 @@ func (q *fair[T]) retry(cluster logicalcluster.Name) {
 			}
 		}
 		if len(p.M) == 0 {
-			q.parked.Delete(cluster)
+			q.parked.Delete(workspace)
 		}
 	}
 }
 
 func (q *fair[T]) sweepUntil(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(context.Context) { q.unpark("") }, sweepEvery)
+	wait.UntilWithContext(ctx, func(context.Context) { q.unpark(logicalcluster.Path{}) }, sweepEvery)
 }

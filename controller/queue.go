@@ -17,8 +17,9 @@ import (
 type QueueConfig[T comparable] struct {
 	// Name is the queue's in client-go's workqueue metrics. Without one it has none.
 	Name string
-	// Cluster returns an item's workspace. If the items are kcp's keys, it may be nil.
-	Cluster func(T) logicalcluster.Name
+	// Workspace returns an item's workspace, as its cluster name or its path. If the items
+	// are kcp's keys, it may be nil.
+	Workspace func(T) logicalcluster.Path
 	// Workers is how many items the caller works on at once. By default it is the most
 	// that have been in Get or not yet Done at one time, which is right if each worker
 	// calls Get itself. A caller that takes several items before one is Done must set it.
@@ -28,9 +29,10 @@ type QueueConfig[T comparable] struct {
 	RateLimiter workqueue.TypedRateLimiter[T]
 }
 
-// Queue is client-go's workqueue, with the fairness and the care for replicas that the
-// package's comment describes. Get returns only items that this replica may work on, and
-// a handover waits until they are Done. Len and the metrics count only such items.
+// Queue implements [workqueue.TypedRateLimitingInterface], so it also has Get, Done, Forget,
+// AddAfter, AddRateLimited, ShutDown and the rest. Workspaces take turns, as the package's
+// comment describes. Get returns only items that this replica may work on, and a handover
+// waits until they are Done. Len and the metrics count only such items.
 type Queue[T comparable] struct {
 	rateLimiting[T]
 	fair *fair[T]
@@ -44,20 +46,24 @@ func NewQueue[T comparable](f *informer.Factory, config QueueConfig[T]) (*Queue[
 	if f == nil {
 		return nil, errors.New("the factory is nil")
 	}
-	if config.Cluster == nil {
+	if config.Workspace == nil {
 		var areKeys bool
-		if config.Cluster, areKeys = any(clusterOf).(func(T) logicalcluster.Name); !areKeys {
-			return nil, fmt.Errorf("the queue needs a function Cluster, to find the workspace of a %T", *new(T))
+		if config.Workspace, areKeys = any(workspaceOf).(func(T) logicalcluster.Path); !areKeys {
+			return nil, fmt.Errorf("the queue needs the function Workspace, to find the workspace of a %T", *new(T))
 		}
 	}
 	return newQueue(f, config), nil
 }
 
-func clusterOf(key string) logicalcluster.Name { return logicalcluster.Name(keys.Cluster(key)) }
+func workspaceOf(key string) logicalcluster.Path { return logicalcluster.NewPath(keys.Cluster(key)) }
+
+func defaultBackoff[T comparable]() workqueue.TypedRateLimiter[T] {
+	return workqueue.NewTypedItemExponentialFailureRateLimiter[T](50*time.Millisecond, 30*time.Second)
+}
 
 func newQueue[T comparable](f *informer.Factory, config QueueConfig[T]) *Queue[T] {
 	if config.RateLimiter == nil {
-		config.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[T](50*time.Millisecond, 30*time.Second)
+		config.RateLimiter = defaultBackoff[T]()
 	}
 	fair := newFair(f, config)
 	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[T]{Name: config.Name, Queue: delayed[T]{fair}})

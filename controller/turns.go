@@ -30,7 +30,7 @@ const (
 
 // turns has the items that wait for a worker.
 type turns[T comparable] struct {
-	tenants shrink.Map[logicalcluster.Name, *tenant[T]]
+	tenants shrink.Map[logicalcluster.Path, *tenant[T]]
 	lanes   map[string]*lane[T]
 	lines   shrink.Map[T, *line[T]] // where each item waits
 	retries shrink.Map[T, struct{}] // those among the changes that are no news
@@ -42,7 +42,7 @@ type turns[T comparable] struct {
 
 // tenant is a workspace that has items waiting.
 type tenant[T comparable] struct {
-	name             logicalcluster.Name
+	name             logicalcluster.Path
 	lane             *lane[T]
 	changes, replays line[T]
 }
@@ -63,7 +63,7 @@ type lane[T comparable] struct {
 	running int
 }
 
-func (s *turns[T]) addTenant(name logicalcluster.Name, shard string) *tenant[T] {
+func (s *turns[T]) addTenant(name logicalcluster.Path, shard string) *tenant[T] {
 	if s.lanes[shard] == nil {
 		s.lanes[shard] = &lane[T]{shard: shard}
 	}

@@ -45,7 +45,7 @@ func (w *Work) End() {
 }
 
 // BeginWork asks to work in a workspace, and does not block. Call [Work.End] afterwards.
-// In place of the cluster's name, it also takes the workspace's path.
+// The workspace is given by its cluster name, as in name.Path(), or by its path.
 //
 // It is for those who write a queue of their own: that of package controller calls it
 // for each key.
@@ -53,8 +53,8 @@ func (w *Work) End() {
 // Without [WithReplicas] it always succeeds. Otherwise the error is [ErrNotOwned] if the
 // workspace is another replica's, and [ErrNotSynced] while that is being settled.
 // [Factory.OnWorkAllowed] tells when to ask again.
-func (f *Factory) BeginWork(cluster logicalcluster.Name) (*Work, error) {
-	name := f.directory.NameOf(cluster.String())
+func (f *Factory) BeginWork(workspace logicalcluster.Path) (*Work, error) {
+	name := f.directory.NameOf(workspace.String())
 	place, state := f.directory.Locate(name), f.state()
 	w := &Work{OtherShards: len(state.Shards) > 1}
 	if place.Shard != nil {
@@ -93,9 +93,9 @@ func (r *replica) begin(cluster string, place directory.Place, state endpoints.S
 }
 
 // OnWorkAllowed calls handler, until ctx ends, when [Factory.BeginWork] may now succeed
-// where it had failed: for one workspace, by its name and then by its path, or with the
-// empty name for any. Calls come one at a time.
-func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(cluster logicalcluster.Name)) error {
+// where it had failed. For one workspace it is called with the cluster name, and again with
+// the path. An empty value means any workspace. Calls come one at a time.
+func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(workspace logicalcluster.Path)) error {
 	if handler == nil {
 		return errors.New("the handler is nil")
 	}
@@ -103,10 +103,10 @@ func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(cluster logica
 		return nil
 	}
 	_, err := f.replica.allowed.Listen(ctx, store.Scope{}, nil, func(note dispatch.Note[struct{}]) {
-		handler(logicalcluster.Name(note.Key))
+		handler(logicalcluster.NewPath(note.Key))
 		// BeginWork takes a path too, as multicluster-runtime's requests can have one.
 		if bound, _ := f.directory.FindBound(note.Key); bound != nil && bound.Path != "" {
-			handler(logicalcluster.Name(bound.Path))
+			handler(logicalcluster.NewPath(bound.Path))
 		}
 	})
 	if err != nil {

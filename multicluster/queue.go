@@ -19,20 +19,20 @@ import (
 // guardPause is the wait of a request that came just as its workspace changed hands.
 const guardPause = time.Second
 
-// NewQueue is for a controller's option of that name. It gives the queue of package
-// controller: workspaces take turns, and one shard gets at most half of the workers.
+// NewQueue is a value for the field NewQueue of a controller's Options. It gives a
+// [controller.Queue]: workspaces take turns, and one shard gets at most half of the workers.
 // Requests of a priority below zero wait behind the others.
 //
 // With [informer.WithReplicas], it hands out only requests that are this replica's, and a handover
 // waits for those in flight. So it is not for a controller of the manager's local cluster.
 func (p *Provider) NewQueue(name string, limiter workqueue.TypedRateLimiter[mcreconcile.Request]) workqueue.TypedRateLimitingInterface[mcreconcile.Request] {
-	// It fails only without a factory or a function Cluster.
-	queue, _ := controller.NewQueue(p.factory, controller.QueueConfig[mcreconcile.Request]{Name: name, RateLimiter: limiter, Cluster: clusterOf})
+	// It fails only without a factory or the function Workspace.
+	queue, _ := controller.NewQueue(p.factory, controller.QueueConfig[mcreconcile.Request]{Name: name, RateLimiter: limiter, Workspace: workspaceOf})
 	return requestQueue{queue}
 }
 
-func clusterOf(req mcreconcile.Request) logicalcluster.Name {
-	return logicalcluster.Name(req.ClusterName)
+func workspaceOf(req mcreconcile.Request) logicalcluster.Path {
+	return logicalcluster.NewPath(string(req.ClusterName))
 }
 
 var _ priorityqueue.PriorityQueue[mcreconcile.Request] = requestQueue{}
@@ -66,7 +66,7 @@ func (q requestQueue) GetWithPriority() (req mcreconcile.Request, priority int, 
 // nothing.
 func (p *Provider) Guard(r mcreconcile.Reconciler) mcreconcile.Reconciler {
 	return mcreconcile.Func(func(ctx context.Context, req mcreconcile.Request) (reconcile.Result, error) {
-		work, err := p.factory.BeginWork(clusterOf(req))
+		work, err := p.factory.BeginWork(workspaceOf(req))
 		if err != nil {
 			if _, err := p.Get(ctx, req.ClusterName); errors.Is(err, informer.ErrNotOwned) {
 				return reconcile.Result{}, nil

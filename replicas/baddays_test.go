@@ -279,7 +279,7 @@ func TestAReplicaThatStartsAfterACrashAgreesWithTheRest(t *testing.T) {
 func TestAKeyOfAnyLengthFitsNoLease(t *testing.T) {
 	bubble(t, 1, func(w *world) {
 		r := w.startAll(1)[0]
-		must(r.BeginWork(logicalcluster.Name(strings.Repeat("a", 300<<10)))).End()
+		must(r.BeginWork(logicalcluster.NewPath(strings.Repeat("a", 300<<10)))).End()
 		pass(5 * time.Second)
 		equal(w, "whether the Leases are small", len(fmt.Sprint(w.provider.List(leases)[0], w.provider.List(leases)[1])) < 4000, true)
 	})

@@ -70,7 +70,7 @@ func newController(config *rest.Config, warehouse *warehouse, workers int, log *
 	c.loop, err = controller.New(c.factory, "widgets", c.metrics.counted(c.reconcile),
 		controller.For(c.widgets),
 		// Widgets that vanished while nobody watched are in no cache.
-		controller.Replay(func(context.Context) ([]string, error) {
+		controller.ExternalKeys(func(context.Context) ([]string, error) {
 			return slices.Collect(maps.Keys(warehouse.reservations())), nil
 		}),
 		controller.WithWorkers(workers),
