@@ -89,14 +89,14 @@ func newCommand(program Program) *cobra.Command {
 		Short:   "Show what a kcp controller sees on every shard, and find out why it sees nothing",
 		Version: version(),
 	}
-	root.AddCommand(newDoctorCommand(), newWatchCommand(), &cobra.Command{
+	root.AddCommand(newDoctorCommand(), newWatchCommand(program), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { cmd.Printf("%s %s\n", Shardwatch, version()) },
 	})
 	root.SetVersionTemplate(string(Shardwatch) + " {{.Version}}\n")
 	switch program {
 	case Watch:
-		root = newWatchCommand()
+		root = newWatchCommand(program)
 	case Plugin, PluginCompletion:
 		root.Use, root.Annotations = string(Plugin), map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl shardwatch"}
 	}

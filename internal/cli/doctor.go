@@ -24,6 +24,7 @@ export has and claims. It only reads, ends within 30 s, and exits with 0 only if
 		RunE: func(cmd *cobra.Command, _ []string) error { return runDoctor(cmd, &f) },
 	}
 	f.addTo(cmd)
+	cmd.Flags().Lookup("move-grace").Usage = "ignored: a `DURATION` is accepted so that you can reuse the flags of watch"
 	return cmd
 }
 

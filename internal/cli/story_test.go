@@ -63,6 +63,17 @@ func TestStoryAsJSONKeepsItsWordsOffStdout(t *testing.T) {
 	})
 }
 
+func TestTheCommandPlaysTheStoryOnlyWhenAsked(t *testing.T) {
+	for _, program := range []Program{Shardwatch, Plugin} {
+		synctest.Test(t, func(t *testing.T) {
+			expect(t, program, "watch", 2, "--export")
+			expect(t, program, "watch -o json", 2, "--export")
+			expect(t, program, "watch --demo --resource widgets", 2, "does not go with --resource")
+			expect(t, program, "watch --demo", 0, "# The end")
+		})
+	}
+}
+
 func TestStoryCanBeInterruptedAtAnyTime(t *testing.T) {
 	for after := time.Duration(0); after < 9*time.Second; after += 700 * time.Millisecond {
 		synctest.Test(t, func(t *testing.T) {

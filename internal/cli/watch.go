@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,29 +19,44 @@ import (
 	"github.com/shardwatch/shardwatch/internal/cli/terminal"
 )
 
-func newWatchCommand() *cobra.Command {
-	var f flags
+// newWatchCommand returns the subcommand. As a program of its own, it needs no --demo to play the story.
+func newWatchCommand(program Program) *cobra.Command {
+	var (
+		f    flags
+		demo bool
+	)
 	cmd := &cobra.Command{
 		Use:   "watch",
 		Short: "Print the changes to one resource on every shard",
-		Long: `Print the changes to one resource on every shard of a kcp, and the state of each shard.
-
-With no arguments, play a short story on a fake kcp.`,
+		Long:  "Print the changes to one resource on every shard of a kcp, and the state of each shard.",
 		Example: `  shardwatch watch --export root:provider:widgets --resource widgets
   shardwatch watch --all-shards --resource widgets.v1.demo.example --identity demo.example=root:provider:widgets -o json`,
-		RunE: func(cmd *cobra.Command, _ []string) error { return runWatch(cmd, &f) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var others []string
+			cmd.Flags().Visit(func(flag *pflag.Flag) {
+				if flag.Name != "output" && flag.Name != "demo" {
+					others = append(others, "--"+flag.Name)
+				}
+			})
+			if demo && len(others) > 0 {
+				return fmt.Errorf("--demo uses a fake kcp, so it does not go with %s", strings.Join(others, ", "))
+			}
+			return runWatch(cmd, &f, demo || program == Watch && len(others) == 0 && !cmd.Flags().Changed("demo"))
+		},
 	}
 	f.addTo(cmd)
+	cmd.Flags().BoolVar(&demo, "demo", false, "play a short story on a fake kcp")
+	if program == Watch {
+		cmd.Long += "\n\nWith no arguments, play a short story on a fake kcp."
+	}
 	return cmd
 }
 
-func runWatch(cmd *cobra.Command, f *flags) error {
+func runWatch(cmd *cobra.Command, f *flags, story bool) error {
 	asJSON, err := f.check()
 	if err != nil {
 		return err
 	}
-	story := true
-	cmd.Flags().Visit(func(flag *pflag.Flag) { story = story && flag.Name == "output" })
 
 	// The text output says all that the factory would log.
 	var out output = textOutput{w: cmd.OutOrStdout(), brief: story, colours: terminal.PaletteFor(cmd.OutOrStdout())}
