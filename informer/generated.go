@@ -27,7 +27,7 @@ type generatedFactory interface {
 // RegisterGenerated makes a generated factory, such as that of kcp-dev/client-go, use this factory's
 // informer of a resource. Give only T:
 //
-//	err := informer.RegisterGenerated[*corev1.Secret](f, generated, secrets)
+//	err := informer.RegisterGenerated[*corev1.Secret](f, generated, corev1.SchemeGroupVersion.WithResource("secrets"))
 //
 // Call it for each type before anything asks the generated factory for that type. For one
 // that is forgotten, [Factory.WaitForSync] and [Factory.Ready] fail and name it, and that is

@@ -45,13 +45,16 @@ func WithLogr(logger logr.Logger) FactoryOption {
 	return func(o *factoryOptions) { o.logger = &logger }
 }
 
-// WithWorkspaceMarker says which objects stand for the workspaces of a virtual workspace that
-// has no APIBindings. T is a pointer to their Go type. A workspace is in [Factory.Workspaces]
-// from when ready first accepts one of its objects, until the last is deleted. A nil ready
-// accepts all. Shards call it concurrently, and it must not change the object.
+// WithWorkspaceMarker changes how the factory learns which workspaces exist. By default it
+// watches APIBindings. For a virtual workspace that has none, name another resource of which
+// each workspace has an object, such as LogicalClusters. T is a pointer to its Go type.
 //
-// On an export or a shard the marker must be the APIBinding of v1alpha2, and ready then
-// leaves out some of the workspaces that are bound. Informers still have their objects.
+// A workspace joins [Factory.Workspaces] when ready first returns true for one of its objects,
+// and leaves when the last is deleted. A nil ready accepts every object. Shards call it
+// concurrently, and it must not change the object.
+//
+// On an export or a shard, the resource must be the APIBindings of v1alpha2. Use it there to leave
+// some bound workspaces out of [Factory.Workspaces]. Informers still have their objects.
 func WithWorkspaceMarker[T watchlist.Object](resource schema.GroupVersionResource, ready func(T) bool) FactoryOption {
 	return func(o *factoryOptions) {
 		o.marker = &merge.Marker{Resource: resource, Ready: func(obj watchlist.Object) bool { return ready == nil || ready(obj.(T)) }}
