@@ -7,8 +7,9 @@ import (
 )
 
 // Reason is a kind of trouble, the same in statuses, errors, logs and metrics. It
-// is empty while nothing is wrong. Each value is its constant's name without the
-// prefix, such as "NotBound". Later releases may add reasons.
+// is empty while there is nothing to explain. [ReasonNotBound] is normal, and needs no action.
+// Each value is its constant's name without the prefix, such as "NotBound". Later releases
+// may add reasons.
 type Reason string
 
 // These say why a shard cannot be followed, or why a read has no answer.
@@ -19,7 +20,7 @@ const (
 	ReasonWaiting = Reason(syncstate.Waiting)
 	// ReasonBadURL is an endpoint whose URL is malformed or not allowed.
 	ReasonBadURL = Reason(syncstate.BadURL)
-	// ReasonUnreachable is a connection that fails, breaks or stays silent.
+	// ReasonUnreachable is a connection that fails, breaks or stays silent, or status 502.
 	ReasonUnreachable = Reason(syncstate.Unreachable)
 	// ReasonBadCertificate is a server certificate that does not verify.
 	ReasonBadCertificate = Reason(syncstate.BadCertificate)
@@ -66,8 +67,8 @@ const (
 	// ReasonMissingIdentity is an exported resource, watched straight on a shard
 	// while its export's identity is not known.
 	ReasonMissingIdentity = Reason(syncstate.MissingIdentity)
-	// ReasonGateway is a 404 from something in front of kcp.
-	ReasonGateway = Reason(syncstate.Gateway)
+	// ReasonGatewayNotFound is a 404 from something in front of kcp.
+	ReasonGatewayNotFound = Reason(syncstate.GatewayNotFound)
 	// ReasonUnexplained is a resource for which the cause could not be found out.
 	ReasonUnexplained = Reason(syncstate.Unexplained)
 )

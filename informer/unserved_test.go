@@ -42,9 +42,9 @@ func TestABare404DeletesNothingAndItsCauseIsNamed(t *testing.T) {
 		"the version is withdrawn": {func(r *rig) { r.export.SetServed(gvr, false) }, informer.ReasonWrongVersion},
 		"a binding is not served":  {func(r *rig) { r.b.Unserve(gvr, fake.PlainNotFound) }, informer.ReasonNotServedYet},
 		"silently":                 {func(r *rig) { r.b.Unserve(gvr, fake.Silent) }, informer.ReasonNotServedYet},
-		"a gateway's text":         {gateway("text/plain", "404 page not found\n"), informer.ReasonGateway},
-		"a gateway's JSON":         {gateway("application/json", `{"message":"no route"}`), informer.ReasonGateway},
-		"a gateway's empty answer": {gateway("", ""), informer.ReasonGateway},
+		"a gateway's text":         {gateway("text/plain", "404 page not found\n"), informer.ReasonGatewayNotFound},
+		"a gateway's JSON":         {gateway("application/json", `{"message":"no route"}`), informer.ReasonGatewayNotFound},
+		"a gateway's empty answer": {gateway("", ""), informer.ReasonGatewayNotFound},
 		"the bindings cannot be read": {func(r *rig) {
 			r.b.Fail(http.StatusForbidden, fake.Only(bindingGVR))
 			r.b.Unserve(gvr, fake.StatusNotFound)

@@ -44,7 +44,7 @@ const (
 	WrongVersion      Reason = "WrongVersion"
 	NotInExport       Reason = "NotInExport"
 	MissingIdentity   Reason = "MissingIdentity"
-	Gateway           Reason = "Gateway"
+	GatewayNotFound   Reason = "GatewayNotFound"
 	Unexplained       Reason = "Unexplained"
 	Moving            Reason = "Moving"
 	Undecodable       Reason = "Undecodable"
@@ -75,7 +75,7 @@ var advice = map[Reason]string{
 	WrongVersion:    "Watch a version that is offered, or serve this one again in the APIResourceSchema.",
 	NotInExport:     "Check the resource's group and plural name, or add it to the export's resources or permission claims.",
 	MissingIdentity: "Give the factory the export's identity by WithIdentities, or watch through the export's virtual workspace.",
-	Gateway:         "Check the route to the shard in the ingress or load balancer, and the endpoint's URL.",
+	GatewayNotFound: "Check the route to the shard in the ingress or load balancer, and the endpoint's URL.",
 	Unexplained:     "Check the resource's name and version, and that the user can read APIBindings and discovery.",
 	Moving:          "Try again later. If this lasts, check the workspace's LogicalClusterMigration and the shards in the status.",
 	Undecodable:     "Fix the object, or the Go type, transform or size limit that refuses it.",

@@ -120,7 +120,7 @@ func TestAnUnservedShardCountsForTheSyncButIsEvidenceOnlyIfNothingBinds(t *testi
 	}{
 		{false, syncstate.NotBound, "", ""},
 		{false, syncstate.NotServedYet, syncstate.NotServedYet, ""},
-		{false, syncstate.Gateway, syncstate.Gateway, syncstate.Gateway},
+		{false, syncstate.GatewayNotFound, syncstate.GatewayNotFound, syncstate.GatewayNotFound},
 		{true, syncstate.NotBound, syncstate.NotBound, syncstate.NotBound},
 	} {
 		bubble(t, syncstate.Policy{Strict: test.strict}, func(r *rig) {

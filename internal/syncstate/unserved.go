@@ -55,7 +55,7 @@ func Diagnose(ctx context.Context, server Server, kind endpoints.Kind, resource 
 	bound, err := f.findBinding(ctx, server)
 	switch {
 	case apierrors.IsNotFound(err):
-		return f.with(Gateway, "APIBindings get a 404 too, although kcp always serves them, so the answer is not from kcp")
+		return f.with(GatewayNotFound, "APIBindings get a 404 too, although kcp always serves them, so the answer is not from kcp")
 	case err != nil:
 		return f.with(Unexplained, "its APIBindings cannot be listed: %v", err)
 	}

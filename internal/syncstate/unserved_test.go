@@ -65,7 +65,7 @@ func TestEachWayOfBeingUnservedHasItsReason(t *testing.T) {
 		{endpoints.Export, text404, server{boundWith: "h", discoveryErr: forbidden}, syncstate.WrongVersion, "verb get"},
 		{endpoints.Export, text404, server{}, syncstate.NotInExport, ""},
 		{endpoints.Export, text404, server{discoveryErr: forbidden}, syncstate.NotInExport, "verb get"},
-		{endpoints.Export, text404, server{bindingsErr: text404}, syncstate.Gateway, ""},
+		{endpoints.Export, text404, server{bindingsErr: text404}, syncstate.GatewayNotFound, ""},
 		{endpoints.Export, emptyList, server{bindingsErr: forbidden}, syncstate.Unexplained, "denied"},
 		{endpoints.Export, status404, server{discoveryErr: refusal(500, "broken")}, syncstate.Unexplained, "broken"},
 		{endpoints.Direct, text404, server{boundWith: "h"}, syncstate.MissingIdentity, ""},

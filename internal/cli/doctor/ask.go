@@ -92,7 +92,7 @@ func reasonOf(err error) informer.Reason {
 	case errors.Is(err, errNotKubernetes):
 		return informer.ReasonBadAnswer
 	case apierrors.IsNotFound(err):
-		return informer.ReasonGateway // Callers handle the 404s that kcp can give.
+		return informer.ReasonGatewayNotFound // Callers handle the 404s that kcp can give.
 	}
 	if reason := informer.ReasonOf(err); reason != "" {
 		return reason

@@ -141,7 +141,7 @@ func TestEachFaultIsNamedInTime(t *testing.T) {
 		"a shard hangs":              {func(w *world) { w.b.Stall() }, []string{"b address Unreachable"}},
 		"a shard's watches hang":     {func(w *world) { w.b.Stall(fake.Verbs("watch")) }, []string{"b rights Unreachable"}},
 		"a shard refuses the user":   {func(w *world) { w.b.Fail(401) }, []string{"b credentials Unauthorized"}},
-		"a gateway has no route":     {func(w *world) { w.b.Fail(404) }, []string{"b address Gateway"}},
+		"a gateway has no route":     {func(w *world) { w.b.Fail(404) }, []string{"b address GatewayNotFound"}},
 		"one resource fails":         {func(w *world) { w.b.Fail(500, fake.Only(widgets.GVR)) }, []string{"b snapshot ServerError"}},
 		"one resource hangs":         {func(w *world) { w.b.Stall(fake.Only(widgets.GVR)) }, []string{"b snapshot Unreachable"}},
 		"a resource is not served":   {func(w *world) { w.b.Unserve(widgets.GVR, fake.StatusNotFound) }, []string{"b resource NotServedYet"}},

@@ -28,7 +28,7 @@ func trouble(name string, err error) Check {
 func serverTrouble(err error) Check {
 	c := trouble("server", err)
 	switch c.Reason {
-	case informer.ReasonUnreachable, informer.ReasonGateway, informer.ReasonBadAnswer:
+	case informer.ReasonUnreachable, informer.ReasonGatewayNotFound, informer.ReasonBadAnswer:
 		c.Fix = "Check that the kubeconfig's server is kcp's front-proxy, and that it runs."
 	case informer.ReasonBadCertificate:
 		c.Fix = "Set certificate-authority in the kubeconfig to kcp's CA, or tls-server-name to a name in the certificate."
