@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -103,4 +104,41 @@ func TestAStreamWithNoBookmarksIsSoonSyncedAfterOneFailedProbe(t *testing.T) {
 		}
 		r.expect(12*time.Second, "Synced")
 	})
+}
+
+func TestARequestForABookmarkOutlivesOneFailure(t *testing.T) {
+	// The stream sends a watch, a probe, a watch and a probe.
+	for failing := range int32(4) {
+		bubble(t, func(t *testing.T, r *rig) {
+			var countdown atomic.Int32
+			r.sendNoBookmarks()
+			r.shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+				if countdown.Add(-1) == 0 {
+					w.WriteHeader(http.StatusServiceUnavailable)
+					return
+				}
+				next.ServeHTTP(w, req)
+			})
+			client, err := watchlist.NewClient(r.config)
+			if err != nil {
+				t.Fatal(err)
+			}
+			stream, err := watchlist.New[*Widget](client, gvr)
+			if err != nil {
+				t.Fatal(err)
+			}
+			time.AfterFunc(10*time.Second, func() {
+				countdown.Store(failing + 1)
+				stream.RequestBookmark("9999999")
+			})
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			for event := range stream.Events(ctx) {
+				if event.Type == watchlist.Bookmark && event.Version == "9999999" && countdown.Load() <= 0 {
+					return
+				}
+			}
+			t.Errorf("no bookmark came after request %d had failed", failing)
+		})
+	}
 }

@@ -108,6 +108,9 @@ func (m *machine[T]) check(ctx context.Context, s checking) (step, time.Duration
 			return m.notServed(unserved{}, err)
 		}
 	}
+	if err != nil {
+		m.bookmark.repeat(s.reached)
+	}
 	switch {
 	case ctx.Err() != nil:
 		return s, 0

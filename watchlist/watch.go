@@ -99,6 +99,7 @@ func (m *machine[T]) watch(ctx context.Context, s watching) (step, time.Duration
 	query.Set("resourceVersion", s.at.resume)
 	body, err := m.get(ctx, m.codec.AcceptWatch(), query, nil)
 	if err != nil {
+		m.bookmark.repeat(wanted)
 		return m.afterWatch(ctx, s, watchResult{err: err})
 	}
 	defer body.close()
@@ -121,8 +122,12 @@ func (m *machine[T]) watch(ctx context.Context, s watching) (step, time.Duration
 		}
 		return m.codec.Watch(reader, body.contentType)
 	})
-	if result.err == nil && wanted != "" {
+	switch {
+	case wanted == "":
+	case result.err == nil:
 		result.reached = m.afterBookmarkWatch(wanted, s, body)
+	case errors.Is(result.err, errReopen):
+		m.bookmark.repeat(wanted)
 	}
 	return m.afterWatch(ctx, s, result)
 }
