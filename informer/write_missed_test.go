@@ -3,6 +3,7 @@ package informer_test
 import (
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -343,6 +344,56 @@ func TestAWaitNeedsNoOtherShardIfItsWorkspaceWasSeenToUnbindAfterTheFactorysWrit
 			equal(r, "the end of the wait", r.widgets.WaitForWrite(r.within(time.Minute), written) == nil, own)
 			r.c.Heal()
 			equal(r, "the wait", r.widgets.WaitForWrite(r.within(5*time.Minute), written), nil)
+		})
+	}
+}
+
+// heldWriter sends nothing while held is set.
+type heldWriter struct {
+	http.ResponseWriter
+	request *http.Request
+	held    *atomic.Bool
+}
+
+func (w heldWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w heldWriter) Write(p []byte) (int, error) {
+	for w.held.Load() && w.request.Context().Err() == nil {
+		time.Sleep(100 * time.Millisecond)
+	}
+	return w.ResponseWriter.Write(p)
+}
+
+func TestAWaitGoesOnWhileTheDestinationForbidsRequestsAndItsOpenWatchIsLate(t *testing.T) {
+	for _, wantsBindings := range []bool{false, true} {
+		bubble(t, func(r *rig) {
+			var held atomic.Bool
+			r.c.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+				next.ServeHTTP(heldWriter{w, req, &held}, req)
+			}, fake.Only(gvr), fake.Verbs("watch"))
+			r.bound(r.a, "neighbour")
+			r.warm()
+			if wantsBindings {
+				r.a.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
+				r.c.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
+				r.factory.Workspaces()
+			}
+			pass(time.Minute)
+			r.c.Fail(http.StatusForbidden)
+			held.Store(true)
+			r.a.Stall(fake.Only(gvr), fake.Verbs("watch"))
+			r.a.CloseWatches()
+			pass(time.Second)
+			endsOnlyAfter := r.beginWait(r.created(r.wa, "y"), "wa|ns/y")
+			pass(2 * time.Second)
+			r.move(r.wa, r.c)
+			r.a.Compact()
+			r.a.Heal()
+			pass(40 * time.Second)
+			endsOnlyAfter(func() {
+				held.Store(false)
+				r.c.Heal()
+			})
 		})
 	}
 }

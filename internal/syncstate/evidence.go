@@ -77,10 +77,17 @@ func (e *evidence) streamsArePast() bool {
 		e.askShards()
 	case byRefusals && e.tracker.firstFailing(e.tracker.all, e.refusalCounts) != nil:
 		e.doubted = e.dir.Now()
+	case byRefusals && !everyOf(e.tracker.all, e.hasShownAllItRefused):
 	default:
 		return e.nothingEarlierCanCome()
 	}
 	return false
+}
+
+// hasShownAllItRefused reports whether a shard's stream has caught up since the refusals. A shard
+// that forbids every new request may have the workspace, and its open watch may be late.
+func (e *evidence) hasShownAllItRefused(p *Progress) bool {
+	return e.foundNoBinding(p) || e.place.Err == nil && p.status.State != watchlist.Synced || p.hasCaughtUp(e.refused)
 }
 
 // nothingEarlierCanCome is streamsArePast for a workspace that has gone since the write.
