@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/informer"
@@ -105,13 +104,13 @@ func (c *Controller) workOnce(run context.Context) (goOn bool) {
 	case isLater:
 		queue.Forget(key)
 		queue.AddAfter(key, time.Duration(later))
-	case errors.Is(err, informer.ErrNotOwned) && c.owns(key):
+	case eachIs(err, isFinal) && errors.Is(err, informer.ErrNotOwned) && c.owns(key):
 		log.Error(err, "A reconcile needs a workspace that another replica owns; dropping the key")
 		queue.Forget(key)
-	case isFinal(err):
+	case eachIs(err, isFinal):
 		log.V(2).Info("Dropped a key", "cause", err)
 		queue.Forget(key)
-	case isExpected(err):
+	case eachIs(err, isExpected, isFinal):
 		log.V(2).Info("Postponed a key", "cause", err)
 		queue.AddRateLimited(key)
 	default:
@@ -119,16 +118,6 @@ func (c *Controller) workOnce(run context.Context) (goOn bool) {
 		queue.AddRateLimited(key)
 	}
 	return true
-}
-
-// isFinal reports whether an error shows that this replica has nothing more to do.
-func isFinal(err error) bool {
-	return errors.Is(err, informer.ErrNotOwned) || errors.Is(err, informer.ErrWorkspaceGone)
-}
-
-// isExpected reports whether an error passes by itself, and so is retried quietly.
-func isExpected(err error) bool {
-	return errors.Is(err, informer.ErrNotSynced) || errors.Is(err, informer.ErrWorkspaceUnknown) || apierrors.IsConflict(err)
 }
 
 func (c *Controller) call(run, work context.Context, key string) (err error) {
@@ -145,34 +134,10 @@ func (c *Controller) call(run, work context.Context, key string) (err error) {
 	return c.reconcile(ctx, key)
 }
 
-func (c *Controller) owns(key string) bool {
+func (c *settings) owns(key string) bool {
 	work, err := c.factory.BeginWork(workspaceOf(key))
 	if err == nil {
 		work.End()
 	}
 	return err == nil
 }
-
-// RequeueAfter is for a reconcile to return. It says that the key is done, and is to be
-// reconciled again after that time, or sooner if it changes. A time that is not above zero
-// means the backoff.
-func RequeueAfter(d time.Duration) error { return requeue(d) }
-
-// IsRequeue reports whether a reconcile's result is from [RequeueAfter], and so is no failure.
-func IsRequeue(err error) bool {
-	_, is := asRequeue(err)
-	return is
-}
-
-type requeue time.Duration
-
-// asRequeue does not look inside joined errors, of which one would be a failure.
-func asRequeue(err error) (requeue, bool) {
-	for errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err)
-	}
-	later, is := err.(requeue) //nolint:errorlint // See above.
-	return later, is
-}
-
-func (r requeue) Error() string { return fmt.Sprintf("requeue after %v", time.Duration(r)) }

@@ -163,6 +163,18 @@ func TestExternalKeysThatFailAreAskedForAgain(t *testing.T) {
 	})
 }
 
+func TestAFailureThatIsJoinedWithAHarmlessErrorIsRetried(t *testing.T) {
+	for _, harmless := range []error{informer.ErrWorkspaceGone, informer.ErrNotOwned, informer.ErrNotSynced} {
+		bubble(t, func(r *rig) {
+			r.run(func(context.Context, string) error { return errors.Join(harmless, errors.ErrUnsupported) })
+			r.alpha.Create(widgets.New("default", "x"))
+			pass(60 * time.Millisecond)
+			equal(r, "reconciles", r.reconciled.take(), []string{"alpha|default/x", "alpha|default/x"})
+			mentions(r, r.logs.take(), "will retry")
+		})
+	}
+}
+
 func TestARequeueIsToldFromAFailure(t *testing.T) {
 	later := controller.RequeueAfter(time.Second)
 	for err, want := range map[error]bool{nil: false, later: true, fmt.Errorf("wrapped: %w", later): true, errors.Join(later, errors.ErrUnsupported): false} {

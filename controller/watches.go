@@ -3,9 +3,10 @@ package controller
 import (
 	"context"
 	"errors"
-	"sync"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -19,79 +20,145 @@ import (
 // deleted, and for both states of one that is changed. kcp's cache.ToClusterAwareKey makes
 // a key. With replicas, a key in another workspace is dropped unless this replica owns it.
 // The function runs as an informer's handler, so it must be quick and must not panic.
-// Calls come one at a time.
+// Calls come one at a time, with the context of [Controller.Run].
 //
-// If it returns an error, such as a lister's [informer.ErrNotSynced], it is called again with
-// backoff, for the first and the latest state of that object that failed. Other objects do not
-// wait for that. Keys that come with an error are reconciled too. As in a reconcile,
-// [informer.ErrNotOwned] and [informer.ErrWorkspaceGone] are not retried.
+// Keys that come with an error are reconciled too. The error decides what else happens:
+//
+//   - NotFound, [informer.ErrWorkspaceGone] and [informer.ErrNotOwned] mean that there are no more keys.
+//   - After [informer.ErrNotSynced], the function is called again with that state until it succeeds.
+//   - After any other, it is called again until an hour after the object has changed or been deleted.
+//
+// The backoff of those calls doubles from 50 ms to 30 s, and holds up no other object. If several
+// states of an object fail in a row, only the first and the latest are tried again.
 func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx context.Context, obj T) (keys []string, err error)) Option {
 	return func(c *settings) error {
 		if objects == nil || keysOf == nil {
 			return errors.New("the informer or the function given to Owns or Watches is nil")
 		}
 		c.sources = append(c.sources, func(ctx context.Context, queue *Queue[string]) error {
-			m := &mapper[T]{keysOf: keysOf, queue: queue, retries: workqueue.NewTypedRateLimitingQueue(defaultBackoff[string]())}
+			m := &mapper[T]{
+				keysOf: keysOf, owns: c.owns, queue: queue,
+				retries: workqueue.NewTypedRateLimitingQueue(defaultBackoff[string]()), turn: make(chan struct{}, 1),
+			}
 			context.AfterFunc(ctx, m.retries.ShutDown)
-			c.running.Go(func() {
-				for m.retryNext(ctx) {
-				}
-			})
-			_, err := objects.AddHandler(ctx, informer.Handler[T]{
-				OnAdd:    func(obj T, initial bool) { m.handle(ctx, obj, initial) },
-				OnDelete: func(obj T) { m.handle(ctx, obj, false) },
-				OnUpdate: func(old, obj T) {
-					resync := watchlist.Object(old) == watchlist.Object(obj)
-					if !resync {
-						m.handle(ctx, old, false)
-					}
-					m.handle(ctx, obj, resync)
-				},
-			})
+			c.running.Go(func() { m.retry(ctx) })
+			_, err := objects.AddHandler(ctx, m.handler(ctx))
 			return err
 		})
 		return nil
 	}
 }
 
+// retryOutdatedFor keeps deleted objects that always fail from piling up.
+const retryOutdatedFor = time.Hour
+
 // mapper turns the objects of one informer into keys.
 type mapper[T watchlist.Object] struct {
 	keysOf  func(context.Context, T) ([]string, error)
+	owns    func(key string) bool
 	queue   *Queue[string]
 	retries workqueue.TypedRateLimitingInterface[string] // has the keys of failed
 
-	// turn is held while keysOf runs, and guards failed. Nothing that keysOf can call needs it.
-	turn sync.Mutex
-	// failed has at most two states of each object, so it does not grow with the changes.
-	failed shrink.Map[string, []T]
+	// turn is full while keysOf runs, and guards failed. Waiting for a mutex would stop the
+	// clock of a test under synctest.
+	turn chan struct{}
+	// failed has the states of each object that must be tried again, oldest first.
+	failed shrink.Map[string, []state[T]]
 }
 
-func (m *mapper[T]) handle(ctx context.Context, obj T, isReplay bool) {
-	m.turn.Lock()
-	defer m.turn.Unlock()
-	if m.try(ctx, obj, isReplay) {
+// state is an object at one time.
+type state[T watchlist.Object] struct {
+	obj      T
+	isReplay bool
+	// wasMapped says that its keys were found while it was new. They must hear that it has changed.
+	wasMapped bool
+	// outdated is when the object changed again or was deleted, or zero.
+	outdated time.Time
+}
+
+func (m *mapper[T]) handler(ctx context.Context) informer.Handler[T] {
+	return informer.Handler[T]{
+		OnAdd: func(obj T, initial bool) {
+			m.inTurn(ctx, func() { m.handle(ctx, state[T]{obj: obj, isReplay: initial}) })
+		},
+		OnUpdate: func(old, obj T) {
+			m.inTurn(ctx, func() {
+				switch resync := watchlist.Object(old) == watchlist.Object(obj); {
+				case !resync:
+					m.outdate(ctx, old)
+					m.handle(ctx, state[T]{obj: obj})
+				case m.failedLatest(obj) == nil:
+					m.handle(ctx, state[T]{obj: obj, isReplay: true, wasMapped: true})
+				}
+			})
+		},
+		OnDelete: func(obj T) { m.inTurn(ctx, func() { m.outdate(ctx, obj) }) },
+	}
+}
+
+func (m *mapper[T]) inTurn(ctx context.Context, work func()) {
+	select {
+	case m.turn <- struct{}{}:
+		work()
+		<-m.turn
+	case <-ctx.Done():
+	}
+}
+
+// failedLatest returns the object's latest state if that waits to be tried again, or nil.
+func (m *mapper[T]) failedLatest(obj T) *state[T] {
+	if len(m.failed.M) == 0 {
+		return nil
+	}
+	if states := m.failed.M[keyOf(obj)]; len(states) > 0 && states[len(states)-1].outdated.IsZero() {
+		return &states[len(states)-1]
+	}
+	return nil
+}
+
+// outdate handles the state that an object had before a change, or at its delete.
+func (m *mapper[T]) outdate(ctx context.Context, old T) {
+	latest := m.failedLatest(old)
+	if latest != nil {
+		if latest.outdated, latest.isReplay = time.Now(), false; latest.obj.GetResourceVersion() == old.GetResourceVersion() {
+			return
+		}
+	}
+	m.handle(ctx, state[T]{obj: old, wasMapped: latest == nil, outdated: time.Now()})
+}
+
+func (m *mapper[T]) handle(ctx context.Context, s state[T]) {
+	if m.try(ctx, s) {
 		return
 	}
-	key := keyOf(obj)
+	key := keyOf(s.obj)
 	states := m.failed.M[key]
-	if len(states) == 0 {
+	if n := len(states); n == 0 {
 		m.retries.AddRateLimited(key)
+	} else if n > 1 && !states[n-1].wasMapped {
+		states = states[:n-1]
 	}
-	m.failed.Put(key, append(states[:min(len(states), 1)], obj))
+	m.failed.Put(key, append(states, s))
 }
 
-func (m *mapper[T]) retryNext(ctx context.Context) (goOn bool) {
-	key, shutDown := m.retries.Get()
-	if shutDown || ctx.Err() != nil {
-		return false
+// retry returns once ctx has ended and keysOf will not be called any more.
+func (m *mapper[T]) retry(ctx context.Context) {
+	for {
+		key, shutDown := m.retries.Get()
+		if shutDown || ctx.Err() != nil {
+			m.turn <- struct{}{}
+			return
+		}
+		m.inTurn(ctx, func() { m.retryObject(ctx, key) })
+		m.retries.Done(key)
 	}
-	defer m.retries.Done(key)
-	m.turn.Lock()
-	defer m.turn.Unlock()
-	var again []T
-	for _, obj := range m.failed.M[key] {
-		if !m.try(ctx, obj, false) {
-			again = append(again, obj)
+}
+
+func (m *mapper[T]) retryObject(ctx context.Context, key string) {
+	var again []state[T]
+	for _, s := range m.failed.M[key] {
+		if !m.try(ctx, s) {
+			again = append(again, s)
 		}
 	}
 	if len(again) > 0 {
@@ -101,28 +168,38 @@ func (m *mapper[T]) retryNext(ctx context.Context) (goOn bool) {
 		m.failed.Delete(key)
 		m.retries.Forget(key)
 	}
-	return true
 }
 
 // try queues the keys of one state, and reports false if that must be repeated.
-func (m *mapper[T]) try(ctx context.Context, obj T, isReplay bool) bool {
-	found, err := m.keysOf(ctx, obj)
+func (m *mapper[T]) try(ctx context.Context, s state[T]) (done bool) {
+	found, err := m.keysOf(ctx, s.obj)
 	for _, key := range found {
-		if isReplay {
+		if s.isReplay {
 			m.queue.AddReplay(key)
 		} else {
 			m.queue.Add(key)
 		}
 	}
-	switch log := klog.FromContext(ctx); {
-	case err == nil, ctx.Err() != nil, isFinal(err):
+	if err == nil || ctx.Err() != nil {
 		return true
-	case isExpected(err):
-		log.V(2).Info("Postponed finding the keys of an object", "object", keyOf(obj), "cause", err)
-	default:
-		log.Error(err, "Cannot find the keys of an object; will retry", "object", keyOf(obj))
 	}
-	return false
+	key := keyOf(s.obj)
+	log, final := klog.FromContext(ctx).WithValues("object", key), eachIs(err, isFinal, apierrors.IsNotFound)
+	switch {
+	case final && errors.Is(err, informer.ErrNotOwned) && m.owns(key):
+		log.Error(err, "Finding the keys of an object needs a workspace that another replica owns; dropping them")
+	case final:
+		log.V(2).Info("An object has no more keys", "cause", err)
+	case !errors.Is(err, informer.ErrNotSynced) && !s.outdated.IsZero() && time.Since(s.outdated) > retryOutdatedFor:
+		log.Error(err, "Cannot find the keys of a former state of an object; giving up")
+	case eachIs(err, isExpected, isFinal, apierrors.IsNotFound):
+		log.V(2).Info("Postponed finding the keys of an object", "cause", err)
+		return false
+	default:
+		log.Error(err, "Cannot find the keys of an object; will retry")
+		return false
+	}
+	return true
 }
 
 func keyOf(obj watchlist.Object) string {

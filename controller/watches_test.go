@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 
 	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/informer"
@@ -56,10 +60,14 @@ func TestTheErrorOfWatchesDecidesOnRetriesAndLogs(t *testing.T) {
 		err             error
 		retried, logged bool
 	}{
-		"any error":         {errors.New("the warehouse is closed"), true, true},
-		"not synced":        {informer.ErrNotSynced, true, false},
-		"another replica's": {informer.ErrNotOwned, false, false},
-		"gone":              {informer.ErrWorkspaceGone, false, false},
+		"any error":            {errors.New("the warehouse is closed"), true, true},
+		"not synced":           {informer.ErrNotSynced, true, false},
+		"another replica's":    {informer.ErrNotOwned, false, true},
+		"not found":            {apierrors.NewNotFound(widgets.GVR.GroupResource(), "x"), false, false},
+		"gone, and not synced": {errors.Join(informer.ErrWorkspaceGone, informer.ErrNotSynced), true, false},
+		"gone, and a failure":  {utilerrors.NewAggregate([]error{informer.ErrWorkspaceGone, errors.ErrUnsupported}), true, true},
+		"gone, with a cause":   {fmt.Errorf("%w: %w", informer.ErrWorkspaceGone, errors.ErrUnsupported), false, false},
+		"gone":                 {informer.ErrWorkspaceGone, false, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(r *rig) {
@@ -74,8 +82,92 @@ func TestTheErrorOfWatchesDecidesOnRetriesAndLogs(t *testing.T) {
 				if n := calls.Load(); n > 1 != c.retried || n > 20 {
 					r.Errorf("%d calls in five minutes", n)
 				}
-				equal(r, "logged", strings.Contains(fmt.Sprint(r.logs.take()), c.err.Error()), c.logged)
+				equal(r, "logged", strings.Contains(fmt.Sprint(r.logs.take()), "the rest"), c.logged)
 			})
 		})
 	}
+}
+
+func TestAKeyThatWasFoundHearsThatItsObjectHasLeft(t *testing.T) {
+	bubble(t, func(r *rig) {
+		var outage atomic.Bool
+		r.run(nil, controller.Watches(r.parts, func(ctx context.Context, part object) ([]string, error) {
+			if outage.Load() || part.GetLabels()["widget"] == "mistyped" {
+				return nil, errors.New("the lookup failed")
+			}
+			return keyForPart(ctx, part)
+		}))
+		part := r.alpha.Update(labelled(r.alpha.Create(labelled(parts.New("default", "p"), "mistyped")), "found"))
+		equal(r, "keys before the outage", r.reconciled.distinct(), []string{"beta|default/found"})
+		outage.Store(true)
+		r.alpha.Update(labelled(r.alpha.Update(labelled(part, "between")), "latest"))
+		pass(time.Second)
+		outage.Store(false)
+		pass(time.Minute)
+		equal(r, "keys after it", r.reconciled.distinct(), []string{"beta|default/found", "beta|default/latest"})
+	})
+}
+
+func TestADeletedObjectIsGivenUpUnlessTheCacheIsNotSynced(t *testing.T) {
+	for err, givenUp := range map[error]bool{errors.ErrUnsupported: true, informer.ErrWorkspaceUnknown: true, informer.ErrNotSynced: false} {
+		bubble(t, func(r *rig) {
+			var tried journal
+			r.run(nil, controller.Watches(r.parts, func(_ context.Context, part object) ([]string, error) {
+				tried.add(part.GetName())
+				return nil, err
+			}))
+			r.alpha.Create(parts.New("default", "deleted"))
+			r.alpha.Create(parts.New("default", "kept"))
+			r.alpha.Delete(parts.GVR, "default", "deleted")
+			pass(62 * time.Minute)
+			tried.take()
+			pass(time.Minute)
+			want := []string{"deleted", "kept"}
+			if givenUp {
+				want = want[1:]
+				mentions(r, r.logs.take(), "giving up")
+			}
+			equal(r, "objects that are still tried after "+err.Error(), tried.distinct(), want)
+		})
+	}
+}
+
+func TestAReplayWhoseKeysCameLateStillWaitsBehindChanges(t *testing.T) {
+	bubble(t, func(r *rig) {
+		for n := range 50 {
+			r.alpha.Create(parts.New("default", fmt.Sprint(n)))
+		}
+		pass(time.Second)
+		began := time.Now()
+		r.run(func(context.Context, string) error { time.Sleep(time.Second); return nil }, controller.WithWorkers(1),
+			controller.Watches(r.parts, func(ctx context.Context, part object) ([]string, error) {
+				if time.Since(began) == 0 {
+					return nil, informer.ErrNotSynced
+				}
+				return keyForPart(ctx, part)
+			}))
+		pass(500 * time.Millisecond)
+		r.beta.Create(widgets.New("default", "changed"))
+		pass(time.Minute)
+		if order := r.reconciled.take(); len(order) != 51 || slices.Index(order, "beta|default/changed") > 2 {
+			r.Errorf("the order was %v", order)
+		}
+	})
+}
+
+func TestCallsThatTakeTimeComeOneAtATimeAndEndBeforeRunDoes(t *testing.T) {
+	bubble(t, func(r *rig) {
+		var running atomic.Int32
+		r.Cleanup(func() { equal(r, "calls after Run", running.Load(), 0) })
+		r.run(nil, controller.Watches(r.parts, func(context.Context, object) ([]string, error) {
+			equal(r, "calls at once", running.Add(1), 1)
+			defer running.Add(-1)
+			time.Sleep(time.Second)
+			return nil, informer.ErrNotSynced
+		}))
+		for n := range 20 {
+			r.alpha.Create(parts.New("default", fmt.Sprint(n)))
+		}
+		pass(4500 * time.Millisecond)
+	})
 }
