@@ -17,8 +17,8 @@ import (
 type QueueConfig[T comparable] struct {
 	// Name is the queue's in client-go's workqueue metrics. Without one it has none.
 	Name string
-	// Workspace returns an item's workspace, as its cluster name or its path. If the items
-	// are kcp's keys, it may be nil.
+	// Workspace returns an item's workspace, as its cluster name or its path. Use one form
+	// for a workspace, as each gets its own turns. If the items are kcp's keys, it may be nil.
 	Workspace func(T) logicalcluster.Path
 	// Workers is how many items the caller works on at once. By default it is the most
 	// that have been in Get or not yet Done at one time, which is right if each worker

@@ -94,7 +94,7 @@ func (r *replica) begin(cluster string, place directory.Place, state endpoints.S
 
 // OnWorkAllowed calls handler, until ctx ends, when [Factory.BeginWork] may now succeed
 // where it had failed. For one workspace it is called with the cluster name, and again with
-// the path. An empty value means any workspace. Calls come one at a time.
+// the path if that is known. An empty value means any workspace. Calls come one at a time.
 func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(workspace logicalcluster.Path)) error {
 	if handler == nil {
 		return errors.New("the handler is nil")

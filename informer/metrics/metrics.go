@@ -50,7 +50,7 @@ var (
 	handlers     = describe("handlers", "Handlers of the informer.", "resource")
 	backlog      = describe("handler_backlog", "Events that wait for the informer's handlers.", "resource")
 	state        = describe("shard_state", "1 for the state that the informer is in on the shard, else 0.", "resource", "shard", "state")
-	reason       = describe("shard_reason", "1 for the reason why the informer is not synced with the shard. Absent while it is. NotBound is normal.", "resource", "shard", "reason")
+	reason       = describe("shard_reason", "1 for the informer's present reason on the shard. Absent while there is none. NotBound is normal.", "resource", "shard", "reason")
 	held         = describe("held_deletes", "Cached objects that have left their shard, and may have moved.", "resource")
 	objects      = describe("objects", "Objects that the shard holds.", "resource", "shard")
 	skipped      = describe("skipped_objects", "Objects on the shard that do not decode or transform, or are past a limit.", "resource", "shard")
