@@ -1,7 +1,6 @@
 package watchlist
 
 import (
-	"cmp"
 	"errors"
 	"sync"
 	"time"
@@ -13,6 +12,10 @@ import (
 // send one 2 s before a watch ends, so a shorter one gets none.
 const bookmarkWatch = 3 * time.Second
 
+// bookmarkRepeats is enough for a server that sends no bookmarks and fails once. With no limit,
+// one request could keep a stream on short watches, or on snapshots, for good.
+const bookmarkRepeats = 3
+
 var errBookmarkWanted = errors.New("the watch was closed to ask for a bookmark")
 
 // RequestBookmark asks for an event at version or later within about three seconds,
@@ -22,7 +25,8 @@ var errBookmarkWanted = errors.New("the watch was closed to ask for a bookmark")
 //
 // The stream reopens its watch where it was, so nothing is lost or repeated. It takes
 // six seconds if the server sends no bookmark, and longer if the stream is failing or
-// far behind. RequestBookmark does not block, and any goroutine may call it.
+// far behind. After several failures, or if the watch cannot be resumed, the request is
+// dropped, so ask again while you wait. RequestBookmark does not block, and any goroutine may call it.
 func (s *Stream[T]) RequestBookmark(version string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -35,13 +39,14 @@ func (s *Stream[T]) RequestBookmark(version string) {
 type bookmarkRequest struct {
 	mu      sync.Mutex
 	version string      // empty if there is no request
+	repeats int         // how many are left
 	abort   func(error) // ends the open watch; nil if it should be left alone
 }
 
 func (b *bookmarkRequest) request(version string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.version = version
+	b.version, b.repeats = version, bookmarkRepeats
 	b.apply()
 }
 
@@ -49,7 +54,9 @@ func (b *bookmarkRequest) request(version string) {
 func (b *bookmarkRequest) repeat(version string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.version = cmp.Or(b.version, version)
+	if version != "" && b.version == "" && b.repeats > 0 {
+		b.version, b.repeats = version, b.repeats-1
+	}
 }
 
 // take returns the version that the next watch should reach, or "".

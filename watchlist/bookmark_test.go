@@ -38,14 +38,7 @@ func TestAShortWatchThatStaysSilentStandsInForABookmark(t *testing.T) {
 				_ = http.NewResponseController(w).Flush()
 				time.Sleep(length)
 			})
-			client, err := watchlist.NewClient(r.config)
-			if err != nil {
-				t.Fatal(err)
-			}
-			stream, err := watchlist.New[*Widget](client, gvr)
-			if err != nil {
-				t.Fatal(err)
-			}
+			stream := plainStream(t, r)
 			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 			defer cancel()
 			got := 0
@@ -119,14 +112,7 @@ func TestARequestForABookmarkOutlivesOneFailure(t *testing.T) {
 				}
 				next.ServeHTTP(w, req)
 			})
-			client, err := watchlist.NewClient(r.config)
-			if err != nil {
-				t.Fatal(err)
-			}
-			stream, err := watchlist.New[*Widget](client, gvr)
-			if err != nil {
-				t.Fatal(err)
-			}
+			stream := plainStream(t, r)
 			time.AfterFunc(10*time.Second, func() {
 				countdown.Store(failing + 1)
 				stream.RequestBookmark("9999999")
@@ -141,4 +127,50 @@ func TestARequestForABookmarkOutlivesOneFailure(t *testing.T) {
 			t.Errorf("no bookmark came after request %d had failed", failing)
 		})
 	}
+}
+
+func TestARequestForABookmarkIsNotRepeatedForGood(t *testing.T) {
+	refuseResumes := func(code int) func(*rig) {
+		return func(r *rig) {
+			r.shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+				if isResumed(req) {
+					w.WriteHeader(code)
+					return
+				}
+				next.ServeHTTP(w, req)
+			})
+		}
+	}
+	for name, fault := range map[string]func(*rig){
+		"resumes get 410":          refuseResumes(http.StatusGone),
+		"resumes get 500":          refuseResumes(http.StatusInternalServerError),
+		"every second probe fails": func(r *rig) { r.sendNoBookmarks(); r.shard.Flap(fake.Verbs("list")) },
+	} {
+		bubble(t, func(t *testing.T, r *rig) {
+			r.start(watchlist.WithLabelSelector("never"))
+			r.after(10 * time.Second)
+			fault(r)
+			r.stream.RequestBookmark(r.ws.Create(widgets.New("ns", "unselected")).GetResourceVersion())
+			r.after(10 * time.Minute)
+			r.requests()
+			r.after(10 * time.Minute)
+			if requests := r.requests(); len(requests) > 40 {
+				t.Errorf("%s: %d requests in the second ten minutes", name, len(requests))
+			}
+		})
+	}
+}
+
+// plainStream returns a stream whose events the test reads itself.
+func plainStream(t *testing.T, r *rig) *watchlist.Stream[*Widget] {
+	t.Helper()
+	client, err := watchlist.NewClient(r.config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	stream, err := watchlist.New[*Widget](client, gvr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return stream
 }

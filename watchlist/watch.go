@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"net/http"
 	"net/url"
 	"strconv"
 	"time"
@@ -99,7 +100,9 @@ func (m *machine[T]) watch(ctx context.Context, s watching) (step, time.Duration
 	query.Set("resourceVersion", s.at.resume)
 	body, err := m.get(ctx, m.codec.AcceptWatch(), query, nil)
 	if err != nil {
-		m.bookmark.repeat(wanted)
+		if statusOf(err).Code != http.StatusGone && !isUnserved(err) { // Those lead to a snapshot.
+			m.bookmark.repeat(wanted)
+		}
 		return m.afterWatch(ctx, s, watchResult{err: err})
 	}
 	defer body.close()
