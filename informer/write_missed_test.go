@@ -3,6 +3,7 @@ package informer_test
 import (
 	"errors"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -396,4 +397,24 @@ func TestAWaitGoesOnWhileTheDestinationForbidsRequestsAndItsOpenWatchIsLate(t *t
 			})
 		})
 	}
+}
+
+func TestAWaitNamesTheShardThatCannotBeListedAndAsksItLessAndLess(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.bound(r.a, "neighbour")
+		r.warm()
+		selected, w := r.hiding()
+		r.c.Fail(http.StatusForbidden, fake.Verbs("list"), fake.Only(gvr))
+		w = r.wa.Create(w)
+		time.AfterFunc(10*time.Millisecond, func() { r.wa.Unbind(r.export) })
+		if err := selected.WaitForWrite(r.within(time.Minute), w); err == nil || !strings.Contains(err.Error(), "shard c.") {
+			r.Errorf("the wait ended with %v, want an error that names shard c", err)
+		}
+		pass(10 * time.Minute)
+		r.kcp.ForgetRequests()
+		pass(10 * time.Minute)
+		if n := len(r.kcp.Requests()); n > 50 {
+			r.Errorf("%d requests in ten minutes", n)
+		}
+	})
 }

@@ -24,6 +24,9 @@ type catchUp struct {
 	// that someone needs.
 	caughtUp, wanted directory.Tick
 	proving          bool
+	// versionErr is why the shard's present version cannot be had, or nil, and failingSince when that began.
+	versionErr   error
+	failingSince time.Time
 	// lastSnapshot is when the last snapshot ended, or zero, and snapshotVersion its version.
 	lastSnapshot    directory.Tick
 	snapshotVersion string
@@ -64,7 +67,7 @@ func (p *Progress) prove() {
 	t := p.tracker
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	defer func() { p.proving = false }()
+	defer func() { p.proving, p.versionErr = false, nil }()
 	needless := func() bool { return p.caughtUp > p.wanted }
 	for p.await(nil, func() bool { return needless() || p.status.State == watchlist.Synced }) && !needless() {
 		began := t.shared.Directory.Now()
@@ -82,8 +85,13 @@ func (p *Progress) reachPresent() bool {
 	t.mu.Unlock()
 	present, err := stream.Version(t.ctx)
 	t.mu.Lock()
-	if err != nil {
-		p.await(time.After(bookmarkWait), func() bool { return false })
+	if p.versionErr == nil {
+		p.failingSince = time.Now()
+	}
+	if p.versionErr = err; err != nil {
+		// Nobody may be waiting any more, so the pause grows with the trouble's length.
+		pause := min(max(bookmarkWait, time.Since(p.failingSince)/10), time.Minute)
+		p.await(time.After(pause), func() bool { return false })
 		return false
 	}
 

@@ -3,6 +3,7 @@ package syncstate
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -79,11 +80,17 @@ func (t *Tracker) WhyWriteIsPending(w *Write) error {
 	defer t.mu.Unlock()
 	place := t.shared.Directory.Locate(w.Cluster)
 	doubt := t.firstProblem(t.all, w.refusalCounts)
+	unlisted := slices.IndexFunc(t.all, func(p *Progress) bool {
+		return p.versionErr != nil && (p.Shard == place.Shard || w.refused > place.Confirmed)
+	})
 	switch p := t.shards[place.Shard]; {
 	case place.Err != nil:
 		return errors.New(place.Err.Error())
 	case place.Confirmed < w.doubted && doubt != nil:
 		return doubt
+	case unlisted >= 0:
+		p = t.all[unlisted]
+		return fmt.Errorf("shard %s does not tell its present version: %s", printable.String(p.Shard.Name), p.versionErr.Error())
 	case p != nil:
 		return fmt.Errorf("shard %s is at version %q", printable.String(p.Shard.Name), p.status.Version)
 	}
