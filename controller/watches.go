@@ -3,10 +3,10 @@ package controller
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -22,14 +22,16 @@ import (
 // The function runs as an informer's handler, so it must be quick and must not panic.
 // Calls come one at a time, with the context of [Controller.Run].
 //
-// Keys that come with an error are reconciled too. The error decides what else happens:
+// Return no error where there are no keys, as for a lister's NotFound. Keys that come with an
+// error are reconciled too, and the error decides what else happens:
 //
-//   - NotFound, [informer.ErrWorkspaceGone] and [informer.ErrNotOwned] mean that there are no more keys.
+//   - [informer.ErrWorkspaceGone] and [informer.ErrNotOwned] mean that there are no more keys.
 //   - After [informer.ErrNotSynced], the function is called again with that state until it succeeds.
 //   - After any other, it is called again until an hour after the object has changed or been deleted.
 //
 // The backoff of those calls doubles from 50 ms to 30 s, and holds up no other object. If several
-// states of an object fail in a row, only the first and the latest are tried again.
+// states of an object fail in a row, only the first and the latest are tried again. At most 16
+// states of one object wait for that. A state that is given up is logged.
 func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx context.Context, obj T) (keys []string, err error)) Option {
 	return func(c *settings) error {
 		if objects == nil || keysOf == nil {
@@ -49,8 +51,11 @@ func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx 
 	}
 }
 
-// retryOutdatedFor keeps deleted objects that always fail from piling up.
-const retryOutdatedFor = time.Hour
+// These keep states that always fail from piling up.
+const (
+	retryOutdatedFor = time.Hour
+	mostStates       = 16
+)
 
 // mapper turns the objects of one informer into keys.
 type mapper[T watchlist.Object] struct {
@@ -72,7 +77,7 @@ type state[T watchlist.Object] struct {
 	isReplay bool
 	// wasMapped says that its keys were found while it was new. They must hear that it has changed.
 	wasMapped bool
-	// outdated is when the object changed again or was deleted, or zero.
+	// outdated is zero for an object's latest state. For others, retryOutdatedFor counts from it.
 	outdated time.Time
 }
 
@@ -99,8 +104,8 @@ func (m *mapper[T]) handler(ctx context.Context) informer.Handler[T] {
 func (m *mapper[T]) inTurn(ctx context.Context, work func()) {
 	select {
 	case m.turn <- struct{}{}:
+		defer func() { <-m.turn }()
 		work()
-		<-m.turn
 	case <-ctx.Done():
 	}
 }
@@ -118,25 +123,30 @@ func (m *mapper[T]) failedLatest(obj T) *state[T] {
 
 // outdate handles the state that an object had before a change, or at its delete.
 func (m *mapper[T]) outdate(ctx context.Context, old T) {
-	latest := m.failedLatest(old)
-	if latest != nil {
-		if latest.outdated, latest.isReplay = time.Now(), false; latest.obj.GetResourceVersion() == old.GetResourceVersion() {
-			return
-		}
+	s := state[T]{obj: old, wasMapped: true, outdated: time.Now()}
+	if latest := m.failedLatest(old); latest != nil {
+		key := keyOf(old)
+		s.wasMapped = latest.wasMapped
+		m.failed.Put(key, m.failed.M[key][:len(m.failed.M[key])-1])
 	}
-	m.handle(ctx, state[T]{obj: old, wasMapped: latest == nil, outdated: time.Now()})
+	m.handle(ctx, s)
 }
 
 func (m *mapper[T]) handle(ctx context.Context, s state[T]) {
-	if m.try(ctx, s) {
+	if m.try(ctx, &s) {
 		return
 	}
 	key := keyOf(s.obj)
-	states := m.failed.M[key]
-	if n := len(states); n == 0 {
+	states, waits := m.failed.M[key]
+	if !waits {
 		m.retries.AddRateLimited(key)
-	} else if n > 1 && !states[n-1].wasMapped {
+	}
+	switch n := len(states); {
+	case n > 1 && !states[n-1].wasMapped:
 		states = states[:n-1]
+	case n == mostStates:
+		klog.FromContext(ctx).Error(nil, "Cannot find the keys of many states of an object; giving up the oldest", "object", key)
+		states = slices.Delete(states, 0, 1)
 	}
 	m.failed.Put(key, append(states, s))
 }
@@ -157,7 +167,7 @@ func (m *mapper[T]) retry(ctx context.Context) {
 func (m *mapper[T]) retryObject(ctx context.Context, key string) {
 	var again []state[T]
 	for _, s := range m.failed.M[key] {
-		if !m.try(ctx, s) {
+		if !m.try(ctx, &s) {
 			again = append(again, s)
 		}
 	}
@@ -171,7 +181,7 @@ func (m *mapper[T]) retryObject(ctx context.Context, key string) {
 }
 
 // try queues the keys of one state, and reports false if that must be repeated.
-func (m *mapper[T]) try(ctx context.Context, s state[T]) (done bool) {
+func (m *mapper[T]) try(ctx context.Context, s *state[T]) (done bool) {
 	found, err := m.keysOf(ctx, s.obj)
 	for _, key := range found {
 		if s.isReplay {
@@ -183,16 +193,19 @@ func (m *mapper[T]) try(ctx context.Context, s state[T]) (done bool) {
 	if err == nil || ctx.Err() != nil {
 		return true
 	}
+	if !s.outdated.IsZero() && errors.Is(err, informer.ErrNotSynced) {
+		s.outdated = time.Now()
+	}
 	key := keyOf(s.obj)
-	log, final := klog.FromContext(ctx).WithValues("object", key), eachIs(err, isFinal, apierrors.IsNotFound)
+	log, final := klog.FromContext(ctx).WithValues("object", key), eachIs(err, isFinal)
 	switch {
 	case final && errors.Is(err, informer.ErrNotOwned) && m.owns(key):
 		log.Error(err, "Finding the keys of an object needs a workspace that another replica owns; dropping them")
 	case final:
 		log.V(2).Info("An object has no more keys", "cause", err)
-	case !errors.Is(err, informer.ErrNotSynced) && !s.outdated.IsZero() && time.Since(s.outdated) > retryOutdatedFor:
+	case !s.outdated.IsZero() && time.Since(s.outdated) > retryOutdatedFor:
 		log.Error(err, "Cannot find the keys of a former state of an object; giving up")
-	case eachIs(err, isExpected, isFinal, apierrors.IsNotFound):
+	case eachIs(err, isExpected, isFinal):
 		log.V(2).Info("Postponed finding the keys of an object", "cause", err)
 		return false
 	default:

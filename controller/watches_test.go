@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -63,7 +64,7 @@ func TestTheErrorOfWatchesDecidesOnRetriesAndLogs(t *testing.T) {
 		"any error":            {errors.New("the warehouse is closed"), true, true},
 		"not synced":           {informer.ErrNotSynced, true, false},
 		"another replica's":    {informer.ErrNotOwned, false, true},
-		"not found":            {apierrors.NewNotFound(widgets.GVR.GroupResource(), "x"), false, false},
+		"not found":            {apierrors.NewNotFound(widgets.GVR.GroupResource(), "x"), true, true},
 		"gone, and not synced": {errors.Join(informer.ErrWorkspaceGone, informer.ErrNotSynced), true, false},
 		"gone, and a failure":  {utilerrors.NewAggregate([]error{informer.ErrWorkspaceGone, errors.ErrUnsupported}), true, true},
 		"gone, with a cause":   {fmt.Errorf("%w: %w", informer.ErrWorkspaceGone, errors.ErrUnsupported), false, false},
@@ -169,5 +170,54 @@ func TestCallsThatTakeTimeComeOneAtATimeAndEndBeforeRunDoes(t *testing.T) {
 			r.alpha.Create(parts.New("default", fmt.Sprint(n)))
 		}
 		pass(4500 * time.Millisecond)
+	})
+}
+
+func TestAKeyThatCameWithAnErrorHearsOfTheNextChangeAtOnce(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.run(nil, controller.Watches(r.parts, func(ctx context.Context, part object) ([]string, error) {
+			return must(keyForPart(ctx, part)), informer.ErrNotSynced
+		}))
+		part := r.alpha.Update(labelled(r.alpha.Create(labelled(parts.New("default", "p"), "first")), "second"))
+		r.reconciled.take()
+		r.alpha.Update(labelled(part, "third"))
+		equal(r, "keys", r.reconciled.distinct(), []string{"beta|default/second", "beta|default/third"})
+	})
+}
+
+func TestFormerStatesThatAlwaysFailDoNotPileUp(t *testing.T) {
+	bubble(t, func(r *rig) {
+		var tried journal
+		seen := map[string]bool{}
+		r.run(nil, controller.Watches(r.parts, func(_ context.Context, part object) ([]string, error) {
+			version := part.GetResourceVersion()
+			if tried.add(version); seen[version] {
+				return nil, informer.ErrNotSynced
+			}
+			seen[version] = true
+			return nil, nil
+		}))
+		part := r.alpha.Create(parts.New("default", "p"))
+		for n := range 50 {
+			part = r.alpha.Update(labelled(part, fmt.Sprint(n)))
+		}
+		tried.take()
+		pass(time.Minute)
+		equal(r, "states that are tried again", len(tried.distinct()), 16)
+		mentions(r, r.logs.take(), "giving up the oldest")
+	})
+}
+
+func TestRunEndsAfterATestHasFailedInTheFunction(t *testing.T) {
+	bubble(t, func(r *rig) {
+		var exited atomic.Bool
+		r.run(nil, controller.Watches(r.parts, func(context.Context, object) ([]string, error) {
+			exited.Store(true)
+			runtime.Goexit() // as t.Fatal does
+			return nil, nil
+		}))
+		r.alpha.Create(parts.New("default", "p"))
+		pass(time.Second)
+		equal(r, "the function was called", exited.Load(), true)
 	})
 }

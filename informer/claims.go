@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -156,7 +157,11 @@ func (i *Informer[T]) awaitClaim(ctx context.Context, cluster string) error {
 	if wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, watchLag, true, func(context.Context) (bool, error) {
 		return !i.tracker().LagsAClaim(cluster), nil
 	}) != nil {
-		return errors.Join(ctx.Err(), i.whyUnclaimed(cluster, true))
+		why := i.whyUnclaimed(cluster, true)
+		if ctx.Err() != nil && why != nil {
+			return fmt.Errorf("%w: %w", ctx.Err(), why)
+		}
+		return cmp.Or(why, ctx.Err())
 	}
 	return nil
 }
