@@ -15,11 +15,12 @@ const clusterFinalizer = "core.kcp.io/logicalcluster-deletion"
 // Remove deletes the workspace and those below it, as deleting its Workspace object also
 // does. It goes in kcp's order, and each step waits for finalizers:
 //
-//  1. The LogicalCluster gets a deletionTimestamp, and waits for its terminators.
+//  1. The LogicalCluster gets a deletionTimestamp.
 //  2. The objects are deleted. Claimed ones go before those of the export are marked, which
 //     kcp does not promise either way. Nothing can be created any more.
 //  3. The APIBindings are deleted, and with them exported objects that have no namespace.
-//  4. The LogicalCluster goes, and [Workspace.Shard] is nil.
+//  4. The LogicalCluster goes once it has no terminators, and [Workspace.Shard] is nil. As in kcp,
+//     the earlier steps do not wait for terminators.
 //
 // So it may end after Remove returns. Root, and a workspace with an export, cannot be removed.
 func (ws *Workspace) Remove() {
@@ -76,15 +77,6 @@ func (ws *Workspace) removeChildren() error {
 	return errors.Join(errs...)
 }
 
-// emptying reports whether a workspace's objects are being deleted.
-func (ws *Workspace) emptying() bool {
-	if !ws.removing {
-		return false
-	}
-	cluster := ws.logicalCluster()
-	return cluster == nil || len(cluster.Status.Terminators) == 0
-}
-
 // deleteAll reports whether the objects of the chosen resources are all gone.
 func (ws *Workspace) deleteAll(chosen func(*api) bool) (gone bool) {
 	gone = true
@@ -101,7 +93,7 @@ func (ws *Workspace) deleteAll(chosen func(*api) bool) (gone bool) {
 
 // goOnRemoving takes a removal as far as finalizers allow.
 func (ws *Workspace) goOnRemoving() error {
-	if !ws.emptying() {
+	if !ws.removing {
 		return nil
 	}
 	k := ws.k
@@ -126,6 +118,9 @@ func (ws *Workspace) goOnRemoving() error {
 	}
 	ws.deleteAll(func(a *api) bool { return a == bindingsAPI })
 	if errs = append(errs, ws.settleBindings()); len(ws.list(bindingsAPI)) > 0 {
+		return errors.Join(errs...)
+	}
+	if cluster := ws.logicalCluster(); cluster != nil && len(cluster.Status.Terminators) > 0 {
 		return errors.Join(errs...)
 	}
 	if old := ws.get(logicalClustersAPI, "", corev1alpha1.LogicalClusterName); old != nil {

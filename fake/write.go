@@ -56,7 +56,7 @@ func (ws *Workspace) create(a *api, doc document) (*object, error) {
 	if b := ws.binding(a.export); b != nil && ws.unbinding(b) {
 		return nil, apierrors.NewForbidden(a.groupResource(), name, errors.New("its APIBinding is being deleted"))
 	}
-	if ws.emptying() {
+	if ws.removing {
 		return nil, apierrors.NewForbidden(a.groupResource(), name, errors.New("its workspace is being deleted"))
 	}
 	if ws.get(a, meta.GetNamespace(), name) != nil {

@@ -40,7 +40,9 @@ func TestATerminatorReadsItsWorkspaceAndLetsItGo(t *testing.T) {
 		home.Create(&tenancyv1alpha1.WorkspaceType{ObjectMeta: metav1.ObjectMeta{Name: "guarded"}, Spec: tenancyv1alpha1.WorkspaceTypeSpec{Terminator: true}})
 		home.Create(&tenancyv1alpha1.Workspace{ObjectMeta: metav1.ObjectMeta{Name: "team"}, Spec: tenancyv1alpha1.WorkspaceSpec{Type: &tenancyv1alpha1.WorkspaceTypeReference{Name: "guarded"}}})
 		team := w.kcp.Workspace("root:provider:team")
-		team.Create(settings())
+		held := settings()
+		held.Finalizers = []string{"demo.example/keep"}
+		team.Create(held)
 
 		w.follow(shards.Terminating(home.Path(), "guarded"))
 		must(t, w.controller().For(&corev1alpha1.LogicalCluster{}).Complete(mcreconcile.Func(func(ctx context.Context, req mcreconcile.Request) (reconcile.Result, error) {
@@ -52,8 +54,13 @@ func TestATerminatorReadsItsWorkspaceAndLetsItGo(t *testing.T) {
 			if err := cl.GetClient().Get(ctx, req.NamespacedName, &cluster); err != nil {
 				return reconcile.Result{}, client.IgnoreNotFound(err)
 			}
-			if err := cl.GetClient().Get(ctx, key("settings"), &corev1.ConfigMap{}); err != nil {
+			var found corev1.ConfigMap
+			if err := cl.GetClient().Get(ctx, key("settings"), &found); err != nil {
 				t.Errorf("a read of the workspace: %v", err)
+			}
+			found.Finalizers = nil
+			if err := cl.GetClient().Update(ctx, &found); err != nil {
+				t.Errorf("a write to the workspace: %v", err)
 			}
 			if _, err := cl.GetCache().GetInformer(ctx, &corev1.ConfigMap{}); err == nil || !strings.Contains(err.Error(), "only LogicalClusters") {
 				t.Errorf("a watch of the workspace: %v", err)

@@ -36,6 +36,9 @@ func (p provider) testLifecycle(c client) {
 	c.answers("a write to the LogicalCluster", c.patch(initializing+own+ownCluster+"/cluster", mergePatch, `{}`), "405 MethodNotAllowed")
 	c.answers("a terminator that is early", c.get(terminating+own+"/api/v1/namespaces"), "403 text")
 	c.add(initializing+own+"/api/v1/namespaces", `{metadata: {name: prepared}}`)
+	const prepared = "/api/v1/namespaces/prepared/configmaps"
+	c.add(initializing+own+prepared, `{metadata: {name: plain}}`)
+	c.add(initializing+own+prepared, `{metadata: {name: held, finalizers: [things.example/keep]}}`)
 	stream := c.watch(initializing + "/clusters/*" + ownCluster + "?watch=true")
 	finish(initializing, "initializers")
 	stream.until("DELETED cluster")
@@ -45,7 +48,12 @@ func (p provider) testLifecycle(c client) {
 	c.ok(c.do(http.MethodDelete, object, ""))
 	c.holds(terminating+"/clusters/*"+ownCluster, waiting)
 	c.awaitField(terminating+own+ownCluster+"/cluster", "Terminating", "status", "phase")
-	equal(c, "deletionTimestamp of what a terminator finds", field(c.awaitGet(terminating+own+"/api/v1/namespaces/prepared", "200").Unstructured, "metadata", "deletionTimestamp"), "")
+	// The objects do not wait for terminators. Only the LogicalCluster does.
+	c.awaitGet(terminating+own+prepared+"/plain", "404 NotFound")
+	await.Equal(c, "the held object to be marked", true, func() bool { return c.get(terminating+own+prepared+"/held").GetDeletionTimestamp() != nil })
+	c.ok(c.patch(terminating+own+prepared+"/held", mergePatch, `{"metadata":{"finalizers":null}}`))
+	c.awaitGet(terminating+own+"/api/v1/namespaces/prepared", "404 NotFound")
+	c.holds(terminating+"/clusters/*"+ownCluster, waiting)
 	finish(terminating, "terminators")
 	c.awaitGet(object, "404 NotFound")
 	c.holds(terminating + "/clusters/*" + ownCluster)
