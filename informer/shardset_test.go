@@ -117,6 +117,30 @@ func TestAWorkspaceIsUnknownAndNotGoneWhileItsShardRejoins(t *testing.T) {
 	})
 }
 
+func TestAWorkspaceThatLeftWithItsShardIsNotGoneWhileAnotherCouldHaveIt(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.seed()
+		report := r.manual()
+		r.start()
+		workspaces := r.factory.Workspaces()
+		report(nil, r.endpoint(r.a), r.endpoint(r.c))
+		pass(time.Second)
+		report(nil, r.endpoint(r.c))
+		pass(time.Minute)
+		equal(r, "the workspace", errorOf(workspaces.Get(r.wa.Path())), informer.ErrWorkspaceGone)
+
+		r.c.Fail(http.StatusServiceUnavailable)
+		r.c.CloseWatches()
+		r.move(r.wa, r.c)
+		pass(time.Minute)
+		equal(r, "the workspace", errorOf(workspaces.Get(r.wa.Path())), informer.ErrWorkspaceUnknown)
+		equal(r, "a write", r.create("wa", ""), informer.ErrWorkspaceUnknown)
+		r.c.Heal()
+		pass(time.Minute)
+		equal(r, "a write", r.create("wa", ""), nil)
+	})
+}
+
 func TestAShardWhoseURLChangesInASliceLosesNothing(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.seed()

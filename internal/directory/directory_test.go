@@ -202,7 +202,10 @@ func TestAWorkspaceGoesWithItsShardAndMayReturnWithAnother(t *testing.T) {
 		r.shards.Name("a", "b")
 		r.expect(0, directory.Unknown, r.a)
 		r.bindings.Replace(r.shards.Get("a"), nil)
+		r.bindings.SetFollowing(r.shards.Get("a"), true)
 		r.expect(0, directory.Gone, r.a)
+		r.bindings.SetFollowing(r.b, false)
+		r.expect(0, directory.Unknown, r.a)
 	})
 }
 

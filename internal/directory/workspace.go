@@ -198,9 +198,12 @@ func (d *Directory) shardRemoved(ws *workspace, s *shard, othersFollow bool) {
 }
 
 func (d *Directory) allFollowing() bool {
-	return len(d.source.Remote) == 0 && !slices.ContainsFunc(d.source.Shards, func(s *endpoints.Shard) bool {
-		return s.Link().Service.SeesMoves() && s.Link().Refused == nil && !d.shards[s].following
-	})
+	return len(d.source.Remote) == 0 && !slices.ContainsFunc(d.source.Shards, d.mayMissBindings)
+}
+
+// mayMissBindings reports whether a workspace could come to a shard of the source unseen.
+func (d *Directory) mayMissBindings(s *endpoints.Shard) bool {
+	return s.Link().Service.SeesMoves() && s.Link().Refused == nil && !d.shards[s].following
 }
 
 // Enter notes that an informer has begun to hold a workspace's objects on a shard.
