@@ -224,3 +224,22 @@ func TestOnlyTheLastWorkspacesToLeaveAreRemembered(t *testing.T) {
 		}
 	})
 }
+
+func TestAReturnToAShardOfAnotherPriorityIsNoticed(t *testing.T) {
+	for _, show := range []func(*rig){
+		func(r *rig) { r.Enter("w", r.a, widgets, true) },
+		func(r *rig) { r.bindings.Put("w", r.a, binding("3")) },
+	} {
+		bubble(t, 0, func(r *rig) {
+			// It moves to b, and a's watch misses that its binding went.
+			r.answer(errRefused, nil)
+			r.bindings.Put("w", r.b, binding("2"))
+			r.expect(0, directory.Here, r.b)
+			r.shards.Priorities = map[string]int{"b": -1}
+			r.shards.Name("a", "b")
+			r.answer(nil, errRefused)
+			show(r)
+			r.expect(time.Second, directory.Here, r.a)
+		})
+	}
+}

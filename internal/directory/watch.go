@@ -143,7 +143,7 @@ func (d *Directory) putBinding(ws *workspace, s *shard, b Binding) {
 	case !known, at < 0 && p.left != notLeft:
 		// A binding that is not ready yet is a new one.
 		d.appear(ws, p, b.Ready && d.mayBeArriving(s, s.listed))
-	case ws.ignores(p), p.left != notLeft:
+	case p.superseded, p.left != notLeft:
 		ws.recheck = true
 	}
 	if b.Path != "" && !ws.ignores(p) {

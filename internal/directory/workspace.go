@@ -225,8 +225,8 @@ func (d *Directory) Enter(cluster string, on *endpoints.Shard, resource schema.G
 	switch {
 	case !known, p.left != notLeft && !ws.canAsk(p):
 		d.appear(ws, p, d.mayBeArriving(s, late))
-	case p.left != notLeft:
-		// Objects can outlast their binding, so they do not prove that it is back.
+	case p.left != notLeft, p.superseded:
+		// Objects can outlast their binding, or come late, so they do not prove that it is back.
 		ws.recheck = true
 	case len(ws.on) == 1:
 		d.file(ws)

@@ -13,6 +13,9 @@ import (
 
 // Shards is virtual workspaces of one export, each named by a letter.
 type Shards struct {
+	// Priorities are by name, and count from the next call of Name.
+	Priorities map[string]int
+
 	set    *endpoints.Set
 	byName map[string]*endpoints.Shard
 }
@@ -41,7 +44,7 @@ func New(t *testing.T, onChange func(endpoints.State)) *Shards {
 func (s *Shards) Name(names ...string) {
 	var list []shards.Endpoint
 	for _, name := range names {
-		list = append(list, shards.Endpoint{Name: name, URL: "https://" + name + ".invalid/services/apiexport/provider/widgets"})
+		list = append(list, shards.Endpoint{Name: name, Priority: s.Priorities[name], URL: "https://" + name + ".invalid/services/apiexport/provider/widgets"})
 	}
 	s.set.Report(list, nil)
 }
