@@ -2,6 +2,7 @@ package model_test
 
 import (
 	"net/http"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -50,7 +51,7 @@ func (w *world) oneShotFault(s step) {
 		at.GoDead()
 	case 7:
 		w.logf("roll back %s", target)
-		at.rolledBack = true
+		at.rolledBack, at.rolledBackAt = true, time.Now()
 		at.RollBack()
 	}
 }

@@ -143,6 +143,10 @@ func (w *world) allows(ws *workspace, lastTrue time.Time) bool {
 	}
 	lag := noticeServed
 	for s := range ws.visited {
+		// A stream that was behind can be resumed on a restored shard. Its silence begins only then.
+		if s.rolledBack && s.widgets && !lastTrue.Before(w.settled) && now.Sub(s.rolledBackAt) <= noticeDeaf {
+			return true
+		}
 		if s.deaf {
 			lag = noticeDeaf
 		} else if s.troubled() {

@@ -90,6 +90,7 @@ type trouble struct {
 	widgets, bindings bool // a fault may have hit that resource's stream
 	// deaf says that its streams may miss events for a while and not know it.
 	deaf, rolledBack, flapping bool
+	rolledBackAt               time.Time
 	ranked                     bool // it has had a priority
 }
 
