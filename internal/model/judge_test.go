@@ -63,6 +63,9 @@ func (w *world) judgeEvents() {
 }
 
 func (w *world) judgeReads(ws *workspace) {
+	if w.seesOnlyTheOrigin(ws) {
+		return
+	}
 	lister := w.informer.Lister().Cluster(logicalcluster.Name(ws.name))
 	list, listErr := lister.List(nil)
 	for n, name := range objectNames {

@@ -57,3 +57,35 @@ func TestRareHistories(t *testing.T) {
 		})
 	}
 }
+
+// The origin resumes from the saved cache sooner than the destination does.
+func TestARestartWhileAWorkspaceIsOnBothShards(t *testing.T) {
+	for name, h := range map[string]history{
+		"no bindings are watched": {},
+		"a move grace":            {Grace: 30 * time.Second},
+		"Workspaces":              {Workspaces: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				h.Saved, h.FromSlice, h.Unserved, h.Homes = true, true, fake.StatusNotFound, [...]int{1, 1, 1}
+				w := newWorld(t, h, new(transcript))
+				w.settle()
+				w.beginMove(w.workspaces["alpha"], w.shards[0], true)
+				w.write(step{Variant: 2})
+				w.pause(time.Minute)
+				// The shard's version moves on, so its resumed watch has to wait for a bookmark.
+				w.shards[0].Workspace("root:elsewhere")
+				w.stop()
+				w.build()
+				w.start()
+				for range 20 {
+					w.pause(100 * time.Millisecond)
+				}
+				w.settle()
+				if w.stop(); w.failed() {
+					t.Error(strings.Join(w.lines, "\n"))
+				}
+			})
+		})
+	}
+}

@@ -1,9 +1,14 @@
 package model_test
 
 import (
+	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // This file keeps what was true on the servers and when, and says how old a truth
@@ -97,6 +102,18 @@ func (w *world) noteArrival(ws *workspace) {
 func (w *world) noteDeparture(ws *workspace) {
 	to := ws.move.to
 	ws.excused = ws.excused || w.Grace == 0 || !to.inSource || w.sourceIsLate()
+}
+
+// seesOnlyTheOrigin covers a start while a workspace is on both shards of a move. Without
+// bindings, nothing shows the destination before its first snapshot. The origin's copy then
+// lacks what the fake's destination has taken since.
+func (w *world) seesOnlyTheOrigin(ws *workspace) bool {
+	if !ws.overlaps() || w.Grace > 0 || w.Workspaces || time.Since(w.startedAt) > noticeServed {
+		return false
+	}
+	return slices.ContainsFunc(w.informer.Status().Shards, func(s informer.ShardStatus) bool {
+		return strings.HasPrefix(s.Shard, ws.home.Name()) && s.State == watchlist.Syncing
+	})
 }
 
 // outOfSight covers a workspace whose destination is not watched.
