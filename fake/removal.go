@@ -17,7 +17,8 @@ const clusterFinalizer = "core.kcp.io/logicalcluster-deletion"
 //
 //  1. The LogicalCluster gets a deletionTimestamp.
 //  2. The objects are deleted. Claimed ones go before those of the export are marked, which
-//     kcp does not promise either way. Nothing can be created any more.
+//     kcp does not promise either way. Nothing can be created in a namespace any more. A new
+//     object that has no namespace is accepted, and then deleted like the others.
 //  3. The APIBindings are deleted, and with them exported objects that have no namespace.
 //  4. The LogicalCluster goes once it has no terminators, and [Workspace.Shard] is nil. As in kcp,
 //     the earlier steps do not wait for terminators.

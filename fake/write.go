@@ -56,8 +56,8 @@ func (ws *Workspace) create(a *api, doc document) (*object, error) {
 	if b := ws.binding(a.export); b != nil && ws.unbinding(b) {
 		return nil, apierrors.NewForbidden(a.groupResource(), name, errors.New("its APIBinding is being deleted"))
 	}
-	if ws.removing {
-		return nil, apierrors.NewForbidden(a.groupResource(), name, errors.New("its workspace is being deleted"))
+	if ws.removing && !a.ClusterScoped {
+		return nil, apierrors.NewForbidden(a.groupResource(), name, errors.New("its namespace is being deleted, with its workspace"))
 	}
 	if ws.get(a, meta.GetNamespace(), name) != nil {
 		return nil, apierrors.NewAlreadyExists(a.groupResource(), name)

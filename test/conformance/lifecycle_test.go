@@ -51,8 +51,11 @@ func (p provider) testLifecycle(c client) {
 	// The objects do not wait for terminators. Only the LogicalCluster does.
 	c.awaitGet(terminating+own+prepared+"/plain", "404 NotFound")
 	await.Equal(c, "the held object to be marked", true, func() bool { return c.get(terminating+own+prepared+"/held").GetDeletionTimestamp() != nil })
+	c.answers("a create in a namespace", c.do(http.MethodPost, terminating+own+prepared, c.asJSON(`{metadata: {name: late}}`)), "403 Forbidden")
+	c.answers("a create outside one", c.do(http.MethodPost, terminating+own+"/api/v1/namespaces", c.asJSON(`{metadata: {name: late}}`)), "201")
 	c.ok(c.patch(terminating+own+prepared+"/held", mergePatch, `{"metadata":{"finalizers":null}}`))
 	c.awaitGet(terminating+own+"/api/v1/namespaces/prepared", "404 NotFound")
+	c.awaitGet(terminating+own+"/api/v1/namespaces/late", "404 NotFound")
 	c.holds(terminating+"/clusters/*"+ownCluster, waiting)
 	finish(terminating, "terminators")
 	c.awaitGet(object, "404 NotFound")
