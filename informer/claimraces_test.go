@@ -1,9 +1,9 @@
 package informer_test
 
 import (
+	"context"
 	"errors"
 	"net/http"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,29 +19,6 @@ import (
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
 )
-
-// lateWriter sends each event a second late, while late is set.
-type lateWriter struct {
-	http.ResponseWriter
-	late *atomic.Bool
-}
-
-func (w lateWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func (w lateWriter) Write(p []byte) (int, error) {
-	if w.late.Load() {
-		time.Sleep(time.Second)
-	}
-	return w.ResponseWriter.Write(p)
-}
-
-func lagging(shard *fake.Shard, resource schema.GroupVersionResource) *atomic.Bool {
-	late := new(atomic.Bool)
-	shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
-		next.ServeHTTP(lateWriter{w, late}, req)
-	}, fake.Only(resource))
-	return late
-}
 
 func (r *rig) notAbsent(err error) {
 	r.Helper()
@@ -67,6 +44,22 @@ func TestAnAcceptedClaimsObjectsAreNotAbsentOnTheirWay(t *testing.T) {
 		pass(10 * time.Second)
 		must(secrets.Lister().GetByKey("wa|ns/s"))
 		r.absent(errorOf(secrets.Lister().GetByKey("wa|ns/absent")))
+	})
+}
+
+func TestAWaitThatEndsBeforeAnAcceptedClaimsObjectsSaysWhy(t *testing.T) {
+	bubble(t, func(r *rig) {
+		late := lagging(r.a, secretsGVR)
+		secrets := r.startWithSecrets()
+		r.wa.RejectClaim(r.export, secretsGVR)
+		pass(time.Minute)
+		late.Store(true)
+		r.wa.AcceptClaim(r.export, secretsGVR, "")
+		pass(0)
+		err := secrets.Lister().Cluster("wa").Wait(r.within(200 * time.Millisecond))
+		if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, informer.ErrNotSynced) {
+			r.Errorf("the wait ended with %v, want its deadline and the cause", err)
+		}
 	})
 }
 

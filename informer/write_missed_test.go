@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -85,20 +84,23 @@ func (r *rig) hiding() (*informer.Informer[*unstructured.Unstructured], *unstruc
 	return selected, hidden
 }
 
-func TestAWaitForAHiddenWriteEndsAtOnceIfItsWorkspaceUnbinds(t *testing.T) {
+// startWithAClaimedObject caches an object that wa leaves behind when it unbinds.
+func (r *rig) startWithAClaimedObject() {
 	gadgets := fake.Resource{GVR: schema.GroupVersionResource{Group: "other.example", Version: "v1", Resource: "gadgets"}, Kind: "Gadget"}
+	r.wa.Bind(r.kcp.Export("root:other", "gadgets", gadgets))
+	r.export.Claim(gadgets.GVR)
+	r.wa.AcceptClaim(r.export, gadgets.GVR, "")
+	r.wa.Create(gadgets.New("ns", "g"))
+	r.start()
+	claimed := must(informer.For[*unstructured.Unstructured](r.factory, gadgets.GVR))
+	pass(time.Second)
+	must(claimed.Lister().GetByKey("wa|ns/g"))
+}
+
+func TestAWaitForAHiddenWriteEndsAtOnceIfItsWorkspaceUnbinds(t *testing.T) {
 	for name, start := range map[string]func(*rig){
-		"all is well": func(r *rig) { r.start() },
-		"a claimed object stays cached": func(r *rig) {
-			r.wa.Bind(r.kcp.Export("root:other", "gadgets", gadgets))
-			r.export.Claim(gadgets.GVR)
-			r.wa.AcceptClaim(r.export, gadgets.GVR, "")
-			r.wa.Create(gadgets.New("ns", "g"))
-			r.start()
-			claimed := must(informer.For[*unstructured.Unstructured](r.factory, gadgets.GVR))
-			pass(time.Second)
-			must(claimed.Lister().GetByKey("wa|ns/g"))
-		},
+		"all is well":                   func(r *rig) { r.start() },
+		"a claimed object stays cached": (*rig).startWithAClaimedObject,
 		"bindings are forbidden": func(r *rig) {
 			for _, s := range []*fake.Shard{r.a, r.b, r.c} {
 				s.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
@@ -290,17 +292,9 @@ func TestACatchUpFromBeforeAMoveEndsNoWait(t *testing.T) {
 
 // The shard goes on serving the resource, and the watches never agree that the workspace is gone.
 func TestAWaitForASkippedWriteEndsIfItsWorkspaceUnbindsBesideANeighbour(t *testing.T) {
-	gadgets := fake.Resource{GVR: schema.GroupVersionResource{Group: "other.example", Version: "v1", Resource: "gadgets"}, Kind: "Gadget"}
 	for name, start := range map[string]func(*rig){
-		"nothing else": func(r *rig) { r.start() },
-		"a claimed object stays": func(r *rig) {
-			r.wa.Bind(r.kcp.Export("root:other", "gadgets", gadgets))
-			r.export.Claim(gadgets.GVR)
-			r.wa.AcceptClaim(r.export, gadgets.GVR, "")
-			r.wa.Create(gadgets.New("ns", "g"))
-			r.start()
-			must(informer.For[*unstructured.Unstructured](r.factory, gadgets.GVR))
-		},
+		"nothing else":           func(r *rig) { r.start() },
+		"a claimed object stays": (*rig).startWithAClaimedObject,
 		"bindings are forbidden": func(r *rig) {
 			for _, s := range []*fake.Shard{r.a, r.b, r.c} {
 				s.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
@@ -349,29 +343,10 @@ func TestAWaitNeedsNoOtherShardIfItsWorkspaceWasSeenToUnbindAfterTheFactorysWrit
 	}
 }
 
-// heldWriter sends nothing while held is set.
-type heldWriter struct {
-	http.ResponseWriter
-	request *http.Request
-	held    *atomic.Bool
-}
-
-func (w heldWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func (w heldWriter) Write(p []byte) (int, error) {
-	for w.held.Load() && w.request.Context().Err() == nil {
-		time.Sleep(100 * time.Millisecond)
-	}
-	return w.ResponseWriter.Write(p)
-}
-
 func TestAWaitGoesOnWhileTheDestinationForbidsRequestsAndItsOpenWatchIsLate(t *testing.T) {
 	for _, wantsBindings := range []bool{false, true} {
 		bubble(t, func(r *rig) {
-			var held atomic.Bool
-			r.c.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
-				next.ServeHTTP(heldWriter{w, req, &held}, req)
-			}, fake.Only(gvr), fake.Verbs("watch"))
+			held := holding(r.c, gvr)
 			r.bound(r.a, "neighbour")
 			r.warm()
 			if wantsBindings {
