@@ -104,20 +104,27 @@ func (c *Controller) workOnce(run context.Context) (goOn bool) {
 	case isLater:
 		queue.Forget(key)
 		queue.AddAfter(key, time.Duration(later))
-	case eachIs(err, isFinal) && errors.Is(err, informer.ErrNotOwned) && c.owns(key):
+	default:
+		c.handleError(log, key, err)
+	}
+	return true
+}
+
+func (c *Controller) handleError(log klog.Logger, key string, err error) {
+	switch queue := c.queue(); outcomeOf(err, key, c.owns) {
+	case misplaced:
 		log.Error(err, "A reconcile needs a workspace that another replica owns; dropping the key")
 		queue.Forget(key)
-	case eachIs(err, isFinal):
+	case ended:
 		log.V(2).Info("Dropped a key", "cause", err)
 		queue.Forget(key)
-	case eachIs(err, isExpected, isFinal):
+	case postponed:
 		log.V(2).Info("Postponed a key", "cause", err)
 		queue.AddRateLimited(key)
-	default:
+	case failed:
 		log.Error(err, "A reconcile failed; will retry")
 		queue.AddRateLimited(key)
 	}
-	return true
 }
 
 func (c *Controller) call(run, work context.Context, key string) (err error) {

@@ -39,6 +39,31 @@ func asRequeue(err error) (requeue, bool) {
 
 func (r requeue) Error() string { return fmt.Sprintf("requeue after %v", time.Duration(r)) }
 
+// outcome is what an error means for the key whose work has returned it.
+type outcome int
+
+const (
+	// failed is logged and retried, and postponed is retried quietly.
+	failed outcome = iota
+	postponed
+	// ended leaves this replica nothing to do. So does misplaced, which is logged: the key is
+	// this replica's, and its work needs a workspace that is another's.
+	ended
+	misplaced
+)
+
+func outcomeOf(err error, key string, owns func(key string) bool) outcome {
+	switch final := eachIs(err, isFinal); {
+	case final && errors.Is(err, informer.ErrNotOwned) && owns(key):
+		return misplaced
+	case final:
+		return ended
+	case eachIs(err, isExpected, isFinal):
+		return postponed
+	}
+	return failed
+}
+
 // isFinal reports whether an error shows that this replica has nothing more to do.
 func isFinal(err error) bool {
 	return errors.Is(err, informer.ErrNotOwned) || errors.Is(err, informer.ErrWorkspaceGone)

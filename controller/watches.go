@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -77,8 +76,11 @@ type state[T watchlist.Object] struct {
 	isReplay bool
 	// wasMapped says that its keys were found while it was new. They must hear that it has changed.
 	wasMapped bool
-	// outdated is zero for an object's latest state. For others, retryOutdatedFor counts from it.
-	outdated time.Time
+	// isOutdated says that the object has changed since, or is deleted.
+	isOutdated bool
+	// failingSince is what retryOutdatedFor counts from: an outdated state's first failure, or its
+	// last with [informer.ErrNotSynced].
+	failingSince time.Time
 }
 
 func (m *mapper[T]) handler(ctx context.Context) informer.Handler[T] {
@@ -115,7 +117,7 @@ func (m *mapper[T]) failedLatest(obj T) *state[T] {
 	if len(m.failed.M) == 0 {
 		return nil
 	}
-	if states := m.failed.M[keyOf(obj)]; len(states) > 0 && states[len(states)-1].outdated.IsZero() {
+	if states := m.failed.M[keys.Of(obj)]; len(states) > 0 && !states[len(states)-1].isOutdated {
 		return &states[len(states)-1]
 	}
 	return nil
@@ -123,9 +125,9 @@ func (m *mapper[T]) failedLatest(obj T) *state[T] {
 
 // outdate handles the state that an object had before a change, or at its delete.
 func (m *mapper[T]) outdate(ctx context.Context, old T) {
-	s := state[T]{obj: old, wasMapped: true, outdated: time.Now()}
+	s := state[T]{obj: old, wasMapped: true, isOutdated: true}
 	if latest := m.failedLatest(old); latest != nil {
-		key := keyOf(old)
+		key := keys.Of(old)
 		s.wasMapped = latest.wasMapped
 		m.failed.Put(key, m.failed.M[key][:len(m.failed.M[key])-1])
 	}
@@ -136,7 +138,7 @@ func (m *mapper[T]) handle(ctx context.Context, s state[T]) {
 	if m.try(ctx, &s) {
 		return
 	}
-	key := keyOf(s.obj)
+	key := keys.Of(s.obj)
 	states, waits := m.failed.M[key]
 	if !waits {
 		m.retries.AddRateLimited(key)
@@ -193,19 +195,19 @@ func (m *mapper[T]) try(ctx context.Context, s *state[T]) (done bool) {
 	if err == nil || ctx.Err() != nil {
 		return true
 	}
-	if !s.outdated.IsZero() && errors.Is(err, informer.ErrNotSynced) {
-		s.outdated = time.Now()
+	if s.failingSince.IsZero() || errors.Is(err, informer.ErrNotSynced) {
+		s.failingSince = time.Now()
 	}
-	key := keyOf(s.obj)
-	log, final := klog.FromContext(ctx).WithValues("object", key), eachIs(err, isFinal)
-	switch {
-	case final && errors.Is(err, informer.ErrNotOwned) && m.owns(key):
+	key := keys.Of(s.obj)
+	log := klog.FromContext(ctx).WithValues("object", key)
+	switch outcome := outcomeOf(err, key, m.owns); {
+	case outcome == misplaced:
 		log.Error(err, "Finding the keys of an object needs a workspace that another replica owns; dropping them")
-	case final:
+	case outcome == ended:
 		log.V(2).Info("An object has no more keys", "cause", err)
-	case !s.outdated.IsZero() && time.Since(s.outdated) > retryOutdatedFor:
+	case s.isOutdated && time.Since(s.failingSince) > retryOutdatedFor:
 		log.Error(err, "Cannot find the keys of a former state of an object; giving up")
-	case eachIs(err, isExpected, isFinal):
+	case outcome == postponed:
 		log.V(2).Info("Postponed finding the keys of an object", "cause", err)
 		return false
 	default:
@@ -213,8 +215,4 @@ func (m *mapper[T]) try(ctx context.Context, s *state[T]) (done bool) {
 		return false
 	}
 	return true
-}
-
-func keyOf(obj watchlist.Object) string {
-	return keys.Join(logicalcluster.From(obj).String(), obj.GetNamespace(), obj.GetName())
 }

@@ -133,6 +133,25 @@ func TestADeletedObjectIsGivenUpUnlessTheCacheIsNotSynced(t *testing.T) {
 	}
 }
 
+func TestTheHourOfADeletedObjectBeginsWhenTheCacheHasSynced(t *testing.T) {
+	bubble(t, func(r *rig) {
+		began := time.Now()
+		r.run(nil, controller.Watches(r.parts, func(ctx context.Context, part object) ([]string, error) {
+			switch passed := time.Since(began); {
+			case passed < 2*time.Hour:
+				return nil, informer.ErrNotSynced
+			case passed < 2*time.Hour+30*time.Minute:
+				return nil, errors.ErrUnsupported
+			}
+			return keyForPart(ctx, part)
+		}))
+		r.alpha.Create(parts.New("default", "p"))
+		r.alpha.Delete(parts.GVR, "default", "p")
+		pass(3 * time.Hour)
+		equal(r, "keys", r.reconciled.distinct(), []string{"beta|default/for-p"})
+	})
+}
+
 func TestAReplayWhoseKeysCameLateStillWaitsBehindChanges(t *testing.T) {
 	bubble(t, func(r *rig) {
 		for n := range 50 {

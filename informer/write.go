@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/kcp-dev/logicalcluster/v3"
-
 	"github.com/shardwatch/shardwatch/internal/keys"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
@@ -26,8 +24,7 @@ func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 		return nil
 	}
 	return i.cache.WaitForWrite(ctx, syncstate.Write{
-		Key: keys.Join(logicalcluster.From(written).String(), written.GetNamespace(), written.GetName()),
-		UID: written.GetUID(), Version: written.GetResourceVersion(),
+		Key: keys.Of(written), UID: written.GetUID(), Version: written.GetResourceVersion(),
 		Final: written.GetDeletionTimestamp() != nil && len(written.GetFinalizers()) == 0,
 	})
 }

@@ -3,7 +3,17 @@
 // as those of RBAC objects may.
 package keys
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Of returns an object's key.
+func Of(obj metav1.Object) string {
+	return Join(logicalcluster.From(obj).String(), obj.GetNamespace(), obj.GetName())
+}
 
 // Cluster returns the cluster of a key, or "" if it has none.
 func Cluster(key string) string {

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/shardwatch/shardwatch/internal/endpoints"
@@ -128,7 +127,7 @@ func (s *resume[T]) agreesWith(present *present) bool {
 	if err != nil {
 		return true
 	}
-	key := keys.Join(logicalcluster.From(shown).String(), shown.GetNamespace(), shown.GetName())
+	key := keys.Of(shown)
 	record := s.Records[key]
 	switch {
 	case s.changed.Has(key):
