@@ -2,6 +2,8 @@ package informer_test
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -141,5 +143,47 @@ func TestAHandlerThatIsFarBehindStillHearsThatAWorkspaceCameAndWent(t *testing.T
 		pass(0)
 		close(release)
 		equal(r, "heard", heard.take(), []string{"gone"})
+	})
+}
+
+func TestAWorkspaceThatMovedWithoutAGraceIsNotGoneWhileItsNewShardFails(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.bound(r.a, "neighbour")
+		r.warm()
+		workspaces := r.factory.Workspaces()
+		pass(time.Minute)
+		r.c.Fail(http.StatusServiceUnavailable)
+		r.c.CloseWatches()
+		pass(time.Minute)
+		r.move(r.wa, r.c)
+		pass(10 * time.Minute)
+		equal(r, "Get", errorOf(workspaces.Get(r.wa.Path())), informer.ErrWorkspaceUnknown)
+		equal(r, "a write", r.create("wa", ""), informer.ErrWorkspaceUnknown)
+		r.c.Heal()
+		pass(time.Minute)
+		must(workspaces.Get(r.wa.Path()))
+	})
+}
+
+func TestAWorkspaceThatMayBeBackNamesTheShardInTrouble(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.bound(r.a, "neighbour")
+		r.warm(grace)
+		workspaces := r.factory.Workspaces()
+		pass(time.Minute)
+		r.a.Down()
+		r.wa.Unbind(r.export)
+		r.a.Compact()
+		r.a.Heal()
+		pass(5 * time.Minute)
+		equal(r, "a write", r.create("wa", ""), informer.ErrWorkspaceGone)
+
+		r.c.Down()
+		pass(time.Minute)
+		for what, err := range map[string]error{"a write": r.create("wa", ""), "Wait": errorOf(workspaces.Wait(r.within(time.Minute), r.wa.Cluster().Path()))} {
+			if err == nil || !strings.Contains(err.Error(), "c.kcp.test") {
+				r.Errorf("%s gave %v, want an error that names shard c", what, err)
+			}
+		}
 	})
 }

@@ -117,14 +117,14 @@ func (d *Directory) stateOf(ws *workspace) State {
 
 // mayBeBack reports whether a workspace that was gone could have returned unseen:
 // its shard's bindings are out of date, or a shard that has yet to show its own
-// has joined since, which may be the same one again. One that went without
-// unbinding may be on any shard whose bindings are out of date.
+// has joined since, which may be the same one again. One that was not seen to
+// unbind may be on any shard whose bindings are out of date.
 func (d *Directory) mayBeBack(ws *workspace) bool {
 	home := ws.home.shard
 	if d.watch == nil {
 		return false
 	}
-	if !ws.home.unbound && slices.ContainsFunc(d.source.Shards, d.mayMissBindings) {
+	if ws.home.unboundAt == "" && slices.ContainsFunc(d.source.Shards, d.mayMissBindings) {
 		return true
 	}
 	if !home.Removed() {

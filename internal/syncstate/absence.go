@@ -187,7 +187,11 @@ func (t *Tracker) WhyShardsUnknown(cluster string) error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.firstProblem(t.shardsOf(store.InCluster(cluster)), (*Progress).isCurrent)
+	shards := t.all
+	if place := t.shared.Directory.Locate(cluster); place.State != directory.Unknown {
+		shards = t.candidates(place)
+	}
+	return t.firstProblem(shards, (*Progress).isCurrent)
 }
 
 // WhyMoving explains a place whose state is Moving.
