@@ -150,6 +150,10 @@ func (f *Factory) assemble() {
 		HasBinding: func(ctx context.Context, shard *endpoints.Shard, cluster string) (bool, error) {
 			return shard.Link().HasBinding(ctx, cluster)
 		},
+		ListBindings: func(ctx context.Context, shard *endpoints.Shard) error {
+			_, err := shard.Link().Version(ctx, endpoints.Bindings)
+			return err
+		},
 		OnStuck: func(cluster string, cause error) {
 			f.log.Error(cause, "No shard answers for a workspace; its objects stay, and its deletes are held",
 				"cluster", printable.String(cluster), "reason", string(ReasonMoving), "advice", ReasonMoving.Advice())

@@ -43,6 +43,8 @@ type Config struct {
 	Ask func(ctx context.Context, shard *endpoints.Shard, cluster string, resource schema.GroupVersionResource) (version string, err error)
 	// HasBinding is [endpoints.Link.HasBinding].
 	HasBinding func(ctx context.Context, shard *endpoints.Shard, cluster string) (bool, error)
+	// ListBindings lists one APIBinding of a whole shard, to see whether that is allowed.
+	ListBindings func(ctx context.Context, shard *endpoints.Shard) error
 	// OnStuck hears, once, that no shard has answered for a workspace for a long time.
 	OnStuck func(cluster string, cause error)
 	// Running counts the goroutines that ask.

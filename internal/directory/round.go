@@ -33,6 +33,8 @@ type round struct {
 	first   *endpoints.Shard
 	asked   []*shard
 	failure error // of the first shard that did not say
+	// early says that nothing will be concluded from refusals, as the workspace has time to arrive.
+	early bool
 }
 
 func (d *Directory) askRound(ws *workspace) outcome {
@@ -44,6 +46,7 @@ func (d *Directory) askRound(ws *workspace) outcome {
 	ws.lost = cmp.Or(ws.lost, time.Now())
 	overdue := (ws.wanted || ws.unsettled) && !time.Now().Before(d.patienceEnds(ws))
 	disowned := overdue && r.failure == nil
+	r.early = !overdue && !ws.everywhere
 	if ws.unsettled {
 		// No watch would show it arrive outside the share.
 		if result, over := d.askEach(ws, r, d.records(d.source.Remote), false); over {
@@ -98,6 +101,9 @@ func (d *Directory) askEach(ws *workspace, r *round, shards []*shard, stopAtFail
 		}
 		r.asked = append(r.asked, s)
 		a, err := d.askShard(ws, s)
+		if s.Remote && d.watch != nil && !r.early && errors.Is(err, endpoints.ErrNotHere) {
+			err = cmp.Or(d.whyRefusalIsVoid(s), err)
+		}
 		switch {
 		case ws.news > r.began || d.ctx.Err() != nil:
 			return answered, true
@@ -204,6 +210,24 @@ func (d *Directory) askShard(ws *workspace, s *shard) (a answer, err error) {
 	})
 	a.received = d.Now()
 	return a, err
+}
+
+// whyRefusalIsVoid returns nil if a shard outside the share lists its bindings. One that forbids
+// everything also disowns every workspace, and no watch would show that. It gives up the lock meanwhile.
+func (d *Directory) whyRefusalIsVoid(s *shard) (err error) {
+	d.unlocked(func() {
+		select {
+		case s.slow <- struct{}{}:
+			defer func() { <-s.slow }()
+			err = d.config.ListBindings(d.ctx, s.Shard)
+		case <-d.ctx.Done():
+			err = d.ctx.Err()
+		}
+	})
+	if err == nil || apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+		return nil
+	}
+	return fmt.Errorf("its APIBindings cannot be listed: %w", err)
 }
 
 // confirm takes a shard's answer that it has the workspace.
