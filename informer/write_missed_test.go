@@ -9,7 +9,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/shardwatch/shardwatch/fake"
@@ -84,23 +83,10 @@ func (r *rig) hiding() (*informer.Informer[*unstructured.Unstructured], *unstruc
 	return selected, hidden
 }
 
-// startWithAClaimedObject caches an object that wa leaves behind when it unbinds.
-func (r *rig) startWithAClaimedObject() {
-	gadgets := fake.Resource{GVR: schema.GroupVersionResource{Group: "other.example", Version: "v1", Resource: "gadgets"}, Kind: "Gadget"}
-	r.wa.Bind(r.kcp.Export("root:other", "gadgets", gadgets))
-	r.export.Claim(gadgets.GVR)
-	r.wa.AcceptClaim(r.export, gadgets.GVR, "")
-	r.wa.Create(gadgets.New("ns", "g"))
-	r.start()
-	claimed := must(informer.For[*unstructured.Unstructured](r.factory, gadgets.GVR))
-	pass(time.Second)
-	must(claimed.Lister().GetByKey("wa|ns/g"))
-}
-
 func TestAWaitForAHiddenWriteEndsAtOnceIfItsWorkspaceUnbinds(t *testing.T) {
 	for name, start := range map[string]func(*rig){
 		"all is well":                   func(r *rig) { r.start() },
-		"a claimed object stays cached": (*rig).startWithAClaimedObject,
+		"a claimed object stays cached": func(r *rig) { r.startWithGadgets() },
 		"bindings are forbidden": func(r *rig) {
 			for _, s := range []*fake.Shard{r.a, r.b, r.c} {
 				s.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
@@ -294,7 +280,7 @@ func TestACatchUpFromBeforeAMoveEndsNoWait(t *testing.T) {
 func TestAWaitForASkippedWriteEndsIfItsWorkspaceUnbindsBesideANeighbour(t *testing.T) {
 	for name, start := range map[string]func(*rig){
 		"nothing else":           func(r *rig) { r.start() },
-		"a claimed object stays": (*rig).startWithAClaimedObject,
+		"a claimed object stays": func(r *rig) { r.startWithGadgets() },
 		"bindings are forbidden": func(r *rig) {
 			for _, s := range []*fake.Shard{r.a, r.b, r.c} {
 				s.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))

@@ -96,7 +96,8 @@ func (e *evidence) nothingEarlierCanCome() bool {
 	case e.passed && e.place.Arrived == 0:
 		return true
 	case e.cached:
-		return false
+		// A claimed object outlasts its binding, so no delete may ever come.
+		return len(e.place.Others) == 0 && e.home != nil && e.home.status.State == watchlist.Synced && e.caughtUp(e.home)
 	case e.home == nil && e.writtenThere && directory.AtLeast(e.place.UnboundAt, e.Version):
 		return true // It unbound after the write, on a shard that is no longer watched.
 	}
@@ -168,7 +169,7 @@ func (e *evidence) outlivedWorkspace() (outlived, byRefusals bool) {
 	}
 	// The versions compare only if the write was on that shard. The workspace may
 	// have bound again on another, which would then answer for it.
-	disowned := place.Asked > since && place.Err == nil || e.missed != 0 && place.RefusedByAll > max(since, e.missed, place.Confirmed)
+	disowned := place.Asked > since && place.Err == nil || (e.missed != 0 || e.cached) && place.RefusedByAll > max(since, e.missed, place.Confirmed)
 	if place.Arrived == 0 && directory.AtLeast(place.UnboundAt, e.Version) {
 		return e.writtenThere || disowned, !e.writtenThere
 	}

@@ -43,7 +43,7 @@ type Write struct {
 // HasWrite reports whether the streams have delivered a write, or made up for it,
 // so that the cache will never show an earlier state. shown is the UID that
 // the cache has under the write's key now, or empty. [Tracker.NotifyWrite] must
-// have been called.
+// have been called, and the key's removal must not be held.
 //
 // A version means something only on the shard that gave it, so this first needs
 // proof of which shard has the workspace.
