@@ -3,6 +3,7 @@ package informer_test
 import (
 	"context"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -171,5 +172,25 @@ func TestAWaitDoesNotSayThatAnUnboundShardHasABinding(t *testing.T) {
 			}
 			pass(1300 * time.Millisecond)
 		}
+	})
+}
+
+func TestAShardThatCanBeListedAgainHoldsUpNoNewWait(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		selected, hidden := r.hiding()
+		var tries atomic.Int32
+		r.c.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+			tries.Add(1)
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}, fake.Verbs("list"), fake.Only(gvr))
+		equal(r, "the first wait", selected.WaitForWrite(r.within(10*time.Second), r.wc.Create(hidden)), context.DeadlineExceeded)
+		pass(15 * time.Minute)
+		for before := tries.Load(); tries.Load() == before; { // A long pause begins now.
+			pass(time.Second)
+		}
+		r.c.Heal()
+		hidden.SetName("z")
+		equal(r, "the second wait", selected.WaitForWrite(r.within(15*time.Second), r.wc.Create(hidden)), nil)
 	})
 }

@@ -38,7 +38,10 @@ func (p *Progress) hasCaughtUp(tick directory.Tick) bool {
 	if tick == 0 || p.caughtUp > tick {
 		return true
 	}
-	p.wanted = max(p.wanted, tick)
+	if tick > p.wanted {
+		p.wanted = tick
+		p.changed.Send()
+	}
 	// Until the reader ends, the group of goroutines cannot have been waited for.
 	if !p.proving && p.status.State != watchlist.Stopped {
 		p.proving = true
@@ -89,9 +92,10 @@ func (p *Progress) reachPresent() bool {
 		p.failingSince = time.Now()
 	}
 	if p.versionErr = err; err != nil {
-		// Nobody may be waiting any more, so the pause grows with the trouble's length.
-		pause := min(max(bookmarkWait, time.Since(p.failingSince)/10), time.Minute)
-		p.await(time.After(pause), func() bool { return false })
+		// Nobody may be waiting any more, so the pause grows with the trouble's length, until someone new is.
+		pause, wanted := min(time.Since(p.failingSince)/10, time.Minute), p.wanted
+		p.await(time.After(bookmarkWait), func() bool { return false })
+		p.await(time.After(pause-bookmarkWait), func() bool { return p.wanted != wanted })
 		return false
 	}
 
