@@ -29,8 +29,8 @@ import (
 //   - After any other, it is called again until an hour after the object has changed or been deleted.
 //
 // The backoff of those calls doubles from 50 ms to 30 s, and holds up no other object. If several
-// states of an object fail in a row, only the first and the latest are tried again. At most 16
-// states of one object wait for that. A state that is given up is logged.
+// states of an object fail in a row with no keys, only the first and the latest are tried again.
+// At most 16 states of one object wait for that. Giving one up, for that limit or after the hour, is logged.
 func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx context.Context, obj T) (keys []string, err error)) Option {
 	return func(c *settings) error {
 		if objects == nil || keysOf == nil {
@@ -195,6 +195,7 @@ func (m *mapper[T]) try(ctx context.Context, s *state[T]) (done bool) {
 	if err == nil || ctx.Err() != nil {
 		return true
 	}
+	s.wasMapped = s.wasMapped || len(found) > 0 && !s.isOutdated
 	if s.failingSince.IsZero() || errors.Is(err, informer.ErrNotSynced) {
 		s.failingSince = time.Now()
 	}

@@ -109,6 +109,29 @@ func TestAKeyThatWasFoundHearsThatItsObjectHasLeft(t *testing.T) {
 	})
 }
 
+func TestAKeyThatCameWithAnErrorHearsOfAChangeDuringAnOutage(t *testing.T) {
+	bubble(t, func(r *rig) {
+		var outage, repaired atomic.Bool
+		r.run(nil, controller.Watches(r.parts, func(ctx context.Context, part object) ([]string, error) {
+			switch {
+			case repaired.Load():
+				return keyForPart(ctx, part)
+			case outage.Load():
+				return nil, informer.ErrNotSynced
+			}
+			return must(keyForPart(ctx, part)), errors.New("there may be more")
+		}))
+		part := r.alpha.Update(labelled(r.alpha.Create(labelled(parts.New("default", "p"), "first")), "second"))
+		equal(r, "keys before the outage", r.reconciled.distinct(), []string{"beta|default/first", "beta|default/second"})
+		outage.Store(true)
+		r.alpha.Update(labelled(part, "third"))
+		pass(time.Second)
+		repaired.Store(true)
+		pass(time.Minute)
+		equal(r, "keys after it", r.reconciled.distinct(), []string{"beta|default/first", "beta|default/second", "beta|default/third"})
+	})
+}
+
 func TestADeletedObjectIsGivenUpUnlessTheCacheIsNotSynced(t *testing.T) {
 	for err, givenUp := range map[error]bool{errors.ErrUnsupported: true, informer.ErrWorkspaceUnknown: true, informer.ErrNotSynced: false} {
 		bubble(t, func(r *rig) {
