@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/fake"
 )
@@ -150,4 +151,22 @@ func TestRunCleansUpInReverseAfterAFailure(t *testing.T) {
 	})
 	equal(t, "order", order, []int{2, 1})
 	equal(t, "error", fmt.Sprint(err), errors.Join(errors.New("after 1s"), errors.New("cleanup")).Error())
+}
+
+func TestWhatIsCreatedDuringARemovalGoesToo(t *testing.T) {
+	things := fake.Resource{GVR: schema.GroupVersionResource{Group: "late.example", Version: "v1", Resource: "things"}, Kind: "Thing", ClusterScoped: true}
+	k := fake.New(t)
+	shard := k.Shards()[0]
+	ws := shard.Workspace("root:team")
+	ws.Bind(k.Export("root:provider", "things", things))
+	held := things.New("", "held")
+	held.SetFinalizers([]string{"late.example/keep"})
+	ws.Create(held)
+	ws.Remove()
+	ws.Create(&tenancyv1alpha1.Workspace{ObjectMeta: metav1.ObjectMeta{Name: "child"}})
+	held = ws.Get(things.GVR, "", "held")
+	held.SetFinalizers(nil)
+	if ws.Update(held); ws.Shard() != nil {
+		t.Error("the workspace is still there")
+	}
 }

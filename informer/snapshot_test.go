@@ -167,3 +167,28 @@ func TestANewSnapshotShowsWhatDiffersInContentAtTheSameVersion(t *testing.T) {
 		equal(r, "the size", must(r.widgets.Lister().GetByKey("wa|ns/x")).Spec.Size, 3)
 	})
 }
+
+func TestAStreamThatResumesOnARestoredShardIsWrongOnlyWhileItIsSilent(t *testing.T) {
+	for listsFail, most := range map[bool]time.Duration{false: 13 * time.Second, true: 155 * time.Second} {
+		bubble(t, func(r *rig) {
+			r.warm()
+			r.a.Down()
+			r.wa.Create(widgets.New("ns", "y"))
+			pass(10 * time.Minute)
+			r.a.RollBack()
+			if r.a.Heal(); listsFail {
+				r.a.Fail(http.StatusServiceUnavailable, fake.Verbs("list"))
+			}
+			var wrong time.Duration
+			for range 600 {
+				if pass(time.Second); apierrors.IsNotFound(errorOf(r.widgets.Lister().GetByKey("wa|ns/y"))) {
+					wrong += time.Second
+				}
+			}
+			if wrong > most {
+				r.Errorf("lists fail: %t; a false NotFound for %v", listsFail, wrong)
+			}
+			must(r.widgets.Lister().GetByKey("wa|ns/y"))
+		})
+	}
+}

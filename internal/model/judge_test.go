@@ -63,14 +63,11 @@ func (w *world) judgeEvents() {
 }
 
 func (w *world) judgeReads(ws *workspace) {
-	if w.seesOnlyTheOrigin(ws) {
-		return
-	}
 	lister := w.informer.Lister().Cluster(logicalcluster.Name(ws.name))
 	list, listErr := lister.List(nil)
 	for n, name := range objectNames {
 		t := ws.objects[n]
-		if t.uid == "" || !ws.visible() {
+		if t.uid == "" || !ws.visible() || w.isOnlyOnUnseenDestination(ws, t.uid) {
 			continue
 		}
 		key, lastAbsent := kcpcache.ToClusterAwareKey(ws.name, name.Namespace, name.Name), latest(t.absent, ws.absent)

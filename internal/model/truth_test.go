@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/shardwatch/shardwatch/informer"
@@ -104,14 +105,17 @@ func (w *world) noteDeparture(ws *workspace) {
 	ws.excused = ws.excused || w.Grace == 0 || !to.inSource || w.sourceIsLate()
 }
 
-// seesOnlyTheOrigin covers a start while a workspace is on both shards of a move. Without
+// isOnlyOnUnseenDestination covers a start while a workspace is on both shards of a move. Without
 // bindings, nothing shows the destination before its first snapshot. The origin's copy then
-// lacks what the fake's destination has taken since.
-func (w *world) seesOnlyTheOrigin(ws *workspace) bool {
+// lacks the objects that the fake's destination has taken since.
+func (w *world) isOnlyOnUnseenDestination(ws *workspace, uid types.UID) bool {
 	if !ws.overlaps() || w.Grace > 0 || w.Workspaces || time.Since(w.startedAt) > noticeServed {
 		return false
 	}
-	return slices.ContainsFunc(w.informer.Status().Shards, func(s informer.ShardStatus) bool {
+	onOrigin := slices.ContainsFunc(ws.move.from.List(widgets.GVR), func(obj *unstructured.Unstructured) bool {
+		return obj.GetUID() == uid && w.selects(obj.GetLabels())
+	})
+	return !onOrigin && slices.ContainsFunc(w.informer.Status().Shards, func(s informer.ShardStatus) bool {
 		return strings.HasPrefix(s.Shard, ws.home.Name()) && s.State == watchlist.Syncing
 	})
 }
@@ -161,7 +165,7 @@ func (w *world) allows(ws *workspace, lastTrue time.Time) bool {
 	lag := noticeServed
 	for s := range ws.visited {
 		// A stream that was behind can be resumed on a restored shard. Its silence begins only then.
-		if s.rolledBack && s.widgets && !lastTrue.Before(w.settled) && now.Sub(s.rolledBackAt) <= noticeDeaf {
+		if s.rolledBack && !lastTrue.Before(w.settled) && now.Sub(s.rolledBackAt) <= noticeDeaf {
 			return true
 		}
 		if s.deaf {
