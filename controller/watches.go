@@ -75,7 +75,8 @@ type state[T watchlist.Object] struct {
 	obj      T
 	isReplay bool
 	// wasMapped says that its keys were found while it was new. They must hear that it has changed.
-	wasMapped bool
+	// wasPartlyMapped says the same of keys that came with an error.
+	wasMapped, wasPartlyMapped bool
 	// isOutdated says that the object has changed since, or is deleted.
 	isOutdated bool
 	// failingSince is what retryOutdatedFor counts from: an outdated state's first failure, or its
@@ -128,7 +129,7 @@ func (m *mapper[T]) outdate(ctx context.Context, old T) {
 	s := state[T]{obj: old, wasMapped: true, isOutdated: true}
 	if latest := m.failedLatest(old); latest != nil {
 		key := keys.Of(old)
-		s.wasMapped = latest.wasMapped
+		s.wasMapped, s.wasPartlyMapped = latest.wasMapped, latest.wasPartlyMapped
 		m.failed.Put(key, m.failed.M[key][:len(m.failed.M[key])-1])
 	}
 	m.handle(ctx, s)
@@ -144,11 +145,13 @@ func (m *mapper[T]) handle(ctx context.Context, s state[T]) {
 		m.retries.AddRateLimited(key)
 	}
 	switch n := len(states); {
-	case n > 1 && !states[n-1].wasMapped:
+	case n > 1 && !states[n-1].wasMapped && !states[n-1].wasPartlyMapped:
 		states = states[:n-1]
 	case n == mostStates:
-		klog.FromContext(ctx).Error(nil, "Cannot find the keys of many states of an object; giving up the oldest", "object", key)
-		states = slices.Delete(states, 0, 1)
+		klog.FromContext(ctx).Error(nil, "Cannot find the keys of many states of an object; giving one up", "object", key)
+		// The first goes only if all after it were mapped too.
+		at := 1 + slices.IndexFunc(states[1:], func(s state[T]) bool { return !s.wasMapped })
+		states = slices.Delete(states, at, at+1)
 	}
 	m.failed.Put(key, append(states, s))
 }
@@ -195,7 +198,7 @@ func (m *mapper[T]) try(ctx context.Context, s *state[T]) (done bool) {
 	if err == nil || ctx.Err() != nil {
 		return true
 	}
-	s.wasMapped = s.wasMapped || len(found) > 0 && !s.isOutdated
+	s.wasPartlyMapped = s.wasPartlyMapped || len(found) > 0 && !s.isOutdated
 	if s.failingSince.IsZero() || errors.Is(err, informer.ErrNotSynced) {
 		s.failingSince = time.Now()
 	}

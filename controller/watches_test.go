@@ -132,6 +132,29 @@ func TestAKeyThatCameWithAnErrorHearsOfAChangeDuringAnOutage(t *testing.T) {
 	})
 }
 
+func TestAKeyFromBeforeAnOutageOutlastsManyStatesWithSomeKeys(t *testing.T) {
+	bubble(t, func(r *rig) {
+		var outage atomic.Bool
+		r.run(nil, controller.Watches(r.parts, func(ctx context.Context, part object) ([]string, error) {
+			if outage.Load() {
+				return []string{"beta|default/no-lookup"}, informer.ErrNotSynced
+			}
+			return keyForPart(ctx, part)
+		}))
+		part := r.alpha.Create(labelled(parts.New("default", "p"), "first"))
+		equal(r, "keys before the outage", r.reconciled.distinct(), []string{"beta|default/first"})
+		outage.Store(true)
+		for n := range 40 {
+			part.SetAnnotations(map[string]string{"beat": fmt.Sprint(n)})
+			part = r.alpha.Update(labelled(part, "second"))
+			pass(10 * time.Second)
+		}
+		outage.Store(false)
+		pass(time.Minute)
+		equal(r, "keys after it", r.reconciled.distinct(), []string{"beta|default/first", "beta|default/no-lookup", "beta|default/second"})
+	})
+}
+
 func TestADeletedObjectIsGivenUpUnlessTheCacheIsNotSynced(t *testing.T) {
 	for err, givenUp := range map[error]bool{errors.ErrUnsupported: true, informer.ErrWorkspaceUnknown: true, informer.ErrNotSynced: false} {
 		bubble(t, func(r *rig) {
@@ -246,7 +269,7 @@ func TestFormerStatesThatAlwaysFailDoNotPileUp(t *testing.T) {
 		tried.take()
 		pass(time.Minute)
 		equal(r, "states that are tried again", len(tried.distinct()), 16)
-		mentions(r, r.logs.take(), "giving up the oldest")
+		mentions(r, r.logs.take(), "giving one up")
 	})
 }
 
