@@ -187,3 +187,26 @@ func TestAWorkspaceThatMayBeBackNamesTheShardInTrouble(t *testing.T) {
 		}
 	})
 }
+
+func TestAShardThatIsDownDelaysNoDeleteOfAnUnbindThatAnotherMissed(t *testing.T) {
+	for name, option := range map[string]informer.FactoryOption{"default": nil, "strict": informer.WithStrictSync()} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.seed()
+				report := r.manual()
+				r.start(option)
+				report(nil, r.endpoint(r.a), r.endpoint(r.b), r.endpoint(r.c))
+				r.factory.Workspaces()
+				pass(time.Minute)
+				r.c.Down()
+				pass(time.Minute)
+				r.a.Down()
+				r.wa.Unbind(r.export)
+				r.a.Compact()
+				r.a.Heal()
+				pass(20 * time.Second)
+				r.absent(errorOf(r.widgets.Lister().GetByKey("wa|ns/x")))
+			})
+		})
+	}
+}

@@ -49,6 +49,9 @@ type Place struct {
 	// UnboundAt is the version of that delete, if it was seen.
 	Unbound   bool
 	UnboundAt string
+	// StaysUnbound says that it has also not been seen since, and that Shard's bindings are up
+	// to date. It may still be on another shard.
+	StaysUnbound bool
 
 	// Arrived is when it last came to Shard from elsewhere, or zero.
 	Arrived Tick
@@ -87,6 +90,7 @@ func (d *Directory) Locate(cluster string) Place {
 	place.Shard, place.Cached, place.Fixed = home.shard.Shard, home.cached(), !ws.canAsk(home)
 	place.Unverified = place.State == Here && !place.Cached && !place.Fixed && time.Since(ws.lastSeen) > verifyAfter
 	place.Unbound, place.UnboundAt, place.Confirmed = home.unbound, home.unboundAt, home.last.asked
+	place.StaysUnbound = home.unbound && ws.gone != 0 && !ws.unsettled && !home.shard.Removed() && home.shard.following
 	for _, p := range ws.on {
 		switch {
 		case p == home:

@@ -54,7 +54,7 @@ func (p *Progress) isCurrent() bool { return p.status.State == watchlist.Synced 
 // hasUnbound reports whether a workspace has left an export for good. The export's
 // virtual workspace then has nothing to say about it, whatever state its stream is in.
 func hasUnbound(place directory.Place) bool {
-	return place.State == directory.Gone && place.Unbound && !place.Shard.Removed() && place.Shard.Link().Service.Kind == endpoints.Export
+	return place.StaysUnbound && place.Shard.Link().Service.Kind == endpoints.Export
 }
 
 func (t *Tracker) shardsOf(scope store.Scope) []*Progress {
