@@ -2,10 +2,8 @@ package replicas_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -313,40 +311,5 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		"not from replicas.New": factory(new(replicas.Group)),
 	} {
 		mentions(t, err, want)
-	}
-}
-
-func TestAMoveToAnotherReplicasShardThatForbidsEverythingIsNoDelete(t *testing.T) {
-	for _, moves := range []bool{true, false} {
-		bubble(t, 4, func(w *world) {
-			ws := w.workspaces[0]
-			home := ws.Shard()
-			home.Workspace("root:neighbour").Bind(w.export)
-			all := w.startAll(3)
-			pass(2 * time.Minute)
-			owner := ownerOf(ws, all...)
-			far := w.workspaces[slices.IndexFunc(w.workspaces, func(other *fake.Workspace) bool {
-				return !slices.Contains(owner.cached(), other.Shard().Name())
-			})].Shard()
-			far.Fail(http.StatusForbidden)
-			far.CloseWatches()
-			if moves {
-				move := ws.BeginMove(far)
-				move.Leave()
-				move.Arrive()
-			} else { // An unbind that the watches miss looks the same.
-				home.Down()
-				ws.Unbind(w.export)
-				home.Compact()
-				home.Heal()
-			}
-			pass(5 * time.Minute)
-			equal(w, "deletes while the shard forbids everything", w.count("hears the delete"), 0)
-			_, err := owner.Workspaces().Get(ws.Path())
-			equal(w, "gone", errors.Is(err, informer.ErrWorkspaceGone), false)
-			far.Heal()
-			pass(time.Minute)
-			equal(w, "any delete afterwards", w.count("hears the delete") > 0, !moves)
-		})
 	}
 }

@@ -16,7 +16,7 @@ const (
 	slowSlots     = 2
 	// A workspace that has had lastingFailures unanswered rounds in a row also needs one
 	// of lastingSlots, which stays taken for restAfterFailure. A shard in trouble then
-	// gets 20 such requests a second, however many workspaces wait for it.
+	// is asked 20 times a second, however many workspaces wait for it.
 	lastingFailures  = 4
 	lastingSlots     = 2
 	restAfterFailure = 100 * time.Millisecond

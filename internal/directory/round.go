@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/printable"
@@ -33,8 +34,9 @@ type round struct {
 	first   *endpoints.Shard
 	asked   []*shard
 	failure error // of the first shard that did not say
-	// early says that nothing will be concluded from refusals, as the workspace has time to arrive.
-	early bool
+	// early says that the workspace may yet turn up, so that refusals from outside the share are
+	// not worth a check. unchecked says that there was such a refusal.
+	early, unchecked bool
 }
 
 func (d *Directory) askRound(ws *workspace) outcome {
@@ -46,10 +48,14 @@ func (d *Directory) askRound(ws *workspace) outcome {
 	ws.lost = cmp.Or(ws.lost, time.Now())
 	overdue := (ws.wanted || ws.unsettled) && !time.Now().Before(d.patienceEnds(ws))
 	disowned := overdue && r.failure == nil
-	r.early = !overdue && !ws.everywhere
+	r.early = !ws.everywhere && (!overdue || d.whyMayBeSomewhere(ws) != nil)
 	if ws.unsettled {
 		// No watch would show it arrive outside the share.
-		if result, over := d.askEach(ws, r, d.records(d.source.Remote), false); over {
+		remote := d.records(d.source.Remote)
+		if ws.silent != nil && ws.silent.Remote {
+			remote = slices.Insert(remote, 0, ws.silent) // If it fails again, the others' refusals need no check.
+		}
+		if result, over := d.askEach(ws, r, remote, false); over {
 			return result
 		}
 	}
@@ -65,7 +71,7 @@ func (d *Directory) askRound(ws *workspace) outcome {
 		ws.recheck = false
 	}
 	if r.failure == nil && overdue {
-		everyoneAsked := !slices.ContainsFunc(d.allShards(), func(s *shard) bool { return r.mayAsk(s) })
+		everyoneAsked := !r.unchecked && !slices.ContainsFunc(d.allShards(), func(s *shard) bool { return r.mayAsk(s) })
 		if everyoneAsked && d.source.Err == nil {
 			ws.refusedByAll = r.began
 		}
@@ -100,10 +106,9 @@ func (d *Directory) askEach(ws *workspace, r *round, shards []*shard, stopAtFail
 			continue
 		}
 		r.asked = append(r.asked, s)
-		a, err := d.askShard(ws, s)
-		if s.Remote && d.watch != nil && !r.early && errors.Is(err, endpoints.ErrNotHere) {
-			err = cmp.Or(d.whyRefusalIsVoid(s), err)
-		}
+		doubted := s.Remote && d.watch != nil
+		r.unchecked = r.unchecked || doubted && r.early
+		a, err := d.askShard(ws, s, doubted && !r.early && r.failure == nil)
 		switch {
 		case ws.news > r.began || d.ctx.Err() != nil:
 			return answered, true
@@ -165,8 +170,8 @@ func (d *Directory) records(given []*endpoints.Shard) (shards []*shard) {
 	return shards
 }
 
-// askShard sends one request, and gives up the lock meanwhile.
-func (d *Directory) askShard(ws *workspace, s *shard) (a answer, err error) {
+// askShard asks whether a shard has a workspace, and gives up the lock meanwhile.
+func (d *Directory) askShard(ws *workspace, s *shard, checkRefusal bool) (a answer, err error) {
 	slots, resource := s.ordinary, ws.resource
 	if ws.unsettled || !ws.lost.IsZero() {
 		slots = s.slow
@@ -202,7 +207,10 @@ func (d *Directory) askShard(ws *workspace, s *shard) (a answer, err error) {
 			return
 		}
 		a.asked = d.Now()
-		if a.version, err = d.config.Ask(d.ctx, s.Shard, ws.name, resource); err == nil && checkBinding {
+		if a.version, err = d.config.Ask(d.ctx, s.Shard, ws.name, resource); checkRefusal && errors.Is(err, endpoints.ErrNotHere) {
+			a.version, err = d.askAgain(s, ws.name, resource)
+		}
+		if err == nil && checkBinding {
 			var bound bool
 			bound, err = d.config.HasBinding(d.ctx, s.Shard, ws.name)
 			a.unbound = !bound
@@ -212,22 +220,13 @@ func (d *Directory) askShard(ws *workspace, s *shard) (a answer, err error) {
 	return a, err
 }
 
-// whyRefusalIsVoid returns nil if a shard outside the share lists its bindings. One that forbids
-// everything also disowns every workspace, and no watch would show that. It gives up the lock meanwhile.
-func (d *Directory) whyRefusalIsVoid(s *shard) (err error) {
-	d.unlocked(func() {
-		select {
-		case s.slow <- struct{}{}:
-			defer func() { <-s.slow }()
-			err = d.config.ListBindings(d.ctx, s.Shard)
-		case <-d.ctx.Done():
-			err = d.ctx.Err()
-		}
-	})
-	if err == nil || apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
-		return nil
+// askAgain is for a refusal by a shard outside the share. One that forbids everything also disowns
+// every workspace, and no watch would show that. So it must list its bindings, and then refuse again.
+func (d *Directory) askAgain(s *shard, cluster string, resource schema.GroupVersionResource) (version string, err error) {
+	if err := d.config.ListBindings(d.ctx, s.Shard); err != nil && (!apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err)) {
+		return "", fmt.Errorf("its APIBindings cannot be listed: %w", err)
 	}
-	return fmt.Errorf("its APIBindings cannot be listed: %w", err)
+	return d.config.Ask(d.ctx, s.Shard, cluster, resource)
 }
 
 // confirm takes a shard's answer that it has the workspace.
