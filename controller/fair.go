@@ -9,7 +9,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"github.com/shardwatch/shardwatch/informer"
-	"github.com/shardwatch/shardwatch/internal/shrink"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
 
 // fair is the plain queue below client-go's delays and backoff. An item is in one of three

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shardwatch/shardwatch/informer"
-	"github.com/shardwatch/shardwatch/internal/shrink"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
 
 // This file keeps the items on which this replica may not work now.

@@ -12,8 +12,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/informer"
-	"github.com/shardwatch/shardwatch/internal/keys"
-	"github.com/shardwatch/shardwatch/internal/wakeup"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 

@@ -3,7 +3,7 @@ package controller
 import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
-	"github.com/shardwatch/shardwatch/internal/shrink"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
 
 // This file decides whose turn it is. It has no lock, and knows nothing of replicas.

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/shardwatch/shardwatch/internal/patience"
+	"github.com/shardwatch/shardwatch/internal/leaf/patience"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
-	"github.com/shardwatch/shardwatch/internal/transport"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
 var errNoAnswer = errors.New("no answer")

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/internal/patience"
+	"github.com/shardwatch/shardwatch/internal/leaf/patience"
 )
 
 // logicalClusters is built into every shard. It needs no identity, although

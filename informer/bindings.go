@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/merge"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -34,27 +34,27 @@ func (b *bindingWatch) claimsChanged(string)        {}
 func (b *bindingWatch) resend(func(string) bool)    {}
 func (b *bindingWatch) Status() ResourceStatus      { return resourceStatus(b.Tracker) }
 
-func (b *bindingWatch) setShards(shards endpoints.State) func() { return b.SetShards(shards) }
+func (b *bindingWatch) setShards(shards shardset.State) func() { return b.SetShards(shards) }
 
 // watchBindings needs f.mu.
 func (f *Factory) watchBindings() *bindingWatch {
 	if f.bindings != nil {
 		return f.bindings
 	}
-	resource := endpoints.Bindings
-	if slices.ContainsFunc(f.shards.Shards, func(s *endpoints.Shard) bool { return s.Link().Service.Kind == endpoints.Lifecycle }) {
-		resource = endpoints.LogicalClusters
+	resource := shardset.Bindings
+	if slices.ContainsFunc(f.shards.Shards, func(s *shardset.Shard) bool { return s.Link().Service.Kind == shardset.Lifecycle }) {
+		resource = shardset.LogicalClusters
 	}
 	if f.options.marker != nil {
 		resource = f.options.marker.Resource
 	}
 	f.bindings = &bindingWatch{Bindings: merge.NewBindings(f.ctx, &f.shared, merge.BindingsConfig{
 		Name: f.uniqueName(resource), Marker: f.options.marker,
-		Open: func(link *endpoints.Link, resource schema.GroupVersionResource, example watchlist.Object) (merge.Stream[watchlist.Object], error) {
+		Open: func(link *shardset.Link, resource schema.GroupVersionResource, example watchlist.Object) (merge.Stream[watchlist.Object], error) {
 			return newStream[watchlist.Object](f, link.Streams, resource, options{example: example})
 		},
 		// A shard starts serving with a binding, so a poll now saves up to a backoff.
-		OnReady: func(shard *endpoints.Shard) {
+		OnReady: func(shard *shardset.Shard) {
 			for _, m := range f.members() {
 				m.tracker().PollEarly(shard)
 			}

@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
@@ -63,7 +63,7 @@ func (w *Workspaces) Binding(ctx context.Context, path logicalcluster.Path) (bin
 		if shard := w.directory.Locate(ws.Name.String()).Shard; shard != nil && !shard.Link().Service.SeesMoves() {
 			return nil, errors.New("only a shard or an export's virtual workspace has APIBindings")
 		}
-		all, err := For[*apisv1alpha2.APIBinding](w.factory, endpoints.Bindings)
+		all, err := For[*apisv1alpha2.APIBinding](w.factory, shardset.Bindings)
 		if err != nil {
 			return nil, err
 		}
@@ -90,14 +90,14 @@ func (w *Workspaces) Binding(ctx context.Context, path logicalcluster.Path) (bin
 
 // isAlwaysClaimed reports whether an export can have a resource only by a claim.
 func isAlwaysClaimed(resource schema.GroupResource) bool {
-	return resource != endpoints.Bindings.GroupResource() && (resource.Group == "" || strings.HasSuffix(resource.Group, ".k8s.io") ||
+	return resource != shardset.Bindings.GroupResource() && (resource.Group == "" || strings.HasSuffix(resource.Group, ".k8s.io") ||
 		slices.Contains([]string{"apis.kcp.io", "core.kcp.io"}, resource.Group))
 }
 
 // watchClaims needs f.mu. It starts the watch of bindings if an informer's reads depend on them.
 func (f *Factory) watchClaims() {
 	if f.claims.Load() == nil && !f.stopped &&
-		slices.ContainsFunc(f.shards.Shards, func(s *endpoints.Shard) bool { return s.Link().Service.Kind == endpoints.Export }) &&
+		slices.ContainsFunc(f.shards.Shards, func(s *shardset.Shard) bool { return s.Link().Service.Kind == shardset.Export }) &&
 		(f.workspaces != nil || slices.ContainsFunc(f.members(), func(m member) bool { return isAlwaysClaimed(m.tracker().Resource.GroupResource()) })) {
 		b := f.watchBindings()
 		b.lasting = true
@@ -108,7 +108,7 @@ func (f *Factory) watchClaims() {
 // claimOn returns the empty state for a resource that needs no claim.
 func (i *Informer[T]) claimOn(cluster string) directory.ClaimState {
 	resource := i.tracker().Resource.GroupResource()
-	if resource == endpoints.Bindings.GroupResource() {
+	if resource == shardset.Bindings.GroupResource() {
 		return "" // An export always sees the bindings to itself.
 	}
 	state, _ := i.factory.directory.ClaimOn(cluster, resource)

@@ -10,7 +10,7 @@ import (
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
-	"github.com/shardwatch/shardwatch/internal/transport/plugintest"
+	"github.com/shardwatch/shardwatch/internal/net/transport/plugintest"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 

@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 )
 
 // Factories is the factories of one process, such as one for each export, by names of your

@@ -18,12 +18,12 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/sourcelimits"
 	"github.com/shardwatch/shardwatch/internal/saved"
-	"github.com/shardwatch/shardwatch/internal/sourcelimits"
-	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/roundtripper"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -38,7 +38,7 @@ type Factory struct {
 	options   factoryOptions
 	source    shards.Source
 	pool      *roundtripper.Pool
-	endpoints *endpoints.Set
+	endpoints *shardset.Set
 	directory *directory.Directory
 	shared    syncstate.Shared
 	events    *statusEvents
@@ -63,7 +63,7 @@ type Factory struct {
 	mu               sync.Mutex
 	started, stopped bool
 	unhook           func() bool
-	shards           endpoints.State // as the informers have heard it
+	shards           shardset.State // as the informers have heard it
 	bindings         *bindingWatch
 	workspaces       *Workspaces
 	generated        map[generatedFactory]func(reflect.Type) (registered bool)
@@ -79,7 +79,7 @@ type member interface {
 	tracker() *syncstate.Tracker
 	start()
 	// setShards returns what starts the streams to the shards that are new.
-	setShards(endpoints.State) (launch func())
+	setShards(shardset.State) (launch func())
 	// resend sends handlers an update for each object of the chosen clusters.
 	resend(chosen func(cluster string) bool)
 	// reconsider takes the directory's news, under the directory's lock.
@@ -109,7 +109,7 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 		return nil, err
 	}
 	// Making the bindings' stream is what checks the limits.
-	err = errors.Join(source.Validate(f.pool.Base()), checkStream[*apisv1alpha2.APIBinding](f, endpoints.Bindings, options{}))
+	err = errors.Join(source.Validate(f.pool.Base()), checkStream[*apisv1alpha2.APIBinding](f, shardset.Bindings, options{}))
 	if m := f.options.marker; err == nil && m != nil {
 		err = checkStream[watchlist.Object](f, m.Resource, options{example: m.Example})
 	}
@@ -138,20 +138,20 @@ func (f *Factory) assemble() {
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.informers.Store(new([]member))
 	f.events = newStatusEvents(&f.running)
-	f.endpoints = endpoints.NewSet(f.ctx, endpoints.Config{
+	f.endpoints = shardset.NewSet(f.ctx, shardset.Config{
 		Pool: f.pool, Identities: f.options.identities, Linger: f.options.moveGrace, Timeout: f.options.limits.Stall,
 		Shared: f.divided(), OnChange: f.setShards,
 	})
 	f.directory = directory.New(f.ctx, directory.Config{
 		Grace: f.options.moveGrace, Running: &f.running,
-		Ask: func(ctx context.Context, shard *endpoints.Shard, cluster string, resource schema.GroupVersionResource) (string, error) {
+		Ask: func(ctx context.Context, shard *shardset.Shard, cluster string, resource schema.GroupVersionResource) (string, error) {
 			return shard.Link().Ask(ctx, cluster, resource)
 		},
-		HasBinding: func(ctx context.Context, shard *endpoints.Shard, cluster string) (bool, error) {
+		HasBinding: func(ctx context.Context, shard *shardset.Shard, cluster string) (bool, error) {
 			return shard.Link().HasBinding(ctx, cluster)
 		},
-		ListBindings: func(ctx context.Context, shard *endpoints.Shard) error {
-			_, err := shard.Link().Version(ctx, endpoints.Bindings)
+		ListBindings: func(ctx context.Context, shard *shardset.Shard) error {
+			_, err := shard.Link().Version(ctx, shardset.Bindings)
 			return err
 		},
 		OnStuck: func(cluster string, cause error) {
@@ -223,7 +223,7 @@ func (f *Factory) startOnce(ctx context.Context) (first bool) {
 }
 
 // setShards passes on each new state of the source.
-func (f *Factory) setShards(state endpoints.State) {
+func (f *Factory) setShards(state shardset.State) {
 	f.mu.Lock()
 	if f.stopped {
 		f.mu.Unlock()

@@ -10,10 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/merge"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
-	"github.com/shardwatch/shardwatch/internal/wire"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -94,14 +94,14 @@ func cacheConfig[T watchlist.Object](f *Factory, resource schema.GroupVersionRes
 	codec, err := wire.NewCodec[T](o.example, o.kind, 0)
 	config := merge.Config[T]{
 		Name: f.uniqueName(resource), Resource: resource, Compact: o.compact, Pack: o.pack, Codec: codec,
-		Open: func(link *endpoints.Link) (merge.Stream[T], error) { return newStream[T](f, link.Streams, resource, o) },
-		OpenRaw: func(link *endpoints.Link) (merge.RawStream, error) {
+		Open: func(link *shardset.Link) (merge.Stream[T], error) { return newStream[T](f, link.Streams, resource, o) },
+		OpenRaw: func(link *shardset.Link) (merge.RawStream, error) {
 			raw := o
 			raw.example = &wire.Raw{Of: codec.New()}
 			return newStream[*wire.Raw](f, link.Streams, resource, raw)
 		},
 		Selects: o.labels != "" || o.fields != "" || len(filter.namespaces) > 0, NamedSource: f.sourceName() != "",
-		Linger: max(f.options.moveGrace, endpoints.MinLinger),
+		Linger: max(f.options.moveGrace, shardset.MinLinger),
 	}
 	if len(filter.namespaces) > 0 {
 		config.Keeps = filter.keeps
@@ -133,7 +133,7 @@ func (i *Informer[T]) claimsChanged(cluster string) { i.cache.ResendSoon(cluster
 
 func (i *Informer[T]) resend(chosen func(string) bool) { i.cache.Resend(chosen) }
 
-func (i *Informer[T]) setShards(shards endpoints.State) func() { return i.cache.SetShards(shards) }
+func (i *Informer[T]) setShards(shards shardset.State) func() { return i.cache.SetShards(shards) }
 
 func (i *Informer[T]) start() {
 	i.started = true

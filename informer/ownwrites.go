@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
 )
 
 // maxWriteAnswer is the size of the largest answer that ownWrites looks into.
@@ -28,7 +28,7 @@ type ownWrites struct {
 type writeKey struct{}
 
 // noteDestination fills in where the request of ctx goes, if it is a write.
-func noteDestination(ctx context.Context, cluster string, shard *endpoints.Shard) (isWrite bool) {
+func noteDestination(ctx context.Context, cluster string, shard *shardset.Shard) (isWrite bool) {
 	write, isWrite := ctx.Value(writeKey{}).(*directory.Write)
 	if isWrite {
 		write.Cluster, write.Shard = cluster, shard

@@ -11,11 +11,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/dispatch"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/internal/share"
-	"github.com/shardwatch/shardwatch/internal/wakeup"
 )
 
 // sharedMoveGrace is the default where replicas divide the shards. Without a grace, each
@@ -79,7 +79,7 @@ func (r *replica) allow(cluster string) {
 	r.allowed.Flush()
 }
 
-func (f *Factory) state() endpoints.State {
+func (f *Factory) state() shardset.State {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.shards

@@ -11,12 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/printable"
-	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
-	"github.com/shardwatch/shardwatch/internal/wakeup"
 	"github.com/shardwatch/shardwatch/roundtripper"
 )
 
@@ -108,9 +108,9 @@ func (f *Factory) lastResort(ctx context.Context, bindings *syncstate.Tracker, p
 	case place.State != directory.Here:
 		return place, cmp.Or(bindings.WhyOutside(name), fmt.Errorf("%w: this config reaches only the workspaces of the factory's source, "+
 			"such as those that bind the export. For any other, such as the provider's own, use the config that was given to NewFactory", workspaceError(path, false)))
-	case place.Shard.Link().Service.Kind == endpoints.Direct && place.Fixed:
+	case place.Shard.Link().Service.Kind == shardset.Direct && place.Fixed:
 		return place, nil
-	case place.Shard.Link().Service.Kind == endpoints.Direct:
+	case place.Shard.Link().Service.Kind == shardset.Direct:
 		return f.askShards(ctx, path, name) // On a shard itself, a workspace needs neither.
 	}
 	// It may have moved to a shard whose bindings are behind.

@@ -10,8 +10,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/shardwatch/shardwatch/internal/net/transport"
 	"github.com/shardwatch/shardwatch/internal/saved"
-	"github.com/shardwatch/shardwatch/internal/transport"
 )
 
 // saveEvery is how often changes are written to the saved cache.

@@ -7,9 +7,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/partition"
-	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/net/partition"
 )
 
 // An endpoint slice has only URLs. This file finds the Shard object that each belongs to.
@@ -32,7 +32,7 @@ func (f *Factory) findShardNames() (found <-chan struct{}) {
 	for _, s := range f.shards.Shards {
 		link := s.Link()
 		name, asked := f.shardNames[link.URL]
-		if known[link.URL] = name; (!asked || retry) && (link.Service.Kind == endpoints.Export || link.Service.Kind == endpoints.Lifecycle) {
+		if known[link.URL] = name; (!asked || retry) && (link.Service.Kind == shardset.Export || link.Service.Kind == shardset.Lifecycle) {
 			urls = append(urls, link.URL)
 		}
 	}

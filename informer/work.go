@@ -8,11 +8,11 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 
+	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/dispatch"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/share"
-	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
@@ -74,13 +74,13 @@ func (f *Factory) BeginWork(workspace logicalcluster.Path) (*Work, error) {
 	return w, nil
 }
 
-func (r *replica) begin(cluster string, place directory.Place, state endpoints.State) (*share.Work, error) {
+func (r *replica) begin(cluster string, place directory.Place, state shardset.State) (*share.Work, error) {
 	switch {
 	case place.State == directory.Moving:
 		return nil, fmt.Errorf("%w: %w", ErrNotSynced, syncstate.WhyMoving(fmt.Sprintf("workspace %q", cluster), place))
 	case place.Shard != nil && place.State != directory.Elsewhere && (!place.Shard.Removed() || r.owns(place.Shard.Name)):
 		return r.gate.Begin(place.Shard.Name, cluster, !place.Fixed)
-	case len(state.Shards) > 0 && len(state.Remote) == 0 && !slices.ContainsFunc(state.Shards, func(s *endpoints.Shard) bool { return !r.owns(s.Name) }):
+	case len(state.Shards) > 0 && len(state.Remote) == 0 && !slices.ContainsFunc(state.Shards, func(s *shardset.Shard) bool { return !r.owns(s.Name) }):
 		// Wherever it is, or if it is nowhere, it is this replica's.
 		return r.gate.Begin(state.Shards[0].Name, cluster, true)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"github.com/shardwatch/shardwatch/informer"
-	"github.com/shardwatch/shardwatch/internal/dispatch"
+	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 )
 
 func (r *rig) recordWorkspaces() *notes {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
 func TestAWaitGoesOnIfItsWorkspaceLeavesAShardThatNeverSentTheWrite(t *testing.T) {
@@ -89,7 +89,7 @@ func TestAWaitForAHiddenWriteEndsAtOnceIfItsWorkspaceUnbinds(t *testing.T) {
 		"a claimed object stays cached": func(r *rig) { r.startWithGadgets() },
 		"bindings are forbidden": func(r *rig) {
 			for _, s := range []*fake.Shard{r.a, r.b, r.c} {
-				s.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
+				s.Fail(http.StatusForbidden, fake.Only(shardset.Bindings))
 			}
 			r.start()
 			r.factory.Workspaces()
@@ -128,7 +128,7 @@ func TestAWaitForTheFactorysOwnHiddenWriteNeedsNoRightToAsk(t *testing.T) {
 	for name, start := range map[string]func(*rig){
 		"no list": func(r *rig) { r.a.Fail(http.StatusForbidden, fake.Verbs("list")); r.start() },
 		"no logicalclusters": func(r *rig) {
-			r.a.Fail(http.StatusForbidden, fake.Only(endpoints.LogicalClusters))
+			r.a.Fail(http.StatusForbidden, fake.Only(shardset.LogicalClusters))
 			r.source = shards.All()
 			r.start(r.identities())
 		},
@@ -283,7 +283,7 @@ func TestAWaitForASkippedWriteEndsIfItsWorkspaceUnbindsBesideANeighbour(t *testi
 		"a claimed object stays": func(r *rig) { r.startWithGadgets() },
 		"bindings are forbidden": func(r *rig) {
 			for _, s := range []*fake.Shard{r.a, r.b, r.c} {
-				s.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
+				s.Fail(http.StatusForbidden, fake.Only(shardset.Bindings))
 			}
 			r.start()
 			r.factory.Workspaces()
@@ -336,8 +336,8 @@ func TestAWaitGoesOnWhileTheDestinationForbidsRequestsAndItsOpenWatchIsLate(t *t
 			r.bound(r.a, "neighbour")
 			r.warm()
 			if wantsBindings {
-				r.a.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
-				r.c.Fail(http.StatusForbidden, fake.Only(endpoints.Bindings))
+				r.a.Fail(http.StatusForbidden, fake.Only(shardset.Bindings))
+				r.c.Fail(http.StatusForbidden, fake.Only(shardset.Bindings))
 				r.factory.Workspaces()
 			}
 			pass(time.Minute)

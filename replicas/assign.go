@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/shardwatch/shardwatch/internal/leases"
 	"github.com/shardwatch/shardwatch/internal/share"
+	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
 // afterRemoval is how long the owner of a shard that has left the source keeps it after its

@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
-	"github.com/shardwatch/shardwatch/internal/leases"
 	"github.com/shardwatch/shardwatch/internal/share"
+	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
 // candidate is a replica that owns every shard or none.

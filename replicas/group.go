@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/internal/leases"
 	"github.com/shardwatch/shardwatch/internal/share"
+	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
 // Group is this process's place among the replicas of one controller. Give it to one

@@ -9,9 +9,9 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/shardwatch/shardwatch/internal/leases"
 	"github.com/shardwatch/shardwatch/internal/share"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
 // member is what both kinds of group have in common.

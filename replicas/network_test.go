@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/shardwatch/shardwatch/internal/transport"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
 // reach is what a replica's requests can do.

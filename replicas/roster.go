@@ -6,7 +6,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/shardwatch/shardwatch/internal/leases"
+	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
 // report is what a replica tells the others, in an annotation of its own Lease.

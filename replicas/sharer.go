@@ -12,9 +12,9 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/klog/v2"
 
-	"github.com/shardwatch/shardwatch/internal/leases"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/internal/share"
-	"github.com/shardwatch/shardwatch/internal/wakeup"
+	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
 // sharer is a replica that owns some of the shards. One goroutine, in step, makes all

@@ -3,8 +3,8 @@ package replicas
 import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/shardwatch/shardwatch/internal/leases"
 	"github.com/shardwatch/shardwatch/internal/share"
+	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
 // setStatus tells the factory who has each shard, and why one has no owner.

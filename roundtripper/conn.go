@@ -11,9 +11,9 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
-	"github.com/shardwatch/shardwatch/internal/pace"
-	"github.com/shardwatch/shardwatch/internal/transport"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/pace"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
 // A Conn is the way to one endpoint: one HTTP/2 connection pool, shared by

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/client-go/util/connrotation"
 
-	"github.com/shardwatch/shardwatch/internal/pace"
+	"github.com/shardwatch/shardwatch/internal/net/pace"
 )
 
 // A dialer remembers its connections so that they can all be closed, those in

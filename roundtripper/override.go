@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 )
 
 // An Override changes how some endpoints are reached; see [WithOverride]. A

@@ -3,8 +3,8 @@ package roundtripper
 import (
 	"net/url"
 
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
-	"github.com/shardwatch/shardwatch/internal/transport"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
 // resolve returns the published URL that a Location header stands for. A server

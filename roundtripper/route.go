@@ -9,8 +9,8 @@ import (
 	"k8s.io/client-go/rest"
 	clienttransport "k8s.io/client-go/transport"
 
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
-	"github.com/shardwatch/shardwatch/internal/transport"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
 // loopbackServerName marks the config that an API server hands to clients in

@@ -9,8 +9,8 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
-	"github.com/shardwatch/shardwatch/internal/transport"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
 // routedHost never resolves, so a client that bypasses the Transport reaches

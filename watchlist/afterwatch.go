@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/shardwatch/shardwatch/internal/wire"
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
 )
 
 // A watch can stay open for a while and bring nothing new. Mostly a

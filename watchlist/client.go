@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
-	"github.com/shardwatch/shardwatch/internal/transport"
-	"github.com/shardwatch/shardwatch/internal/warnings"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
+	"github.com/shardwatch/shardwatch/internal/net/warnings"
 )
 
 // listFallbackPeriod is how long a resource gets LIST after WatchList failed.

@@ -16,8 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
-	"github.com/shardwatch/shardwatch/internal/pace"
-	"github.com/shardwatch/shardwatch/internal/wire"
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
+	"github.com/shardwatch/shardwatch/internal/net/pace"
 )
 
 var (

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shardwatch/shardwatch/internal/pace"
-	"github.com/shardwatch/shardwatch/internal/patience"
+	"github.com/shardwatch/shardwatch/internal/leaf/patience"
+	"github.com/shardwatch/shardwatch/internal/net/pace"
 )
 
 var errNoData = errors.New("no data")

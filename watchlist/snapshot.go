@@ -3,7 +3,7 @@ package watchlist
 import (
 	"time"
 
-	"github.com/shardwatch/shardwatch/internal/wire"
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
 )
 
 // attempts is what the steps that take a snapshot know from the attempts before.

@@ -9,7 +9,7 @@ import (
 	"go.etcd.io/bbolt"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/shardwatch/shardwatch/internal/pack"
+	"github.com/shardwatch/shardwatch/internal/codec/pack"
 	"github.com/shardwatch/shardwatch/internal/saved"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 )
 
 // Static is a fixed list of endpoints. Its Validate refuses a malformed URL,

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
 // These bound the requests that are under way to one shard.
@@ -28,7 +28,7 @@ type question struct {
 	// wanted says that a caller needs to know which shard has the workspace now.
 	wanted bool
 	// first is the shard to begin with, and resource one that it may be asked for.
-	first    *endpoints.Shard
+	first    *shardset.Shard
 	resource schema.GroupVersionResource
 	// everywhere says to go on to the shards where the workspace was never seen.
 	everywhere bool
@@ -134,7 +134,7 @@ func (d *Directory) unlocked(do func()) {
 // patienceEnds is when a lost workspace may be called gone, if no shard has it.
 // Until then its destination may not be in the source yet.
 func (d *Directory) patienceEnds(ws *workspace) time.Time {
-	return ws.lost.Add(max(d.config.Grace, endpoints.MinLinger))
+	return ws.lost.Add(max(d.config.Grace, shardset.MinLinger))
 }
 
 // Pin keeps all that is known of a workspace until Unpin. Whoever waits to learn

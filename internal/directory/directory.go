@@ -20,9 +20,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/lru"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/shrink"
-	"github.com/shardwatch/shardwatch/internal/wakeup"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
 // remembered is how many workspaces are kept after their last object and binding
@@ -39,12 +39,12 @@ type Config struct {
 	// Grace is the least time for which a workspace that has left a shard is
 	// expected on another. With zero, a shard's deletes are taken as real.
 	Grace time.Duration
-	// Ask is [endpoints.Link.Ask].
-	Ask func(ctx context.Context, shard *endpoints.Shard, cluster string, resource schema.GroupVersionResource) (version string, err error)
-	// HasBinding is [endpoints.Link.HasBinding].
-	HasBinding func(ctx context.Context, shard *endpoints.Shard, cluster string) (bool, error)
+	// Ask is [shardset.Link.Ask].
+	Ask func(ctx context.Context, shard *shardset.Shard, cluster string, resource schema.GroupVersionResource) (version string, err error)
+	// HasBinding is [shardset.Link.HasBinding].
+	HasBinding func(ctx context.Context, shard *shardset.Shard, cluster string) (bool, error)
 	// ListBindings lists one APIBinding of a whole shard, to see whether that is allowed.
-	ListBindings func(ctx context.Context, shard *endpoints.Shard) error
+	ListBindings func(ctx context.Context, shard *shardset.Shard) error
 	// OnStuck hears, once, that no shard has answered for a workspace for a long time.
 	OnStuck func(cluster string, cause error)
 	// Running counts the goroutines that ask.
@@ -65,8 +65,8 @@ type Directory struct {
 	waiters wakeup.Set // by name and by path
 
 	mu       sync.Mutex
-	source   endpoints.State
-	shards   map[*endpoints.Shard]*shard
+	source   shardset.State
+	shards   map[*shardset.Shard]*shard
 	active   shrink.Map[string, *workspace]
 	inactive *lru.Cache // of *workspace, by name
 	paths    shrink.Map[string, *workspace]
@@ -79,10 +79,10 @@ type Directory struct {
 
 // shard is what the directory keeps for each shard.
 type shard struct {
-	*endpoints.Shard
+	*shardset.Shard
 	joined, lastNamed Tick
 	// link and priority are as of the source's last state.
-	link       *endpoints.Link
+	link       *shardset.Link
 	priority   int
 	workspaces shrink.Map[*workspace, struct{}]
 
@@ -100,7 +100,7 @@ type shard struct {
 func New(ctx context.Context, config Config) *Directory {
 	d := &Directory{
 		ctx: ctx, config: config, writes: newWrites(),
-		shards: map[*endpoints.Shard]*shard{},
+		shards: map[*shardset.Shard]*shard{},
 	}
 	d.inactive = lru.NewWithEvictionFunc(remembered, func(_ lru.Key, value any) {
 		if ws := value.(*workspace); d.active.M[ws.name] != ws {
@@ -137,7 +137,7 @@ func (d *Directory) wake(ws *workspace) {
 
 // SetShards takes a new state of the source. It must be called before anything
 // else mentions a new shard.
-func (d *Directory) SetShards(source endpoints.State) {
+func (d *Directory) SetShards(source shardset.State) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.source = source

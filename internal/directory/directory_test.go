@@ -11,9 +11,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/shardset/shardsettest"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/endpoints/endpointstest"
 )
 
 const grace = 30 * time.Second
@@ -27,12 +27,12 @@ var (
 type rig struct {
 	*testing.T
 	*directory.Directory
-	shards   *endpointstest.Shards
-	a, b     *endpoints.Shard
+	shards   *shardsettest.Shards
+	a, b     *shardset.Shard
 	bindings *directory.BindingWatch
 
 	mu      sync.Mutex
-	answers map[*endpoints.Shard]error // to a question about any workspace
+	answers map[*shardset.Shard]error // to a question about any workspace
 	asked   int
 	bound   []string
 }
@@ -44,10 +44,10 @@ func bubble(t *testing.T, grace time.Duration, test func(*rig)) {
 		t.Cleanup(running.Wait)
 		r.Directory = directory.New(t.Context(), directory.Config{Grace: grace, Running: running, Ask: r.ask, OnChange: func(string, bool) {}})
 		r.OnBound(func(old, now *directory.Bound, _ bool) { r.bound = append(r.bound, fmt.Sprint(old, " to ", now)) })
-		r.shards = endpointstest.New(t, r.SetShards)
+		r.shards = shardsettest.New(t, r.SetShards)
 		r.shards.Name("a", "b")
 		r.a, r.b, r.bindings = r.shards.Get("a"), r.shards.Get("b"), r.WatchBindings()
-		r.answer(nil, endpoints.ErrNotHere)
+		r.answer(nil, shardset.ErrNotHere)
 		r.bindings.Replace(r.a, map[string][]directory.Binding{"w": {binding("1")}})
 		r.bindings.Replace(r.b, nil)
 		r.bindings.SetFollowing(r.a, true)
@@ -64,17 +64,17 @@ func binding(version string) directory.Binding {
 func (r *rig) answer(a, b error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.answers = map[*endpoints.Shard]error{r.a: a, r.b: b}
+	r.answers = map[*shardset.Shard]error{r.a: a, r.b: b}
 }
 
-func (r *rig) ask(_ context.Context, shard *endpoints.Shard, _ string, _ schema.GroupVersionResource) (string, error) {
+func (r *rig) ask(_ context.Context, shard *shardset.Shard, _ string, _ schema.GroupVersionResource) (string, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.asked++
 	return "5", r.answers[shard]
 }
 
-func (r *rig) expect(after time.Duration, state directory.State, shard *endpoints.Shard) {
+func (r *rig) expect(after time.Duration, state directory.State, shard *shardset.Shard) {
 	r.Helper()
 	time.Sleep(after)
 	synctest.Wait()
@@ -153,7 +153,7 @@ func TestAMoveEndsWhenTheDestinationAnswers(t *testing.T) {
 			r.Fatalf("the verdict is %+v, want none", verdict)
 		}
 
-		r.answer(endpoints.ErrNotHere, nil)
+		r.answer(shardset.ErrNotHere, nil)
 		r.expect(6*time.Second, directory.Here, r.b)
 		if verdict := r.judge(removal); verdict.Real || !verdict.Moved || verdict.Shard != r.b || verdict.After < removal.Seen {
 			r.Fatalf("the verdict is %+v, want that b has to catch up", verdict)
@@ -164,7 +164,7 @@ func TestAMoveEndsWhenTheDestinationAnswers(t *testing.T) {
 
 func TestAWorkspaceThatLeftIsGoneOnlyIfEveryShardDisownsIt(t *testing.T) {
 	bubble(t, grace, func(r *rig) {
-		r.answer(endpoints.ErrNotHere, endpoints.ErrNotHere)
+		r.answer(shardset.ErrNotHere, shardset.ErrNotHere)
 		r.bindings.Replace(r.a, nil)
 		r.expect(grace-time.Second, directory.Moving, r.a)
 		r.bindings.SetFollowing(r.b, false)
@@ -197,7 +197,7 @@ func TestOfTwoShardsTheOneThatAnswersHasTheWorkspace(t *testing.T) {
 func TestAWorkspaceGoesWithItsShardAndMayReturnWithAnother(t *testing.T) {
 	bubble(t, 0, func(r *rig) {
 		r.shards.Name("b")
-		r.expect(endpoints.MinLinger-1, directory.Here, r.a)
+		r.expect(shardset.MinLinger-1, directory.Here, r.a)
 		r.expect(1, directory.Gone, r.a)
 		r.shards.Name("a", "b")
 		r.expect(0, directory.Unknown, r.a)

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
 // verifyAfter is how long a workspace is taken to stay where it was last seen.
@@ -33,10 +33,10 @@ const (
 type Place struct {
 	State State
 	// Shard is where it is, or was last. It is nil if the workspace was never seen.
-	Shard *endpoints.Shard
+	Shard *shardset.Shard
 	// Others has the further shards whose copies of it count, and Ignored those
 	// whose copies do not.
-	Others, Ignored []*endpoints.Shard
+	Others, Ignored []*shardset.Shard
 	// Cached says that an object or a binding shows it on Shard now. Otherwise it
 	// may have left unseen.
 	Cached bool

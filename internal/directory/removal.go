@@ -5,12 +5,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
 // Removal is an object's leaving one shard. It is a delete, or part of a move.
 type Removal struct {
-	Shard    *endpoints.Shard
+	Shard    *shardset.Shard
 	Resource schema.GroupVersionResource
 	UID      types.UID
 	// Version is that of the delete, or of the snapshot that lacks the object. It
@@ -31,7 +31,7 @@ type Verdict struct {
 	Released bool
 	// If Shard is set, the verdict holds only once the object's stream from that
 	// shard has caught up with all that happened before After.
-	Shard *endpoints.Shard
+	Shard *shardset.Shard
 	After Tick
 }
 

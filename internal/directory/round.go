@@ -10,8 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 )
 
 // outcome is how a round of asking has ended.
@@ -31,7 +31,7 @@ const undecidedPause = 20 * time.Second
 // round is one attempt to find the shard that has a workspace.
 type round struct {
 	began   Tick
-	first   *endpoints.Shard
+	first   *shardset.Shard
 	asked   []*shard
 	failure error // of the first shard that did not say
 	// early says that the workspace may yet turn up, so that refusals from outside the share are
@@ -125,7 +125,7 @@ func (d *Directory) askEach(ws *workspace, r *round, shards []*shard, stopAtFail
 		if ws.home != nil && s == ws.home.shard && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err) {
 			ws.refused = true
 		}
-		if !errors.Is(err, endpoints.ErrNotHere) && r.failure == nil {
+		if !errors.Is(err, shardset.ErrNotHere) && r.failure == nil {
 			ws.silent = s
 			r.failure = fmt.Errorf("shard %s does not say whether it has the workspace: %w", printable.String(s.Name), cmp.Or(err, errRemoved))
 		}
@@ -163,7 +163,7 @@ func (d *Directory) allShards() []*shard {
 	return append(d.records(d.source.Shards), d.records(d.source.Remote)...)
 }
 
-func (d *Directory) records(given []*endpoints.Shard) (shards []*shard) {
+func (d *Directory) records(given []*shardset.Shard) (shards []*shard) {
 	for _, s := range given {
 		shards = append(shards, d.shards[s])
 	}
@@ -182,14 +182,14 @@ func (d *Directory) askShard(ws *workspace, s *shard, checkRefusal bool) (a answ
 	}
 	// A shard itself answers for a workspace that has moved there and then unbound.
 	// Its watch of bindings may have missed both.
-	checkBinding := ws.bound != nil && s.Link().Service.Kind == endpoints.Direct && (p == nil || len(p.bindings) == 0)
+	checkBinding := ws.bound != nil && s.Link().Service.Kind == shardset.Direct && (p == nil || len(p.bindings) == 0)
 	lasting, hurry := ws.failures >= lastingFailures, ws.hurry
 	d.unlocked(func() {
 		if lasting {
 			select {
 			case s.lasting <- struct{}{}:
 				defer func() {
-					if err != nil && !errors.Is(err, endpoints.ErrNotHere) {
+					if err != nil && !errors.Is(err, shardset.ErrNotHere) {
 						time.AfterFunc(restAfterFailure, func() { <-s.lasting })
 					} else {
 						<-s.lasting
@@ -207,7 +207,7 @@ func (d *Directory) askShard(ws *workspace, s *shard, checkRefusal bool) (a answ
 			return
 		}
 		a.asked = d.Now()
-		if a.version, err = d.config.Ask(d.ctx, s.Shard, ws.name, resource); checkRefusal && errors.Is(err, endpoints.ErrNotHere) {
+		if a.version, err = d.config.Ask(d.ctx, s.Shard, ws.name, resource); checkRefusal && errors.Is(err, shardset.ErrNotHere) {
 			a.version, err = d.askAgain(s, ws.name, resource)
 		}
 		if err == nil && checkBinding {
@@ -264,7 +264,7 @@ func (d *Directory) whyMayBeSomewhere(ws *workspace) error {
 		case !s.Link().Service.SeesMoves(), s.Remote:
 		case p != nil && len(p.bindings) > 0:
 			return fmt.Errorf("shard %s has the workspace's binding, but refuses its requests", name)
-		case p != nil && p.informers > 0 && p.left == notLeft && (d.watch == nil || p.service().Kind == endpoints.Direct):
+		case p != nil && p.informers > 0 && p.left == notLeft && (d.watch == nil || p.service().Kind == shardset.Direct):
 			return fmt.Errorf("shard %s has the workspace's objects, but refuses its requests", name)
 		case d.watch != nil && !s.following:
 			return fmt.Errorf("the workspace may be on shard %s, whose APIBindings cannot be watched", name)

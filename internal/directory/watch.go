@@ -3,8 +3,8 @@ package directory
 import (
 	"slices"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/shrink"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
 
 // BindingWatch takes what one watch of the bindings reports. Calls about a shard
@@ -39,7 +39,7 @@ func (w *BindingWatch) Close() {
 	}
 }
 
-func (w *BindingWatch) on(given *endpoints.Shard, do func(*Directory, *shard)) {
+func (w *BindingWatch) on(given *shardset.Shard, do func(*Directory, *shard)) {
 	d := w.directory
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -49,7 +49,7 @@ func (w *BindingWatch) on(given *endpoints.Shard, do func(*Directory, *shard)) {
 }
 
 // SetFollowing says whether a shard's bindings are up to date.
-func (w *BindingWatch) SetFollowing(on *endpoints.Shard, following bool) {
+func (w *BindingWatch) SetFollowing(on *shardset.Shard, following bool) {
 	w.on(on, func(d *Directory, s *shard) {
 		if s.following == following {
 			return
@@ -65,12 +65,12 @@ func (w *BindingWatch) SetFollowing(on *endpoints.Shard, following bool) {
 }
 
 // Put takes a binding that was added or changed.
-func (w *BindingWatch) Put(cluster string, on *endpoints.Shard, b Binding) {
+func (w *BindingWatch) Put(cluster string, on *shardset.Shard, b Binding) {
 	w.on(on, func(d *Directory, s *shard) { d.putBinding(d.findOrAdd(cluster), s, b) })
 }
 
 // Delete takes a binding's delete, with its last state.
-func (w *BindingWatch) Delete(cluster string, on *endpoints.Shard, b Binding) {
+func (w *BindingWatch) Delete(cluster string, on *shardset.Shard, b Binding) {
 	w.on(on, func(d *Directory, _ *shard) {
 		if ws := d.active.M[cluster]; ws != nil {
 			if p := ws.presenceOn(on); p != nil && indexOf(p.bindings, b.Name) >= 0 {
@@ -82,7 +82,7 @@ func (w *BindingWatch) Delete(cluster string, on *endpoints.Shard, b Binding) {
 }
 
 // Replace takes a snapshot of a shard's bindings, by cluster.
-func (w *BindingWatch) Replace(on *endpoints.Shard, snapshot map[string][]Binding) {
+func (w *BindingWatch) Replace(on *shardset.Shard, snapshot map[string][]Binding) {
 	for cluster, bindings := range snapshot {
 		for _, b := range bindings {
 			w.Put(cluster, on, b)
@@ -166,7 +166,7 @@ func (d *Directory) dropBinding(ws *workspace, p *presence, b Binding) {
 		p.shard.count(p.bindings[at], -1)
 		p.bindings = slices.Delete(p.bindings, at, at+1)
 	}
-	last, direct := len(p.bindings) == 0, p.service().Kind == endpoints.Direct
+	last, direct := len(p.bindings) == 0, p.service().Kind == shardset.Direct
 	mayMove := b.Protected && ws.canAsk(p)
 	switch {
 	case ws.arrived != 0 && p == ws.home && b.Version != "" && AtLeast(p.first.version, b.Version):
@@ -200,7 +200,7 @@ func (s *shard) count(b Binding, delta int) {
 }
 
 // FollowsBindings reports whether a shard's bindings are watched, and up to date.
-func (d *Directory) FollowsBindings(on *endpoints.Shard) bool {
+func (d *Directory) FollowsBindings(on *shardset.Shard) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := d.shards[on]
@@ -208,7 +208,7 @@ func (d *Directory) FollowsBindings(on *endpoints.Shard) bool {
 }
 
 // Binds reports whether a binding that is known on a shard lists a resource.
-func (d *Directory) Binds(on *endpoints.Shard, resource Resource) bool {
+func (d *Directory) Binds(on *shardset.Shard, resource Resource) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if s := d.shards[on]; s != nil {

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
 // workspace is all that is known of one logical cluster.
@@ -78,7 +78,7 @@ const (
 
 func (p *presence) cached() bool { return p.informers > 0 || len(p.bindings) > 0 }
 
-func (p *presence) service() endpoints.Service { return p.shard.Link().Service }
+func (p *presence) service() shardset.Service { return p.shard.Link().Service }
 
 // rivals reports whether two shards are alternatives for one workspace. Shards of
 // different priorities or exports are meant to overlap.
@@ -103,7 +103,7 @@ func (ws *workspace) inUse() bool {
 }
 
 // presenceOn returns nil if there is none.
-func (ws *workspace) presenceOn(shard *endpoints.Shard) *presence {
+func (ws *workspace) presenceOn(shard *shardset.Shard) *presence {
 	for _, p := range ws.on {
 		if p.shard.Shard == shard {
 			return p
@@ -189,7 +189,7 @@ func (d *Directory) shardRemoved(ws *workspace, s *shard, othersFollow bool) {
 	case ws.canAsk(p) && d.config.Grace > 0 && (ws.refused || !othersFollow):
 		// It may have moved, to a shard that cannot show it. The grace is over already.
 		if d.depart(ws, p, leftUnseen); p == ws.home {
-			ws.lost = time.Now().Add(-max(d.config.Grace, endpoints.MinLinger))
+			ws.lost = time.Now().Add(-max(d.config.Grace, shardset.MinLinger))
 		}
 	default:
 		d.depart(ws, p, leftForGood)
@@ -202,13 +202,13 @@ func (d *Directory) allFollowing() bool {
 }
 
 // mayMissBindings reports whether a workspace could come to a shard of the source unseen.
-func (d *Directory) mayMissBindings(s *endpoints.Shard) bool {
+func (d *Directory) mayMissBindings(s *shardset.Shard) bool {
 	return s.Link().Service.SeesMoves() && s.Link().Refused == nil && !d.shards[s].following
 }
 
 // Enter notes that an informer has begun to hold a workspace's objects on a shard.
 // late says that they came after the informer's first snapshot of it.
-func (d *Directory) Enter(cluster string, on *endpoints.Shard, resource schema.GroupVersionResource, late bool) {
+func (d *Directory) Enter(cluster string, on *shardset.Shard, resource schema.GroupVersionResource, late bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := d.shards[on]
@@ -237,7 +237,7 @@ func (d *Directory) Enter(cluster string, on *endpoints.Shard, resource schema.G
 }
 
 // Vacate undoes one call of Enter.
-func (d *Directory) Vacate(cluster string, on *endpoints.Shard) {
+func (d *Directory) Vacate(cluster string, on *shardset.Shard) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.shards[on] == nil {

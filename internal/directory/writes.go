@@ -4,7 +4,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/lru"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
 // rememberedWrites is how many of the factory's own writes are kept. One that is
@@ -14,7 +14,7 @@ const rememberedWrites = 4096
 // Write is a request of the factory's own that a shard has carried out.
 type Write struct {
 	Cluster string
-	Shard   *endpoints.Shard
+	Shard   *shardset.Shard
 	UID     types.UID
 	// Version is that of the object in the answer, if there was one.
 	Version string
@@ -25,7 +25,7 @@ type Write struct {
 
 // writes has locks of its own.
 type writes struct {
-	shards  *lru.Cache // objectVersion to *endpoints.Shard
+	shards  *lru.Cache // objectVersion to *shardset.Shard
 	deletes *lru.Cache // types.UID to nothing
 }
 
@@ -62,8 +62,8 @@ func (d *Directory) NoteWrite(w Write) {
 
 // WrittenOn returns the shard that gave an object a version, if the factory made
 // that write itself, and otherwise nil.
-func (d *Directory) WrittenOn(uid types.UID, version string) *endpoints.Shard {
+func (d *Directory) WrittenOn(uid types.UID, version string) *shardset.Shard {
 	value, _ := d.writes.shards.Get(objectVersion{uid, version})
-	shard, _ := value.(*endpoints.Shard)
+	shard, _ := value.(*shardset.Shard)
 	return shard
 }

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 	"github.com/shardwatch/shardwatch/internal/ownership"
-	"github.com/shardwatch/shardwatch/internal/shrink"
 )
 
 // Queue passes changes on, and keeps removals, each with a note of type N. It

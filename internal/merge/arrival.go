@@ -7,10 +7,10 @@ import (
 	"iter"
 	"reflect"
 
+	"github.com/shardwatch/shardwatch/internal/codec/pack"
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
+	"github.com/shardwatch/shardwatch/internal/leaf/weigh"
 	"github.com/shardwatch/shardwatch/internal/ownership"
-	"github.com/shardwatch/shardwatch/internal/pack"
-	"github.com/shardwatch/shardwatch/internal/weigh"
-	"github.com/shardwatch/shardwatch/internal/wire"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 

@@ -9,10 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/keys"
-	"github.com/shardwatch/shardwatch/internal/shrink"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -22,11 +22,11 @@ type BindingsConfig struct {
 	// Name is the watch's in the status.
 	Name string
 	// Open makes a stream of one resource, with objects of the example's type.
-	Open func(link *endpoints.Link, resource schema.GroupVersionResource, example watchlist.Object) (Stream[watchlist.Object], error)
+	Open func(link *shardset.Link, resource schema.GroupVersionResource, example watchlist.Object) (Stream[watchlist.Object], error)
 	// Marker is what stands for a workspace, if the user has chosen that.
 	Marker *Marker
 	// OnReady hears of each change to a ready binding, after a shard's snapshot.
-	OnReady func(*endpoints.Shard)
+	OnReady func(*shardset.Shard)
 }
 
 // Marker is a resource whose objects stand for their workspaces.
@@ -37,7 +37,7 @@ type Marker struct {
 }
 
 // Bindings carries the APIBindings of all shards into the directory, which keeps
-// them. An endpoint of the kind [endpoints.Lifecycle] has none, and there each
+// them. An endpoint of the kind [shardset.Lifecycle] has none, and there each
 // LogicalCluster stands in for one.
 type Bindings struct {
 	Tracker *syncstate.Tracker
@@ -54,12 +54,12 @@ type Bindings struct {
 func NewBindings(ctx context.Context, shared *syncstate.Shared, config BindingsConfig) *Bindings {
 	b := &Bindings{shared: shared, config: config, sink: shared.Directory.WatchBindings()}
 	b.ctx, b.cancel = context.WithCancel(ctx)
-	b.Tracker = syncstate.New(b.ctx, shared, config.Name, endpoints.Bindings, syncstate.Hooks{})
+	b.Tracker = syncstate.New(b.ctx, shared, config.Name, shardset.Bindings, syncstate.Hooks{})
 	return b
 }
 
 // SetShards is as [Cache.SetShards].
-func (b *Bindings) SetShards(source endpoints.State) (launch func()) {
+func (b *Bindings) SetShards(source shardset.State) (launch func()) {
 	joined := b.Tracker.SetShards(source)
 	return func() {
 		for _, p := range joined {
@@ -81,7 +81,7 @@ func (b *Bindings) Discard() {
 type bindingReader struct {
 	bindings *Bindings
 	progress *syncstate.Progress
-	service  endpoints.Service
+	service  shardset.Service
 
 	known   *shrink.Map[string, directory.Binding] // by key
 	staged  *shrink.Map[string, directory.Binding] // nil except during a snapshot
@@ -97,11 +97,11 @@ func (r *bindingReader) run() {
 	(&follower[watchlist.Object]{consumer: r, progress: r.progress, directory: shared.Directory, log: shared.Log()}).run(r.bindings.ctx)
 }
 
-func (r *bindingReader) open(link *endpoints.Link) (stream Stream[watchlist.Object], resource schema.GroupVersionResource, err error) {
+func (r *bindingReader) open(link *shardset.Link) (stream Stream[watchlist.Object], resource schema.GroupVersionResource, err error) {
 	r.service, r.staged = link.Service, nil
-	resource, example := endpoints.Bindings, watchlist.Object(new(apisv1alpha2.APIBinding))
-	if link.Service.Kind == endpoints.Lifecycle {
-		resource, example = endpoints.LogicalClusters, new(metav1.PartialObjectMetadata)
+	resource, example := shardset.Bindings, watchlist.Object(new(apisv1alpha2.APIBinding))
+	if link.Service.Kind == shardset.Lifecycle {
+		resource, example = shardset.LogicalClusters, new(metav1.PartialObjectMetadata)
 	}
 	if m := r.bindings.config.Marker; m != nil {
 		if _, isBinding := m.Example.(*apisv1alpha2.APIBinding); !isBinding && link.Service.SeesMoves() {
@@ -197,7 +197,7 @@ func (r *bindingReader) read(event watchlist.Event[watchlist.Object]) (b directo
 	if b = directory.BindingOf(binding); slices.Equal(b.Resources, r.resources) {
 		b.Resources = r.resources
 	}
-	if r.resources = b.Resources; r.service.Kind == endpoints.Export {
+	if r.resources = b.Resources; r.service.Kind == shardset.Export {
 		b.Claims = directory.ClaimsOf(binding)
 	}
 	return b, r.service.Owns(binding)

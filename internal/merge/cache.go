@@ -16,17 +16,17 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/shardwatch/shardwatch/internal/codec/pack"
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
+	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/dispatch"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/holdback"
+	"github.com/shardwatch/shardwatch/internal/leaf/weigh"
 	"github.com/shardwatch/shardwatch/internal/ownership"
-	"github.com/shardwatch/shardwatch/internal/pack"
 	"github.com/shardwatch/shardwatch/internal/saved"
-	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
-	"github.com/shardwatch/shardwatch/internal/weigh"
-	"github.com/shardwatch/shardwatch/internal/wire"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -36,9 +36,9 @@ type Config[T watchlist.Object] struct {
 	Name     string
 	Resource schema.GroupVersionResource
 	// Open makes the stream for one shard.
-	Open func(*endpoints.Link) (Stream[T], error)
+	Open func(*shardset.Link) (Stream[T], error)
 	// OpenRaw and Codec take its place if objects are packed or saved.
-	OpenRaw func(*endpoints.Link) (RawStream, error)
+	OpenRaw func(*shardset.Link) (RawStream, error)
 	Codec   *wire.Codec[T]
 	// Keeps says which keys are cached. If it is nil, all are.
 	Keeps         func(key string) bool
@@ -124,7 +124,7 @@ func (c *Cache[T]) Start(hooks Hooks[T], shelf saved.Shelf) {
 
 // SetShards takes a new state of the source, and returns what starts the readers
 // of the shards that are new.
-func (c *Cache[T]) SetShards(source endpoints.State) (launch func()) {
+func (c *Cache[T]) SetShards(source shardset.State) (launch func()) {
 	joined := c.Tracker.SetShards(source)
 	return func() {
 		for _, p := range joined {

@@ -17,12 +17,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
+	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/shardset/shardsettest"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/dispatch"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/endpoints/endpointstest"
 	"github.com/shardwatch/shardwatch/internal/merge"
-	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -72,7 +72,7 @@ type rig struct {
 	*testing.T
 	*merge.Cache[object]
 	stream
-	shards  *endpointstest.Shards
+	shards  *shardsettest.Shards
 	refuses atomic.Bool
 	heard   chan string
 }
@@ -84,7 +84,7 @@ func bubble(t *testing.T, hooks merge.Hooks[object], test func(*rig)) {
 		t.Cleanup(running.Wait)
 		dir := directory.New(t.Context(), directory.Config{
 			Grace: time.Minute, Running: running, OnChange: func(cluster string, news bool) { r.Reconsider(cluster, news) },
-			Ask: func(context.Context, *endpoints.Shard, string, schema.GroupVersionResource) (string, error) {
+			Ask: func(context.Context, *shardset.Shard, string, schema.GroupVersionResource) (string, error) {
 				if r.refuses.Load() {
 					return "", errors.New("refused")
 				}
@@ -94,12 +94,12 @@ func bubble(t *testing.T, hooks merge.Hooks[object], test func(*rig)) {
 		r.Cache = merge.New(t.Context(), &syncstate.Shared{
 			Directory: dir, Running: running,
 			Log: func() klog.Logger { return klog.Logger{} }, OnStatus: func(*syncstate.Tracker, syncstate.ShardStatus) {},
-		}, merge.Config[object]{Name: "widgets", Open: func(*endpoints.Link) (merge.Stream[object], error) { return r.stream, nil }})
+		}, merge.Config[object]{Name: "widgets", Open: func(*shardset.Link) (merge.Stream[object], error) { return r.stream, nil }})
 		r.Start(hooks, nil)
 		if _, err := r.Listen(t.Context(), store.Scope{}, 0, r.Decoding(func(dispatch.Kind) bool { return true }, r.hear)); err != nil {
 			t.Fatal(err)
 		}
-		r.shards = endpointstest.New(t, func(state endpoints.State) {
+		r.shards = shardsettest.New(t, func(state shardset.State) {
 			dir.SetShards(state)
 			r.SetShards(state)()
 		})
@@ -165,7 +165,7 @@ func TestARemovedShardsObjectsAreInferredDeletes(t *testing.T) {
 	bubble(t, merge.Hooks[object]{}, func(r *rig) {
 		r.snapshot("w|x")
 		r.shards.Name()
-		r.expect(endpoints.MinLinger-1, "add w|x@1")
+		r.expect(shardset.MinLinger-1, "add w|x@1")
 		r.expect(1, "inferred delete w|x@1")
 	})
 }

@@ -3,9 +3,9 @@ package merge
 import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
-	"github.com/shardwatch/shardwatch/internal/dispatch"
-	"github.com/shardwatch/shardwatch/internal/keys"
-	"github.com/shardwatch/shardwatch/internal/shrink"
+	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 

@@ -9,10 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
-	"github.com/shardwatch/shardwatch/internal/wire"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -40,7 +40,7 @@ type RawStream interface {
 // consumer is what a follower gives a stream's events to.
 type consumer[T watchlist.Object] interface {
 	// open makes the stream for a new link, and names its resource.
-	open(*endpoints.Link) (Stream[T], schema.GroupVersionResource, error)
+	open(*shardset.Link) (Stream[T], schema.GroupVersionResource, error)
 	// handle gets the objects, bookmarks and the bounds of snapshots.
 	handle(watchlist.Event[T])
 	// setFollowing says whether the stream is Synced, before the tracker hears it.
@@ -57,7 +57,7 @@ type follower[T watchlist.Object] struct {
 	directory *directory.Directory
 	log       klog.Logger
 
-	link     *endpoints.Link
+	link     *shardset.Link
 	resource schema.GroupVersionResource
 	unserved unserved
 }
@@ -147,7 +147,7 @@ func (f *follower[T]) explain(ctx context.Context, err error) {
 // attached is a running stream, as its tracker sees it.
 type attached[T watchlist.Object] struct {
 	Stream[T]
-	link     *endpoints.Link
+	link     *shardset.Link
 	resource schema.GroupVersionResource
 }
 

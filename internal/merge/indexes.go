@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shardwatch/shardwatch/internal/keys"
-	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 )
 
 // indexes has the user's index functions, in the order in which they were added.

@@ -9,9 +9,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/keys"
-	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
@@ -63,7 +63,7 @@ func (c *Cache[T]) clearOrphans() {
 	if len(c.shelf.Unopened()) == 0 {
 		return
 	}
-	var source endpoints.State
+	var source shardset.State
 	for answered := false; !answered; answered = source.Err == nil {
 		select {
 		case <-time.After(c.config.Linger):

@@ -9,9 +9,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/keys"
-	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 )
 
 // This file proves that a resumed watch has caught up, and that its log is this shard's.
@@ -37,12 +37,12 @@ type proof struct {
 }
 
 type present struct {
-	endpoints.Glimpse
+	shardset.Glimpse
 	// sample is the metadata of the object that was asked for by name, or nil.
 	sample *metav1.ObjectMeta
 }
 
-func (s *resume[T]) prove(ctx context.Context, link *endpoints.Link) {
+func (s *resume[T]) prove(ctx context.Context, link *shardset.Link) {
 	c := s.reader.cache
 	err := s.proof.run(ctx, s.Stream, func() (p *present, err error) {
 		if p = new(present); s.sample != "" {

@@ -8,13 +8,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/shardwatch/shardwatch/internal/compact"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/codec/compact"
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/ownership"
 	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
-	"github.com/shardwatch/shardwatch/internal/wire"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -50,7 +50,7 @@ func (r *reader[T]) run() {
 	}
 }
 
-func (r *reader[T]) open(link *endpoints.Link) (stream Stream[T], _ schema.GroupVersionResource, err error) {
+func (r *reader[T]) open(link *shardset.Link) (stream Stream[T], _ schema.GroupVersionResource, err error) {
 	c := r.cache
 	if r.staged = nil; r.resume != nil {
 		c.showVanishedOnceAbsent(r.resume.takeGone(r.resume.Records))
@@ -66,7 +66,7 @@ func (r *reader[T]) open(link *endpoints.Link) (stream Stream[T], _ schema.Group
 	return stream, c.config.Resource, err
 }
 
-func (r *reader[T]) openRaw(link *endpoints.Link) (Stream[T], error) {
+func (r *reader[T]) openRaw(link *shardset.Link) (Stream[T], error) {
 	c := r.cache
 	raw, err := c.config.OpenRaw(link)
 	stream := rawStream[T]{RawStream: raw, raw: &r.raw}

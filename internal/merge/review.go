@@ -2,7 +2,7 @@ package merge
 
 import (
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/ownership"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 )

@@ -5,8 +5,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -17,7 +17,7 @@ import (
 // saving is the part of a reader that writes its log.
 type saving struct {
 	log  saved.Log // nil without a saved cache
-	link *endpoints.Link
+	link *shardset.Link
 	at   saved.Position
 	// whole says that the log holds what the cache has from the shard, but for the keys in
 	// unlike. Their objects are saved as they came, and the cache skips or ignores them.
@@ -33,7 +33,7 @@ func (r *reader[T]) closeLog(keep bool) {
 }
 
 // origin must not be asked for before a request has worked, as it can wait for an identity.
-func (r *reader[T]) origin(ctx context.Context, link *endpoints.Link) string {
+func (r *reader[T]) origin(ctx context.Context, link *shardset.Link) string {
 	identity, _ := link.Identity(ctx, r.cache.config.Resource.GroupResource()) // Without it, it matches nothing that was saved with it.
 	return link.User() + "/" + identity
 }

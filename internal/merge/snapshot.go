@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/ownership"
 	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/watchlist"

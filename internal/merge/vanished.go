@@ -6,13 +6,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/internal/ownership"
 	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
-	"github.com/shardwatch/shardwatch/internal/wakeup"
 )
 
 // This file tells listeners of the saved objects that went while no process watched. Those
@@ -47,7 +47,7 @@ func (c *Cache[T]) showReplaced(record *saved.Record) {
 }
 
 // showVanished takes objects that a shard lacks at a version.
-func (c *Cache[T]) showVanished(records []*saved.Record, shard *endpoints.Shard, version string) {
+func (c *Cache[T]) showVanished(records []*saved.Record, shard *shardset.Shard, version string) {
 	dir := c.shared.Directory
 	if !dir.HasGrace() {
 		c.showVanishedOnceAbsent(records)
@@ -123,7 +123,7 @@ func (c *Cache[T]) showAbsent(cluster string, records []*saved.Record) []*saved.
 		case why != nil:
 			return records
 		case dir.HasGrace():
-			c.remove(change, directory.Removal{Shard: new(endpoints.Shard), Resource: c.config.Resource, UID: change.UID, Seen: dir.Now()})
+			c.remove(change, directory.Removal{Shard: new(shardset.Shard), Resource: c.config.Resource, UID: change.UID, Seen: dir.Now()})
 		default:
 			c.publish(change)
 		}

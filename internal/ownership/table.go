@@ -16,8 +16,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/shardwatch/shardwatch/internal/keys"
-	"github.com/shardwatch/shardwatch/internal/shrink"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
 
 // Entry is one shard's copy of one object.

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/keys"
-	"github.com/shardwatch/shardwatch/internal/printable"
-	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -54,7 +54,7 @@ func (p *Progress) isCurrent() bool { return p.status.State == watchlist.Synced 
 // hasUnbound reports whether a workspace has left an export for good. The export's
 // virtual workspace then has nothing to say about it, whatever state its stream is in.
 func hasUnbound(place directory.Place) bool {
-	return place.StaysUnbound && place.Shard.Link().Service.Kind == endpoints.Export
+	return place.StaysUnbound && place.Shard.Link().Service.Kind == shardset.Export
 }
 
 func (t *Tracker) shardsOf(scope store.Scope) []*Progress {
@@ -226,7 +226,7 @@ func (t *Tracker) hasObjects(cluster string) bool {
 }
 
 // whyClusterIncomplete also returns the shard to wait for, or nil if that could be any.
-func (t *Tracker) whyClusterIncomplete(cluster string) (blocker *endpoints.Shard, err error) {
+func (t *Tracker) whyClusterIncomplete(cluster string) (blocker *shardset.Shard, err error) {
 	place := t.shared.Directory.Locate(cluster)
 	if t.shards[place.Shard] != nil {
 		blocker = place.Shard

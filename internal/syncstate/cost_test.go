@@ -13,10 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/shardset/shardsettest"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/endpoints/endpointstest"
-	"github.com/shardwatch/shardwatch/internal/store"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
@@ -42,7 +42,7 @@ func newFarm(t *testing.T, shards int) *farm {
 				f.reviews.Add(1)
 			}
 		},
-		Ask: func(context.Context, *endpoints.Shard, string, schema.GroupVersionResource) (string, error) {
+		Ask: func(context.Context, *shardset.Shard, string, schema.GroupVersionResource) (string, error) {
 			return "", errors.New("too many requests")
 		},
 	})
@@ -58,7 +58,7 @@ func newFarm(t *testing.T, shards int) *farm {
 	for n := range names {
 		names[n] = fmt.Sprint("s", n)
 	}
-	endpointstest.New(t, func(state endpoints.State) {
+	shardsettest.New(t, func(state shardset.State) {
 		f.directory.SetShards(state)
 		for _, p := range f.SetShards(state) {
 			f.streams = append(f.streams, &stream{Progress: p})

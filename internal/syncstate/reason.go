@@ -9,9 +9,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/transport"
-	"github.com/shardwatch/shardwatch/internal/wire"
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -128,7 +128,7 @@ func reasonFor(url string, state watchlist.State, err error, finding *Finding) R
 		return BadCertificate
 	case errors.Is(err, wire.ErrMalformed), errors.Is(err, watchlist.ErrTooLarge), errors.Is(err, wire.ErrWrongType):
 		return BadAnswer
-	case errors.Is(err, endpoints.ErrNoIdentity):
+	case errors.Is(err, shardset.ErrNoIdentity):
 		return MissingIdentity
 	case !answered:
 		return Unreachable

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -40,7 +40,7 @@ func (t *Tracker) whyOutside(cluster string, place directory.Place) error {
 	if len(t.source.Remote) == 0 && !leaving && !t.hasObjects(cluster) {
 		return nil
 	}
-	remote := place.Shard != nil && slices.ContainsFunc(t.source.Remote, func(s *endpoints.Shard) bool { return s.Name == place.Shard.Name })
+	remote := place.Shard != nil && slices.ContainsFunc(t.source.Remote, func(s *shardset.Shard) bool { return s.Name == place.Shard.Name })
 	if problem := t.firstProblem(t.all, (*Progress).isCurrent); problem != nil && !remote {
 		return problem
 	}
@@ -49,7 +49,7 @@ func (t *Tracker) whyOutside(cluster string, place directory.Place) error {
 
 // Standing reports whether the first attempt on a shard has ended, and whether the
 // informer is as up to date there as the shard allows.
-func (t *Tracker) Standing(shard *endpoints.Shard) (tried, synced bool) {
+func (t *Tracker) Standing(shard *shardset.Shard) (tried, synced bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.shards[shard]

@@ -9,11 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/printable"
-	"github.com/shardwatch/shardwatch/internal/shrink"
-	"github.com/shardwatch/shardwatch/internal/store"
-	"github.com/shardwatch/shardwatch/internal/wakeup"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -129,14 +129,14 @@ func (t *Tracker) updateSynced(changed *Progress) {
 		t.notifySync(store.Scope{})
 	}
 
-	var due []*endpoints.Shard
+	var due []*shardset.Shard
 	switch {
 	case changed == nil, justAnswered:
 		due = slices.Collect(maps.Keys(t.blocked))
 	case answered || every(t.troubled, (*Progress).isCurrent):
-		due = []*endpoints.Shard{changed.Shard, nil}
+		due = []*shardset.Shard{changed.Shard, nil}
 	default:
-		due = []*endpoints.Shard{changed.Shard}
+		due = []*shardset.Shard{changed.Shard}
 	}
 	for _, shard := range due {
 		for cluster := range t.blocked.take(shard) {
@@ -187,7 +187,7 @@ func (t *Tracker) Reconsider(cluster string) {
 	place := t.shared.Directory.Locate(cluster)
 	if p := t.shards[place.Shard]; p != nil {
 		p.hasCaughtUp(place.Arrived)
-		if t.Resource.GroupResource() != endpoints.Bindings.GroupResource() {
+		if t.Resource.GroupResource() != shardset.Bindings.GroupResource() {
 			t.lagsAClaim(cluster, p)
 		}
 	}

@@ -18,11 +18,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
-	"github.com/shardwatch/shardwatch/internal/store"
-	"github.com/shardwatch/shardwatch/internal/wakeup"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -75,8 +75,8 @@ type Tracker struct {
 
 	mu      sync.Mutex
 	started bool
-	source  endpoints.State
-	shards  map[*endpoints.Shard]*Progress
+	source  shardset.State
+	shards  map[*shardset.Shard]*Progress
 	ending  map[string]*Progress // of removed shards whose readers still run
 	// all has the shards by name, and byPriority by that too. troubled has those that
 	// are not Synced or that skip objects: only they can make a read unknown.
@@ -91,7 +91,7 @@ type Tracker struct {
 func New(ctx context.Context, shared *Shared, name string, resource schema.GroupVersionResource, hooks Hooks) *Tracker {
 	return &Tracker{
 		Name: name, Resource: resource, ctx: ctx, shared: shared, hooks: hooks,
-		shards: map[*endpoints.Shard]*Progress{}, ending: map[string]*Progress{},
+		shards: map[*shardset.Shard]*Progress{}, ending: map[string]*Progress{},
 		catchingUp: byShard{}, latches: latches{synced: make(chan struct{}), blocked: byShard{}},
 	}
 }
@@ -108,12 +108,12 @@ func (t *Tracker) Stopped() <-chan struct{} { return t.ctx.Done() }
 
 // SetShards takes a new state of the source, and returns the shards that are new.
 // The caller runs a reader for each, which must call [Progress.End].
-func (t *Tracker) SetShards(source endpoints.State) (joined []*Progress) {
+func (t *Tracker) SetShards(source shardset.State) (joined []*Progress) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	first := source.Answered && !t.source.Answered
 	t.source = source
-	current := make(map[*endpoints.Shard]bool, len(source.Shards))
+	current := make(map[*shardset.Shard]bool, len(source.Shards))
 	for _, shard := range source.Shards {
 		current[shard] = true
 	}
@@ -145,7 +145,7 @@ func (t *Tracker) SetShards(source endpoints.State) (joined []*Progress) {
 }
 
 // Source returns the state that SetShards last took.
-func (t *Tracker) Source() endpoints.State {
+func (t *Tracker) Source() shardset.State {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.source
@@ -186,7 +186,7 @@ func (t *Tracker) Refresh(scope store.Scope) {
 
 // PollEarly makes a shard that does not serve the resource be asked again now:
 // not more than once a second, and not while the last such poll is under way.
-func (t *Tracker) PollEarly(shard *endpoints.Shard) {
+func (t *Tracker) PollEarly(shard *shardset.Shard) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.shards[shard]

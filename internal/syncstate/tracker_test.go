@@ -12,12 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/shardset/shardsettest"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/endpoints/endpointstest"
-	"github.com/shardwatch/shardwatch/internal/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
-	"github.com/shardwatch/shardwatch/internal/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -58,9 +58,9 @@ func bubble(t *testing.T, policy syncstate.Policy, test func(*rig)) {
 		t.Cleanup(running.Wait)
 		r.directory = directory.New(t.Context(), directory.Config{
 			Grace: time.Minute, Running: running, OnChange: func(string, bool) {},
-			Ask: func(_ context.Context, shard *endpoints.Shard, _ string, _ schema.GroupVersionResource) (string, error) {
+			Ask: func(_ context.Context, shard *shardset.Shard, _ string, _ schema.GroupVersionResource) (string, error) {
 				if shard.Name != "b" {
-					return "", endpoints.ErrNotHere
+					return "", shardset.ErrNotHere
 				}
 				return "20", nil
 			},
@@ -70,7 +70,7 @@ func bubble(t *testing.T, policy syncstate.Policy, test func(*rig)) {
 			Log: func() klog.Logger { return klog.Logger{} }, OnStatus: func(*syncstate.Tracker, syncstate.ShardStatus) {},
 		}, "widgets", widgets, syncstate.Hooks{})
 		r.Start()
-		endpointstest.New(t, func(state endpoints.State) {
+		shardsettest.New(t, func(state shardset.State) {
 			r.directory.SetShards(state)
 			joined := r.SetShards(state)
 			r.a, r.b = &stream{Progress: joined[0]}, &stream{Progress: joined[1]}

@@ -11,11 +11,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
 )
 
-// Server is the part of an [endpoints.Link] that [Diagnose] needs.
+// Server is the part of an [shardset.Link] that [Diagnose] needs.
 type Server interface {
 	Identity(context.Context, schema.GroupResource) (string, error)
 	Bindings(ctx context.Context, token string) (page []*apisv1alpha2.APIBinding, next string, err error)
@@ -43,9 +43,9 @@ const needsGet = "to be told the versions, allow the verb get on apiexports/cont
 // kcp gives the same 404 for a resource that nobody binds as for a wrong version
 // or identity, and so does a gateway with no route. Bindings and discovery tell
 // them apart.
-func Diagnose(ctx context.Context, server Server, kind endpoints.Kind, resource schema.GroupVersionResource, cause error) Finding {
+func Diagnose(ctx context.Context, server Server, kind shardset.Kind, resource schema.GroupVersionResource, cause error) Finding {
 	f := Finding{Resource: directory.Resource{GroupResource: resource.GroupResource()}}
-	if kind != endpoints.Direct && kind != endpoints.Export {
+	if kind != shardset.Direct && kind != shardset.Export {
 		return f.with(Unexplained, "this kind of endpoint cannot tell whether it has any objects")
 	}
 	var err error
@@ -64,9 +64,9 @@ func Diagnose(ctx context.Context, server Server, kind endpoints.Kind, resource 
 	// and so answers with an empty list or a Status. Only its own router answers in text.
 	status, is404 := errors.AsType[*apierrors.StatusError](cause)
 	versions := []string{resource.Version}
-	if is404 || kind == endpoints.Direct {
+	if is404 || kind == shardset.Direct {
 		switch versions, err = server.Versions(ctx, resource); {
-		case err == nil, kind == endpoints.Direct:
+		case err == nil, kind == shardset.Direct:
 		case !apierrors.IsForbidden(err):
 			return f.with(Unexplained, "its discovery cannot be read: %v", err)
 		case status.ErrStatus.Message != "404 page not found":
@@ -81,11 +81,11 @@ func Diagnose(ctx context.Context, server Server, kind endpoints.Kind, resource 
 	switch {
 	case !offered && len(versions) > 0:
 		return f.with(WrongVersion, "it is offered in %s, and not in %s", strings.Join(versions, " and "), resource.Version)
-	case !offered && kind == endpoints.Export && bound:
+	case !offered && kind == shardset.Export && bound:
 		return f.with(WrongVersion, "a workspace binds it, but no version of it is offered")
-	case !offered && kind == endpoints.Export:
+	case !offered && kind == shardset.Export:
 		return f.with(NotInExport, "the export neither has nor claims it")
-	case kind == endpoints.Direct && f.Resource.Identity == "" && (bound || offered):
+	case kind == shardset.Direct && f.Resource.Identity == "" && (bound || offered):
 		return f.with(MissingIdentity, "it comes from an APIExport, and the request has no identity")
 	case bound:
 		return f.with(NotServedYet, "a workspace on this shard binds it")

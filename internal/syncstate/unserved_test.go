@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/shardwatch/shardwatch/internal/endpoints"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
@@ -51,28 +51,28 @@ func TestEachWayOfBeingUnservedHasItsReason(t *testing.T) {
 	text404, status404, forbidden := refusal(404, "404 page not found"), refusal(404, "no such resource"), refusal(403, "denied")
 	emptyList, v1 := errors.New("its list has no resourceVersion"), []string{"v1"}
 	for _, test := range []struct {
-		kind   endpoints.Kind
+		kind   shardset.Kind
 		cause  error
 		server server
 		want   syncstate.Reason
 		detail string
 	}{
-		{endpoints.Export, emptyList, server{discoveryErr: forbidden}, syncstate.NotBound, ""},
-		{endpoints.Export, status404, server{versions: v1}, syncstate.NotBound, ""},
-		{endpoints.Export, status404, server{discoveryErr: forbidden}, syncstate.NotBound, ""},
-		{endpoints.Export, emptyList, server{boundWith: "h"}, syncstate.NotServedYet, ""},
-		{endpoints.Export, text404, server{versions: []string{"v2", "v3"}}, syncstate.WrongVersion, "v2 and v3"},
-		{endpoints.Export, text404, server{boundWith: "h", discoveryErr: forbidden}, syncstate.WrongVersion, "verb get"},
-		{endpoints.Export, text404, server{}, syncstate.NotInExport, ""},
-		{endpoints.Export, text404, server{discoveryErr: forbidden}, syncstate.NotInExport, "verb get"},
-		{endpoints.Export, text404, server{bindingsErr: text404}, syncstate.GatewayNotFound, ""},
-		{endpoints.Export, emptyList, server{bindingsErr: forbidden}, syncstate.Unexplained, "denied"},
-		{endpoints.Export, status404, server{discoveryErr: refusal(500, "broken")}, syncstate.Unexplained, "broken"},
-		{endpoints.Direct, text404, server{boundWith: "h"}, syncstate.MissingIdentity, ""},
-		{endpoints.Direct, text404, server{identity: "h", boundWith: "h"}, syncstate.NotServedYet, ""},
-		{endpoints.Direct, text404, server{identity: "h", boundWith: "other", versions: v1}, syncstate.NotBound, ""},
-		{endpoints.Direct, text404, server{versions: []string{"v2"}}, syncstate.WrongVersion, "v2"},
-		{endpoints.Lifecycle, text404, server{}, syncstate.Unexplained, ""},
+		{shardset.Export, emptyList, server{discoveryErr: forbidden}, syncstate.NotBound, ""},
+		{shardset.Export, status404, server{versions: v1}, syncstate.NotBound, ""},
+		{shardset.Export, status404, server{discoveryErr: forbidden}, syncstate.NotBound, ""},
+		{shardset.Export, emptyList, server{boundWith: "h"}, syncstate.NotServedYet, ""},
+		{shardset.Export, text404, server{versions: []string{"v2", "v3"}}, syncstate.WrongVersion, "v2 and v3"},
+		{shardset.Export, text404, server{boundWith: "h", discoveryErr: forbidden}, syncstate.WrongVersion, "verb get"},
+		{shardset.Export, text404, server{}, syncstate.NotInExport, ""},
+		{shardset.Export, text404, server{discoveryErr: forbidden}, syncstate.NotInExport, "verb get"},
+		{shardset.Export, text404, server{bindingsErr: text404}, syncstate.GatewayNotFound, ""},
+		{shardset.Export, emptyList, server{bindingsErr: forbidden}, syncstate.Unexplained, "denied"},
+		{shardset.Export, status404, server{discoveryErr: refusal(500, "broken")}, syncstate.Unexplained, "broken"},
+		{shardset.Direct, text404, server{boundWith: "h"}, syncstate.MissingIdentity, ""},
+		{shardset.Direct, text404, server{identity: "h", boundWith: "h"}, syncstate.NotServedYet, ""},
+		{shardset.Direct, text404, server{identity: "h", boundWith: "other", versions: v1}, syncstate.NotBound, ""},
+		{shardset.Direct, text404, server{versions: []string{"v2"}}, syncstate.WrongVersion, "v2"},
+		{shardset.Lifecycle, text404, server{}, syncstate.Unexplained, ""},
 	} {
 		got := syncstate.Diagnose(t.Context(), test.server, test.kind, widgets, test.cause)
 		if got.Reason != test.want || !strings.Contains(got.Detail, test.detail) || got.Reason.Advice() == "" {

@@ -6,25 +6,25 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/wakeup"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
 // This file files those who wait under what they wait for, so that a change costs
 // nothing for the others.
 
 // byShard has clusters by the shard that each waits for.
-type byShard map[*endpoints.Shard]sets.Set[string]
+type byShard map[*shardset.Shard]sets.Set[string]
 
-func (b byShard) add(shard *endpoints.Shard, cluster string) {
+func (b byShard) add(shard *shardset.Shard, cluster string) {
 	if b[shard] == nil {
 		b[shard] = sets.New[string]()
 	}
 	b[shard].Insert(cluster)
 }
 
-func (b byShard) take(shard *endpoints.Shard) sets.Set[string] {
+func (b byShard) take(shard *shardset.Shard) sets.Set[string] {
 	clusters := b[shard]
 	delete(b, shard)
 	return clusters
@@ -87,7 +87,7 @@ func (p *Progress) wakeWrites() {
 
 // notifyCatchUp calls [Hooks.OnCatchUp] for the clusters that wait for a shard. It
 // needs the tracker's lock.
-func (t *Tracker) notifyCatchUp(shard *endpoints.Shard) {
+func (t *Tracker) notifyCatchUp(shard *shardset.Shard) {
 	for cluster := range t.catchingUp.take(shard) {
 		if t.hooks.OnCatchUp != nil {
 			t.hooks.OnCatchUp(cluster)

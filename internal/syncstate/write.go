@@ -7,10 +7,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/endpoints"
-	"github.com/shardwatch/shardwatch/internal/printable"
-	"github.com/shardwatch/shardwatch/internal/wakeup"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
 // Write is a write that someone waits to see in the cache.
@@ -28,7 +28,7 @@ type Write struct {
 
 	// found is when the workspace was found on foundOn, after the wait began.
 	found   directory.Tick
-	foundOn *endpoints.Shard
+	foundOn *shardset.Shard
 	// missed is when the stream was found to have passed it without the object, or zero.
 	missed directory.Tick
 	// doubted is when a shard's refusal was last found not to count, or zero. All must be asked again.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/shardwatch/shardwatch/informer/disk"
-	"github.com/shardwatch/shardwatch/internal/wire"
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
 )
 
 // These works are about packing and the saved cache.

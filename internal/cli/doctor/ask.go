@@ -19,7 +19,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/cli/target"
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 

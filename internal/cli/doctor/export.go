@@ -22,8 +22,8 @@ import (
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/cli/target"
-	"github.com/shardwatch/shardwatch/internal/kcpurl"
-	"github.com/shardwatch/shardwatch/internal/partition"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/partition"
 )
 
 var (

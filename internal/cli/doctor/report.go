@@ -8,7 +8,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/cli/terminal"
-	"github.com/shardwatch/shardwatch/internal/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 )
 
 // Report is also the JSON output.

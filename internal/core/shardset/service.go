@@ -1,0 +1,67 @@
+package shardset
+
+import (
+	"strings"
+
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+)
+
+// The resources that tell which workspaces an endpoint has.
+var (
+	Bindings        = apisv1alpha2.SchemeGroupVersion.WithResource("apibindings")
+	LogicalClusters = corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters")
+)
+
+// Kind is the sort of server behind a URL.
+type Kind int
+
+const (
+	// Direct is a shard itself.
+	Direct Kind = iota
+	// Export is the virtual workspace of an APIExport.
+	Export
+	// Lifecycle is the virtual workspace of an initializer or a terminator. Across
+	// workspaces it serves only LogicalClusters.
+	Lifecycle
+	// Other is the cache server, or any other virtual workspace.
+	Other
+)
+
+// Service is what an endpoint serves. It is equal for the endpoints that serve
+// the same thing on different shards.
+type Service struct {
+	Kind Kind
+	// ExportCluster and ExportName are set for the kind Export.
+	ExportCluster, ExportName string
+}
+
+// SeesMoves reports whether such an endpoint can be asked if it has a workspace.
+func (s Service) SeesMoves() bool { return s.Kind == Direct || s.Kind == Export }
+
+// Owns reports whether a binding makes its workspace one of this service's. An
+// export that claims APIBindings is also shown the bindings to other exports.
+func (s Service) Owns(binding *apisv1alpha2.APIBinding) bool {
+	if s.Kind != Export {
+		return true
+	}
+	// The cluster is empty until kcp has found the export.
+	export, cluster := binding.Spec.Reference.Export, binding.Status.APIExportClusterName
+	return export != nil && export.Name == s.ExportName && (cluster == s.ExportCluster || cluster == "")
+}
+
+// ServiceOf tells from a URL what it serves.
+func ServiceOf(url string) Service {
+	const marker = "/services/"
+	at := strings.LastIndex(url, marker+"apiexport/")
+	if parts := strings.Split(url[max(at, 0):], "/"); at >= 0 && len(parts) == 5 {
+		return Service{Kind: Export, ExportCluster: parts[3], ExportName: parts[4]}
+	}
+	switch {
+	case strings.Contains(url, marker+"initializingworkspaces/"), strings.Contains(url, marker+"terminatingworkspaces/"):
+		return Service{Kind: Lifecycle}
+	case strings.Contains(url, marker):
+		return Service{Kind: Other}
+	}
+	return Service{Kind: Direct}
+}

@@ -1,0 +1,140 @@
+package shardset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/identity"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
+	"github.com/shardwatch/shardwatch/roundtripper"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Shard is an endpoint, from when the source names it until it is removed. It
+// stays the same value when its URL or priority changes. It is replaced by a new
+// one when it enters or leaves this replica's share.
+type Shard struct {
+	Name string
+	// Remote says that it is outside the share. It is not watched, but can be asked.
+	Remote bool
+	// Joined is when the source added it. It is zero for those of the first answer.
+	Joined time.Time
+
+	link                       atomic.Pointer[Link]
+	priority                   atomic.Int64
+	leftOut, removed, replaced atomic.Bool
+}
+
+// Elsewhere reports whether the shard is outside the share, or has left it. What it
+// holds is then for another replica to know.
+func (s *Shard) Elsewhere() bool { return s.Remote || s.replaced.Load() }
+
+// Link returns the present way to reach the shard.
+func (s *Shard) Link() *Link { return s.link.Load() }
+
+// Priority returns the present one.
+func (s *Shard) Priority() int { return int(s.priority.Load()) }
+
+// LeftOut reports whether the source's last answer lacks the shard.
+func (s *Shard) LeftOut() bool { return s.leftOut.Load() }
+
+// Removed reports whether the shard was left out for so long that the set has
+// given it up, or was replaced. That is final: if the source names it again, it is a new Shard.
+func (s *Shard) Removed() bool { return s.removed.Load() }
+
+// Link is one way to reach a shard.
+type Link struct {
+	URL     string
+	Service Service
+	// Refused says why the URL cannot be used. If it is set, Conn and Streams are nil.
+	Refused error
+	Conn    *roundtripper.Conn
+	// Streams is for watches across all workspaces.
+	Streams *watchlist.Client
+
+	ctx        context.Context
+	cancel     context.CancelFunc
+	client     *rest.RESTClient
+	timeouts   timeouts
+	identities *identity.Resolver
+}
+
+// Context ends when the link is replaced or its shard is removed.
+func (l *Link) Context() context.Context { return l.ctx }
+
+// Identity returns the identity hash that wildcard requests for a resource
+// carry on this link, or "" if they carry none.
+func (l *Link) Identity(ctx context.Context, resource schema.GroupResource) (string, error) {
+	if l.identities == nil || l.Service.Kind != Direct {
+		return "", nil
+	}
+	return l.identities.Hash(ctx, resource)
+}
+
+// User stands for the user and the CA of this link's requests.
+func (l *Link) User() string { return transport.UserOf(l.Conn.Config()) }
+
+func (s *Set) connect(url string) *Link {
+	l := &Link{URL: url, Service: ServiceOf(url), timeouts: timeouts{least: s.config.Timeout}, identities: s.config.Identities}
+	l.ctx, l.cancel = context.WithCancel(s.ctx)
+	l.Refused = l.open(s.config.Pool, s.warnings)
+	return l
+}
+
+func (l *Link) open(pool *roundtripper.Pool, warnings rest.WarningHandlerWithContext) (err error) {
+	if l.Conn, err = pool.Open(l.URL); err != nil {
+		return err
+	}
+	if l.client, err = newRESTClient(l.Conn.Config()); err != nil {
+		return err
+	}
+	config := l.Conn.Config()
+	config.Host += logicalcluster.Wildcard.RequestPath()
+	config.Transport, config.WarningHandlerWithContext = identityCheck{l, config.Transport}, warnings
+	l.Streams, err = watchlist.NewClient(config)
+	return err
+}
+
+func (l *Link) close() {
+	l.cancel()
+	if l.Conn != nil {
+		l.Conn.Close()
+	}
+}
+
+// ErrNoIdentity is in the error of a stream's request whose identity hash could
+// not be found.
+var ErrNoIdentity = errors.New("no identity")
+
+// identityCheck is in front of the streams' requests. It tells a missing identity
+// from a shard's own failure. It also asks for whole objects where a request
+// carries an identity and wants metadata alone: for metadata, a shard ignores the
+// identity and sends the objects of every export that has a resource of that name.
+type identityCheck struct {
+	link *Link
+	next http.RoundTripper
+}
+
+func (t identityCheck) RoundTrip(req *http.Request) (*http.Response, error) {
+	path, _ := kcpurl.ParseRequest(req.URL.Path) // A stream always names a resource.
+	hash, err := t.link.Identity(req.Context(), path.Resource.GroupResource())
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoIdentity, err)
+	}
+	if hash != "" && strings.Contains(req.Header.Get("Accept"), "as=PartialObjectMetadata") {
+		req = req.Clone(req.Context())
+		req.Header.Set("Accept", runtime.ContentTypeJSON)
+	}
+	return t.next.RoundTrip(req)
+}

@@ -1,0 +1,146 @@
+// Package store is an informer's cache: objects filed by cluster and namespace,
+// with further indexes on request.
+//
+// Reads may run at any time, and each sees one moment. Writes of one key must
+// not overlap each other. Index functions run outside the store's lock.
+package store
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+)
+
+// Store holds objects under kcp's keys. Its zero value is ready.
+type Store[T any] struct {
+	mu sync.RWMutex
+	// The nesting is itself the index by cluster and by cluster and namespace.
+	clusters shrink.Map[string, shrink.Map[string, shrink.Map[string, T]]]
+	indexes  []*Index[T]
+	gates    gates
+}
+
+// Scope is a part of a store. The zero value is all of it.
+type Scope struct {
+	cluster, namespace     string
+	inCluster, inNamespace bool
+}
+
+// InCluster is the scope of one cluster.
+func InCluster(cluster string) Scope { return Scope{cluster: cluster, inCluster: true} }
+
+// InNamespace is the scope of one namespace of one cluster. The empty namespace
+// has the objects that are in none.
+func InNamespace(cluster, namespace string) Scope {
+	return Scope{cluster: cluster, namespace: namespace, inCluster: true, inNamespace: true}
+}
+
+// Cluster returns the scope's cluster, if it has one.
+func (s Scope) Cluster() (string, bool) { return s.cluster, s.inCluster }
+
+// Namespace returns the scope's namespace, or "" if it has none.
+func (s Scope) Namespace() string { return s.namespace }
+
+// Has reports whether a key is in the scope.
+func (s Scope) Has(key string) bool {
+	if !s.inCluster {
+		return true
+	}
+	cluster, namespace, _ := keys.Split(key)
+	return cluster == s.cluster && (!s.inNamespace || namespace == s.namespace)
+}
+
+// Put stores an object, and returns the one it replaced.
+func (s *Store[T]) Put(key string, obj T) (old T, existed bool) {
+	cluster, namespace, name := keys.Split(key)
+	old, existed, indexes := s.beforeWrite(cluster, namespace, name)
+	var moves []indexMove[T]
+	for _, ix := range indexes {
+		move := indexMove[T]{index: ix, to: ix.values(obj)}
+		if existed {
+			move.from = ix.values(old)
+		}
+		moves = append(moves, move)
+	}
+
+	s.write(cluster, func() {
+		namespaces := s.clusters.M[cluster]
+		objects, known := namespaces.M[namespace]
+		if objects.Put(name, obj); !known {
+			namespaces.Put(namespace, objects)
+			s.clusters.Put(cluster, namespaces)
+		}
+		for _, move := range moves {
+			move.apply(key, obj)
+		}
+	})
+	return old, existed
+}
+
+func (s *Store[T]) beforeWrite(cluster, namespace, name string) (old T, existed bool, _ []*Index[T]) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	old, existed = s.clusters.M[cluster].M[namespace].M[name]
+	return old, existed, s.indexes
+}
+
+// Delete removes a key, if it is there, and returns its object.
+func (s *Store[T]) Delete(key string) T {
+	cluster, namespace, name := keys.Split(key)
+	old, existed, indexes := s.beforeWrite(cluster, namespace, name)
+	if !existed {
+		return old
+	}
+	var moves []indexMove[T]
+	for _, ix := range indexes {
+		moves = append(moves, indexMove[T]{index: ix, from: ix.values(old)})
+	}
+
+	s.write(cluster, func() {
+		namespaces := s.clusters.M[cluster]
+		objects := namespaces.M[namespace]
+		if objects.Delete(name); len(objects.M) > 0 {
+			namespaces.Put(namespace, objects)
+		} else if namespaces.Delete(namespace); len(namespaces.M) > 0 {
+			s.clusters.Put(cluster, namespaces)
+		} else {
+			s.clusters.Delete(cluster)
+		}
+		for _, move := range moves {
+			move.apply(key, old)
+		}
+	})
+	return old
+}
+
+// Get returns one object.
+func (s *Store[T]) Get(cluster, namespace, name string) (T, bool) {
+	s.mu.RLock()
+	obj, ok := s.clusters.M[cluster].M[namespace].M[name]
+	s.mu.RUnlock()
+	return obj, ok
+}
+
+// HasClusters reports whether any object's key has a cluster.
+func (s *Store[T]) HasClusters() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return len(s.clusters.M) > 1 || len(s.clusters.M) == 1 && s.clusters.M[""].M == nil
+}
+
+// HasCluster reports whether a cluster has any object.
+func (s *Store[T]) HasCluster(cluster string) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.clusters.M[cluster].M != nil
+}
+
+// Clusters returns the clusters that have any object, in no order.
+func (s *Store[T]) Clusters() []string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.AppendSeq(make([]string, 0, len(s.clusters.M)), maps.Keys(s.clusters.M))
+}
