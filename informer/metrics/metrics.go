@@ -7,7 +7,6 @@ package metrics
 
 import (
 	"errors"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -57,7 +56,6 @@ var (
 	events       = describe("events_total", "Changes received after a snapshot.", "resource", "shard")
 	retries      = describe("retries_total", "Attempts that failed or found the resource unserved.", "resource", "shard")
 	snapshots    = describe("snapshots_total", "Snapshots completed.", "resource", "shard")
-	progress     = describe("seconds_since_progress", "Deprecated: use shardwatch_last_progress_timestamp_seconds.", "resource", "shard")
 	lastProgress = describe("last_progress_timestamp_seconds",
 		"Unix time of the last snapshot, event or bookmark. Absent before the first. A healthy stream can be quiet for minutes.", "resource", "shard")
 
@@ -137,7 +135,6 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 			counter(retries, s.Retries, r.Resource, shard)
 			counter(snapshots, s.Snapshots, r.Resource, shard)
 			if !s.LastProgress.IsZero() {
-				gauge(progress, time.Since(s.LastProgress).Seconds(), r.Resource, shard)
 				gauge(lastProgress, float64(s.LastProgress.UnixMilli())/1000, r.Resource, shard)
 			}
 		}

@@ -83,7 +83,7 @@ func TestSeriesFollowShardsAndNotWorkspaces(t *testing.T) {
 			"source_up": 1, "source_endpoints": 2, "synced": 0, "handlers": 1, "handler_backlog": 2,
 			"shard_state a.kcp.test Synced": 1, "shard_state b.kcp.test Synced": 0, "shard_state b.kcp.test Failing": 1,
 			"objects a.kcp.test": 3, "events_total a.kcp.test": 3, "snapshots_total a.kcp.test": 1, "skipped_objects a.kcp.test": 0,
-			"retries_total b.kcp.test": 1, "seconds_since_progress a.kcp.test": 5, "held_deletes": 0,
+			"retries_total b.kcp.test": 1, "held_deletes": 0,
 			"last_progress_timestamp_seconds a.kcp.test": float64(time.Now().Unix() - 5),
 		} {
 			if value, found := got["shardwatch_"+name]; !found || value != want {
