@@ -65,7 +65,7 @@ func Run(ctx context.Context, program Program, args []string, stdout, stderr io.
 	if program == PluginCompletion {
 		args = slices.Concat([]string{cobra.ShellCompRequestCmd}, args)
 	}
-	root.SetArgs(doubleDashes(root, args))
+	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	command, err := root.ExecuteContextC(ctx)
@@ -110,19 +110,6 @@ func version() string {
 		version = info.Main.Version
 	}
 	return fmt.Sprintf("%s, built with %s", version, runtime.Version())
-}
-
-// doubleDashes turns -resource, as Go's own tools spell flags, into --resource.
-func doubleDashes(root *cobra.Command, args []string) []string {
-	commands, fixed := append(root.Commands(), root), append([]string{}, args...)
-	for i, arg := range args {
-		name, _, _ := strings.Cut(arg, "=")
-		name, dashed := strings.CutPrefix(name, "-")
-		if dashed && (name == "help" || slices.ContainsFunc(commands, func(c *cobra.Command) bool { return c.Flags().Lookup(name) != nil })) {
-			fixed[i] = "-" + arg
-		}
-	}
-	return fixed
 }
 
 func noArguments(_ *cobra.Command, args []string) error {

@@ -47,7 +47,7 @@ func TestEveryWayToTypeItShowsTheSameWidgets(t *testing.T) {
 		"--kubeconfig $FILE --resource $R --export root:provider:widgets --move-grace 30s -o json",
 
 		"--resource $R --export root:provider:widgets -ojson",
-		"-kubeconfig=$FILE -resource $R -export=:root:provider:widgets --output=JSON",
+		"--kubeconfig=$FILE --resource $R --export=:root:provider:widgets --output=JSON",
 		"-o=json --export ␣Root:Provider:Widgets␣ --resource ␣Widgets.v1.Demo.Example.",
 		"--resource $R --shard a=$VA/,b=$VB/clusters/* -o json",
 		"--resource $R --shard a=$VA --shard b=$VB -o json",
@@ -122,6 +122,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		want    string
 	}{
 		{"--shards a=$URL", 2, "unknown flag: --shards"},
+		{"-resource widgets", 2, "unknown shorthand flag"},
 		{"--resource", 2, "needs an argument"},
 		{"widgets", 2, `unexpected argument "widgets"`},
 		{"-o yaml", 2, "the formats are text and json"},
@@ -170,7 +171,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 }
 
 func TestHelpGoesToStdout(t *testing.T) {
-	for _, flag := range []string{"--help", "-h", "-help"} {
+	for _, flag := range []string{"--help", "-h"} {
 		var stdout screen
 		if code := Run(t.Context(), Watch, []string{flag}, &stdout, io.Discard); code != 0 || !strings.Contains(stdout.String(), "--move-grace DURATION") {
 			t.Errorf("%s: exit code %d, stdout %q", flag, code, &stdout)
