@@ -6,7 +6,7 @@ APIDIFF_VERSION := v0.0.0-20260410095643-746e56fc9e2f
 APIDIFF := $(BIN)/apidiff-$(APIDIFF_VERSION)
 NEXT_KUBERNETES := v0.37.2
 
-.PHONY: test test-race lint test-next-kubernetes test-kcp apidiff soak bench bench-kcp
+.PHONY: test test-race lint test-next-kubernetes test-kcp test-apidiff apidiff soak bench bench-kcp
 
 ## test: every module's tests but the longest.
 test:
@@ -33,7 +33,11 @@ test-next-kubernetes:
 test-kcp:
 	cd test && go test -race -count=1 -v -timeout 30m ./kcp/... ./conformance/...
 
-## apidiff: fail if the exported API breaks that of the commit BASE, by default the one in .ci/released.
+## test-apidiff: test the script behind apidiff.
+test-apidiff: $(APIDIFF)
+	.ci/apidiff-test $(APIDIFF)
+
+## apidiff: fail on a break of the documented API that CHANGELOG.md lacks. BASE is a commit, by default the one in .ci/released.
 apidiff: $(APIDIFF)
 	.ci/apidiff $(APIDIFF) $(BASE)
 
