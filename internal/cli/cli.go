@@ -32,8 +32,6 @@ const (
 	Plugin     Program = "kubectl-shardwatch"
 	// PluginCompletion is what kubectl runs to complete the plugin's arguments.
 	PluginCompletion Program = "kubectl_complete-shardwatch"
-	// Watch is that subcommand alone.
-	Watch Program = "watch"
 )
 
 // ProgramOf tells from the path of the executable, which may be a link, how it was called.
@@ -89,15 +87,12 @@ func newCommand(program Program) *cobra.Command {
 		Short:   "Show what a kcp controller sees on every shard, and find out why it sees nothing",
 		Version: version(),
 	}
-	root.AddCommand(newDoctorCommand(), newWatchCommand(program), &cobra.Command{
+	root.AddCommand(newDoctorCommand(), newWatchCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { cmd.Printf("%s %s\n", Shardwatch, version()) },
 	})
 	root.SetVersionTemplate(string(Shardwatch) + " {{.Version}}\n")
-	switch program {
-	case Watch:
-		root = newWatchCommand(program)
-	case Plugin, PluginCompletion:
+	if program == Plugin || program == PluginCompletion {
 		root.Use, root.Annotations = string(Plugin), map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl shardwatch"}
 	}
 	root.SilenceErrors, root.SilenceUsage = true, true

@@ -25,7 +25,7 @@ func TestStoryFitsAScreenAndTakesAboutTenSeconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var stdout, stderr screen
 		began := time.Now()
-		if code := Run(t.Context(), Watch, nil, &stdout, &stderr); code != 0 || stderr.String() != "" {
+		if code := runWatchCommand(t.Context(), []string{"--demo"}, &stdout, &stderr); code != 0 || stderr.String() != "" {
 			t.Fatalf("exit code %d, stderr %q", code, &stderr)
 		}
 		if took := time.Since(began); took < 7*time.Second || took > 12*time.Second {
@@ -53,7 +53,7 @@ func TestStoryFitsAScreenAndTakesAboutTenSeconds(t *testing.T) {
 func TestStoryAsJSONKeepsItsWordsOffStdout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var stdout, stderr screen
-		if code := Run(t.Context(), Watch, []string{"-o", "json"}, &stdout, &stderr); code != 0 {
+		if code := runWatchCommand(t.Context(), []string{"--demo", "-o", "json"}, &stdout, &stderr); code != 0 {
 			t.Fatalf("exit code %d: %s", code, &stderr)
 		}
 		if diff := cmp.Diff(storyChanges, stdout.changes(t)); diff != "" {
@@ -78,7 +78,7 @@ func TestStoryCanBeInterruptedAtAnyTime(t *testing.T) {
 	for after := time.Duration(0); after < 9*time.Second; after += 700 * time.Millisecond {
 		synctest.Test(t, func(t *testing.T) {
 			var stderr screen
-			interrupt := start(t, io.Discard, &stderr)
+			interrupt := start(t, io.Discard, &stderr, "--demo")
 			<-time.After(after)
 			interrupted := time.Now()
 			if code := interrupt(); code != 0 || stderr.String() != "" || time.Since(interrupted) >= beat {
@@ -104,8 +104,8 @@ func TestFailedWriteEndsTheProgram(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var stderr screen
 				disk := &fullDisk{room}
-				code := Run(t.Context(), Watch, []string{"-o", format}, disk, &stderr)
-				want := "watch: writing the output: " + syscall.ENOSPC.Error() + "\n"
+				code := runWatchCommand(t.Context(), []string{"--demo", "-o", format}, disk, &stderr)
+				want := "shardwatch: writing the output: " + syscall.ENOSPC.Error() + "\n"
 				if code != 1 || !strings.HasSuffix(stderr.String(), want) || disk.room != -1 {
 					t.Errorf("%s with room for %d: exit code %d after %d failed writes, stderr %q", format, room, code, -disk.room, &stderr)
 				}

@@ -19,8 +19,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/cli/terminal"
 )
 
-// newWatchCommand returns the subcommand. As a program of its own, it needs no --demo to play the story.
-func newWatchCommand(program Program) *cobra.Command {
+func newWatchCommand() *cobra.Command {
 	var (
 		f    flags
 		demo bool
@@ -41,14 +40,11 @@ func newWatchCommand(program Program) *cobra.Command {
 			if demo && len(others) > 0 {
 				return fmt.Errorf("--demo uses a fake kcp, so it does not go with %s", strings.Join(others, ", "))
 			}
-			return runWatch(cmd, &f, demo || program == Watch && len(others) == 0 && !cmd.Flags().Changed("demo"))
+			return runWatch(cmd, &f, demo)
 		},
 	}
 	f.addTo(cmd)
 	cmd.Flags().BoolVar(&demo, "demo", false, "play a short story on a fake kcp")
-	if program == Watch {
-		cmd.Long += "\n\nWith no arguments, play a short story on a fake kcp."
-	}
 	return cmd
 }
 

@@ -21,7 +21,7 @@ const asProgram = "WATCH_TEST_AS_PROGRAM"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asProgram) != "" {
-		os.Exit(Main(Watch, os.Args[1:]))
+		os.Exit(Main(Shardwatch, os.Args[1:]))
 	}
 	m.Run()
 }
@@ -160,7 +160,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		for i := range args {
 			args[i] = fill.Replace(args[i])
 		}
-		code := Run(ctx, Watch, args, &stdout, &stderr)
+		code := runWatchCommand(ctx, args, &stdout, &stderr)
 		cancel()
 		message := stderr.String()
 		if code != test.code || !strings.Contains(message, test.want) || stdout.String() != "" ||
@@ -173,7 +173,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 func TestHelpGoesToStdout(t *testing.T) {
 	for _, flag := range []string{"--help", "-h"} {
 		var stdout screen
-		if code := Run(t.Context(), Watch, []string{flag}, &stdout, io.Discard); code != 0 || !strings.Contains(stdout.String(), "--move-grace DURATION") {
+		if code := runWatchCommand(t.Context(), []string{flag}, &stdout, io.Discard); code != 0 || !strings.Contains(stdout.String(), "--move-grace DURATION") {
 			t.Errorf("%s: exit code %d, stdout %q", flag, code, &stdout)
 		}
 	}
@@ -193,7 +193,7 @@ func TestClosedPipeEndsTheProgramQuietly(t *testing.T) {
 	defer writer.Close()
 	reader.Close()
 	var stderr screen
-	cmd := program(t)
+	cmd := program(t, "watch", "--demo")
 	cmd.Stdout, cmd.Stderr = writer, &stderr
 	err = cmd.Run()
 	exit, _ := errors.AsType[*exec.ExitError](err)
@@ -206,7 +206,7 @@ func TestSignalEndsTheProgramCleanly(t *testing.T) {
 	_, kubeconfig := onLoopback(t)
 	for _, signal := range []os.Signal{os.Interrupt, syscall.SIGTERM} {
 		var stdout screen
-		cmd := program(t, "--kubeconfig", kubeconfig, "--resource", "widgets.v1.demo.example", "--export", "root:provider:widgets", "-o", "json")
+		cmd := program(t, "watch", "--kubeconfig", kubeconfig, "--resource", "widgets.v1.demo.example", "--export", "root:provider:widgets", "-o", "json")
 		cmd.Stdout = &stdout
 		if err := cmd.Start(); err != nil {
 			t.Fatal(err)

@@ -128,11 +128,16 @@ func (w world) watch(t *testing.T, source shards.Source, out output, opts ...inf
 	})
 }
 
-// start runs the program. interrupt ends it and returns its exit code.
+// runWatchCommand runs "shardwatch watch", and returns its exit code.
+func runWatchCommand(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	return Run(ctx, Shardwatch, append([]string{"watch"}, args...), stdout, stderr)
+}
+
+// start runs "shardwatch watch". interrupt ends it and returns its exit code.
 func start(t *testing.T, stdout, stderr io.Writer, args ...string) (interrupt func() int) {
 	ctx, cancel := context.WithCancel(t.Context())
 	code := make(chan int, 1)
-	go func() { code <- Run(ctx, Watch, args, stdout, stderr) }()
+	go func() { code <- runWatchCommand(ctx, args, stdout, stderr) }()
 	interrupt = sync.OnceValue(func() int {
 		cancel()
 		return <-code

@@ -1,2 +1,2 @@
-// Package watch runs the examples/watch binary against three real API servers.
+// Package watch runs "shardwatch watch" against three real API servers.
 package watch

@@ -20,6 +20,9 @@ import (
 	"github.com/shardwatch/shardwatch/test/internal/example"
 )
 
+// command is relative to the examples.
+const command = "../cmd/shardwatch"
+
 var widgets = fake.Resource{GVR: schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}, Kind: "Widget"}
 
 // workspace is a server's widgets. It sets the annotation that kcp would.
@@ -72,7 +75,7 @@ func TestThePrintedEventsAddUpToWhatTheServersHold(t *testing.T) {
 	// The proxies all have httptest's certificate.
 	config := &rest.Config{Host: steady.Shard.URL}
 	config.CAData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: steady.Shard.Certificate().Raw})
-	p := run(t, example.Command(t, "watch", config, "--resource", "widgets.v1.demo.example", "-o", "json",
+	p := run(t, example.Command(t, command, config, "watch", "--resource", "widgets.v1.demo.example", "-o", "json",
 		"--shard", "steady="+steady.Shard.URL, "--shard", "shaky="+shaky.Shard.URL, "--shard", "late="+late.Shard.URL))
 	await.Equal(t, "the first states", map[string]string{"steady": "Synced", "shaky": "Synced", "late": "Unserved"}, p.shards)
 	await.Equal(t, "the first objects", held(alpha, beta), p.view)

@@ -4,6 +4,7 @@ package example
 import (
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"k8s.io/client-go/rest"
@@ -24,7 +25,7 @@ func Command(t *testing.T, name string, config *rest.Config, args ...string) *ex
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building %s: %v\n%s", name, err, out)
 	}
-	cmd := exec.CommandContext(t.Context(), binary, append([]string{"--kubeconfig", kubeconfig}, args...)...)
+	cmd := exec.CommandContext(t.Context(), binary, slices.Concat(args, []string{"--kubeconfig", kubeconfig})...)
 	cmd.Stderr = t.Output()
 	return cmd
 }

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"log"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// scenes returns the lines that follow each narration.
+func scenes(output string) (all [][]string) {
+	for scene := range strings.SplitSeq(output, "\n\n") {
+		lines := strings.Split(strings.TrimSpace(scene), "\n")
+		all = append(all, slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "#") }))
+	}
+	return all
+}
+
+func TestTheStoryPrintsEachChangeInAboutTenSeconds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var output strings.Builder
+		began := time.Now()
+		play(t.Context(), t, log.New(&output, "", 0))
+		if took := time.Since(began); took < 7*time.Second || took > 15*time.Second {
+			t.Errorf("the story took %v of virtual time", took)
+		}
+		got := scenes(output.String())
+		if len(got) != 6 {
+			t.Fatalf("want 6 scenes:\n%s", &output)
+		}
+
+		slices.Sort(got[0]) // Shards have no order.
+		want := [][]string{
+			{
+				"ADDED    gear in alpha, size 1", "ADDED    gear in beta, size 1", "ADDED    spring in beta, size 1",
+				"SHARD    a.kcp.test is Synced", "SHARD    b.kcp.test is Synced",
+			},
+			{"ADDED    lever in gamma, size 1"},
+			{"SHARD    a.kcp.test is Synced", "SHARD    b.kcp.test is Stale", "SHARD    c.kcp.test is Synced"},
+			{"DELETED  spring in beta, size 1", "UPDATED  gear in beta, size 2"},
+		}
+		if diff := cmp.Diff(want, got[:4]); diff != "" {
+			t.Errorf("the scenes before the move (-want +got):\n%s", diff)
+		}
+
+		// With no move grace, a move is a delete and an add if the informer hears from the old shard first.
+		moved := regexp.MustCompile(`^(UPDATED |DELETED  gear in alpha, size 1\nADDED   ) gear in alpha, size 1$`)
+		if events := strings.Join(got[4], "\n"); !moved.MatchString(events) {
+			t.Errorf("the move printed:\n%s", events)
+		}
+	})
+}
