@@ -18,7 +18,7 @@ import (
 // Collector reads the status of one factory, or of several, at each scrape.
 type Collector struct {
 	factory *informer.Factory
-	several *[]prometheus.Collector // a pointer, so that a Collector can be compared
+	several []prometheus.Collector
 }
 
 // NewCollector returns a collector to pass to a registry's Register.
@@ -27,11 +27,11 @@ func NewCollector(factory *informer.Factory) *Collector { return &Collector{fact
 // NewCollectorForFactories returns one collector for several factories. Each series has its
 // factory's name in the label "factory".
 func NewCollectorForFactories(factories informer.Factories) *Collector {
-	var all []prometheus.Collector
+	all := make([]prometheus.Collector, 0, len(factories)) // not nil, even for no factories
 	for name, f := range factories {
 		all = append(all, prometheus.WrapCollectorWith(prometheus.Labels{"factory": printable.String(name)}, NewCollector(f)))
 	}
-	return &Collector{several: &all}
+	return &Collector{several: all}
 }
 
 var descs []*prometheus.Desc
@@ -75,7 +75,7 @@ var states = []watchlist.State{watchlist.Syncing, watchlist.Synced, watchlist.Un
 // Describe implements prometheus.Collector.
 func (c *Collector) Describe(out chan<- *prometheus.Desc) {
 	if c.several != nil {
-		for _, each := range *c.several {
+		for _, each := range c.several {
 			each.Describe(out)
 		}
 		return
@@ -88,7 +88,7 @@ func (c *Collector) Describe(out chan<- *prometheus.Desc) {
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	if c.several != nil {
-		for _, each := range *c.several {
+		for _, each := range c.several {
 			each.Collect(out)
 		}
 		return
