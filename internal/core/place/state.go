@@ -1,0 +1,258 @@
+package place
+
+import "github.com/shardwatch/shardwatch/internal/core/shardset"
+
+// Version is a resource version of one shard.
+type Version = shardset.Version
+
+// Phase is the main part of a [State].
+type Phase uint8
+
+const (
+	// Unsure is a workspace that may be moving. Informers keep its last state.
+	Unsure Phase = iota
+	// Assumed is a workspace whose first marker is on Home. Informers show its objects from
+	// there, but nothing proves yet that Home has them all.
+	Assumed
+	// Here is a workspace that Home is proved to have.
+	Here
+	// Gone is a workspace that has unbound or was deleted.
+	Gone
+	// Left is a workspace that is on no shard of the source, and may be on another.
+	Left
+	// Believed is a workspace on an endpoint that cannot be asked. [Step] never sees this phase.
+	Believed
+)
+
+// State is all that is known of where a workspace is. Its zero value is for a workspace that
+// has never been seen. All its versions are Home's.
+type State struct {
+	Phase Phase
+	// Home is the shard that has the workspace, or last had it.
+	Home *shardset.Shard
+	// Marker is the version of the marker on Home. It is zero if that marker may have been
+	// deleted since.
+	Marker Version
+	// Claims is what that marker says about the export's permission claims.
+	Claims Claims
+
+	// From is a version from which Home's objects are no older than those shown before.
+	From Version
+	// Home had the whole workspace, with these Claims, from version Whole to version Through.
+	Whole, Through Version
+	// Counted is a later end of that range, by a census. A census cannot see a move to a shard
+	// that the source does not name, so Counted never proves a delete.
+	Counted Version
+
+	// Departures is how many more moves the marker was seen to begin than to end.
+	Departures int8
+}
+
+// Kind is what an [Input] reports.
+type Kind uint8
+
+// The first five kinds are marker events.
+const (
+	// MarkerAdded is also for a marker that a snapshot shows at a new version.
+	MarkerAdded Kind = iota
+	// MarkerChanged is a change that a watch has sent.
+	MarkerChanged
+	// MarkerUnbound is a marker that was deleted by a finished unbind.
+	MarkerUnbound
+	// MarkerMoved is a marker that the origin of a move has deleted.
+	MarkerMoved
+	// MarkerLost is a marker that has gone in any other way, or that a snapshot lacks.
+	MarkerLost
+	// Answered is a shard that has returned the marker to a request in the workspace.
+	Answered
+	// CountedOne is a census that has found the marker on one shard only.
+	CountedOne
+	// CountedNone is a census that has found no marker, after the grace.
+	CountedNone
+	// SeenOn is any other sign that a shard has the workspace, such as a write that succeeded there.
+	SeenOn
+	// Restored is a shard whose version has gone back to At.
+	Restored
+)
+
+// Input is something that has been learnt about a workspace. Its versions are Shard's.
+type Input struct {
+	Kind  Kind
+	Shard *shardset.Shard
+	// At is the version of the event, the snapshot or the answer. For CountedOne it is a version
+	// from before the census, and Present is the one that the census read.
+	At, Present Version
+	// Marker and Claims are set if the input has a marker.
+	Marker Version
+	Claims Claims
+	// Partial is for CountedNone. It says that the source names only some of kcp's shards.
+	Partial bool
+}
+
+// Step returns the state that follows an input. With discard, the answers to all requests that
+// were sent before must be thrown away, a census among them.
+func Step(s State, in Input) (next State, discard bool) { return step(rules, s, in) }
+
+func step(rules []rule, s State, in Input) (next State, discard bool) {
+	for _, r := range rules {
+		if r.applies(s, in) {
+			return r.next(s, in), r.discards
+		}
+	}
+	return s, false
+}
+
+// rule is one transition. The first rule that applies counts.
+type rule struct {
+	name     string
+	applies  func(State, Input) bool
+	next     func(State, Input) State
+	discards bool
+}
+
+var rules = []rule{
+	{
+		name:    "an event from before the last answer changes nothing",
+		applies: func(s State, in Input) bool { return in.isMarkerEvent() && s.isHome(in) && in.At <= s.Through },
+		next:    unchanged,
+	},
+	{
+		name:    "a late delete of an old marker does not bring a workspace back",
+		applies: func(s State, in Input) bool { return in.isMarkerDelete() && s.HasEnded() },
+		next:    unchanged,
+	},
+	{
+		name:    "a first marker, or a new one after an unbind, gives a home",
+		applies: func(s State, in Input) bool { return in.Kind == MarkerAdded && s.canAssume(in) },
+		next: func(_ State, in Input) State {
+			return State{Phase: Assumed, Home: in.Shard, Marker: in.Marker, Claims: in.Claims, From: in.Marker}
+		},
+		discards: true,
+	},
+	{
+		name:    "a change of the marker is noted",
+		applies: func(s State, in Input) bool { return in.Kind == MarkerChanged && s.followsMarker(in) },
+		next: func(s State, in Input) State {
+			if in.Claims != s.Claims {
+				s.Claims, s.Whole = in.Claims, in.At // kcp shows or hides claimed objects before it says so.
+			}
+			s.Marker = in.Marker
+			return s
+		},
+	},
+	{
+		name:    "a finished unbind ends the workspace",
+		applies: func(s State, in Input) bool { return in.Kind == MarkerUnbound && s.followsMarker(in) },
+		next: func(s State, in Input) State {
+			return State{Phase: Gone, Home: s.Home, Claims: s.Claims, Whole: max(s.Whole, s.From), Through: in.At}
+		},
+		discards: true,
+	},
+	{
+		name:    "any other marker event may be part of a move",
+		applies: func(_ State, in Input) bool { return in.isMarkerEvent() },
+		next: func(s State, in Input) State {
+			switch {
+			case in.Kind == MarkerMoved:
+				s.Departures++
+			case in.Kind == MarkerAdded && !s.isHome(in) && !s.HasEnded():
+				s.Departures--
+			}
+			if s.isHome(in) {
+				s.Marker = 0
+			}
+			s.Phase = Unsure
+			return s
+		},
+		discards: true,
+	},
+	{
+		name:     "a sign of the workspace on another shard may be a move",
+		applies:  func(s State, in Input) bool { return in.Kind == SeenOn && !s.isHome(in) },
+		next:     func(s State, _ Input) State { s.Phase = Unsure; return s },
+		discards: true,
+	},
+	{
+		name:    "versions from before a restore mean nothing",
+		applies: func(s State, in Input) bool { return in.Kind == Restored && s.isHome(in) && in.At < s.highest() },
+		next: func(s State, _ Input) State {
+			if !s.HasEnded() {
+				s.Phase = Unsure
+			}
+			return State{Phase: s.Phase, Home: s.Home, Claims: s.Claims}
+		},
+		discards: true,
+	},
+	{
+		name:     "an answer with the known marker extends the range",
+		applies:  func(s State, in Input) bool { return in.Kind == Answered && s.isContinuedBy(in) },
+		next:     func(s State, in Input) State { s.Phase, s.Through, s.Departures = Here, in.At, 0; return s },
+		discards: true,
+	},
+	{
+		name:    "any other answer begins a range",
+		applies: func(_ State, in Input) bool { return in.Kind == Answered },
+		next: func(s State, in Input) State {
+			from := in.Marker
+			if s.isHome(in) && s.From != 0 {
+				from = min(from, s.From)
+			}
+			return State{Phase: Here, Home: in.Shard, Marker: in.Marker, Claims: in.Claims, From: from, Whole: in.At, Through: in.At}
+		},
+		discards: true,
+	},
+	{
+		name:    "a census that finds one marker stands in for an answer",
+		applies: func(s State, in Input) bool { return in.Kind == CountedOne && s.isHome(in) && s.IsPlaced() },
+		next: func(s State, in Input) State {
+			if s.Phase == Assumed {
+				s.Whole = max(s.Whole, in.Present)
+			}
+			s.Phase, s.Counted = Here, max(s.Counted, in.At)
+			return s
+		},
+	},
+	{
+		name:    "a census that finds no marker ends the workspace",
+		applies: func(_ State, in Input) bool { return in.Kind == CountedNone },
+		next: func(s State, in Input) State {
+			phase := Gone
+			if s.HasEnded() {
+				phase = s.Phase
+			} else if s.Departures > 0 || in.Partial {
+				phase = Left
+			}
+			return State{Phase: phase, Home: s.Home, Claims: s.Claims, Through: in.At}
+		},
+		discards: true,
+	},
+}
+
+func unchanged(s State, _ Input) State { return s }
+
+func (in Input) isMarkerEvent() bool  { return in.Kind <= MarkerLost }
+func (in Input) isMarkerDelete() bool { return in.isMarkerEvent() && in.Kind >= MarkerUnbound }
+
+// IsPlaced reports whether the workspace is taken to be on Home.
+func (s State) IsPlaced() bool { return s.Phase == Assumed || s.Phase == Here }
+
+// HasEnded reports whether the workspace is on no shard of the source.
+func (s State) HasEnded() bool { return s.Phase == Gone || s.Phase == Left }
+
+func (s State) isHome(in Input) bool { return s.Home != nil && in.Shard == s.Home }
+
+// canAssume is false for another shard after an unbind. That shard's watches may be late, and
+// show objects that have been deleted since.
+func (s State) canAssume(in Input) bool { return s.Home == nil || s.Phase == Gone && s.isHome(in) }
+
+// followsMarker reports whether an event is the next one of the known marker.
+func (s State) followsMarker(in Input) bool { return s.isHome(in) && s.Marker != 0 }
+
+// isContinuedBy reports whether Home has had the workspace all the time until an answer. A move
+// away and back would have given the marker a new version.
+func (s State) isContinuedBy(in Input) bool {
+	proved := s.Through != 0 || s.Counted != 0
+	return proved && s.followsMarker(in) && in.Marker <= s.Marker && in.At >= s.Through
+}
+
+func (s State) highest() Version { return max(s.Marker, s.From, s.Whole, s.Through, s.Counted) }

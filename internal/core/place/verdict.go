@@ -1,0 +1,109 @@
+package place
+
+import "github.com/shardwatch/shardwatch/internal/core/shardset"
+
+// This file has what an informer may conclude from a workspace's state. Nothing else decides
+// a delete, a NotFound or a whole list.
+
+// Stream is an informer's watch of Home, at one moment.
+type Stream struct {
+	// At is the version up to which it has delivered every change.
+	At Version
+	// Gap is the last version at which an object may have left it without the informer noting
+	// that, as in a snapshot.
+	Gap Version
+	// Works says that it can be expected to get further.
+	Works bool
+}
+
+// Object is one that an informer has shown, and that [State.Shows] does not bring up to date.
+type Object struct {
+	// Version is that of its last state, if that came from Home, and otherwise zero.
+	Version Version
+	// AbsentSince is a version at which Home's stream first lacked it. It is zero if the stream has it.
+	AbsentSince Version
+}
+
+// Action is what an informer does next.
+type Action uint8
+
+const (
+	// Hold changes nothing until the state does.
+	Hold Action = iota
+	// Ask holds, and needs a later answer.
+	Ask
+	// Reach holds until the stream is at a version.
+	Reach
+	// Delete shows that an object does not exist. From [State.Settle], it says that of every
+	// object which the stream lacks.
+	Delete
+	// Release takes an object out of the cache, although it may exist.
+	Release
+)
+
+// Verdict is an [Action], with the version for Reach.
+type Verdict struct {
+	Action  Action
+	Version Version
+}
+
+// Shows is the first rule. It reports whether an informer shows the objects that a shard's
+// stream has at a version. Otherwise it keeps their last state.
+func (s State) Shows(shard *shardset.Shard, at Version, access Access) bool {
+	return s.IsPlaced() && shard == s.Home && at >= s.From && !access.IsRefused()
+}
+
+// Judge is the second rule. An absence is a delete only if it was first seen while Home had the
+// whole workspace.
+func (s State) Judge(o Object, stream Stream, access Access) Verdict {
+	switch {
+	case s.Phase == Gone:
+		return s.judgeGone(o, stream, access)
+	case s.Phase == Left, access.IsRefused():
+		return Verdict{Action: Release}
+	}
+	return s.absence(o.AbsentSince, s.Through, stream, access)
+}
+
+// Settle is the second rule for the objects that an informer has never seen. It decides whether
+// a read may say NotFound, and whether a list is whole.
+func (s State) Settle(stream Stream, access Access) Verdict {
+	if s.HasEnded() || access.IsRefused() {
+		return Verdict{Action: Delete} // Reads say why they have no objects.
+	}
+	return s.absence(stream.Gap, max(s.Through, s.Counted), stream, access)
+}
+
+func (s State) absence(since, through Version, stream Stream, access Access) Verdict {
+	switch {
+	case s.Phase == Unsure:
+		return Verdict{Action: Hold}
+	case stream.At < s.From:
+		return Verdict{Reach, s.From}
+	case access == Unapplied:
+		return Verdict{Action: Hold}
+	case s.Phase == Assumed, since > through:
+		return Verdict{Action: Ask}
+	case stream.At < s.Whole:
+		return Verdict{Reach, s.Whole}
+	}
+	return Verdict{Action: Delete}
+}
+
+// judgeGone relies on kcp deleting the export's own objects before their binding. It leaves
+// claimed objects alone, and goes on sending them until their next write.
+func (s State) judgeGone(o Object, stream Stream, access Access) Verdict {
+	absent, behind := o.AbsentSince != 0, stream.At < s.Through
+	provedAbsent := absent && s.Whole != 0 && stream.At >= s.Whole && o.AbsentSince <= s.Through
+	switch {
+	case o.Version > s.Through:
+		return Verdict{Action: Ask} // The workspace may have bound again.
+	case access == Owned && absent, access == Accepted && provedAbsent:
+		return Verdict{Action: Delete}
+	case behind && stream.Works:
+		return Verdict{Reach, s.Through}
+	case access == Owned && behind:
+		return Verdict{Action: Delete}
+	}
+	return Verdict{Action: Release}
+}
