@@ -117,13 +117,14 @@ var rules = []rule{
 		next:    unchanged,
 	},
 	{
-		name:    "a late delete of an old marker does not bring a workspace back",
-		applies: func(s State, in Input) bool { return in.isMarkerDelete() && s.HasEnded() },
-		next:    unchanged,
+		name:     "a late delete of an old marker does not bring a workspace back",
+		applies:  func(s State, in Input) bool { return in.isMarkerDelete() && s.HasEnded() },
+		next:     unchanged,
+		discards: true,
 	},
 	{
-		name:    "a first marker, or a new one after an unbind, gives a home",
-		applies: func(s State, in Input) bool { return in.Kind == MarkerAdded && s.canAssume(in) },
+		name:    "a first marker gives a home",
+		applies: func(s State, in Input) bool { return in.Kind == MarkerAdded && s.Home == nil },
 		next: func(_ State, in Input) State {
 			return State{Phase: Assumed, Home: in.Shard, Marker: in.Marker, Claims: in.Claims, From: in.Marker}
 		},
@@ -135,6 +136,7 @@ var rules = []rule{
 		next: func(s State, in Input) State {
 			if in.Claims != s.Claims {
 				s.Claims, s.Whole = in.Claims, in.At // kcp shows or hides claimed objects before it says so.
+				s.From = s.Marker                    // A late stream must not bring back what the old claims have released.
 			}
 			s.Marker = in.Marker
 			return s
@@ -169,7 +171,13 @@ var rules = []rule{
 	{
 		name:     "a sign of the workspace on another shard may be a move",
 		applies:  func(s State, in Input) bool { return in.Kind == SeenOn && !s.isHome(in) },
-		next:     func(s State, _ Input) State { s.Phase = Unsure; return s },
+		next:     func(s State, _ Input) State { s.Phase, s.Marker = Unsure, 0; return s },
+		discards: true,
+	},
+	{
+		name:     "a sign of the workspace on Home is newer than other shards' answers",
+		applies:  func(s State, in Input) bool { return in.Kind == SeenOn && !s.IsPlaced() },
+		next:     unchanged,
 		discards: true,
 	},
 	{
@@ -184,17 +192,23 @@ var rules = []rule{
 		discards: true,
 	},
 	{
-		name:     "an answer with the known marker extends the range",
-		applies:  func(s State, in Input) bool { return in.Kind == Answered && s.isContinuedBy(in) },
-		next:     func(s State, in Input) State { s.Phase, s.Through, s.Departures = Here, in.At, 0; return s },
+		name:    "an answer with the known marker extends the range",
+		applies: func(s State, in Input) bool { return in.Kind == Answered && s.isContinuedBy(in) },
+		next: func(s State, in Input) State {
+			if s.Through == 0 && s.Counted == 0 {
+				s.Whole = max(s.Whole, in.At) // This is the first proof, so the range has no start yet.
+			}
+			s.Phase, s.Through, s.Departures = Here, in.At, 0
+			return s
+		},
 		discards: true,
 	},
 	{
 		name:    "any other answer begins a range",
 		applies: func(_ State, in Input) bool { return in.Kind == Answered },
 		next: func(s State, in Input) State {
-			from := in.Marker
-			if s.isHome(in) && s.From != 0 {
+			from := in.Marker // The workspace may have been written on another shard in between.
+			if s.followsMarker(in) && in.Claims == s.Claims {
 				from = min(from, s.From)
 			}
 			return State{Phase: Here, Home: in.Shard, Marker: in.Marker, Claims: in.Claims, From: from, Whole: in.At, Through: in.At}
@@ -222,7 +236,7 @@ var rules = []rule{
 			} else if s.Departures > 0 || in.Partial {
 				phase = Left
 			}
-			return State{Phase: phase, Home: s.Home, Claims: s.Claims, Through: in.At}
+			return State{Phase: phase, Home: s.Home, Claims: s.Claims, Through: in.At, Departures: max(s.Departures, 0)}
 		},
 		discards: true,
 	},
@@ -241,18 +255,13 @@ func (s State) HasEnded() bool { return s.Phase == Gone || s.Phase == Left }
 
 func (s State) isHome(in Input) bool { return s.Home != nil && in.Shard == s.Home }
 
-// canAssume is false for another shard after an unbind. That shard's watches may be late, and
-// show objects that have been deleted since.
-func (s State) canAssume(in Input) bool { return s.Home == nil || s.Phase == Gone && s.isHome(in) }
-
 // followsMarker reports whether an event is the next one of the known marker.
 func (s State) followsMarker(in Input) bool { return s.isHome(in) && s.Marker != 0 }
 
 // isContinuedBy reports whether Home has had the workspace all the time until an answer. A move
 // away and back would have given the marker a new version.
 func (s State) isContinuedBy(in Input) bool {
-	proved := s.Through != 0 || s.Counted != 0
-	return proved && s.followsMarker(in) && in.Marker <= s.Marker && in.At >= s.Through
+	return s.followsMarker(in) && in.Marker <= s.Marker && in.At >= s.Through
 }
 
 func (s State) highest() Version { return max(s.Marker, s.From, s.Whole, s.Through, s.Counted) }

@@ -59,7 +59,11 @@ func (s State) Judge(o Object, stream Stream, access Access) Verdict {
 	switch {
 	case s.Phase == Gone:
 		return s.judgeGone(o, stream, access)
-	case s.Phase == Left, access.IsRefused():
+	case s.Phase == Left:
+		return Verdict{Action: Release}
+	case access.IsRefused() && o.Version > max(s.Marker, s.Through):
+		return Verdict{Action: Ask} // The tenant may have accepted the claim again.
+	case access.IsRefused():
 		return Verdict{Action: Release}
 	}
 	return s.absence(o.AbsentSince, s.Through, stream, access)
