@@ -157,7 +157,7 @@ var rules = []rule{
 			switch {
 			case in.Kind == MarkerMoved:
 				s.Departures++
-			case in.Kind == MarkerAdded && !s.isHome(in) && !s.HasEnded():
+			case in.Kind == MarkerAdded && !s.isHome(in):
 				s.Departures--
 			}
 			if s.isHome(in) {
