@@ -192,8 +192,6 @@ func (w *simWorld) inform() {
 			i.shown = simShown{}
 		case Release:
 			w.checkRelease()
-			gap := &i.streams[i.shown.from].gap
-			*gap = max(*gap, i.shown.absentSince) // The note is lost with the object.
 			i.shown = simShown{}
 		}
 	}

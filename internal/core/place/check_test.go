@@ -99,6 +99,9 @@ var simScenarios = []simScenario{
 }
 
 func TestPromisesHoldInEveryOrder(t *testing.T) {
+	if *simLargeFlag {
+		defer debug.SetMemoryLimit(debug.SetMemoryLimit(3 << 30))
+	}
 	for _, scenario := range simScenarios {
 		if scenario.size > simSizeOfRun() {
 			continue
