@@ -41,9 +41,10 @@ test-apidiff: $(APIDIFF)
 apidiff: $(APIDIFF)
 	.ci/apidiff $(APIDIFF) $(BASE)
 
-## soak: the long tests, 20,000 histories of random faults, 2,000 among replicas, 10,000 beside client-go's reflector, and 100 kills.
+## soak: the long tests, the state machine's large bound, 20,000 histories of random faults, 2,000 among replicas, 10,000 beside client-go's reflector, and 100 kills.
 soak:
 	go test -timeout 30m ./...
+	go test ./internal/core/place -count=1 -timeout 0 -run EveryOrder -large -v
 	go test ./internal/tests/differential -count=1 -timeout 0 -rapid.checks=10000 -v
 	go test ./internal/tests/model -count=1 -timeout 0 -rapid.checks=20000
 	go test ./replicas -count=1 -timeout 0 -run Random -rapid.checks=2000

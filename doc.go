@@ -11,7 +11,7 @@
 //     file, so that a restart asks only for what has changed.
 //   - [github.com/shardwatch/shardwatch/controller] runs a reconcile function, with
 //     a queue that is fair to workspaces.
-//   - [github.com/shardwatch/shardwatch/replicas] divides the shards among a
+//   - [github.com/shardwatch/shardwatch/replicas] divides the work among a
 //     controller's replicas, or elects one leader.
 //   - [github.com/shardwatch/shardwatch/watchlist] is one resource on one
 //     endpoint, as a stream that recovers from failures.

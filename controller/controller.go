@@ -111,9 +111,9 @@ func (c *Controller) workOnce(run context.Context) (goOn bool) {
 }
 
 func (c *Controller) handleError(log klog.Logger, key string, err error) {
-	switch queue := c.queue(); outcomeOf(err, key, c.owns) {
+	switch queue := c.queue(); outcomeOf(err, key, c.factory, c.owners...) {
 	case misplaced:
-		log.Error(err, "A reconcile needs a workspace that another replica owns; dropping the key")
+		log.Error(err, "A reconcile needs a workspace that another replica owns, or that has left the source; dropping the key")
 		queue.Forget(key)
 	case ended:
 		log.V(2).Info("Dropped a key", "cause", err)
@@ -139,12 +139,4 @@ func (c *Controller) call(run, work context.Context, key string) (err error) {
 		}
 	}()
 	return c.reconcile(ctx, key)
-}
-
-func (c *settings) owns(key string) bool {
-	work, err := c.factory.BeginWork(workspaceOf(key))
-	if err == nil {
-		work.End()
-	}
-	return err == nil
 }

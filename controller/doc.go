@@ -13,9 +13,19 @@
 //   - nil: the key is done.
 //   - [RequeueAfter]: it is done, and comes again after that time.
 //   - informer.ErrWorkspaceGone or informer.ErrNotOwned: it is forgotten.
+//   - informer.ErrClaimNotAccepted: it is forgotten if the key's own object is hidden. If the
+//     reconcile needs some other claim, this is a failure like any other.
 //   - informer.ErrNotSynced, informer.ErrWorkspaceUnknown or a conflict: it is tried again
 //     with backoff, and logged only at level 2.
 //   - Any other error, or a panic: it is logged, and tried again with backoff.
+//
+// # Moves and releases
+//
+// A workspace that moves to another shard is not deleted, and its objects are reconciled as changed.
+// An object is released if its workspace moves to a shard outside the source, if its permission
+// claim is rejected, or if it is a claimed object of a workspace that unbinds. That queues no key.
+// A key that was queued already reads one of the three errors above, and never NotFound. If the
+// object comes back into sight, it is reconciled as an add.
 //
 // # Fairness
 //

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/shardwatch/shardwatch/informer"
@@ -24,7 +23,7 @@ type settings struct {
 	// running has the workers, and the goroutines of the sources.
 	running sync.WaitGroup
 	// owners reads the informers of For.
-	owners      []func(key string) (metav1.Object, error)
+	owners      []getter
 	needsOwners bool
 }
 

@@ -46,15 +46,18 @@ const (
 	// failed is logged and retried, and postponed is retried quietly.
 	failed outcome = iota
 	postponed
-	// ended leaves this replica nothing to do. So does misplaced, which is logged: the key is
-	// this replica's, and its work needs a workspace that is another's.
+	// ended leaves this process nothing to do. So does misplaced, which is logged: the key is
+	// this process's, and its work needs a workspace that is another's.
 	ended
 	misplaced
 )
 
-func outcomeOf(err error, key string, owns func(key string) bool) outcome {
+// outcomeOf takes the informers that the key is of.
+func outcomeOf(err error, key string, f *informer.Factory, informers ...getter) outcome {
 	switch final := eachIs(err, isFinal); {
-	case final && errors.Is(err, informer.ErrNotOwned) && owns(key):
+	case eachIs(err, isOutOfSight) && isReleased(key, informers):
+		return ended
+	case final && errors.Is(err, informer.ErrNotOwned) && mayWorkOn(f, key):
 		return misplaced
 	case final:
 		return ended
@@ -64,7 +67,31 @@ func outcomeOf(err error, key string, owns func(key string) bool) outcome {
 	return failed
 }
 
-// isFinal reports whether an error shows that this replica has nothing more to do.
+// isReleased reports whether none of the informers can see a key's object. If it comes back
+// into sight, its add queues the key again.
+func isReleased(key string, informers []getter) bool {
+	for _, get := range informers {
+		if _, err := get(key); !isOutOfSight(err) {
+			return false
+		}
+	}
+	return len(informers) > 0
+}
+
+func mayWorkOn(f *informer.Factory, key string) bool {
+	work, err := f.BeginWork(workspaceOf(key))
+	if err == nil {
+		work.End()
+	}
+	return err == nil
+}
+
+// isOutOfSight reports whether an error is about objects that this process can no longer see.
+func isOutOfSight(err error) bool {
+	return isFinal(err) || errors.Is(err, informer.ErrClaimNotAccepted)
+}
+
+// isFinal reports whether an error shows that this process has nothing more to do.
 func isFinal(err error) bool {
 	return errors.Is(err, informer.ErrNotOwned) || errors.Is(err, informer.ErrWorkspaceGone)
 }

@@ -17,7 +17,15 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// For reconciles each object of an informer, when it is added, changed or deleted.
+// getter reads one informer's cache.
+type getter func(key string) (metav1.Object, error)
+
+func getterOf[T watchlist.Object](objects *informer.Informer[T]) getter {
+	return func(key string) (metav1.Object, error) { return objects.Lister().GetByKey(key) }
+}
+
+// For reconciles each object of an informer, when it is added, changed or deleted. It does not
+// reconcile one that is released, which may well exist: see [informer.Handler].
 func For[T watchlist.Object](objects *informer.Informer[T]) Option {
 	return func(c *settings) error {
 		if objects == nil {
@@ -27,7 +35,7 @@ func For[T watchlist.Object](objects *informer.Informer[T]) Option {
 			_, err := objects.Enqueue(ctx, queue)
 			return err
 		})
-		c.owners = append(c.owners, func(key string) (metav1.Object, error) { return objects.Lister().GetByKey(key) })
+		c.owners = append(c.owners, getterOf(objects))
 		return nil
 	}
 }

@@ -19,7 +19,8 @@ import (
 // deleted, and for both states of one that is changed. kcp's cache.ToClusterAwareKey makes
 // a key. With replicas, a key in another workspace is dropped unless this replica owns it.
 // The function runs as an informer's handler, so it must be quick and must not panic.
-// Calls come one at a time, with the context of [Controller.Run].
+// Calls come one at a time, with the context of [Controller.Run]. An object that is released
+// is not deleted, so it queues no keys, and its latest state is not tried again.
 //
 // Return no error where there are no keys, as for a lister's NotFound. Keys that come with an
 // error are reconciled too, and the error decides what else happens:
@@ -38,7 +39,7 @@ func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx 
 		}
 		c.sources = append(c.sources, func(ctx context.Context, queue *Queue[string]) error {
 			m := &mapper[T]{
-				keysOf: keysOf, owns: c.owns, queue: queue,
+				keysOf: keysOf, factory: c.factory, get: getterOf(objects), queue: queue,
 				retries: workqueue.NewTypedRateLimitingQueue(defaultBackoff[string]()), turn: make(chan struct{}, 1),
 			}
 			context.AfterFunc(ctx, m.retries.ShutDown)
@@ -59,7 +60,8 @@ const (
 // mapper turns the objects of one informer into keys.
 type mapper[T watchlist.Object] struct {
 	keysOf  func(context.Context, T) ([]string, error)
-	owns    func(key string) bool
+	factory *informer.Factory
+	get     getter
 	queue   *Queue[string]
 	retries workqueue.TypedRateLimitingInterface[string] // has the keys of failed
 
@@ -100,7 +102,8 @@ func (m *mapper[T]) handler(ctx context.Context) informer.Handler[T] {
 				}
 			})
 		},
-		OnDelete: func(obj T) { m.inTurn(ctx, func() { m.outdate(ctx, obj) }) },
+		OnDelete:  func(obj T) { m.inTurn(ctx, func() { m.outdate(ctx, obj) }) },
+		OnRelease: func(obj T) { m.inTurn(ctx, func() { m.takeFailedLatest(obj) }) },
 	}
 }
 
@@ -124,13 +127,21 @@ func (m *mapper[T]) failedLatest(obj T) *state[T] {
 	return nil
 }
 
+// takeFailedLatest is failedLatest, and also ends that state's retries.
+func (m *mapper[T]) takeFailedLatest(obj T) *state[T] {
+	latest := m.failedLatest(obj)
+	if latest != nil {
+		key := keys.Of(obj)
+		m.failed.Put(key, m.failed.M[key][:len(m.failed.M[key])-1])
+	}
+	return latest
+}
+
 // outdate handles the state that an object had before a change, or at its delete.
 func (m *mapper[T]) outdate(ctx context.Context, old T) {
 	s := state[T]{obj: old, wasMapped: true, isOutdated: true}
-	if latest := m.failedLatest(old); latest != nil {
-		key := keys.Of(old)
+	if latest := m.takeFailedLatest(old); latest != nil {
 		s.wasMapped, s.wasPartlyMapped = latest.wasMapped, latest.wasPartlyMapped
-		m.failed.Put(key, m.failed.M[key][:len(m.failed.M[key])-1])
 	}
 	m.handle(ctx, s)
 }
@@ -204,9 +215,9 @@ func (m *mapper[T]) try(ctx context.Context, s *state[T]) (done bool) {
 	}
 	key := keys.Of(s.obj)
 	log := klog.FromContext(ctx).WithValues("object", key)
-	switch outcome := outcomeOf(err, key, m.owns); {
+	switch outcome := outcomeOf(err, key, m.factory, m.get); {
 	case outcome == misplaced:
-		log.Error(err, "Finding the keys of an object needs a workspace that another replica owns; dropping them")
+		log.Error(err, "Finding the keys of an object needs a workspace that another replica owns, or that has left the source; dropping them")
 	case outcome == ended:
 		log.V(2).Info("An object has no more keys", "cause", err)
 	case s.isOutdated && time.Since(s.failingSince) > retryOutdatedFor:

@@ -44,8 +44,9 @@ func (ws *Workspace) BeginBind(export *Export) {
 }
 
 // Unbind deletes the APIBinding, as a client also can. It gets a
-// deletionTimestamp, and the export's objects are deleted. It goes when their
-// finalizers have let the last of them go, which may be after Unbind returns.
+// deletionTimestamp, and the export's objects are deleted. While their finalizers keep any, its
+// condition BindingResourceDeleteSuccess is False. Then that becomes True and the binding goes,
+// which may be after Unbind returns.
 // With its last binding, a shard leaves the slice and stops serving. As in kcp,
 // claimed objects stay on the virtual workspace's wildcard until their next write.
 func (ws *Workspace) Unbind(export *Export) {
@@ -184,7 +185,13 @@ func (ws *Workspace) settle() error {
 func (ws *Workspace) settleBindings() error {
 	var errs []error
 	for _, b := range slices.Clone(ws.bindings) {
-		if errs = append(errs, ws.readAnswers(b)); ws.unbinding(b) && ws.deleteObjectsOf(b.export) {
+		errs = append(errs, ws.readAnswers(b))
+		if !ws.unbinding(b) {
+			continue
+		}
+		emptied := ws.deleteObjectsOf(b.export)
+		errs = append(errs, ws.setCondition(bindingsAPI, b.name, apisv1alpha2.BindingResourceDeleteSuccess, emptied))
+		if emptied {
 			errs = append(errs, ws.dropBinding(b))
 		}
 	}

@@ -97,6 +97,12 @@
 // [Workspace.Remove], [Workspace.RejectClaim], [Export.SetServed] and [Export.Recreate]
 // change the installation itself.
 //
+// # Moves
+//
+// A workspace moves in kcp's order. The destination gets its copy before the origin deletes
+// anything, and takes requests only after both [Move.Arrive] and [Move.Leave]. So a client that
+// checks deletes shows the move only after both, and as an update.
+//
 // # Differences from kcp
 //
 // A conformance suite holds the fake and a real kcp to the same answers. These
@@ -110,8 +116,7 @@
 //   - What kcp's controllers do after a while happens at once. In kcp a shard is
 //     in the slice for seconds before it serves; [Shard.Unserve] acts that out.
 //   - A moving workspace is refused at once with 503, where kcp's virtual
-//     workspaces hang first and then answer 504 or 500. The destination takes
-//     requests from [Move.Arrive], where kcp also waits for the origin's deletes.
+//     workspaces hang first and then answer 504 or 500.
 //   - Cluster names come from paths, UIDs are counted, and messages are worded
 //     differently.
 //   - Answers are always JSON, though requests may be protobuf.

@@ -65,7 +65,7 @@ func ExampleWorkspace_BeginMove() {
 		ws.Create(secrets.New("default", "x"))
 
 		move := ws.BeginMove(b)
-		for _, half := range []func(){move.Leave, move.Arrive} {
+		for _, half := range []func(){move.Arrive, move.Leave} {
 			half()
 			fmt.Println("a:", len(a.List(secrets.GVR)), "b:", len(b.List(secrets.GVR)))
 		}
@@ -74,7 +74,7 @@ func ExampleWorkspace_BeginMove() {
 		fmt.Println(err)
 	}
 	// Output:
-	// a: 0 b: 0
+	// a: 1 b: 1
 	// a: 0 b: 1
 }
 

@@ -103,14 +103,14 @@ func TestUnbindingWaitsForFinalizers(t *testing.T) {
 		objects, bound := w.follow(w.vw+allWidgets), w.follow(w.vw+allBindings)
 
 		w.do(http.MethodDelete, w.alpha.Config().Host+"/apis/apis.kcp.io/v1alpha2/apibindings/widgets", "")
-		bound.expect("MODIFIED alpha/widgets")
+		bound.expect("MODIFIED alpha/widgets", "MODIFIED alpha/widgets") // The second sets kcp's condition.
 		objects.expect("MODIFIED alpha/held", "DELETED alpha/x")
 		w.expectEndpoints(w.vw)
 		equal(w, "create", w.do(http.MethodPost, w.vw+alphaWidgets, `{"metadata":{"name":"y"}}`).code, http.StatusForbidden)
 
 		w.do(http.MethodPatch, w.vw+alphaWidgets+"/held", `{"metadata":{"finalizers":null}}`, "Content-Type", "application/merge-patch+json")
 		objects.expect("DELETED alpha/held", "closed")
-		bound.expect("DELETED alpha/widgets")
+		bound.expect("MODIFIED alpha/widgets", "DELETED alpha/widgets")
 		equal(w, "has a deletionTimestamp", bound.last(1).GetDeletionTimestamp() != nil, true)
 		equal(w, "finalizers", bound.last(1).GetFinalizers(), []string{"apis.kcp.io/apibinding-finalizer"})
 		w.expectEndpoints()

@@ -6,13 +6,17 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Move is a workspace on its way to another shard. Call [Move.Arrive] and
-// [Move.Leave] once each, in either order: kcp does both. Until then nothing can
-// be bound or unbound in the workspace, and no export can be changed.
+// Move is a workspace on its way to another shard. Call [Move.Arrive] and [Move.Leave] once
+// each, in either order. The first call copies the workspace's objects to the destination, with
+// their UIDs and with new versions. So, as in kcp, the copy always comes before the origin's
+// deletes, and some shard always stores the workspace's APIBindings.
+//
+// Until both calls are made, nothing can be bound or unbound in the workspace, and no export
+// can be changed.
 type Move struct {
 	ws            *Workspace
 	from, to      *Shard
-	cargo         []cargo // taken by whichever half comes first
+	cargo         []cargo // what the first half has copied
 	arrived, left bool
 }
 
@@ -24,15 +28,15 @@ type cargo struct {
 
 // refusedOn reports whether a shard answers the workspace's requests with 503.
 func (m *Move) refusedOn(s *Shard) bool {
-	return m != nil && (s == m.from && !m.left || s == m.to && !m.arrived)
+	return m != nil && (s == m.from && !m.left || s == m.to)
 }
 
 // BeginMove starts to move the workspace. The destination joins the slices of
 // the exports it binds at once, before it is able to serve them.
 //
 // Requests for the workspace now get 503: from the origin until [Move.Leave],
-// and from the destination until [Move.Arrive]. Wildcard requests go on, and so
-// do the methods of [Workspace].
+// and from the destination until both Leave and [Move.Arrive]. Wildcard requests go on,
+// and so do the methods of [Workspace].
 func (ws *Workspace) BeginMove(to *Shard) (m *Move) {
 	ws.k.t.Helper()
 	ws.must("BeginMove", func() error {
@@ -61,16 +65,11 @@ func (ws *Workspace) BeginMove(to *Shard) (m *Move) {
 	return m
 }
 
-// Arrive adds the workspace's objects to the destination, with their UIDs and
-// with new versions. From then on the destination alone takes its requests.
+// Arrive makes the destination serve the resources that the workspace binds. If it comes
+// before Leave, both shards show the workspace's objects until then.
 func (m *Move) Arrive() {
 	m.ws.k.t.Helper()
 	m.half("Arrive", &m.arrived, func() error {
-		for _, cargo := range m.cargo {
-			for _, o := range cargo.objects {
-				m.to.write(m.to.collectionOf(cargo.resource), nil, o)
-			}
-		}
 		m.ws.shard = m.to
 		var errs []error
 		for _, b := range m.ws.bindings {
@@ -87,9 +86,12 @@ func (m *Move) Arrive() {
 	})
 }
 
-// Leave deletes the workspace's objects from the origin: APIBindings first, with
-// no deletionTimestamp, past all finalizers, and at one version for each
-// resource. If it comes before Arrive, the workspace is nowhere until then.
+// Leave deletes the workspace's objects from the origin: as they are, past all finalizers, and
+// at one version for each resource.
+//
+// If it comes before Arrive, it acts out a destination that is late to serve. Unless another
+// workspace there binds the same export, the destination then shows the workspace's APIBindings,
+// and its exported resources are [Unserved].
 func (m *Move) Leave() {
 	m.ws.k.t.Helper()
 	m.half("Leave", &m.left, func() error {
@@ -118,7 +120,7 @@ func (m *Move) half(verb string, done *bool, step func() error) {
 			return errors.New("it was already called")
 		}
 		if !m.arrived && !m.left {
-			m.pack()
+			m.copyToDestination()
 		}
 		*done = true
 		if err := step(); err != nil || !m.arrived || !m.left {
@@ -129,10 +131,13 @@ func (m *Move) half(verb string, done *bool, step func() error) {
 	})
 }
 
-func (m *Move) pack() {
+func (m *Move) copyToDestination() {
 	for _, a := range oneVersionEach(append([]*api{bindingsAPI}, m.ws.apis(false)...)) {
 		if objects := m.ws.list(a); len(objects) > 0 {
 			m.cargo = append(m.cargo, cargo{a.groupResource(), objects})
+			for _, o := range objects {
+				m.to.write(m.to.collection(a), nil, o)
+			}
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 )
 
 const clusterFinalizer = "core.kcp.io/logicalcluster-deletion"
@@ -20,8 +21,8 @@ const clusterFinalizer = "core.kcp.io/logicalcluster-deletion"
 //     kcp does not promise either way. Nothing can be created in a namespace any more. A new
 //     object that has no namespace is accepted, and then deleted like the others.
 //  3. The APIBindings are deleted, and with them exported objects that have no namespace.
-//  4. The LogicalCluster goes once it has no terminators, and [Workspace.Shard] is nil. As in kcp,
-//     the earlier steps do not wait for terminators.
+//  4. The LogicalCluster gets the condition WorkspaceContentDeleted. It goes once it has no
+//     terminators, and [Workspace.Shard] is nil. As in kcp, the earlier steps do not wait for terminators.
 //
 // So it may end after Remove returns. Root, and a workspace with an export, cannot be removed.
 func (ws *Workspace) Remove() {
@@ -121,6 +122,7 @@ func (ws *Workspace) goOnRemoving() error {
 	if errs = append(errs, ws.settleBindings()); len(ws.list(bindingsAPI)) > 0 {
 		return errors.Join(errs...)
 	}
+	errs = append(errs, ws.setCondition(logicalClustersAPI, corev1alpha1.LogicalClusterName, tenancyv1alpha1.WorkspaceContentDeleted, true))
 	if cluster := ws.logicalCluster(); cluster != nil && len(cluster.Status.Terminators) > 0 {
 		return errors.Join(errs...)
 	}

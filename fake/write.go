@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -130,6 +131,34 @@ func (ws *Workspace) publish(a *api, obj runtime.Object) error {
 	}
 	doc["metadata"] = maps.Clone(old.doc.metadata())
 	_, err = ws.update(a, old, doc)
+	return err
+}
+
+// setCondition sets one condition in the status of an object that has no namespace, if it exists.
+func (ws *Workspace) setCondition(a *api, name string, kind conditionsv1alpha1.ConditionType, holds bool) error {
+	old := ws.get(a, "", name)
+	if old == nil {
+		return nil
+	}
+	value := string(metav1.ConditionFalse)
+	if holds {
+		value = string(metav1.ConditionTrue)
+	}
+	oldStatus, _ := old.doc["status"].(map[string]any)
+	oldConditions, _ := oldStatus["conditions"].([]any)
+	all := []any{map[string]any{"type": string(kind), "status": value, "lastTransitionTime": metav1.Now().ToUnstructured()}}
+	for _, condition := range oldConditions {
+		switch fields, _ := condition.(map[string]any); {
+		case fields["type"] != string(kind):
+			all = append(all, condition)
+		case fields["status"] == value:
+			return nil
+		}
+	}
+	doc, status := old.doc.fork(), map[string]any{}
+	maps.Copy(status, oldStatus)
+	status["conditions"], doc["status"] = all, status
+	_, err := ws.update(a, old, doc)
 	return err
 }
 

@@ -176,10 +176,11 @@ func TestCachedClaimedObjectsAreListedWhileBindingsFail(t *testing.T) {
 		r.factory.Start(r.Context())
 		must(0, r.factory.WaitForSync(r.within(time.Minute)))
 		must(0, r.factory.Ready())
-		must(0, secrets.Lister().Cluster("wa").Wait(r.Context()))
-		if _, err := secrets.Lister().Cluster("wa").List(nil); err != nil {
-			r.Errorf("WaitForSync, Ready and Wait have passed, and List gives: %v", err)
-		}
+		equal(r, "the wait", secrets.Lister().Cluster("wa").Wait(r.Context()), informer.ErrIncomplete)
+		listed, err := secrets.Lister().Cluster("wa").List(nil)
+		equal(r, "objects", len(listed), 1)
+		equal(r, "the list's error", err, informer.ErrIncomplete)
+		mentions(r, err, "apibindings", "500")
 	})
 }
 

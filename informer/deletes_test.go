@@ -132,16 +132,18 @@ func TestADeleteWaitsWhileItsShardDoesNotAnswer(t *testing.T) {
 	})
 }
 
-func TestBindingsThatCannotBeReadHoldNoDelete(t *testing.T) {
+func TestBindingsThatCannotBeReadHoldDeletesAndSayWhy(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.a.Fail(http.StatusForbidden, fake.Only(bindingGVR))
 		r.warm(grace)
 		pass(time.Second)
 		r.wa.Delete(gvr, "ns", "x")
-		r.expect(0, "delete wa|ns/x")
-		err := r.create("wa", "")
-		equal(r, "a write to the emptied workspace", err, informer.ErrWorkspaceUnknown)
-		mentions(r, err, "apibindings", "403")
+		r.expect(time.Hour)
+		r.unknown(r.get("wa"), informer.ReasonForbidden)
+		mentions(r, r.get("wa"), "apibindings", "403")
+		equal(r, "held deletes", r.widgets.Status().HeldDeletes, 1)
+		r.a.Heal()
+		r.expect(time.Minute, "delete wa|ns/x")
 	})
 }
 

@@ -17,14 +17,14 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
+	"github.com/shardwatch/shardwatch/identity"
 	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/core/place"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/core/store"
-	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/leaf/printable"
-	"github.com/shardwatch/shardwatch/internal/leaf/sourcelimits"
+	"github.com/shardwatch/shardwatch/internal/leaf/sourcectx"
 	"github.com/shardwatch/shardwatch/internal/saved"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/roundtripper"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -35,15 +35,16 @@ var errFactoryStopped = fmt.Errorf("the factory has %w", ErrStopped)
 // with [NewFactory]. It is safe for concurrent use, and is not started again after
 // it has stopped.
 type Factory struct {
-	options   factoryOptions
-	source    shards.Source
-	pool      *roundtripper.Pool
-	endpoints *shardset.Set
-	directory *directory.Directory
-	shared    syncstate.Shared
-	events    *statusEvents
-	replica   *replica   // nil without WithReplicas
-	saved     saved.File // nil without WithSavedCache
+	options    factoryOptions
+	source     shards.Source
+	pool       *roundtripper.Pool
+	endpoints  *shardset.Set
+	directory  *place.Directory
+	shared     progress.Shared
+	sourceInfo sourcectx.Info
+	events     *statusEvents
+	replica    *replica   // nil without WithReplicas
+	saved      saved.File // nil without WithSavedCache
 
 	ctx     context.Context // ends with the factory
 	cancel  context.CancelFunc
@@ -55,37 +56,41 @@ type Factory struct {
 	log        klog.Logger // set by Start, before anything that logs can run
 	// informers is replaced under mu, and read without it.
 	informers atomic.Pointer[[]member]
-	// claims is the tracker of the bindings, once an informer's reads depend on them.
-	claims atomic.Pointer[syncstate.Tracker]
+	// markers is the directory's part of the saved cache. It is set by Start.
+	markers savedPart
 
-	// Locks are taken in this order: the endpoints', this one, a cluster's in a cache,
-	// its tracker's, the directory's, and then those that call nothing else.
+	// Locks are taken in this order: the endpoints', this one, a workspace's in a cache,
+	// the directory's, and then those that call nothing else.
 	mu               sync.Mutex
 	started, stopped bool
 	unhook           func() bool
 	shards           shardset.State // as the informers have heard it
-	bindings         *bindingWatch
+	answeredAt       time.Time      // when the source first answered
 	workspaces       *Workspaces
+	earlierURLs      []string // those that the saved cache has, as of Start
 	generated        map[generatedFactory]func(reflect.Type) (registered bool)
 	namesFound       chan struct{}     // closed when the last search for shardNames has ended
 	namesFailed      time.Time         // when it failed, if it is to be tried again
 	shardNames       map[string]string // kcp's, by URL
 }
 
-// member is an informer of any type, or the watch of bindings.
+// member is an informer of any type.
 type member interface {
 	Stop()
 	Status() ResourceStatus
-	tracker() *syncstate.Tracker
 	start()
-	// setShards returns what starts the streams to the shards that are new.
-	setShards(shardset.State) (launch func())
-	// resend sends handlers an update for each object of the chosen clusters.
-	resend(chosen func(cluster string) bool)
-	// reconsider takes the directory's news, under the directory's lock.
-	reconsider(cluster string, news bool)
-	// claimsChanged is also called under that lock.
-	claimsChanged(cluster string)
+	merged() mergedCache
+}
+
+// mergedCache is the part of a [cache.Cache] that does not depend on its type.
+type mergedCache interface {
+	place.Listener
+	Streams() *progress.Tracker
+	SetShards(shardset.State) (launch func())
+	Resend(chosen func(cluster string) bool)
+	Refresh(store.Scope)
+	Restored(*shardset.Shard, shardset.Version)
+	ShardOf(cluster string) *shardset.Shard
 }
 
 // NewFactory returns a factory for the endpoints of source. The config is for
@@ -95,7 +100,7 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 	if source == nil {
 		return nil, errors.New("the source of shards is nil")
 	}
-	f := &Factory{source: source, done: make(chan struct{})}
+	f := &Factory{source: source, options: factoryOptions{moveGrace: defaultMoveGrace}, done: make(chan struct{})}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&f.options)
@@ -108,12 +113,12 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 	if f.pool, err = roundtripper.NewPool(config, f.options.pool...); err != nil {
 		return nil, err
 	}
-	// Making the bindings' stream is what checks the limits.
+	// Making the markers' stream is what checks the limits.
 	err = errors.Join(source.Validate(f.pool.Base()), checkStream[*apisv1alpha2.APIBinding](f, shardset.Bindings, options{}))
 	if m := f.options.marker; err == nil && m != nil {
 		err = checkStream[watchlist.Object](f, m.Resource, options{example: m.Example})
 	}
-	f.options.identities = f.pool.IdentityResolver()
+	f.options.identities = f.pool.Base().Transport.(interface{ Resolver() *identity.Resolver }).Resolver()
 	if err == nil && f.options.saved != nil {
 		f.saved, err = fileOf(*f.options.saved)
 	}
@@ -124,13 +129,7 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 		f.pool.Close()
 		return nil, err
 	}
-	if f.divided() {
-		f.options.moveGrace = cmp.Or(f.options.moveGrace, sharedMoveGrace)
-	}
 	f.assemble()
-	if f.options.moveGrace > 0 {
-		f.watchBindings().lasting = true
-	}
 	return f, nil
 }
 
@@ -138,48 +137,54 @@ func (f *Factory) assemble() {
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.informers.Store(new([]member))
 	f.events = newStatusEvents(&f.running)
-	f.endpoints = shardset.NewSet(f.ctx, shardset.Config{
-		Pool: f.pool, Identities: f.options.identities, Linger: f.options.moveGrace, Timeout: f.options.limits.Stall,
-		Shared: f.divided(), OnChange: f.setShards,
-	})
-	f.directory = directory.New(f.ctx, directory.Config{
-		Grace: f.options.moveGrace, Running: &f.running,
-		Ask: func(ctx context.Context, shard *shardset.Shard, cluster string, resource schema.GroupVersionResource) (string, error) {
-			return shard.Link().Ask(ctx, cluster, resource)
-		},
-		HasBinding: func(ctx context.Context, shard *shardset.Shard, cluster string) (bool, error) {
-			return shard.Link().HasBinding(ctx, cluster)
-		},
-		ListBindings: func(ctx context.Context, shard *shardset.Shard) error {
-			_, err := shard.Link().Version(ctx, shardset.Bindings)
-			return err
-		},
-		OnStuck: func(cluster string, cause error) {
-			f.log.Error(cause, "No shard answers for a workspace; its objects stay, and its deletes are held",
-				"cluster", printable.String(cluster), "reason", string(ReasonMoving), "advice", ReasonMoving.Advice())
-		},
-		OnClaims: func(cluster string) {
-			for _, m := range f.members() {
-				m.claimsChanged(cluster)
-			}
-		},
-		OnChange: func(cluster string, news bool) {
-			for _, m := range f.members() {
-				m.reconsider(cluster, news)
-			}
-			if f.replica != nil && news && cluster != "" {
-				f.replica.allow(cluster)
-			}
-		},
-	})
-	f.shared = syncstate.Shared{
-		Policy: f.options.policy, Divided: f.divided(), Directory: f.directory, Running: &f.running,
+	f.sourceInfo.Limits = f.ownLimits()
+	f.shared = progress.Shared{
+		Policy: f.options.policy, Running: &f.running,
 		Log: func() klog.Logger { return f.log },
-		OnStatus: func(t *syncstate.Tracker, status syncstate.ShardStatus) {
+		OnStatus: func(t *progress.Tracker, status progress.ShardStatus) {
 			if f.events.publish(t, status); f.replica != nil {
 				f.replica.changed.Send()
 			}
 		},
+		OnRestore: f.restored,
+	}
+	f.directory = place.New(f.ctx, place.Config{
+		Grace: f.options.moveGrace, Shared: &f.shared, Custom: f.options.marker, Open: f.openMarkers, Listener: informers{f},
+	})
+	f.endpoints = shardset.NewSet(f.ctx, shardset.Config{
+		Pool: f.pool, Identities: f.options.identities, Grace: f.options.moveGrace, Timeout: f.options.limits.Stall,
+		Source: &f.sourceInfo, Occupancy: f.directory.Occupancy, OnChange: f.setShards,
+	})
+}
+
+// ownLimits is for the source and the markers. The size limit is chosen for the informers' objects.
+func (f *Factory) ownLimits() watchlist.Limits {
+	limits := f.options.limits
+	limits.MaxObjectBytes = 0
+	return limits
+}
+
+// informers passes the directory's news on to each informer.
+type informers struct{ factory *Factory }
+
+func (all informers) Changed(change place.Change) {
+	for _, m := range all.factory.members() {
+		m.merged().Changed(change)
+	}
+	if r := all.factory.replica; r != nil && change.Unsettles("") {
+		r.allow(change.Cluster)
+	}
+}
+
+func (all informers) CoverageChanged() {
+	for _, m := range all.factory.members() {
+		m.merged().CoverageChanged()
+	}
+}
+
+func (all informers) Expect(shard *shardset.Shard, version shardset.Version) {
+	for _, m := range all.factory.members() {
+		m.merged().Expect(shard, version)
 	}
 }
 
@@ -202,8 +207,13 @@ func (f *Factory) startOnce(ctx context.Context) (first bool) {
 	}
 	f.started, f.log = true, log
 	f.unhook = context.AfterFunc(ctx, f.Shutdown)
+	f.markers.claim(f, f.markersShelf())
+	f.directory.Start()
 	for _, m := range f.members() {
 		m.start()
+	}
+	if f.workspaces != nil {
+		f.running.Go(f.workspaces.awaitSync)
 	}
 	if f.saved != nil {
 		f.running.Go(f.saveUntilStopped)
@@ -214,8 +224,11 @@ func (f *Factory) startOnce(ctx context.Context) (first bool) {
 	if f.options.identities != nil {
 		f.options.identities.OnChange(f.ctx, f.identityChanged)
 	}
-	sourceCtx := sourcelimits.Into(klog.NewContext(f.ctx, log), f.options.limits)
-	f.running.Go(func() { f.source.Run(sourceCtx, f.pool.Base(), f.endpoints.Report) })
+	sourceCtx, earlier := sourcectx.Into(klog.NewContext(f.ctx, log), &f.sourceInfo), f.earlierURLs
+	f.running.Go(func() {
+		f.endpoints.Remember(earlier)
+		f.source.Run(sourceCtx, f.pool.Base(), f.endpoints.Report)
+	})
 	if f.replica != nil {
 		f.replica.start(klog.NewContext(f.ctx, log))
 	}
@@ -229,12 +242,18 @@ func (f *Factory) setShards(state shardset.State) {
 		f.mu.Unlock()
 		return
 	}
+	if f.workspaces != nil {
+		f.workspaces.watchBindings(state)
+	}
 	before := f.shards
-	f.shards = state
-	f.directory.SetShards(state)
-	// Every informer must expect a new shard before any caches objects from it.
-	launches := convert(f.members(), func(m member) func() { return m.setShards(state) })
-	f.watchClaims()
+	if f.shards = state; state.Answered && !before.Answered {
+		f.answeredAt = time.Now()
+	}
+	// Everyone must expect a new shard before anything is read from it.
+	launches := []func(){f.directory.SetShards(state)}
+	for _, m := range f.members() {
+		launches = append(launches, m.merged().SetShards(state))
+	}
 	for _, launch := range launches {
 		launch()
 	}
@@ -252,12 +271,23 @@ func (f *Factory) setShards(state shardset.State) {
 }
 
 // causeOf leaves out which kind of request failed, as that changes from try to try.
-func causeOf(err error) string { return cmp.Or(syncstate.Cause(err), err.Error()) }
+func causeOf(err error) string { return cmp.Or(progress.Cause(err), err.Error()) }
+
+// restored tells everyone, as a shard has one version for all its resources.
+func (f *Factory) restored(shard *shardset.Shard, version shardset.Version) {
+	if !shard.Checked() {
+		return
+	}
+	for _, m := range f.members() {
+		m.merged().Restored(shard, version)
+	}
+	f.directory.Restored(shard, version)
+}
 
 func (f *Factory) identityChanged(resource schema.GroupResource) {
 	for _, m := range f.members() {
-		if t := m.tracker(); t.Resource.GroupResource() == resource {
-			t.Refresh(store.Scope{})
+		if c := m.merged(); c.Streams().Resource.GroupResource() == resource {
+			c.Refresh(store.Scope{})
 		}
 	}
 }
@@ -273,7 +303,7 @@ func (f *Factory) add(m member) {
 	f.informers.Store(new(append(slices.Clone(f.members()), m)))
 	if f.started {
 		m.start()
-		m.setShards(f.shards)()
+		m.merged().SetShards(f.shards)()
 	}
 }
 
@@ -284,7 +314,7 @@ func (f *Factory) remove(m member) {
 func (f *Factory) uniqueName(resource schema.GroupVersionResource) string {
 	plain := strings.TrimSuffix(resource.Resource+"."+resource.Version+"."+resource.Group, ".")
 	name := plain
-	for n := 2; slices.ContainsFunc(f.members(), func(m member) bool { return m.tracker().Name == name }); n++ {
+	for n := 2; slices.ContainsFunc(f.members(), func(m member) bool { return m.merged().Streams().Name == name }); n++ {
 		name = fmt.Sprintf("%s#%d", plain, n)
 	}
 	return name
@@ -300,9 +330,7 @@ func (f *Factory) uniqueName(resource schema.GroupVersionResource) string {
 func (f *Factory) Shutdown() {
 	f.mu.Lock()
 	again := f.stopped
-	if f.stopped = true; f.bindings != nil {
-		f.bindings.stopTimer()
-	}
+	f.stopped = true
 	f.mu.Unlock()
 	if again {
 		<-f.done
@@ -323,7 +351,7 @@ func (f *Factory) Shutdown() {
 	}
 	// Start and WaitForSync may share a context, and stopping forgets the causes.
 	f.whyStopped = errFactoryStopped
-	if pending := pending(f.awaited()); pending != nil {
+	if pending := f.whyNotSynced(); pending != nil {
 		f.whyStopped = fmt.Errorf("%w: %w", f.whyStopped, pending)
 	}
 	f.cancel()
@@ -332,6 +360,7 @@ func (f *Factory) Shutdown() {
 	}
 	f.pool.Close() // A handler may be waiting for a request.
 	f.running.Wait()
+	f.markers.release()
 	if f.saved != nil && f.started {
 		f.saved.Flush(f.log)
 	}

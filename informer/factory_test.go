@@ -94,7 +94,7 @@ func TestEqualCallsShareAnInformerUntilItStops(t *testing.T) {
 		r.wa.Delete(gvr, "ns", "x")
 		r.expect(0)
 		r.heard(otherEvents, "delete wa|ns/x")
-		equal(r, "watches", r.a.Watches(), 1)
+		equal(r, "watches", r.a.Watches(), 2)
 		equal(r, "IsStopped", r.widgets.Informer().IsStopped(), true)
 		equal(r, "objects left in it", len(must(r.widgets.Lister().List(nil))), 3)
 		equal(r, "a get", r.get("wa"), informer.ErrStopped)

@@ -38,10 +38,15 @@ func newKeyFilter(o options) (keyFilter, error) {
 	return f, err
 }
 
-// keeps applies the namespaces. The stream applies the field selector.
-func (f keyFilter) keeps(key string) bool {
-	_, namespace, _ := keys.Split(key)
-	return f.hasNamespace(namespace)
+// keeper returns the test of a key's namespace, or nil if all pass. The stream applies the field selector.
+func (f keyFilter) keeper() func(key string) bool {
+	if len(f.namespaces) == 0 {
+		return nil
+	}
+	return func(key string) bool {
+		_, namespace, _ := keys.Split(key)
+		return f.hasNamespace(namespace)
+	}
 }
 
 func (f keyFilter) hasNamespace(namespace string) bool {

@@ -20,7 +20,7 @@ func TestWhatAnInformerLeavesOutIsNotNotFound(t *testing.T) {
 				r.warm()
 				r.wa.Create(widgets.New("other", "x"))
 				lister := must(informer.For[*Widget](r.factory, gvr, option)).Lister().Cluster("wa")
-				pass(0)
+				equal(r, "the sync", r.factory.WaitForSync(r.within(5*time.Second)), nil)
 				equal(r, "a get", errorOf(lister.Namespace("other").Get("x")), informer.ErrNotCached)
 				equal(r, "a list", errorOf(lister.Namespace("other").List(nil)), informer.ErrNotCached)
 				equal(r, "a wait", lister.Namespace("other").Wait(r.within(time.Second)), informer.ErrNotCached)

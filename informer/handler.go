@@ -7,34 +7,36 @@ import (
 
 	"k8s.io/client-go/tools/cache"
 
+	merged "github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/store"
-	"github.com/shardwatch/shardwatch/internal/merge"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
 // Handler is a set of typed callbacks, each of which may be nil.
 type Handler[T any] struct {
-	// OnAdd has initial set for what was there before the handler had synced, and with
-	// [WithReplicas] for what came with a shard that this replica began to cache.
+	// OnAdd has initial set for what was there before the handler had synced.
 	OnAdd func(obj T, initial bool)
 	// OnUpdate has the same object twice in a resync.
 	OnUpdate func(old, obj T)
 	// OnDelete has the last state known, which may not be the final one.
 	OnDelete func(obj T)
 	// OnInferredDelete, if set, is called in place of OnDelete for a delete that no shard sent:
-	// a snapshot lacked the object, say, or its shard left the source. Only then can obj be
+	// a snapshot lacked the object, say, or its shard was removed. Only then can obj be
 	// older than the final state. client-go calls this DeletedFinalStateUnknown.
 	OnInferredDelete func(obj T)
-	// OnRelease has an object that has left this replica's share, and may well exist. Forget
-	// what you hold of it in memory, and clean up nothing. client-go's handlers do not hear of it.
+	// OnRelease has an object that the informer can no longer see, and that may well exist. Its
+	// workspace has moved to a shard outside the source, or its permission claim is no longer in
+	// force, or it is a claimed object of a workspace that has unbound. Forget what you hold of it in
+	// memory, and clean up nothing. client-go's handlers hear only of the last kind, as a delete.
 	OnRelease func(obj T)
 }
 
 func (h Handler[T]) wants(kind dispatch.Kind) bool {
 	return [...]bool{
 		dispatch.Add: h.OnAdd != nil, dispatch.Update: h.OnUpdate != nil,
-		dispatch.Delete: h.OnDelete != nil || h.OnInferredDelete != nil, dispatch.Release: h.OnRelease != nil,
+		dispatch.Delete:  h.OnDelete != nil || h.OnInferredDelete != nil,
+		dispatch.Release: h.OnRelease != nil, dispatch.Unbind: h.OnRelease != nil,
 	}[kind]
 }
 
@@ -44,7 +46,7 @@ func (h Handler[T]) handle(note dispatch.Note[T]) {
 		h.OnAdd(note.Object, note.Initial)
 	case note.Kind == dispatch.Update && h.OnUpdate != nil:
 		h.OnUpdate(note.Old, note.Object)
-	case note.Kind == dispatch.Release && h.OnRelease != nil:
+	case note.Kind.IsRelease() && h.OnRelease != nil:
 		h.OnRelease(note.Object)
 	case note.Kind == dispatch.Delete && note.Inferred && h.OnInferredDelete != nil:
 		h.OnInferredDelete(note.Object)
@@ -56,13 +58,13 @@ func (h Handler[T]) handle(note dispatch.Note[T]) {
 // Registration is a handler that was added. It is client-go's
 // ResourceEventHandlerRegistration.
 type Registration struct {
-	owner  *syncstate.Tracker
+	owner  *progress.Tracker
 	synced checker
 	done   <-chan struct{}
 	remove func()
 }
 
-func register[T any](owner *syncstate.Tracker, name string, listener *dispatch.Listener[T]) *Registration {
+func register[T any](owner *progress.Tracker, name string, listener *dispatch.Listener[T]) *Registration {
 	return &Registration{owner, checker{"handler of " + name, listener.Synced()}, listener.Done(), listener.Remove}
 }
 
@@ -104,10 +106,10 @@ func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key stri
 	if q, ok := queue.(interface{ AddReplay(key string) }); ok {
 		replay = q.AddReplay
 	}
-	return i.listen(ctx, store.Scope{}, i.options.resync, func(note dispatch.Note[merge.Value[T]]) {
+	return i.listen(ctx, store.Scope{}, i.options.resync, func(note dispatch.Note[*merged.Entry[T]]) {
 		switch {
-		case note.Kind == dispatch.Release:
-		case note.Initial, note.Kind == dispatch.Update && note.Old.Same(note.Object):
+		case note.Kind.IsRelease():
+		case note.Initial, note.Kind == dispatch.Update && note.Old == note.Object:
 			replay(note.Key)
 		default:
 			queue.Add(note.Key)
@@ -115,7 +117,7 @@ func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key stri
 	})
 }
 
-func (i *Informer[T]) listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[merge.Value[T]])) (*Registration, error) {
+func (i *Informer[T]) listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[*merged.Entry[T]])) (*Registration, error) {
 	if resync > 0 {
 		resync = max(resync, time.Second)
 	}

@@ -123,8 +123,8 @@ func TestAHandlerThatBlocksThroughAMillionUpdates(t *testing.T) {
 			}
 			_ = http.NewResponseController(w).Flush()
 			<-req.Context().Done()
-		})
-		factory := must(informer.NewFactory(r.config, shards.Static(r.endpoint(r.a))))
+		}, fake.Only(gvr))
+		factory := must(informer.NewFactory(r.config, shards.Static(r.endpoint(r.a)), believed))
 		defer factory.Shutdown()
 		all := must(informer.For[*Widget](factory, gvr))
 		var stuck, free [objects]atomic.Int64

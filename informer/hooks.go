@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/shardwatch/shardwatch/internal/merge"
+	merged "github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -22,7 +22,7 @@ type hooks[T watchlist.Object] struct {
 }
 
 // typed returns the hooks of the informer with that context and name.
-func (h hooks[T]) typed(ctx context.Context, name string) (typed merge.Hooks[T]) {
+func (h hooks[T]) typed(ctx context.Context, name string) (typed merged.Hooks[T]) {
 	if len(h.transforms) > 0 || h.setTransform != nil {
 		typed.Transform = h.transform
 	}

@@ -12,11 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
+	merged "github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/store"
-	"github.com/shardwatch/shardwatch/internal/directory"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
-	"github.com/shardwatch/shardwatch/internal/merge"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -45,7 +44,17 @@ func builtInScope(outer store.Scope, index, value string) (part store.Scope, wit
 	return store.InCluster(cluster), true
 }
 
-func (i *Informer[T]) indexed(scope store.Scope, index, value string) ([]store.Item[merge.Value[T]], error) {
+// covered returns the part of a scope that can have objects with a value in an index.
+func covered(scope store.Scope, index, value string) store.Scope {
+	if _, builtIn := builtInIndexes[index]; builtIn {
+		if part, within := builtInScope(scope, index, value); within {
+			return part
+		}
+	}
+	return scope
+}
+
+func (i *Informer[T]) indexed(scope store.Scope, index, value string) ([]store.Item[*merged.Entry[T]], error) {
 	if _, builtIn := builtInIndexes[index]; builtIn {
 		if part, within := builtInScope(scope, index, value); within {
 			return i.cache.Store.Items(part), nil
@@ -73,10 +82,10 @@ func (x indexer[T]) Resync() error                        { return nil }
 func (x indexer[T]) Bookmark(string)                      {}
 func (x indexer[T]) LastStoreSyncResourceVersion() string { return "" }
 
-func (x indexer[T]) List() []any { return x.objects(x.scope) }
-
-func (x indexer[T]) objects(scope store.Scope) []any {
-	return untyped(x.informer.cache.List(scope, nil))
+// List cannot say that it lacks something.
+func (x indexer[T]) List() []any {
+	list, _ := x.informer.cache.List(x.scope, nil)
+	return untyped(list)
 }
 
 func untyped[T watchlist.Object](objects []T) []any {
@@ -97,25 +106,19 @@ func (x indexer[T]) Get(obj any) (any, bool, error) {
 // client-go's own listers ask.
 func (x indexer[T]) GetByKey(key string) (any, bool, error) {
 	only, scoped := x.scope.Cluster()
-	if cluster, namespace, name := keys.Split(key); !scoped || cluster == only {
-		if obj, ok, err := x.get(cluster, namespace, name); ok || err != nil {
-			return obj, ok, err
+	cluster, namespace, name := keys.Split(key)
+	if scoped && cluster != only {
+		// What looks like a cluster may be the start of a name that has a bar.
+		cluster = only
+		namespace, name = keys.SplitLocal(key)
+	}
+	obj, found, err := x.informer.find(cluster, namespace, name)
+	if !found && namespace == "" && name != key {
+		if barred, ok, _ := x.informer.cache.Get(only, "", key); ok {
+			return barred, true, nil
 		}
 	}
-	// What looks like a cluster may be the start of a name that has a bar.
-	namespace, name := keys.SplitLocal(key)
-	return x.get(only, namespace, name)
-}
-
-func (x indexer[T]) get(cluster, namespace, name string) (any, bool, error) {
-	obj, ok, err := x.informer.cache.Get(cluster, namespace, name)
-	if !ok {
-		err = x.informer.tracker().WhySkipped(keys.Join(cluster, namespace, name))
-		if x.informer.claimOn(cluster) != directory.Unread {
-			err = cmp.Or(x.informer.whyUnclaimed(cluster, true), err)
-		}
-	}
-	if !ok || err != nil {
+	if !found {
 		return nil, false, err
 	}
 	return obj, true, nil
@@ -130,37 +133,37 @@ func (x indexer[T]) Index(index string, obj any) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var found []store.Item[merge.Value[T]]
-	seen := sets.New[string]()
+	var found []*merged.Entry[T]
+	seen := sets.New[*merged.Entry[T]]()
 	for _, value := range values {
 		items, err := x.informer.indexed(x.scope, index, value)
 		if err != nil {
 			return nil, err
 		}
 		for _, item := range items {
-			if !seen.Has(item.Key) {
-				seen.Insert(item.Key)
-				found = append(found, item)
+			if !seen.Has(item.Object) {
+				seen.Insert(item.Object)
+				found = append(found, item.Object)
 			}
 		}
 	}
-	return untyped(x.informer.cache.Objects(found)), nil
+	scope := x.scope
+	if len(values) == 1 {
+		scope = covered(x.scope, index, values[0])
+	}
+	list, err := x.informer.collect(scope, func() []*merged.Entry[T] { return found })
+	return untyped(list), err
 }
 
 func (x indexer[T]) IndexKeys(index, value string) ([]string, error) {
 	items, err := x.informer.indexed(x.scope, index, value)
-	return keysOf(items), err
+	scope := covered(x.scope, index, value)
+	return keysOf(items), cmp.Or(err, x.informer.whyUnlistable(scope), x.informer.cache.WhyIncomplete(scope))
 }
 
 func (x indexer[T]) ByIndex(index, value string) ([]any, error) {
-	// kcp's listers come this way, and have no use for keys.
-	if _, builtIn := builtInIndexes[index]; builtIn {
-		if part, within := builtInScope(x.scope, index, value); within {
-			return x.objects(part), nil
-		}
-	}
-	items, err := x.informer.indexed(x.scope, index, value)
-	return untyped(x.informer.cache.Objects(items)), err
+	list, err := x.informer.byIndex(x.scope, index, value)
+	return untyped(list), err
 }
 
 func (x indexer[T]) ListIndexFuncValues(index string) (values []string) {

@@ -11,9 +11,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/codec/wire"
-	"github.com/shardwatch/shardwatch/internal/core/shardset"
-	"github.com/shardwatch/shardwatch/internal/merge"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/core/cache"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -23,7 +23,9 @@ type Informer[T watchlist.Object] struct {
 	factory *Factory
 	options options
 	filter  keyFilter
-	cache   *merge.Cache[T]
+	cache   *cache.Cache[T]
+	codec   *wire.Codec[T]
+	saved   savedPart // set by start
 	// untypedIndexes has the cache.IndexFunc of each index that came as one.
 	untypedIndexes sync.Map
 
@@ -69,6 +71,11 @@ func For[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	return findOrAdd(f, resource, o, filter, transforms)
+}
+
+// findOrAdd needs f.mu.
+func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o options, filter keyFilter, transforms []func(T) (T, error)) (*Informer[T], error) {
 	if f.stopped {
 		return nil, errFactoryStopped
 	}
@@ -79,40 +86,18 @@ func For[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o
 			return i, nil
 		}
 	}
-	config, err := cacheConfig[T](f, resource, o, filter)
+	codec, err := wire.NewCodec[T](o.example, o.kind, 0)
 	if err != nil {
 		return nil, err
 	}
-	i := &Informer[T]{factory: f, options: o, filter: filter, cache: merge.New(f.ctx, &f.shared, config), hooks: hooks[T]{transforms: transforms}}
+	i := &Informer[T]{factory: f, options: o, filter: filter, codec: codec, hooks: hooks[T]{transforms: transforms}}
+	i.saved.packer.NoDictionary = resource.GroupResource() == saved.Secrets
+	i.cache = cache.New(f.ctx, cache.Config[T]{
+		Name: f.uniqueName(resource), Resource: resource, Shared: &f.shared, Directory: f.directory,
+		Open: i.open, Codec: codec, Packer: &i.saved.packer, Keeps: filter.keeper(), Compact: o.compact, Pack: o.pack,
+	})
 	f.add(i)
-	f.watchClaims()
 	return i, nil
-}
-
-// cacheConfig needs f.mu.
-func cacheConfig[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o options, filter keyFilter) (merge.Config[T], error) {
-	codec, err := wire.NewCodec[T](o.example, o.kind, 0)
-	config := merge.Config[T]{
-		Name: f.uniqueName(resource), Resource: resource, Compact: o.compact, Pack: o.pack, Codec: codec,
-		Open: func(link *shardset.Link) (merge.Stream[T], error) { return newStream[T](f, link.Streams, resource, o) },
-		OpenRaw: func(link *shardset.Link) (merge.RawStream, error) {
-			raw := o
-			raw.example = &wire.Raw{Of: codec.New()}
-			return newStream[*wire.Raw](f, link.Streams, resource, raw)
-		},
-		Selects: o.labels != "" || o.fields != "" || len(filter.namespaces) > 0, NamedSource: f.sourceName() != "",
-		Linger: max(f.options.moveGrace, shardset.MinLinger),
-	}
-	if len(filter.namespaces) > 0 {
-		config.Keeps = filter.keeps
-	}
-	return config, err
-}
-
-func newStream[T watchlist.Object](f *Factory, client *watchlist.Client, resource schema.GroupVersionResource, o options) (*watchlist.Stream[T], error) {
-	return watchlist.New[T](client, resource, watchlist.WithLimits(f.options.limits),
-		watchlist.WithLabelSelector(o.labels), watchlist.WithFieldSelector(o.fields),
-		watchlist.WithKind(o.kind), watchlist.WithType(o.example))
 }
 
 // checkStream finds bad arguments before any endpoint is known, by making a
@@ -120,24 +105,19 @@ func newStream[T watchlist.Object](f *Factory, client *watchlist.Client, resourc
 func checkStream[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o options) error {
 	client, err := watchlist.NewClient(&rest.Config{Host: "https://shard.invalid/clusters/*", Transport: new(http.Transport)})
 	if err == nil {
-		_, err = newStream[T](f, client, resource, o)
+		_, err = newStream[T](client, resource, o, f.options.limits)
 	}
 	return err
 }
 
-func (i *Informer[T]) tracker() *syncstate.Tracker { return i.cache.Tracker }
+func (i *Informer[T]) tracker() *progress.Tracker { return i.cache.Tracker }
 
-func (i *Informer[T]) reconsider(cluster string, news bool) { i.cache.Reconsider(cluster, news) }
-
-func (i *Informer[T]) claimsChanged(cluster string) { i.cache.ResendSoon(cluster) }
-
-func (i *Informer[T]) resend(chosen func(string) bool) { i.cache.Resend(chosen) }
-
-func (i *Informer[T]) setShards(shards shardset.State) func() { return i.cache.SetShards(shards) }
+func (i *Informer[T]) merged() mergedCache { return i.cache }
 
 func (i *Informer[T]) start() {
 	i.started = true
-	i.cache.Start(i.hooks.typed(i.cache.Context(), i.tracker().Name), i.shelf())
+	i.saved.claim(i.factory, i.shelf())
+	i.cache.Start(i.hooks.typed(i.cache.Context(), i.tracker().Name))
 }
 
 // Stop ends this informer, for all who share it, and removes its handlers. It
@@ -147,5 +127,6 @@ func (i *Informer[T]) Stop() {
 	i.cache.Stop()
 	i.factory.mu.Lock()
 	defer i.factory.mu.Unlock()
+	i.saved.release() // The next informer of its kind is to get the same shelf.
 	i.factory.remove(i)
 }

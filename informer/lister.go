@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -31,9 +32,9 @@ func (l Lister[T]) Cluster(cluster logicalcluster.Name) ScopedLister[T] {
 	return ScopedLister[T]{informer: l.informer, cluster: cluster.String()}
 }
 
-// List returns the objects that match; a nil selector matches all. Until the
-// informer has synced, the error is [ErrNotSynced]. It stays so if the sync counted
-// a shard that refuses the request itself, as for a wrong version.
+// List returns the objects that match; a nil selector matches all. If it may lack some, it
+// returns what it has with [ErrIncomplete]: a shard has yet to say what it holds, say, or an
+// object does not decode. A stale shard's objects are listed as they were last seen.
 func (l Lister[T]) List(selector labels.Selector) ([]T, error) {
 	return l.informer.list(store.Scope{}, selector)
 }
@@ -43,8 +44,8 @@ func (l Lister[T]) GetByKey(key string) (T, error) {
 	cluster, namespace, name := keys.Split(key)
 	if cached := l.informer.cache; name != key && namespace == "" && !cached.Store.HasClusters() {
 		// On a server without clusters, a bar is part of the name.
-		if obj, ok, err := cached.Get("", "", key); ok {
-			return obj, err
+		if obj, found, _ := cached.Get("", "", key); found {
+			return obj, nil
 		}
 	}
 	return l.informer.get(cluster, namespace, name)
@@ -80,14 +81,14 @@ func (l ScopedLister[T]) Namespace(namespace string) ScopedLister[T] {
 //     shard has not answered or is stale, its workspace is moving, or it does not decode.
 //   - [ErrNotCached]: the informer's options leave out its namespace or name.
 //   - [ErrClaimNotAccepted]: its workspace hides the resource from the export.
-//   - [ErrNotOwned]: its workspace is outside this replica's share.
+//   - [ErrWorkspaceGone]: the resource is a claimed one, and its workspace has unbound.
+//   - [ErrNotOwned]: its workspace has moved to a shard outside the source.
 func (l ScopedLister[T]) Get(name string) (T, error) {
 	return l.informer.get(l.cluster, l.namespace, name)
 }
 
-// List returns the objects that match; a nil selector matches all. Until the
-// workspace's shard has answered, the error is [ErrNotSynced]. A stale shard's
-// objects are listed as they were last seen.
+// List is [Lister.List] for this workspace. Like Get, it can fail with [ErrNotCached],
+// [ErrClaimNotAccepted], [ErrWorkspaceGone] or [ErrNotOwned].
 func (l ScopedLister[T]) List(selector labels.Selector) ([]T, error) {
 	return l.informer.list(l.scope(), selector)
 }
@@ -97,7 +98,7 @@ func (l ScopedLister[T]) ByIndex(index, value string) ([]T, error) {
 	return l.informer.byIndex(l.scope(), index, value)
 }
 
-// Wait returns nil once List can answer. It is for a worker that reads from an
+// Wait returns nil once Get and List can answer. It is for a worker that reads from an
 // informer that may just have started, so it waits only for first attempts: if
 // the source's or the shard's has failed, it returns List's error at once, and a
 // shard that is down holds no worker. To wait through failures, use
@@ -107,14 +108,10 @@ func (l ScopedLister[T]) Wait(ctx context.Context) error {
 }
 
 func (i *Informer[T]) waitToList(ctx context.Context, scope store.Scope) error {
-	if err := i.filter.whyExcluded(scope.Namespace(), ""); err != nil {
+	if err := i.whyUnlistable(scope); err != nil {
 		return err
 	}
-	err := i.tracker().Retry(ctx, scope, func() error { return i.whyNoList(scope) })
-	if cluster, scoped := scope.Cluster(); err == nil && scoped {
-		err = i.awaitClaim(ctx, cluster)
-	}
-	return err
+	return i.cache.Wait(ctx, scope)
 }
 
 func (l ScopedLister[T]) scope() store.Scope {
@@ -125,20 +122,19 @@ func (l ScopedLister[T]) scope() store.Scope {
 }
 
 func (i *Informer[T]) get(cluster, namespace, name string) (T, error) {
-	if obj, ok, err := i.cache.Get(cluster, namespace, name); ok {
-		return obj, err
+	obj, found, err := i.find(cluster, namespace, name)
+	if !found && err == nil {
+		err = apierrors.NewNotFound(i.tracker().Resource.GroupResource(), name)
 	}
-	unknown := i.tracker().WhyUnknown(cluster, keys.Join(cluster, namespace, name))
-	unclaimed := i.whyUnclaimed(cluster, false)
-	// The shard's answer may have come since the first look.
-	obj, ok, err := i.cache.Get(cluster, namespace, name)
-	if ok {
-		return obj, err
+	return obj, err
+}
+
+// find returns no error for an object that does not exist.
+func (i *Informer[T]) find(cluster, namespace, name string) (obj T, found bool, err error) {
+	if obj, found, err = i.cache.Get(cluster, namespace, name); !found {
+		err = cmp.Or(i.checkCluster(cluster), i.filter.whyExcluded(namespace, name), err)
 	}
-	if unknown == nil {
-		unknown = cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, keys.Join(cluster, namespace, name)), unclaimed, i.whyUnclaimed(cluster, false))
-	}
-	return obj, cmp.Or[error](i.checkCluster(cluster), i.filter.whyExcluded(namespace, name), unknown, apierrors.NewNotFound(i.tracker().Resource.GroupResource(), name))
+	return obj, found, err
 }
 
 // checkCluster refuses what is no cluster's name, which would otherwise make every
@@ -155,45 +151,45 @@ func (i *Informer[T]) checkCluster(cluster string) error {
 	return nil
 }
 
-// whyNoList returns nil if a scope can be listed.
-func (i *Informer[T]) whyNoList(scope store.Scope) error {
+// whyUnlistable returns an error for a scope that no cache of this informer could list.
+func (i *Informer[T]) whyUnlistable(scope store.Scope) error {
 	if cluster, scoped := scope.Cluster(); scoped {
-		if err := cmp.Or(i.checkCluster(cluster), i.filter.whyExcluded(scope.Namespace(), "")); err != nil {
-			return err
-		}
-	}
-	return i.tracker().WhyIncomplete(scope)
-}
-
-// whyHidden returns an error if a workspace has objects that this cache is not shown. It is
-// for after a list, during which the workspace may have left the share.
-func (i *Informer[T]) whyHidden(scope store.Scope) error {
-	if cluster, scoped := scope.Cluster(); scoped {
-		return cmp.Or(i.tracker().WhyOutside(cluster), i.cache.WhySavedMayMove(cluster, ""), i.whyUnclaimed(cluster, true))
+		return cmp.Or(i.checkCluster(cluster), i.filter.whyExcluded(scope.Namespace(), ""))
 	}
 	return nil
 }
 
 func (i *Informer[T]) list(scope store.Scope, selector labels.Selector) ([]T, error) {
-	if err := i.whyNoList(scope); err != nil {
+	if err := i.whyUnlistable(scope); err != nil {
 		return nil, err
 	}
-	list := i.cache.List(scope, selector)
-	if err := i.whyHidden(scope); err != nil {
+	return i.cache.List(scope, selector)
+}
+
+func (i *Informer[T]) collect(scope store.Scope, take func() []*cache.Entry[T]) ([]T, error) {
+	if err := i.whyUnlistable(scope); err != nil {
 		return nil, err
 	}
-	return list, nil
+	return i.cache.Collect(scope, take)
 }
 
 func (i *Informer[T]) byIndex(scope store.Scope, index, value string) ([]T, error) {
-	if err := i.whyNoList(scope); err != nil {
-		return nil, err
+	if _, builtIn := builtInIndexes[index]; builtIn {
+		if part, within := builtInScope(scope, index, value); within {
+			return i.list(part, nil) // kcp's listers come this way.
+		}
+		return nil, nil
 	}
-	items, err := i.indexed(scope, index, value)
-	if err = cmp.Or(err, i.whyHidden(scope)); err != nil {
-		return nil, err
+	exists := true
+	list, err := i.collect(scope, func() []*cache.Entry[T] {
+		var items []store.Item[*cache.Entry[T]]
+		items, exists = i.cache.Store.ByIndex(scope, index, value)
+		return convert(items, func(item store.Item[*cache.Entry[T]]) *cache.Entry[T] { return item.Object })
+	})
+	if !exists {
+		return nil, noIndex(index)
 	}
-	return i.cache.Objects(items), nil
+	return list, err
 }
 
 // AddIndex adds an index at any time. If the name is taken, the index that has

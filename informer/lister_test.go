@@ -57,7 +57,7 @@ func TestGetTellsAbsentFromUnknown(t *testing.T) {
 		r.build()
 		expect("wa", false)
 		r.factory.Start(r.Context())
-		pass(0)
+		pass(time.Second)
 		expect("wa", true)
 		expect("wb", false)
 		expect("never-seen", false)
@@ -65,6 +65,8 @@ func TestGetTellsAbsentFromUnknown(t *testing.T) {
 		r.b.Heal()
 		pass(10 * time.Second)
 		expect("wb", true)
+		expect("never-seen", false) // It may have been moving at the start.
+		pass(25 * time.Second)
 		expect("never-seen", true)
 
 		r.a.Down()
@@ -96,6 +98,9 @@ func TestWaitWaitsForFirstAttemptsOnly(t *testing.T) {
 
 		r.b.Heal()
 		pass(10 * time.Second)
+		mentions(r, lister.Wait(r.Context()), "incomplete", "c.kcp.test")
+		r.c.Heal()
+		pass(time.Minute)
 		equal(r, "all", lister.Wait(r.Context()), nil)
 		equal(r, "a stranger", errorOf(workspaces.Wait(r.Context(), logicalcluster.NewPath("root:other"))), informer.ErrWorkspaceUnknown)
 	})

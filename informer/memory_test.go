@@ -50,7 +50,7 @@ func heap() int {
 }
 
 func (r *rig) startScripted(opts ...informer.Option) *informer.Informer[*Widget] {
-	r.build()
+	r.build(believed) // The script's workspaces have no bindings.
 	r.widgets.Stop()
 	i := must(informer.For[*Widget](r.factory, gvr, opts...))
 	r.factory.Start(r.Context())

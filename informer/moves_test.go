@@ -16,6 +16,7 @@ import (
 var (
 	bindingGVR = schema.GroupVersionResource{Group: "apis.kcp.io", Version: "v1alpha2", Resource: "apibindings"}
 	grace      = informer.WithMoveGrace(30 * time.Second)
+	believed   = informer.WithMoveGrace(0)
 )
 
 // moving runs a test with the origin staying in the slice and leaving it, and
@@ -50,8 +51,10 @@ func TestAMoveThatArrivesFirstIsAnUpdate(t *testing.T) {
 		r.warm()
 		move := r.wa.BeginMove(to)
 		move.Arrive()
-		r.expect(15*time.Second, "update wa|ns/x")
+		r.expect(15 * time.Second)
+		must(r.widgets.Lister().GetByKey("wa|ns/x"))
 		move.Leave()
+		r.expect(5*time.Second, "update wa|ns/x")
 		r.expect(time.Hour)
 	})
 }
@@ -99,14 +102,18 @@ func TestMovedObjectsStayHoweverLongTheDestinationTakesToServe(t *testing.T) {
 	})
 }
 
-func TestAMoveToAShardThatIsNotWatchedIsADeleteAfterTheGrace(t *testing.T) {
+func TestAMoveToAShardThatIsNotWatchedIsAReleaseAfterTheGrace(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.b), r.endpoint(r.c))
-		r.warm(grace)
+		r.warm()
+		released := releases(r, r.widgets)
 		r.move(r.wa, r.kcp.AddShard("d"))
 		r.expect(29 * time.Second)
-		r.expect(2*time.Second, "delete wa|ns/x")
-		equal(r, "a write", r.create("wa", ""), informer.ErrWorkspaceGone)
+		equal(r, "released within the grace", released.take(), nil)
+		r.expect(4 * time.Second)
+		equal(r, "released", released.take(), []string{"wa|ns/x"})
+		equal(r, "a read", errorOf(r.widgets.Lister().GetByKey("wa|ns/x")), informer.ErrNotOwned)
+		equal(r, "a write", r.create("wa", ""), informer.ErrNotOwned)
 	})
 }
 
@@ -147,23 +154,26 @@ func TestADeleteOnTheDestinationDoesNotReviveTheOriginsCopy(t *testing.T) {
 }
 
 func TestAStartInTheMiddleOfAMoveFollowsTheDestination(t *testing.T) {
-	for _, option := range []informer.FactoryOption{grace, nil} {
-		for _, originIsLast := range []bool{true, false} {
-			bubble(t, func(r *rig) {
-				r.wa.Create(sized("x", int64(1)))
-				r.wa.BeginMove(r.b).Arrive()
-				r.wa.Update(sized("x", int64(2)))
-				last, want := r.b, []string{"add wa|ns/x", "update wa|ns/x"}
-				if originIsLast {
-					last, want = r.a, want[:1]
-				}
-				last.Intercept(slowly(100 * time.Millisecond))
-				r.start(option)
-				r.expect(time.Second, want...)
-				equal(r, "its size", must(r.widgets.Lister().GetByKey("wa|ns/x")).Spec.Size, 2)
-				equal(r, "a write", r.create("wa", ""), nil)
-			})
-		}
+	for _, originIsLast := range []bool{true, false} {
+		bubble(t, func(r *rig) {
+			r.wa.Create(sized("x", int64(1)))
+			move := r.wa.BeginMove(r.b)
+			move.Arrive()
+			last, want := r.b, []string{"update wa|ns/x"}
+			if originIsLast {
+				last, want = r.a, nil
+			}
+			last.Intercept(slowly(100 * time.Millisecond))
+			r.start()
+			r.expect(time.Second, "add wa|ns/x")
+			r.unknown(r.get("wa"), informer.ReasonMoving)
+			move.Leave()
+			r.expect(time.Minute, want...)
+			r.wa.Update(sized("x", int64(2)))
+			r.expect(0, "update wa|ns/x")
+			equal(r, "its size", must(r.widgets.Lister().GetByKey("wa|ns/x")).Spec.Size, 2)
+			equal(r, "a write", r.create("wa", ""), nil)
+		})
 	}
 }
 
@@ -205,12 +215,13 @@ func TestAMoveIsFoundAlthoughItsMarkerComesLate(t *testing.T) {
 	}
 }
 
-func TestWithoutAGraceNoDeleteWaitsAndNoBindingIsWatched(t *testing.T) {
+func TestWithAGraceOfZeroDeletesAreBelievedAndTheStatusSaysSo(t *testing.T) {
 	bubble(t, func(r *rig) {
-		r.warm()
-		equal(r, "watches", r.a.Watches(), 1)
-		r.wa.BeginMove(r.b).Leave()
+		r.warm(believed)
+		r.wa.Delete(gvr, "ns", "x")
 		r.expect(0, "delete wa|ns/x")
+		equal(r, "requests", len(r.kcp.Requests()), 0)
+		equal(r, "believed", r.status(r.a).DeletesBelieved, true)
 	})
 }
 
@@ -227,9 +238,9 @@ func TestAnEmptiedWorkspacesLastShardIsAskedWhileAnotherIsDown(t *testing.T) {
 				r.move(r.wa, r.b)
 			}
 			pass(time.Minute)
-			r.unknown(r.get("wa"), informer.ReasonUnreachable)
-			if pass(0); moves {
-				r.unknown(r.get("wa"), informer.ReasonUnreachable)
+			if moves {
+				r.unknown(r.get("wa"), informer.ReasonMoving)
+				mentions(r, r.get("wa"), "b.kcp.test")
 			} else {
 				r.absent(r.get("wa"))
 			}
@@ -301,21 +312,28 @@ func TestAGatewaysRefusalDoesNotDisownAWorkspace(t *testing.T) {
 	})
 }
 
-func TestAWorkspaceThatMovesAndUnbindsUnseenIsGone(t *testing.T) {
+// Through an export, that looks just like a move to a shard which the source does not name.
+func TestAWorkspaceThatMovesAndUnbindsUnseenEnds(t *testing.T) {
 	for _, direct := range []bool{true, false} {
 		bubble(t, func(r *rig) {
 			if direct {
 				r.source = shards.All()
 			}
 			r.warm(grace, r.identities())
-			workspaces := r.factory.Workspaces()
+			workspaces, released := r.factory.Workspaces(), releases(r, r.widgets)
 			away(r.b, func() {
 				r.move(r.wa, r.b)
 				r.wa.Unbind(r.export)
 				pass(time.Minute)
 			})
-			r.expect(2*time.Minute, "delete wa|ns/x")
-			equal(r, "the workspace", errorOf(workspaces.Get(r.wa.Path())), informer.ErrWorkspaceGone)
+			if direct {
+				r.expect(2*time.Minute, "delete wa|ns/x")
+				equal(r, "the workspace", errorOf(workspaces.Get(r.wa.Path())), informer.ErrWorkspaceGone)
+				return
+			}
+			r.expect(2 * time.Minute)
+			equal(r, "released", released.take(), []string{"wa|ns/x"})
+			equal(r, "the workspace", errorOf(workspaces.Get(r.wa.Path())), informer.ErrNotOwned)
 		})
 	}
 }

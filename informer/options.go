@@ -10,22 +10,25 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/identity"
-	"github.com/shardwatch/shardwatch/internal/merge"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/core/place"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/roundtripper"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
+
+// defaultMoveGrace is far more than kcp takes to add a shard to an endpoint slice.
+const defaultMoveGrace = 30 * time.Second
 
 // FactoryOption configures a [Factory].
 type FactoryOption func(*factoryOptions)
 
 type factoryOptions struct {
 	logger     *logr.Logger
-	marker     *merge.Marker
+	marker     *place.CustomMarker
 	limits     watchlist.Limits
 	pool       []roundtripper.Option
 	identities *identity.Resolver
-	policy     syncstate.Policy
+	policy     progress.Policy
 	moveGrace  time.Duration
 	replicas   *ReplicaGroup // set by WithReplicas, even for a nil group
 	saved      *SavedCache   // likewise
@@ -46,7 +49,7 @@ func WithLogr(logger logr.Logger) FactoryOption {
 }
 
 // WithWorkspaceMarker changes how the factory learns which workspaces exist. By default it
-// watches APIBindings. For a virtual workspace that has none, name another resource of which
+// watches APIBindings or LogicalClusters. For any other kind of virtual workspace, name another resource of which
 // each workspace has an object, such as LogicalClusters. T is a pointer to its Go type.
 //
 // A workspace joins [Factory.Workspaces] when ready first returns true for one of its objects,
@@ -57,7 +60,7 @@ func WithLogr(logger logr.Logger) FactoryOption {
 // some bound workspaces out of [Factory.Workspaces]. Informers still have their objects.
 func WithWorkspaceMarker[T watchlist.Object](resource schema.GroupVersionResource, ready func(T) bool) FactoryOption {
 	return func(o *factoryOptions) {
-		o.marker = &merge.Marker{Resource: resource, Ready: func(obj watchlist.Object) bool { return ready == nil || ready(obj.(T)) }}
+		o.marker = &place.CustomMarker{Resource: resource, Ready: func(obj watchlist.Object) bool { return ready == nil || ready(obj.(T)) }}
 		if t := reflect.TypeFor[T](); t.Kind() == reflect.Pointer {
 			o.marker.Example, _ = reflect.TypeAssert[T](reflect.New(t.Elem()))
 		}
@@ -93,35 +96,27 @@ func WithStrictSync() FactoryOption {
 // WithPartialSync lets an informer sync without the shards that are still
 // missing this long after it first knew of any. They are logged, listed in
 // [ResourceStatus.Missing] and retried, and reads of their workspaces give
-// [ErrNotSynced]. A source that has not answered still holds up the sync.
+// [ErrNotSynced]. From then on, a list of all workspaces returns what it has with no
+// [ErrIncomplete]. A source that has not answered still holds up the sync.
 func WithPartialSync(after time.Duration) FactoryOption {
 	return func(o *factoryOptions) { o.policy.Partial, o.policy.PartialWait = true, after }
 }
 
-// WithMoveGrace keeps a workspace's move to another shard from looking like a
-// deletion. Before a delete is shown, one small request to its shard checks that
-// the workspace is not moving. The factory's own deletes need none. A moving
-// workspace's objects stay until the destination has answered for them.
+// WithMoveGrace sets how long the factory waits for a workspace that it finds on no shard, before
+// it calls the workspace gone. That is the time for the source to name the destination of a move.
+// The default is 30 s. It does not limit how long a move may take.
 //
-// The grace is how long the factory waits for the source to name the destination.
-// If after that every shard says that it does not have the workspace, its objects
-// are deleted. A shard that the source leaves out is also kept for this long.
-//
-// The factory then watches APIBindings. The default, zero, delays no delete.
+// Zero turns off all checks: each delete is then believed, and a move can look like a delete and an
+// add. So can a rejected claim, and claimed objects stay cached after an unbind. Use it only for servers that are not kcp, or where no workspace ever moves.
 func WithMoveGrace(grace time.Duration) FactoryOption {
 	return func(o *factoryOptions) { o.moveGrace = grace }
 }
 
 // WithReplicas divides the shards among a group of replicas, from package replicas.
 //
-// The factory then caches only its share: the shards that it owns, and those for which it
-// stands by. Handlers, and lists of all workspaces, have that share. Reads outside it,
-// and routed writes outside what it owns, fail with [ErrNotOwned]. An object that leaves
-// the share is not deleted: see [Handler.OnRelease]. When the replica takes over a shard,
-// handlers get an update for each of its objects, as in a resync.
-//
-// Unless the group has a single leader, moves are always told from deletes, with a
-// [WithMoveGrace] of 30 s if none is given.
+// Every replica caches every shard, and reconciles only those that it owns. A routed write to any
+// other fails with [ErrNotOwned]. When the replica takes over a shard, handlers get an update for
+// each of its objects, as in a resync.
 func WithReplicas(group ReplicaGroup) FactoryOption {
 	return func(o *factoryOptions) { o.replicas = &group }
 }
@@ -131,7 +126,7 @@ func WithReplicas(group ReplicaGroup) FactoryOption {
 // up. If the shard refuses that, it takes a snapshot.
 //
 // Handlers that are added before [Factory.Start] hear an inferred delete, with no add before
-// it, for each saved object that went meanwhile. Close the cache after [Factory.Shutdown].
+// it, for each saved object or workspace that went meanwhile. Close the cache after [Factory.Shutdown].
 func WithSavedCache(cache SavedCache) FactoryOption {
 	return func(o *factoryOptions) { o.saved = &cache }
 }
@@ -219,8 +214,8 @@ func WithCompaction() Option {
 // list, unless there is a transform. Indexes cost one decode for each state.
 //
 // That an object does not decode is found when it is first read. Get then fails with
-// [ErrNotSynced] and [ReasonUndecodable], as no earlier state is kept. Lists leave it out,
-// and the log and the status name it.
+// [ErrNotSynced] and [ReasonUndecodable], as no earlier state is kept. Lists leave it out
+// and give [ErrIncomplete], and the log and the status name it.
 func WithPacking() Option {
 	return func(o *options) { o.pack = true }
 }

@@ -68,11 +68,12 @@ func TestTransformsRunInOrderAndOnceForEachState(t *testing.T) {
 		all.Informer().ForceRelist()
 		pass(time.Minute)
 		equal(r, "calls", calls.Load(), 1)
+		equal(r, "the size", must(all.Lister().GetByKey("wa|ns/x")).Spec.Size, 20)
 
 		for size, cause := range map[int64]string{2: "not this one", 3: "returned nil"} {
 			r.wa.Update(sized("x", size))
 			pass(0)
-			equal(r, "the size", must(all.Lister().GetByKey("wa|ns/x")).Spec.Size, 20)
+			r.unknown(errorOf(all.Lister().GetByKey("wa|ns/x")), informer.ReasonUndecodable)
 			mentions(r, r.factory.Status().Resources[1].Shards[0].Skipped["wa|ns/x"], "transform", cause)
 		}
 	})

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
-	"github.com/shardwatch/shardwatch/internal/directory"
 )
 
 // maxWriteAnswer is the size of the largest answer that ownWrites looks into.
@@ -21,7 +21,7 @@ const maxWriteAnswer = 4 << 20
 // ownWrites tells the directory of the routed writes that succeed. Each proves
 // that its workspace was not moving, which saves asking the shard.
 type ownWrites struct {
-	directory *directory.Directory
+	directory *place.Directory
 	next      http.RoundTripper
 }
 
@@ -29,7 +29,7 @@ type writeKey struct{}
 
 // noteDestination fills in where the request of ctx goes, if it is a write.
 func noteDestination(ctx context.Context, cluster string, shard *shardset.Shard) (isWrite bool) {
-	write, isWrite := ctx.Value(writeKey{}).(*directory.Write)
+	write, isWrite := ctx.Value(writeKey{}).(*place.Write)
 	if isWrite {
 		write.Cluster, write.Shard = cluster, shard
 	}
@@ -45,7 +45,7 @@ func (t ownWrites) RoundTrip(req *http.Request) (*http.Response, error) {
 	default:
 		return t.next.RoundTrip(req)
 	}
-	dryRun, write := isDryRun(req), new(directory.Write)
+	dryRun, write := isDryRun(req), new(place.Write)
 	resp, err := t.next.RoundTrip(req.WithContext(context.WithValue(req.Context(), writeKey{}, write)))
 	if err != nil || dryRun || resp.StatusCode/100 != 2 || !strings.HasPrefix(resp.Header.Get("Content-Type"), runtime.ContentTypeJSON) {
 		return resp, err
@@ -102,7 +102,7 @@ type writeAnswer struct {
 	} `json:"details"`
 }
 
-func (a writeAnswer) fill(write *directory.Write, isDelete bool) {
+func (a writeAnswer) fill(write *place.Write, isDelete bool) {
 	if a.Kind == "Status" {
 		write.UID, write.Deleted = a.Details.UID, isDelete
 		return

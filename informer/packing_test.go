@@ -149,7 +149,9 @@ func TestAPackedObjectThatDoesNotDecodeIsNamed(t *testing.T) {
 			_, _, err := i.Informer().GetIndexer().GetByKey("wa|ns/bad")
 			r.unknown(err, informer.ReasonUndecodable)
 		}
-		equal(r, "listed", len(must(packed.Lister().List(nil))), 1)
+		listed, err := packed.Lister().List(nil)
+		equal(r, "listed", len(listed), 1)
+		equal(r, "the list's error", err, informer.ErrIncomplete)
 		pass(time.Second)
 		mentions(r, packed.Status().Shards[0].Skipped["wa|ns/bad"], "size")
 

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
-	"github.com/shardwatch/shardwatch/internal/core/store"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 )
 
 // WaitForSync waits until each informer asked for so far has synced. If ctx ends
@@ -19,15 +21,22 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 	if err := f.whyUnregistered(); err != nil {
 		return err
 	}
-	awaited := f.awaited()
-	for _, t := range awaited {
+	trackers, workspaces := f.awaited()
+	for _, t := range trackers {
 		select {
-		case <-t.Synced(store.Scope{}):
+		case <-t.Synced():
 		case <-t.Stopped():
 		case <-ctx.Done():
 		}
 	}
-	err := cmp.Or(pending(awaited), f.awaitBindings(ctx), f.whyUnregistered())
+	if workspaces != nil {
+		select {
+		case <-workspaces.synced:
+		case <-f.ctx.Done():
+		case <-ctx.Done():
+		}
+	}
+	err := cmp.Or(pending(trackers), f.whyUnregistered())
 	if f.ctx.Err() != nil {
 		err = f.whyStopped
 	}
@@ -37,11 +46,15 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 	return err
 }
 
-// Ready is a readiness check. It returns nil once the source has answered and
-// every informer has synced, and until then what is pending. After that it fails
-// only once the factory has stopped, or for a type that [RegisterGenerated] was not called for.
-// A shard that fails later, or holds up a later informer, would do so on every replica.
-// With [WithReplicas] it waits to know its share, and a replica whose share is empty is ready.
+// readyPatience is how long Ready waits for a shard that fails.
+const readyPatience = 30 * time.Second
+
+// Ready is a readiness check. It returns nil once the source has answered and every informer has
+// synced, and until then what is pending. A restart repairs no shard, so after 30 s it also passes
+// if some shards work and the others have failed. [Factory.WaitForSync] goes on waiting for those.
+//
+// Once it has passed, it fails only when the factory has stopped, or for a type that
+// [RegisterGenerated] was not called for. With [WithReplicas], it first waits to join the group.
 func (f *Factory) Ready() error {
 	if f.ctx.Err() != nil {
 		return errFactoryStopped
@@ -52,9 +65,15 @@ func (f *Factory) Ready() error {
 	if err := f.whyNoSource(); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotSynced, err)
 	}
-	awaited := f.awaited()
-	err := pending(awaited)
-	if err == nil && len(awaited) > 0 {
+	trackers, _ := f.awaited()
+	awaited := len(trackers)
+	f.mu.Lock()
+	if time.Since(f.answeredAt) >= readyPatience {
+		trackers = slices.DeleteFunc(trackers, (*progress.Tracker).LacksOnlyFailedShards)
+	}
+	f.mu.Unlock()
+	err := pending(trackers)
+	if err == nil && awaited > 0 {
 		f.ready.Store(true)
 	}
 	return err
@@ -66,26 +85,32 @@ func (f *Factory) whyNoSource() error {
 	defer f.mu.Unlock()
 	switch {
 	case !f.started:
-		return &syncstate.Error{Reason: syncstate.SourcePending, Err: syncstate.ErrNotStarted}
+		return &trouble.Error{Reason: trouble.SourcePending, Err: progress.ErrNotStarted}
 	case !f.shards.Answered:
-		return syncstate.WhyNoShards(f.shards.WhyUnanswered())
+		return &trouble.Error{Reason: trouble.SourcePending, Err: f.shards.WhyUnanswered()}
+	case f.replica != nil:
+		return f.replica.whyOutside()
 	}
 	return nil
 }
 
-// awaited leaves out the bindings that the factory watches for its own needs.
-func (f *Factory) awaited() (trackers []*syncstate.Tracker) {
+// awaited has the markers only if Workspaces was called. Each informer waits for those that it needs.
+func (f *Factory) awaited() (trackers []*progress.Tracker, _ *Workspaces) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, m := range f.members() {
-		if m != member(f.bindings) || f.workspaces != nil {
-			trackers = append(trackers, m.tracker())
-		}
+	trackers = convert(f.members(), func(m member) *progress.Tracker { return m.merged().Streams() })
+	if f.workspaces != nil {
+		trackers = append(trackers, f.directory.Markers)
 	}
-	return trackers
+	return trackers, f.workspaces
 }
 
-func pending(trackers []*syncstate.Tracker) error {
+func (f *Factory) whyNotSynced() error {
+	trackers, _ := f.awaited()
+	return pending(trackers)
+}
+
+func pending(trackers []*progress.Tracker) error {
 	var causes []error
 	for _, t := range trackers {
 		if !isClosed(t.Stopped()) {

@@ -3,7 +3,8 @@ package informer
 import (
 	"errors"
 
-	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 )
 
 // Reason is a kind of trouble, the same in statuses, errors, logs and metrics. It
@@ -15,40 +16,40 @@ type Reason string
 // These say why a shard cannot be followed, or why a read has no answer.
 const (
 	// ReasonSourcePending is a source of shards that has not answered.
-	ReasonSourcePending = Reason(syncstate.SourcePending)
+	ReasonSourcePending = Reason(trouble.SourcePending)
 	// ReasonWaiting is a shard whose answer is on its way.
-	ReasonWaiting = Reason(syncstate.Waiting)
+	ReasonWaiting = Reason(trouble.Waiting)
 	// ReasonBadURL is an endpoint whose URL is malformed or not allowed.
-	ReasonBadURL = Reason(syncstate.BadURL)
+	ReasonBadURL = Reason(trouble.BadURL)
 	// ReasonUnreachable is a connection that fails, breaks or stays silent, or status 502.
-	ReasonUnreachable = Reason(syncstate.Unreachable)
+	ReasonUnreachable = Reason(trouble.Unreachable)
 	// ReasonBadCertificate is a server certificate that does not verify.
-	ReasonBadCertificate = Reason(syncstate.BadCertificate)
+	ReasonBadCertificate = Reason(trouble.BadCertificate)
 	// ReasonUnauthorized is status 401.
-	ReasonUnauthorized = Reason(syncstate.Unauthorized)
+	ReasonUnauthorized = Reason(trouble.Unauthorized)
 	// ReasonNoCredentials is credentials that cannot be had, as when an exec plugin
 	// fails or hangs.
-	ReasonNoCredentials = Reason(syncstate.NoCredentials)
+	ReasonNoCredentials = Reason(trouble.NoCredentials)
 	// ReasonForbidden is status 403.
-	ReasonForbidden = Reason(syncstate.Forbidden)
+	ReasonForbidden = Reason(trouble.Forbidden)
 	// ReasonBadRequest is status 400 or 422, as for a field selector that the server lacks.
-	ReasonBadRequest = Reason(syncstate.BadRequest)
+	ReasonBadRequest = Reason(trouble.BadRequest)
 	// ReasonThrottled is status 429.
-	ReasonThrottled = Reason(syncstate.Throttled)
+	ReasonThrottled = Reason(trouble.Throttled)
 	// ReasonServerError is any other failure that the server reports.
-	ReasonServerError = Reason(syncstate.ServerError)
+	ReasonServerError = Reason(trouble.ServerError)
 	// ReasonBadAnswer is an answer that is malformed, endless or of another kind.
-	ReasonBadAnswer = Reason(syncstate.BadAnswer)
+	ReasonBadAnswer = Reason(trouble.BadAnswer)
 	// ReasonNoWildcard is an endpoint of a cached resource, which kcp v0.32 and later do not
 	// let anyone watch across workspaces.
-	ReasonNoWildcard = Reason(syncstate.NoWildcard)
+	ReasonNoWildcard = Reason(trouble.NoWildcard)
 	// ReasonClaimNotAccepted is the reason of [ErrClaimNotAccepted].
-	ReasonClaimNotAccepted = Reason(syncstate.ClaimNotAccepted)
-	// ReasonMoving is a workspace that is between shards, or has just arrived.
-	ReasonMoving = Reason(syncstate.Moving)
+	ReasonClaimNotAccepted = Reason(trouble.ClaimNotAccepted)
+	// ReasonMoving is a workspace that may be between two shards.
+	ReasonMoving = Reason(trouble.Moving)
 	// ReasonUndecodable is an object that exists, but does not decode or transform, or
 	// is past a limit.
-	ReasonUndecodable = Reason(syncstate.Undecodable)
+	ReasonUndecodable = Reason(trouble.Undecodable)
 )
 
 // These say why a shard does not serve a resource. Only the first shows that the
@@ -57,41 +58,41 @@ const (
 const (
 	// ReasonNotBound is a resource that no workspace on the shard binds. That is
 	// normal in kcp.
-	ReasonNotBound = Reason(syncstate.NotBound)
+	ReasonNotBound = Reason(trouble.NotBound)
 	// ReasonNotServedYet is a resource that a workspace on the shard does bind.
-	ReasonNotServedYet = Reason(syncstate.NotServedYet)
+	ReasonNotServedYet = Reason(trouble.NotServedYet)
 	// ReasonWrongVersion is a version that is not offered. The error names those that are.
-	ReasonWrongVersion = Reason(syncstate.WrongVersion)
+	ReasonWrongVersion = Reason(trouble.WrongVersion)
 	// ReasonNotInExport is a resource that the export neither has nor claims.
-	ReasonNotInExport = Reason(syncstate.NotInExport)
+	ReasonNotInExport = Reason(trouble.NotInExport)
 	// ReasonMissingIdentity is an exported resource, watched straight on a shard
 	// while its export's identity is not known.
-	ReasonMissingIdentity = Reason(syncstate.MissingIdentity)
+	ReasonMissingIdentity = Reason(trouble.MissingIdentity)
 	// ReasonGatewayNotFound is a 404 from something in front of kcp.
-	ReasonGatewayNotFound = Reason(syncstate.GatewayNotFound)
+	ReasonGatewayNotFound = Reason(trouble.GatewayNotFound)
 	// ReasonUnexplained is a resource for which the cause could not be found out.
-	ReasonUnexplained = Reason(syncstate.Unexplained)
+	ReasonUnexplained = Reason(trouble.Unexplained)
 )
 
-// These say why a replica has no share of the shards, or why a shard has no owner.
+// These say why a replica cannot use its Leases, or why a shard has no owner.
 const (
 	// ReasonLeasesUnavailable is Leases that cannot be read or written.
-	ReasonLeasesUnavailable = Reason(syncstate.LeasesUnavailable)
+	ReasonLeasesUnavailable = Reason(trouble.LeasesUnavailable)
 	// ReasonDuplicateReplica is another running replica with this one's identity.
-	ReasonDuplicateReplica = Reason(syncstate.DuplicateReplica)
+	ReasonDuplicateReplica = Reason(trouble.DuplicateReplica)
 	// ReasonHandover is a shard or a workspace that is passing from one replica to another.
-	ReasonHandover = Reason(syncstate.Handover)
+	ReasonHandover = Reason(trouble.Handover)
 )
 
 // Advice says what to do, in a sentence or two. Its wording may change.
-func (r Reason) Advice() string { return syncstate.Reason(r).Advice() }
+func (r Reason) Advice() string { return trouble.Reason(r).Advice() }
 
 // ReasonOf returns the reason in an error from this package, or "" if it has none.
 // If the error has several causes, that is the reason of the first. For a *watchlist.Error,
 // such as a source's, it tells why the request failed.
 func ReasonOf(err error) Reason {
-	if cause, ok := errors.AsType[*syncstate.Error](err); ok {
+	if cause, ok := errors.AsType[*trouble.Error](err); ok {
 		return Reason(cause.Reason)
 	}
-	return Reason(syncstate.ReasonOfRequest(err))
+	return Reason(progress.ReasonOfRequest(err))
 }

@@ -3,24 +3,20 @@ package informer
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/core/place"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
-	"github.com/shardwatch/shardwatch/internal/directory"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/internal/share"
+	"github.com/shardwatch/shardwatch/watchlist"
 )
-
-// sharedMoveGrace is the default where replicas divide the shards. Without a grace, each
-// move to another replica's shard would be a delete.
-const sharedMoveGrace = 30 * time.Second
 
 // ReplicaGroup is a *replicas.Group. It is an interface so that only programs that use
 // that package link it.
@@ -37,6 +33,8 @@ type replica struct {
 	// the directory's lock.
 	announced atomic.Pointer[sets.Set[string]]
 
+	outside atomic.Pointer[error]
+
 	stop    context.CancelFunc // set by start
 	running sync.WaitGroup
 }
@@ -48,6 +46,9 @@ func newReplica(f *Factory, group ReplicaGroup) (*replica, error) {
 	r := &replica{factory: f, member: share.MemberOf(group), changed: wakeup.NewSignal(), allowed: dispatch.New[struct{}](&f.running), stop: func() {}}
 	r.gate = share.NewGate(r.member.Divides(), r.changed, r.allow)
 	r.announced.Store(new(sets.New[string]()))
+	if r.member.Divides() {
+		r.SetOutside(trouble.New(trouble.Handover, "this replica has not joined its group"))
+	}
 	return r, r.member.Attach()
 }
 
@@ -85,10 +86,18 @@ func (f *Factory) state() shardset.State {
 	return f.shards
 }
 
-func (r *replica) Gate() *share.Gate            { return r.gate }
-func (r *replica) Changed() wakeup.Signal       { return r.changed }
-func (r *replica) Cache(names sets.Set[string]) { r.factory.endpoints.SetShare(names) }
-func (r *replica) SetNoShare(why error)         { r.factory.endpoints.SetNoShare(why) }
+func (r *replica) Gate() *share.Gate      { return r.gate }
+func (r *replica) Changed() wakeup.Signal { return r.changed }
+
+func (r *replica) SetOutside(why error) { r.outside.Store(&why) }
+
+// whyOutside returns nil once the replica has joined its group.
+func (r *replica) whyOutside() error {
+	if why := r.outside.Load(); why != nil {
+		return *why
+	}
+	return nil
+}
 
 func (r *replica) Shards() (shards []share.Shard, answered bool) {
 	state := r.factory.state()
@@ -100,16 +109,20 @@ func (r *replica) Shards() (shards []share.Shard, answered bool) {
 			}
 		}
 	}()
-	for _, given := range slices.Concat(state.Shards, state.Remote) {
-		shard := share.Shard{Name: given.Name, LeftOut: given.LeftOut(), Tried: !given.Remote, Synced: !given.Remote}
-		for _, m := range r.factory.members() {
-			tried, synced := m.tracker().Standing(given)
-			shard.Tried, shard.Synced = shard.Tried && tried, shard.Synced && synced
+	trackers, _ := r.factory.awaited()
+	for _, given := range state.Shards {
+		shard := share.Shard{Name: given.Name, LeftOut: given.LeftOut(), Tried: true, Synced: true}
+		for _, t := range trackers {
+			standing := new(progress.Standing)
+			if stream := t.On(given); stream != nil {
+				standing = stream.Standing()
+			}
+			shard.Tried = shard.Tried && standing.Tried
+			shard.Synced = shard.Synced && (standing.State == watchlist.Synced || standing.Finding != nil)
 		}
 		shards = append(shards, shard)
 	}
-	slices.SortFunc(shards, func(a, b share.Shard) int { return strings.Compare(a.Name, b.Name) })
-	return shards, state.Answered || state.NoShare != nil
+	return shards, state.Answered
 }
 
 func (f *Factory) workspaceHandlersAreStarting() bool {
@@ -121,13 +134,13 @@ func (f *Factory) workspaceHandlersAreStarting() bool {
 func (r *replica) SetOwned(unit string, owned bool) {
 	f := r.factory
 	f.mu.Lock()
-	f.directory.WithBound(func(bound []directory.Bound) {
+	f.directory.WithMembers(func(members []*place.Member) {
 		now := r.announced.Load().Clone().Delete(unit)
 		if owned {
 			now.Insert(unit)
 		}
 		if r.announced.Store(&now); f.workspaces != nil {
-			f.workspaces.sendOwnership(bound, unit)
+			f.workspaces.sendOwnership(members, unit)
 		}
 	})
 	f.mu.Unlock()
@@ -135,8 +148,8 @@ func (r *replica) SetOwned(unit string, owned bool) {
 		return
 	}
 	for _, m := range f.members() {
-		m.resend(func(cluster string) bool {
-			shard := f.directory.Locate(cluster).Shard
+		m.merged().Resend(func(cluster string) bool {
+			shard := f.shardOf(f.directory.Locate(cluster))
 			return shard != nil && r.unit(shard.Name) == unit
 		})
 	}
@@ -144,9 +157,12 @@ func (r *replica) SetOwned(unit string, owned bool) {
 
 func (r *replica) Disputed(cluster string, theirs sets.Set[string]) {
 	dir := r.factory.directory
-	if shard := dir.Locate(cluster).Shard; shard != nil && !theirs.Has(shard.Name) && r.owns(shard.Name) {
-		dir.Doubt(cluster)
+	if shard := dir.Locate(cluster).Home; shard != nil && !theirs.Has(shard.Name) && r.owns(shard.Name) {
+		dir.SeenOn(cluster, nil)
 	}
 }
 
-func (r *replica) Caches(cluster string) bool { return r.factory.directory.Locate(cluster).Cached }
+func (r *replica) Has(cluster string) bool {
+	p := r.factory.directory.Locate(cluster)
+	return p.Known && !p.HasEnded()
+}

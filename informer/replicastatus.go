@@ -25,7 +25,7 @@ type ReplicaStatus struct {
 	// Members names the replicas that are running. With a single leader, only the leader and
 	// this one are known.
 	Members []string `json:"members"`
-	// Shards has every shard, also those outside this replica's share.
+	// Shards has every shard.
 	Shards []ShardOwnership `json:"shards"`
 }
 
@@ -37,8 +37,9 @@ type ShardOwnership struct {
 	Reason  Reason `json:"reason,omitzero"`
 	Message string `json:"message,omitzero"`
 	// NextOwner is the replica that is to take it over, once that one has synced.
-	NextOwner string   `json:"nextOwner,omitzero"`
-	CachedBy  []string `json:"cachedBy"`
+	NextOwner string `json:"nextOwner,omitzero"`
+	// CachedBy names the replicas whose cache of it is up to date. With a single leader, it is Members.
+	CachedBy []string `json:"cachedBy"`
 }
 
 func replicaStatus(from share.Status) *ReplicaStatus {

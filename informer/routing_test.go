@@ -57,7 +57,7 @@ func TestTheDynamicClientWritesStatusToTheRightShard(t *testing.T) {
 		phase, _, _ := unstructured.NestedString(r.wb.Get(gvr, "ns", "x").Object, "status", "phase")
 		equal(r, "the phase", phase, "Ready")
 		equal(r, "writes", r.writes(), []string{"update wb on b"})
-		equal(r, "watches, with none of bindings", r.b.Watches(), 1)
+		equal(r, "watches", r.b.Watches(), 2)
 	})
 }
 
@@ -110,7 +110,8 @@ func TestATimeoutLogsNothing(t *testing.T) {
 
 func TestARoutedRequestPastItsDeadlineIsATimeout(t *testing.T) {
 	bubble(t, func(r *rig) {
-		r.warm()
+		r.b.Stall()
+		r.start()
 		r.a.Stall()
 		// The first waits for its shard's answer, and the second for its shard to be found.
 		for _, cluster := range []string{"wa", "root:unseen"} {
@@ -152,11 +153,11 @@ func TestWritesFollowAWorkspaceToItsNewShard(t *testing.T) {
 		move := r.wa.BeginMove(to)
 		move.Arrive()
 		pass(5 * time.Second)
-		equal(r, "a write while it is on both", r.create("wa", "y"), nil)
+		equal(r, "a write while it is on both", r.create("wa", "y"), informer.ErrWorkspaceUnknown)
 		move.Leave()
-		pass(time.Second)
+		pass(5 * time.Second)
 		equal(r, "a write afterwards", r.create("root:wa", "z"), nil)
-		equal(r, "writes", r.writes(), []string{"create wa on " + to.Name(), "create wa on " + to.Name()})
+		equal(r, "writes", r.writes(), []string{"create wa on " + to.Name()})
 	})
 }
 
@@ -192,14 +193,12 @@ func TestAMistypedWorkspaceLeavesNoWatchBehind(t *testing.T) {
 		r.warm()
 		for range 3 {
 			equal(r, "a write", r.create("root:tpyo", ""), informer.ErrWorkspaceUnknown)
-			equal(r, "watches", r.a.Watches(), 2)
+			equal(r, "requests", len(r.kcp.Requests()), 0)
 			pass(11 * time.Second)
-			equal(r, "watches", r.a.Watches(), 1)
-			equal(r, "informers in the status", len(r.factory.Status().Resources), 1)
 		}
 		equal(r, "a write by path", r.create("root:wa", ""), nil)
 		pass(time.Hour)
-		equal(r, "watches, once one was of use", r.a.Watches(), 2)
+		equal(r, "watches", r.a.Watches(), 2)
 	})
 }
 
@@ -237,6 +236,7 @@ func TestOnAShardItselfAWorkspaceNeedsNeitherObjectNorBinding(t *testing.T) {
 		list := func() error { return errorOf(client.ConfigMaps("default").List(r.Context(), metav1.ListOptions{})) }
 		equal(r, "a request", list(), nil)
 		r.move(plain, r.b)
+		pass(0)
 		equal(r, "a request after a move", list(), nil)
 	})
 }

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/shardwatch/shardwatch/internal/codec/pack"
 	"github.com/shardwatch/shardwatch/internal/net/transport"
 	"github.com/shardwatch/shardwatch/internal/saved"
 )
@@ -44,6 +46,30 @@ func fileOf(cache SavedCache) (saved.File, error) {
 	return saved.FileOf(cache), nil
 }
 
+// savedPart is what one informer, or the directory, has of the saved cache.
+type savedPart struct {
+	shelf  saved.Shelf // nil if nothing is saved
+	packer pack.Packer
+}
+
+// claim needs f.mu. Only a source with a name can tell its own earlier shards from another's.
+func (p *savedPart) claim(f *Factory, shelf saved.Shelf) {
+	if p.shelf = shelf; shelf == nil || f.sourceName() == "" {
+		return
+	}
+	if urls := shelf.URLs(); f.shards.Answered {
+		f.running.Go(func() { f.endpoints.Remember(urls) })
+	} else {
+		f.earlierURLs = append(f.earlierURLs, urls...)
+	}
+}
+
+func (p *savedPart) release() {
+	if p.shelf != nil {
+		p.shelf.Release()
+	}
+}
+
 func (f *Factory) saveUntilStopped() {
 	for f.ctx.Err() == nil {
 		f.saved.Flush(f.log)
@@ -74,4 +100,16 @@ func (i *Informer[T]) shelf() saved.Shelf {
 		base.Host, transport.UserOf(base), f.sourceName(), resource.Group, resource.Version, resource.Resource, goType.PkgPath(), goType.Name(),
 		o.labels, o.fields, fmt.Sprint(sets.List(i.filter.namespaces)), fmt.Sprint(f.options.limits.MaxObjectBytes),
 	}), resource.GroupResource())
+}
+
+// markersShelf is as [Informer.shelf].
+func (f *Factory) markersShelf() saved.Shelf {
+	if f.saved == nil {
+		return nil
+	}
+	base, resource, goType := f.pool.Base(), schema.GroupVersionResource{Resource: "markers"}, ""
+	if custom := f.options.marker; custom != nil {
+		resource, goType = custom.Resource, fmt.Sprintf("%T", custom.Example)
+	}
+	return f.saved.Claim(fmt.Sprintf("%q", []string{base.Host, transport.UserOf(base), f.sourceName(), "markers", resource.Version, goType}), resource.GroupResource())
 }

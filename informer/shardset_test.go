@@ -23,7 +23,7 @@ func TestAnEndpointComesAndGoesAHundredTimes(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.seed()
 		report := r.manual()
-		r.start()
+		r.start(believed)
 		report(nil, r.endpoint(r.a))
 		r.expect(time.Second, "add wa|ns/x")
 		goroutines := runtime.NumGoroutine()
@@ -53,12 +53,12 @@ func TestAShardThatLeavesAndReturnsAtOnceEndsUpCached(t *testing.T) {
 		}
 		pass(time.Second)
 		equal(r, "keys", r.widgets.Informer().GetStore().ListKeys(), []string{"wb|ns/x"})
-		equal(r, "watches", r.b.Watches(), 1)
+		equal(r, "watches", r.b.Watches(), 2)
 	})
 }
 
 func TestAShardThatIsLeftOutKeepsItsObjectsAndStreamForAWhile(t *testing.T) {
-	for linger, option := range map[time.Duration]informer.FactoryOption{5 * time.Second: nil, 30 * time.Second: grace} {
+	for stay, option := range map[time.Duration]informer.FactoryOption{5 * time.Second: believed, 30 * time.Second: nil} {
 		bubble(t, func(r *rig) {
 			r.seed()
 			report := r.manual()
@@ -68,14 +68,19 @@ func TestAShardThatIsLeftOutKeepsItsObjectsAndStreamForAWhile(t *testing.T) {
 			r.kcp.ForgetRequests()
 			for range 3 {
 				report(nil)
-				r.expect(linger - time.Millisecond)
+				r.expect(stay - time.Millisecond)
 				equal(r, "left out", r.status(r.a).LeftOut, true)
 				report(nil, r.endpoint(r.a))
 			}
 			r.expect(time.Minute)
 			equal(r, "requests", len(r.kcp.Requests()), 0)
 			report(nil)
-			r.expect(linger, "delete wa|ns/x")
+			if option == nil {
+				r.expect(time.Hour)
+				r.wa.Unbind(r.export)
+			}
+			r.expect(stay, "delete wa|ns/x")
+			equal(r, "shards", len(r.widgets.Status().Shards), 0)
 		})
 	}
 }
@@ -104,10 +109,12 @@ func TestAWorkspaceIsUnknownAndNotGoneWhileItsShardRejoins(t *testing.T) {
 		workspaces := r.factory.Workspaces()
 		report(nil, r.endpoint(r.a))
 		pass(time.Second)
+		r.a.Down()
 		report(nil)
-		pass(time.Minute)
+		pass(15 * time.Minute)
 		equal(r, "a write", r.create("wa", ""), informer.ErrWorkspaceGone)
 
+		r.a.Heal()
 		r.a.Fail(http.StatusServiceUnavailable)
 		report(nil, r.endpoint(r.a))
 		pass(time.Minute)
@@ -125,8 +132,9 @@ func TestAWorkspaceThatLeftWithItsShardIsNotGoneWhileAnotherCouldHaveIt(t *testi
 		workspaces := r.factory.Workspaces()
 		report(nil, r.endpoint(r.a), r.endpoint(r.c))
 		pass(time.Second)
+		r.a.Down()
 		report(nil, r.endpoint(r.c))
-		pass(time.Minute)
+		pass(15 * time.Minute)
 		equal(r, "the workspace", errorOf(workspaces.Get(r.wa.Path())), informer.ErrWorkspaceGone)
 
 		r.c.Fail(http.StatusServiceUnavailable)
@@ -195,7 +203,7 @@ func TestOneURLHoweverItIsSpeltIsOneShard(t *testing.T) {
 			report(nil, spellings...)
 		}
 		r.expect(0, "add wa|ns/x")
-		equal(r, "requests", len(r.kcp.Requests()), 1)
+		equal(r, "requests: two watches and a census", len(r.kcp.Requests()), 3)
 	})
 }
 

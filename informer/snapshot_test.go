@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -127,11 +128,11 @@ func TestAnObjectThatDoesNotDecodeIsReportedByKey(t *testing.T) {
 			r.Fatalf("a get gave %v, want unknown", err)
 		}
 
-		// One that turns bad keeps its last good state, through a snapshot too.
+		// One that turns bad is neither deleted nor shown in its old state, through a snapshot too.
 		r.wb.Update(sized("w0", "large"))
 		r.widgets.Informer().ForceRelist()
 		r.expect(time.Minute)
-		equal(r, "its size", must(r.widgets.Lister().GetByKey("wb|ns/w0")).Spec.Size, 1)
+		r.unknown(errorOf(r.widgets.Lister().GetByKey("wb|ns/w0")), informer.ReasonUndecodable)
 
 		r.wb.Delete(gvr, "ns", "w0")
 		r.wb.Update(sized("bad", int64(2)))
@@ -188,6 +189,8 @@ func TestAStreamThatResumesOnARestoredShardIsWrongOnlyWhileItIsSilent(t *testing
 			if wrong > most {
 				r.Errorf("lists fail: %t; a false NotFound for %v", listsFail, wrong)
 			}
+			r.a.Heal()
+			pass(time.Minute)
 			must(r.widgets.Lister().GetByKey("wa|ns/y"))
 		})
 	}

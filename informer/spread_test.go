@@ -167,7 +167,7 @@ func TestAShardTakesEightSnapshotsAtOnceOverOneDial(t *testing.T) {
 func TestResourcesThatHangDoNotKeepTheOthersFromASnapshot(t *testing.T) {
 	manyResources(t, 20, func(a *fake.Shard) {
 		a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
-			if strings.HasSuffix(req.URL.Path, "/widgets7") {
+			if strings.HasSuffix(req.URL.Path, "/widgets7") || strings.HasSuffix(req.URL.Path, "/logicalclusters") {
 				next.ServeHTTP(w, req)
 				return
 			}
@@ -181,14 +181,19 @@ func TestResourcesThatHangDoNotKeepTheOthersFromASnapshot(t *testing.T) {
 }
 
 func TestSnapshotsThatTrickleDoNotKeepTheOthersWaitingForGood(t *testing.T) {
+	var trickling atomic.Int64
 	manyResources(t, 9, func(a *fake.Shard) {
-		a.Intercept(func(w http.ResponseWriter, req *http.Request, _ http.Handler) {
+		a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			if strings.HasSuffix(req.URL.Path, "/logicalclusters") || trickling.Add(1) > 8 {
+				next.ServeHTTP(w, req)
+				return
+			}
 			for req.Context().Err() == nil {
 				_, _ = w.Write([]byte("\n"))
 				_ = http.NewResponseController(w).Flush()
 				slowly(400*time.Millisecond)(w, req, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 			}
-		}, fake.Times(8))
+		})
 	}, func(_ *fake.KCP, f *informer.Factory, _ *atomic.Int64) {
 		pass(2*time.Minute + time.Second)
 		equal(t, "one has synced", slices.ContainsFunc(f.Status().Resources, func(r informer.ResourceStatus) bool { return r.Synced }), true)
@@ -196,6 +201,7 @@ func TestSnapshotsThatTrickleDoNotKeepTheOthersWaitingForGood(t *testing.T) {
 }
 
 func TestTroubleThatRepeatsIsLoggedOnceAndTroubleThatLastsIsLogged(t *testing.T) {
+	const streams = 2 // widgets and workspaces
 	bubble(t, func(r *rig) {
 		r.warm()
 		logged := func(message string) int { return r.log().FilterMessageSnippet(message).Len() }
@@ -206,15 +212,16 @@ func TestTroubleThatRepeatsIsLoggedOnceAndTroubleThatLastsIsLogged(t *testing.T)
 		}
 		pass(time.Minute)
 		equal(r, "logs of the object", logged("Skipped an object"), 1)
-		equal(r, "logs of the cuts", logged("Cannot follow"), 1)
+		equal(r, "logs of the cuts", logged("Cannot follow"), streams)
 		r.a.Down()
 		pass(time.Minute)
-		equal(r, "logs with an outage", logged("Cannot follow"), 2)
+		equal(r, "logs with an outage", logged("Cannot follow"), 2*streams)
 	})
 }
 
 func TestStreamsThatWereTurnedAwayDoNotComeBackTogether(t *testing.T) {
-	manyResources(t, 30, func(a *fake.Shard) {
+	// The watch of workspaces is the thirtieth.
+	manyResources(t, 29, func(a *fake.Shard) {
 		a.Fail(http.StatusTooManyRequests, fake.RetryAfter(20*time.Second), fake.Times(30))
 	}, func(kcp *fake.KCP, _ *informer.Factory, _ *atomic.Int64) {
 		pass(19 * time.Second)
@@ -223,7 +230,9 @@ func TestStreamsThatWereTurnedAwayDoNotComeBackTogether(t *testing.T) {
 		pass(7 * time.Second)
 		times := sets.New[time.Time]()
 		for _, request := range kcp.Requests() {
-			times.Insert(request.Time)
+			if request.Verb == "watch" {
+				times.Insert(request.Time)
+			}
 		}
 		equal(t, "different times", len(times), 30)
 	})

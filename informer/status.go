@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/store"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -85,8 +85,11 @@ type ShardStatus struct {
 	Snapshots uint64 `json:"snapshots"`
 	// Reason is the kind of Err. Its Advice says what to do.
 	Reason Reason `json:"reason,omitzero"`
-	// LeftOut says that the source no longer names the shard. It is still watched,
-	// and keeps its objects, for 5 s or the move grace, whichever is longer.
+	// DeletesBelieved says that the endpoint is not asked whether a delete is part of a move. That
+	// is so for the cache server, an initializer's or terminator's endpoint, and WithMoveGrace(0).
+	DeletesBelieved bool `json:"deletesBelieved,omitzero"`
+	// LeftOut says that the source no longer names the shard. It is still watched, and keeps its
+	// objects, for as long as it may have workspaces.
 	LeftOut bool `json:"leftOut,omitzero"`
 	// Resumed says that the first objects came from the saved cache, with no snapshot.
 	Resumed bool `json:"resumed,omitzero"`
@@ -96,14 +99,15 @@ type ShardStatus struct {
 	KCPName string `json:"kcpName,omitzero"`
 }
 
-// Status returns the present state. Informers are in the order they were made,
-// and shards by name.
+// Status returns the present state. Informers are in the order they were made, and shards by name.
+// The last resource is "workspaces": the factory's own watch of which workspaces each shard has.
 func (f *Factory) Status() Status {
 	f.findShardNames()
 	f.mu.Lock()
-	status := Status{Source: SourceStatus{Answered: f.shards.Answered || f.shards.NoShare != nil, Endpoints: f.shards.Named, Err: f.shards.Err}}
+	status := Status{Source: SourceStatus{Answered: f.shards.Answered, Endpoints: f.shards.Named, Err: f.shards.Err}}
 	f.mu.Unlock()
 	status.Resources = convert(f.members(), func(m member) ResourceStatus { return f.withShardNames(m.Status()) })
+	status.Resources = append(status.Resources, f.withShardNames(resourceStatus(f.directory.Markers)))
 	if f.replica != nil {
 		status.Replicas = replicaStatus(f.replica.member.Status())
 	}
@@ -124,7 +128,7 @@ func (i *Informer[T]) Status() ResourceStatus {
 	return i.factory.withShardNames(status)
 }
 
-func resourceStatus(t *syncstate.Tracker) ResourceStatus {
+func resourceStatus(t *progress.Tracker) ResourceStatus {
 	status := t.Status()
 	resource := ResourceStatus{Resource: t.Name, Synced: status.Synced, Missing: status.Missing}
 	for _, s := range status.Shards {
@@ -133,10 +137,10 @@ func resourceStatus(t *syncstate.Tracker) ResourceStatus {
 	return resource
 }
 
-func shardStatus(s syncstate.ShardStatus) ShardStatus {
+func shardStatus(s progress.ShardStatus) ShardStatus {
 	return ShardStatus{
 		Shard: s.Shard, URL: s.URL, Resource: s.Resource, State: s.State, Since: s.Since, Err: s.Err, Reason: Reason(s.Reason),
-		LeftOut: s.LeftOut, Resumed: s.Resumed, Version: s.Version, LastProgress: s.LastProgress, Objects: s.Objects, Skipped: s.Skipped,
+		LeftOut: s.LeftOut, Resumed: s.Resumed, DeletesBelieved: s.DeletesBelieved, Version: s.Version, LastProgress: s.LastProgress, Objects: s.Objects, Skipped: s.Skipped,
 		Events: s.Events, Retries: s.Retries, Snapshots: s.Snapshots,
 	}
 }
@@ -167,14 +171,14 @@ type statusEvents struct {
 	dispatcher *dispatch.Dispatcher[ShardStatus]
 	mu         sync.Mutex
 	last       map[string]ShardStatus
-	from       map[string]*syncstate.Tracker // who sent each of last
+	from       map[string]*progress.Tracker // who sent each of last
 }
 
 func newStatusEvents(running *sync.WaitGroup) *statusEvents {
-	return &statusEvents{dispatcher: dispatch.New[ShardStatus](running), last: map[string]ShardStatus{}, from: map[string]*syncstate.Tracker{}}
+	return &statusEvents{dispatcher: dispatch.New[ShardStatus](running), last: map[string]ShardStatus{}, from: map[string]*progress.Tracker{}}
 }
 
-func (e *statusEvents) publish(t *syncstate.Tracker, s syncstate.ShardStatus) {
+func (e *statusEvents) publish(t *progress.Tracker, s progress.ShardStatus) {
 	status := shardStatus(s)
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -27,7 +27,7 @@ func TestStatusEventsComeOnEachChangeOfStateOrCause(t *testing.T) {
 		report := r.manual()
 		r.start()
 		events := new(notes)
-		equal(r, "OnStatus", r.factory.OnStatus(r.Context(), func(s informer.ShardStatus) { events.Add(s.Shard + " " + string(s.State)) }), nil)
+		equal(r, "OnStatus", r.factory.OnStatus(r.Context(), ofWidgets(func(s informer.ShardStatus) { events.Add(s.Shard + " " + string(s.State)) })), nil)
 		step := func(change func(), want ...string) {
 			r.Helper()
 			change()
@@ -39,7 +39,7 @@ func TestStatusEventsComeOnEachChangeOfStateOrCause(t *testing.T) {
 		step(func() { r.a.Fail(http.StatusInternalServerError) }, "a Failing")
 		step(r.a.Heal, "a Synced")
 		step(r.a.Down, "a Stale", "a Stale")
-		step(func() { report(nil) }, "a Stopped")
+		step(func() { report(nil); pass(10 * time.Minute) }, "a Stopped")
 	})
 }
 
@@ -113,7 +113,16 @@ func TestAStoppedInformersLastWordsDoNotHideItsSuccessor(t *testing.T) {
 		must(informer.For[*Widget](r.factory, gvr))
 		pass(time.Minute)
 		events := new(notes)
-		equal(r, "OnStatus", r.factory.OnStatus(r.Context(), func(s informer.ShardStatus) { events.Add(string(s.State)) }), nil)
+		equal(r, "OnStatus", r.factory.OnStatus(r.Context(), ofWidgets(func(s informer.ShardStatus) { events.Add(string(s.State)) })), nil)
 		equal(r, "the replay", events.take(), []string{"Synced", "Synced", "Synced"})
 	})
+}
+
+// ofWidgets leaves out the watches of workspaces.
+func ofWidgets(handle func(informer.ShardStatus)) func(informer.ShardStatus) {
+	return func(s informer.ShardStatus) {
+		if strings.HasPrefix(s.Resource, "widgets") {
+			handle(s)
+		}
+	}
 }

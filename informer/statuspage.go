@@ -14,8 +14,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
 // StatusHandler serves [Factory.Status] as a table, or as JSON when asked with
@@ -95,7 +95,7 @@ func table(status Status) []byte {
 				name += " (" + s.KCPName + ")"
 			}
 			fmt.Fprintf(&rows, "%s\t%s\t%v\t%d\t%s\t%s\n", printable.String(name), s.State,
-				time.Since(s.Since).Round(time.Second), s.Objects, printable.String(cmp.Or(s.Version, "-")), cmp.Or(syncstate.Cause(s.Err), "-"))
+				time.Since(s.Since).Round(time.Second), s.Objects, printable.String(cmp.Or(s.Version, "-")), cmp.Or(progress.Cause(s.Err), "-"))
 		}
 		writeColumns(&out, &rows)
 		if r.CacheBytes > 0 {
@@ -111,8 +111,11 @@ func table(status Status) []byte {
 			if s.Resumed {
 				fmt.Fprintf(&out, "Resumed: %s started from the saved cache\n", printable.String(s.Shard))
 			}
+			if s.DeletesBelieved {
+				fmt.Fprintf(&out, "Not checked: deletes from %s are believed, so a move can look like one\n", printable.String(s.Shard))
+			}
 			if s.LeftOut {
-				fmt.Fprintf(&out, "Left out: the source no longer names %s, so it will be removed\n", printable.String(s.Shard))
+				fmt.Fprintf(&out, "Left out: the source no longer names %s, so it will be removed once it has no workspaces\n", printable.String(s.Shard))
 			}
 			for _, key := range slices.Sorted(maps.Keys(s.Skipped)) {
 				fmt.Fprintf(&out, "Skipped: %v\n", s.Skipped[key])

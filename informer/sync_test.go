@@ -11,6 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"k8s.io/client-go/tools/cache"
+
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
@@ -46,7 +48,8 @@ func TestAShardThatSendsNoHeadersDelaysNoOther(t *testing.T) {
 		r.b.Stall()
 		r.start()
 		r.expect(0, "add wa|ns/x", "add wc|ns/x")
-		equal(r, "wa synced", r.widgets.Informer().Cluster("wa").HasSynced(), true)
+		wa := r.widgets.Informer().Cluster("wa").HasSyncedChecker()
+		equal(r, "wa synced", cache.WaitFor(r.within(time.Millisecond), "", wa), true)
 		equal(r, "wb synced", r.widgets.Informer().Cluster("wb").HasSynced(), false)
 		mentions(r, r.factory.WaitForSync(r.within(time.Second)), "b.kcp.test", "widgets.v1.demo.example", "Syncing for 1s")
 		mentions(r, r.factory.WaitForSync(r.within(time.Minute)), "b.kcp.test", "no response headers")
@@ -58,6 +61,8 @@ func TestTheWaitNamesAForbiddingShardWhichRecoversAlone(t *testing.T) {
 		r.seed()
 		r.b.Fail(http.StatusForbidden)
 		r.start()
+		pass(29 * time.Second)
+		equal(r, "early readiness", r.factory.Ready(), informer.ErrNotSynced)
 		err := r.factory.WaitForSync(r.within(time.Minute))
 		mentions(r, err, "shard b.kcp.test", "widgets.v1.demo.example", "403")
 		equal(r, "the error", err, informer.ErrNotSynced)
@@ -65,7 +70,7 @@ func TestTheWaitNamesAForbiddingShardWhichRecoversAlone(t *testing.T) {
 		equal(r, "IsForbidden", apierrors.IsForbidden(err), true)
 		failure, _ := errors.AsType[*watchlist.Error](err)
 		equal(r, "its resource", failure.Resource, gvr)
-		equal(r, "readiness", r.factory.Ready(), informer.ErrNotSynced)
+		equal(r, "readiness, as other shards work", r.factory.Ready(), nil)
 
 		r.b.Heal()
 		equal(r, "the wait", r.factory.WaitForSync(r.within(10*time.Second)), nil)
@@ -77,7 +82,7 @@ func TestTheWaitNamesAForbiddingShardWhichRecoversAlone(t *testing.T) {
 func TestAPublishedEndpointThatFailsIsRetriedUnprompted(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.seed()
-		r.b.Fail(http.StatusServiceUnavailable, fake.Times(5))
+		r.b.Fail(http.StatusServiceUnavailable, fake.Only(gvr), fake.Times(5))
 		r.start()
 		r.expect(time.Second, "add wa|ns/x", "add wc|ns/x")
 		r.expectState(r.b, watchlist.Failing)

@@ -111,7 +111,7 @@ func TestOnePassing404DoesNotCountForTheSync(t *testing.T) {
 	})
 }
 
-func TestAResourceThatNothingBindsIsAbsent(t *testing.T) {
+func TestAnUnservedResourceIsEmptyOnlyIfNoWorkspaceHasAcceptedAClaimOnIt(t *testing.T) {
 	for _, how := range []fake.Unserved{fake.Silent, fake.SilentExceptWatchList, fake.StatusNotFound} {
 		bubble(t, func(r *rig) {
 			r.kcp.Export("root:other", "gadgets", fake.Resource{GVR: gadgets.GVR, Kind: "Widget"})
@@ -119,8 +119,14 @@ func TestAResourceThatNothingBindsIsAbsent(t *testing.T) {
 			r.resource = gadgets.GVR
 			r.start()
 			equal(r, "the wait", r.factory.WaitForSync(r.within(3*time.Second)), nil)
+			r.unknown(r.get("wa"), informer.ReasonNotServedYet)
+			equal(r, "a list", errorOf(r.widgets.Lister().List(nil)), informer.ErrIncomplete)
+
+			for _, ws := range []*fake.Workspace{r.wa, r.wb, r.wc} {
+				ws.RejectClaim(r.export, gadgets.GVR)
+			}
+			pass(time.Minute)
 			equal(r, "the reason", r.widgets.Status().Shards[0].Reason, informer.ReasonNotBound)
-			r.absent(r.get("wa"))
 			equal(r, "objects", len(must(r.widgets.Lister().List(nil))), 0)
 		}, fake.WithUnserved(how))
 	}

@@ -34,7 +34,7 @@ import (
 //     refuses the setters, which would affect every workspace. It has synced once
 //     the workspace's objects are all there, even under [WithPartialSync].
 func (i *Informer[T]) Informer() kcpcache.ScopeableSharedIndexInformer {
-	return &view[T]{informer: i, ctx: context.Background(), synced: func() <-chan struct{} { return i.tracker().Synced(store.Scope{}) }}
+	return &view[T]{informer: i, ctx: context.Background(), synced: func() <-chan struct{} { return i.tracker().Synced() }}
 }
 
 // view is an informer, or one cluster of it, behind client-go's interfaces.
@@ -51,7 +51,7 @@ func (v *view[T]) Cluster(cluster logicalcluster.Name) cache.SharedIndexInformer
 
 func (v *view[T]) ClusterWithContext(ctx context.Context, cluster logicalcluster.Name) cache.SharedIndexInformer {
 	scope := store.InCluster(cluster.String())
-	return &view[T]{v.informer, scope, ctx, sync.OnceValue(func() <-chan struct{} { return v.informer.tracker().Synced(scope) })}
+	return &view[T]{v.informer, scope, ctx, sync.OnceValue(func() <-chan struct{} { return v.informer.cache.Synced(scope) })}
 }
 
 func (v *view[T]) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
@@ -77,7 +77,7 @@ func (v *view[T]) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHan
 		case note.Kind == dispatch.Update:
 			handler.OnUpdate(note.Old, note.Object)
 		case note.Kind == dispatch.Release:
-		case note.Inferred:
+		case note.Inferred, note.Kind == dispatch.Unbind:
 			handler.OnDelete(cache.DeletedFinalStateUnknown{Key: note.Key, Obj: note.Object})
 		default:
 			handler.OnDelete(note.Object)
@@ -132,7 +132,7 @@ func (v *view[T]) RunWithContext(ctx context.Context) {
 }
 
 // ForceRelist takes a new snapshot of each shard that could hold the view's objects.
-func (v *view[T]) ForceRelist() { v.informer.tracker().Refresh(v.scope) }
+func (v *view[T]) ForceRelist() { v.informer.cache.Refresh(v.scope) }
 
 func (v *view[T]) SetTransform(transform cache.TransformFunc) error {
 	if transform == nil {

@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,11 +10,11 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/core/store"
-	"github.com/shardwatch/shardwatch/internal/directory"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/share"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
 // Work is something that this replica does in one workspace, such as a reconcile. While
@@ -21,7 +22,7 @@ import (
 type Work struct {
 	// Shard is the name of the workspace's shard, or empty if that is not known.
 	Shard string
-	// OtherShards says that this replica caches other shards too.
+	// OtherShards says that the source has other shards too.
 	OtherShards bool
 
 	shared *share.Work // nil without replicas
@@ -54,19 +55,19 @@ func (w *Work) End() {
 // workspace is another replica's, and [ErrNotSynced] while that is being settled.
 // [Factory.OnWorkAllowed] tells when to ask again.
 func (f *Factory) BeginWork(workspace logicalcluster.Path) (*Work, error) {
-	name := f.directory.NameOf(workspace.String())
-	place, state := f.directory.Locate(name), f.state()
+	p, state := f.directory.Find(workspace.String()), f.state()
+	shard := cmp.Or(p.Home, f.shardOf(p))
 	w := &Work{OtherShards: len(state.Shards) > 1}
-	if place.Shard != nil {
-		w.Shard = place.Shard.Name
+	if shard != nil {
+		w.Shard = shard.Name
 	}
 	var err error
 	switch {
 	case f.replica == nil:
 	case !f.divided():
-		w.shared, err = f.replica.gate.Begin(share.All, name, false)
+		w.shared, err = f.replica.gate.Begin(share.All, p.Name, false)
 	default:
-		w.shared, err = f.replica.begin(name, place, state)
+		w.shared, err = f.replica.begin(p, shard, state)
 	}
 	if err != nil {
 		return nil, err
@@ -74,22 +75,30 @@ func (f *Factory) BeginWork(workspace logicalcluster.Path) (*Work, error) {
 	return w, nil
 }
 
-func (r *replica) begin(cluster string, place directory.Place, state shardset.State) (*share.Work, error) {
+// begin takes the shard that has the workspace or last had it, or nil.
+func (r *replica) begin(p place.Place, shard *shardset.Shard, state shardset.State) (*share.Work, error) {
+	directory := r.factory.directory
+	isOthers := func(s *shardset.Shard) bool { return !r.owns(s.Name) }
 	switch {
-	case place.State == directory.Moving:
-		return nil, fmt.Errorf("%w: %w", ErrNotSynced, syncstate.WhyMoving(fmt.Sprintf("workspace %q", cluster), place))
-	case place.Shard != nil && place.State != directory.Elsewhere && (!place.Shard.Removed() || r.owns(place.Shard.Name)):
-		return r.gate.Begin(place.Shard.Name, cluster, !place.Fixed)
-	case len(state.Shards) > 0 && len(state.Remote) == 0 && !slices.ContainsFunc(state.Shards, func(s *shardset.Shard) bool { return !r.owns(s.Name) }):
-		// Wherever it is, or if it is nowhere, it is this replica's.
-		return r.gate.Begin(state.Shards[0].Name, cluster, true)
+	case p.Phase == place.Unsure && p.Known:
+		return nil, trouble.NotSynced(directory.WhyUnsure(p))
+	case p.Phase == place.Left:
+		return nil, place.LeftError(p.Name)
+	case shard != nil && (!shard.Removed() || r.gate.HasOwner(shard.Name)):
+		return r.gate.Begin(shard.Name, p.Name, !place.IsFixed(p.Name))
+	case len(state.Shards) > 0 && (p.HasEnded() || !slices.ContainsFunc(state.Shards, isOthers)):
+		return r.gate.Begin(fallbackShard(state).Name, p.Name, true)
 	}
-	bindings, giveBack := r.factory.borrowBindings()
-	defer giveBack(true)
-	if err := bindings.WhyShardsUnknown(cluster); err != nil {
-		return nil, err
+	if why := directory.WhyUnwatched(); why != nil {
+		return nil, trouble.NotSynced(why)
 	}
-	return nil, syncstate.NotOwned(cluster, place)
+	return nil, fmt.Errorf("workspace %q is %w by this replica: no shard has it", p.Name, ErrNotOwned)
+}
+
+// fallbackShard is the one whose owner works in the workspaces that are on no shard. Replicas need
+// not know the same shards that are left out, so they agree on the first that the source names.
+func fallbackShard(state shardset.State) *shardset.Shard {
+	return state.Shards[max(slices.IndexFunc(state.Shards, func(s *shardset.Shard) bool { return !s.LeftOut() }), 0)]
 }
 
 // OnWorkAllowed calls handler, until ctx ends, when [Factory.BeginWork] may now succeed
@@ -105,8 +114,8 @@ func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(workspace logi
 	_, err := f.replica.allowed.Listen(ctx, store.Scope{}, nil, func(note dispatch.Note[struct{}]) {
 		handler(logicalcluster.NewPath(note.Key))
 		// BeginWork takes a path too, as multicluster-runtime's requests can have one.
-		if bound, _ := f.directory.FindBound(note.Key); bound != nil && bound.Path != "" {
-			handler(logicalcluster.NewPath(bound.Path))
+		if member, _ := f.directory.FindMember(note.Key); member != nil && member.Path != "" {
+			handler(logicalcluster.NewPath(member.Path))
 		}
 	})
 	if err != nil {

@@ -5,13 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/store"
-	"github.com/shardwatch/shardwatch/internal/directory"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
 // Workspace is a logical cluster that the source serves. For an export, its APIBinding is ready.
@@ -27,30 +29,29 @@ type Workspace struct {
 
 // Workspaces follows the workspaces bound to the export. A workspace is there
 // from when its binding is first ready until the binding is gone, so also while
-// an unbind waits for finalizers. With [WithMoveGrace] it stays through a move.
+// an unbind waits for finalizers. It stays through a move.
 //
 // On an export's virtual workspace only that export's bindings count. Straight on
 // shards, a binding to any export does. For an initializer or a terminator, the
 // workspaces are those that wait for it. For any other endpoint, see [WithWorkspaceMarker].
 type Workspaces struct {
 	factory    *Factory
-	directory  *directory.Directory
-	bindings   *syncstate.Tracker
+	directory  *place.Directory
 	dispatcher *dispatch.Dispatcher[Workspace]
-	replica    *replica // nil without WithReplicas
-	synced     bool     // guarded by the directory's lock
+	replica    *replica      // nil without WithReplicas
+	synced     chan struct{} // closed under the directory's lock
+	// bindings is nil unless the source names shards themselves.
+	bindings atomic.Pointer[boundWorkspaces]
 }
 
-// Workspaces returns the bound workspaces. Its first call makes the factory
-// watch APIBindings, and [Factory.WaitForSync] wait for them.
+// Workspaces returns the bound workspaces. Its first call makes [Factory.WaitForSync] wait for them.
 func (f *Factory) Workspaces() *Workspaces {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.workspaces != nil {
 		return f.workspaces
 	}
-	bindings := f.watchBindings()
-	w := &Workspaces{factory: f, directory: f.directory, replica: f.replica, bindings: bindings.Tracker, dispatcher: dispatch.New[Workspace](&f.running)}
+	w := &Workspaces{factory: f, directory: f.directory, replica: f.replica, dispatcher: dispatch.New[Workspace](&f.running), synced: make(chan struct{})}
 	// Get can find a workspace before a slow handler has heard of it. Whoever acts on
 	// that needs to hear that it has gone.
 	w.dispatcher.KeepDeletes = true
@@ -58,45 +59,62 @@ func (f *Factory) Workspaces() *Workspaces {
 		w.dispatcher.Close()
 		return w
 	}
-	f.workspaces, bindings.lasting = w, true
-	f.watchClaims()
-	f.directory.OnBound(w.send)
-	w.bindings.AfterSync(func() {
-		w.directory.WithBound(func([]directory.Bound) {
-			w.synced = true
-			w.dispatcher.EndInitial(store.Scope{})
-		})
-	})
+	f.workspaces = w
+	f.directory.OnMember(w.send)
+	if w.watchBindings(f.shards); f.started {
+		f.running.Go(w.awaitSync)
+	}
 	return w
 }
 
-func (w *Workspaces) of(b directory.Bound) Workspace {
+func (w *Workspaces) awaitSync() {
+	await := func(done <-chan struct{}) bool {
+		select {
+		case <-done:
+			return true
+		case <-w.factory.ctx.Done():
+			return false
+		}
+	}
+	if !await(w.directory.Markers.Synced()) {
+		return
+	}
+	if bindings := w.bindings.Load(); bindings != nil && !await(bindings.registration.synced.done) {
+		return
+	}
+	w.directory.WithMembers(func([]*place.Member) {
+		close(w.synced)
+		w.dispatcher.EndInitial(store.Scope{})
+	})
+}
+
+func (w *Workspaces) of(m *place.Member) Workspace {
 	return Workspace{
-		Name: logicalcluster.Name(b.Name), Path: logicalcluster.NewPath(b.Path), Shard: b.Shard,
-		Standby: w.replica != nil && !w.replica.announced.Load().Has(w.replica.unit(b.Shard)),
+		Name: logicalcluster.Name(m.Name), Path: logicalcluster.NewPath(m.Path), Shard: m.Shard,
+		Standby: w.replica != nil && !w.replica.announced.Load().Has(w.replica.unit(m.Shard)),
 	}
 }
 
 // send and sendOwnership need the directory's lock.
-func (w *Workspaces) send(old, now *directory.Bound, released bool) {
-	note := dispatch.Note[Workspace]{Key: cmp.Or(now, old).Name, Object: w.of(*cmp.Or(now, old))}
+func (w *Workspaces) send(old, now *place.Member, left bool) {
+	note := dispatch.Note[Workspace]{Key: cmp.Or(now, old).Name, Object: w.of(cmp.Or(now, old))}
 	switch {
-	case now == nil && released:
+	case now == nil && left:
 		note.Kind = dispatch.Release
 	case now == nil:
 		note.Kind = dispatch.Delete
 	case old != nil:
-		note.Kind, note.Old = dispatch.Update, w.of(*old)
+		note.Kind, note.Old = dispatch.Update, w.of(old)
 	}
 	w.dispatcher.Send(note)
 	w.dispatcher.Flush()
 }
 
 // sendOwnership tells of the workspaces whose shard has just been taken over or given up.
-func (w *Workspaces) sendOwnership(bound []directory.Bound, unit string) {
-	for _, b := range bound {
-		if w.replica.unit(b.Shard) == unit {
-			note := dispatch.Note[Workspace]{Kind: dispatch.Update, Key: b.Name, Old: w.of(b), Object: w.of(b)}
+func (w *Workspaces) sendOwnership(members []*place.Member, unit string) {
+	for _, m := range members {
+		if w.replica.unit(m.Shard) == unit {
+			note := dispatch.Note[Workspace]{Kind: dispatch.Update, Key: m.Name, Old: w.of(m), Object: w.of(m)}
 			note.Old.Standby = !note.Object.Standby
 			w.dispatcher.Send(note)
 		}
@@ -104,73 +122,95 @@ func (w *Workspaces) sendOwnership(bound []directory.Bound, unit string) {
 	w.dispatcher.Flush()
 }
 
-// Get finds a workspace by its path, or by its name as Name.Path(). The error
-// is [ErrWorkspaceGone] or [ErrWorkspaceUnknown]. The second comes with [ErrNotOwned]
-// if another replica may have the workspace.
+// Get finds a workspace by its path, or by its name as Name.Path(). The error is
+// [ErrWorkspaceGone], [ErrWorkspaceUnknown], or [ErrNotOwned] for one that has moved to a shard
+// outside the source.
 func (w *Workspaces) Get(path logicalcluster.Path) (Workspace, error) {
-	bound, err := w.find(path)
+	member, err := w.find(path)
 	if err != nil {
 		return Workspace{}, err
 	}
-	return w.of(*bound), nil
+	return w.of(member), nil
 }
 
-func (w *Workspaces) find(path logicalcluster.Path) (*directory.Bound, error) {
-	bound, gone := w.directory.FindBound(path.String())
-	if bound != nil {
-		return bound, nil
+func (w *Workspaces) find(path logicalcluster.Path) (*place.Member, error) {
+	switch member, p := w.directory.FindMember(path.String()); {
+	case member != nil:
+		return member, nil
+	case p.HasEnded():
+		return nil, w.factory.whyEnded(path, p)
+	case p.Dismissed && w.whyUnseen(p) == nil:
+		return nil, goneWorkspace(path)
 	}
-	if outside := w.bindings.WhyOutside(w.directory.NameOf(path.String())); errors.Is(outside, ErrNotOwned) {
-		return nil, fmt.Errorf("%w: %w", ErrWorkspaceUnknown, outside)
+	return nil, unknownWorkspace(path, nil)
+}
+
+// whyUnseen returns nil if a workspace would have been announced, had it a ready binding.
+func (w *Workspaces) whyUnseen(p place.Place) *trouble.Error {
+	why := w.directory.WhyUnwatchedOn(p.Home)
+	if !p.IsPlaced() && p.Phase != place.Believed {
+		why = w.directory.WhyUnwatched()
 	}
-	return nil, workspaceError(path, gone)
+	if bindings := w.bindings.Load(); why == nil && bindings != nil {
+		return bindings.whyUnseen(p)
+	}
+	return why
 }
 
 // Wait is Get that waits, as [ScopedLister.Wait] does, for the shards that have
 // yet to show their bindings. If one of them is failing or stale and no other has
 // the workspace, the error is [ErrNotSynced] and names that shard.
-func (w *Workspaces) Wait(ctx context.Context, path logicalcluster.Path) (ws Workspace, err error) {
-	var known error
-	err = w.bindings.Retry(ctx, store.InCluster(path.String()), func() error {
-		unknown := w.bindings.WhyShardsUnknown(path.String())
-		if ws, known = w.Get(path); errors.Is(known, ErrWorkspaceUnknown) {
-			return unknown
-		}
-		return nil
-	})
-	return ws, cmp.Or(err, known)
-}
-
-func workspaceError(path logicalcluster.Path, gone bool) error {
-	if gone {
-		return fmt.Errorf("workspace %q is %w", path.String(), ErrWorkspaceGone)
+func (w *Workspaces) Wait(ctx context.Context, path logicalcluster.Path) (Workspace, error) {
+	ws, err := w.Get(path)
+	if err == nil {
+		return ws, nil
 	}
-	return fmt.Errorf("workspace %q is %w", path.String(), ErrWorkspaceUnknown)
+	changed := wakeup.NewSignal()
+	defer w.directory.Notify(path.String(), changed)()
+	for {
+		why := w.whyUnseen(w.directory.Find(path.String()))
+		switch ws, err = w.Get(path); {
+		case why == nil || !errors.Is(err, ErrWorkspaceUnknown):
+			return ws, err
+		case w.factory.ctx.Err() != nil:
+			return ws, fmt.Errorf("%w: %w", ErrNotSynced, errFactoryStopped)
+		case ctx.Err() != nil:
+			return ws, fmt.Errorf("%w: %w", ctx.Err(), trouble.NotSynced(why))
+		case !why.Brief:
+			return ws, trouble.NotSynced(why)
+		}
+		select {
+		case <-changed:
+		case <-w.bindings.Load().recheck():
+		case <-w.factory.ctx.Done():
+		case <-ctx.Done():
+		}
+	}
 }
 
 // List returns the workspaces known so far, by name.
 func (w *Workspaces) List() (list []Workspace) {
-	w.directory.WithBound(func(bound []directory.Bound) { list = convert(bound, w.of) })
+	w.directory.WithMembers(func(members []*place.Member) { list = convert(members, w.of) })
 	return list
 }
 
 // AddHandler follows the workspaces until ctx ends, starting with those already
 // there. OnAdd says that one is ready, OnUpdate that one of its fields or claims changed,
-// OnDelete that it is gone, and OnRelease that it has left this replica's share. No delete
+// OnDelete that it is gone, and OnRelease that it has moved to a shard outside the source. No delete
 // counts as inferred.
 func (w *Workspaces) AddHandler(ctx context.Context, handler Handler[Workspace]) (*Registration, error) {
 	var listener *dispatch.Listener[Workspace]
 	var err error
-	w.directory.WithBound(func(bound []directory.Bound) {
-		replay := convert(bound, func(b directory.Bound) store.Item[Workspace] {
-			return store.Item[Workspace]{Key: b.Name, Object: w.of(b)}
+	w.directory.WithMembers(func(members []*place.Member) {
+		replay := convert(members, func(m *place.Member) store.Item[Workspace] {
+			return store.Item[Workspace]{Key: m.Name, Object: w.of(m)}
 		})
-		if listener, err = w.dispatcher.Listen(ctx, store.Scope{}, replay, handler.handle); err == nil && w.synced {
+		if listener, err = w.dispatcher.Listen(ctx, store.Scope{}, replay, handler.handle); err == nil && isClosed(w.synced) {
 			listener.EndInitial()
 		}
 	})
 	if err != nil {
 		return nil, errFactoryStopped
 	}
-	return register(w.bindings, "workspaces", listener), nil
+	return register(w.directory.Markers, "workspaces", listener), nil
 }

@@ -146,7 +146,7 @@ func TestAHandlerThatIsFarBehindStillHearsThatAWorkspaceCameAndWent(t *testing.T
 	})
 }
 
-func TestAWorkspaceThatMovedWithoutAGraceIsNotGoneWhileItsNewShardFails(t *testing.T) {
+func TestAWorkspaceThatMovedIsNotGoneWhileItsNewShardFails(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.bound(r.a, "neighbour")
 		r.warm()
@@ -157,11 +157,11 @@ func TestAWorkspaceThatMovedWithoutAGraceIsNotGoneWhileItsNewShardFails(t *testi
 		pass(time.Minute)
 		r.move(r.wa, r.c)
 		pass(10 * time.Minute)
-		equal(r, "Get", errorOf(workspaces.Get(r.wa.Path())), informer.ErrWorkspaceUnknown)
+		equal(r, "its last shard", must(workspaces.Get(r.wa.Path())).Shard, "a.kcp.test")
 		equal(r, "a write", r.create("wa", ""), informer.ErrWorkspaceUnknown)
 		r.c.Heal()
 		pass(time.Minute)
-		must(workspaces.Get(r.wa.Path()))
+		equal(r, "its shard", must(workspaces.Get(r.wa.Path())).Shard, "c.kcp.test")
 	})
 }
 
@@ -188,7 +188,7 @@ func TestAWorkspaceThatMayBeBackNamesTheShardInTrouble(t *testing.T) {
 	})
 }
 
-func TestAShardThatIsDownDelaysNoDeleteOfAnUnbindThatAnotherMissed(t *testing.T) {
+func TestAnUnbindThatWasMissedIsNoDeleteWhileAShardThatCouldHaveTheWorkspaceIsDown(t *testing.T) {
 	for name, option := range map[string]informer.FactoryOption{"default": nil, "strict": informer.WithStrictSync()} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(r *rig) {
@@ -204,7 +204,11 @@ func TestAShardThatIsDownDelaysNoDeleteOfAnUnbindThatAnotherMissed(t *testing.T)
 				r.wa.Unbind(r.export)
 				r.a.Compact()
 				r.a.Heal()
-				pass(20 * time.Second)
+				pass(time.Hour)
+				must(r.widgets.Lister().GetByKey("wa|ns/x"))
+				r.unknown(r.get("wa"), informer.ReasonMoving)
+				r.c.Heal()
+				pass(time.Minute)
 				r.absent(errorOf(r.widgets.Lister().GetByKey("wa|ns/x")))
 			})
 		})

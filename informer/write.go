@@ -4,18 +4,18 @@ import (
 	"context"
 	"errors"
 
+	"github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
 // WaitForWrite waits until the cache has caught up with a write: it shows that
 // state of the object or a later one, which may be its deletion. Pass the object
 // that the server returned.
 //
-// Usually the write's own event ends the wait. If none comes, as for an object
-// that a selector excludes, the factory asks the workspace's shard how far it is,
-// which takes up to about six seconds if that shard's watch works. If the workspace
-// has unbound, it can also take until each unserved shard has been polled again.
+// Usually the write's own event ends the wait. If none comes, as for an object that a selector
+// excludes, the factory asks the workspace's shard how far it is, which takes up to about six
+// seconds if that shard's watch works. If no shard answers for the workspace, as after an unbind,
+// the wait can last until the move grace is over and every shard has been heard.
 func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 	if isNil(written) || written.GetResourceVersion() == "" {
 		return errors.New("the object has no resourceVersion: pass the one that the server returned")
@@ -23,7 +23,7 @@ func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 	if i.filter.whyExcluded(written.GetNamespace(), written.GetName()) != nil {
 		return nil
 	}
-	return i.cache.WaitForWrite(ctx, syncstate.Write{
+	return i.cache.WaitForWrite(ctx, cache.Write{
 		Key: keys.Of(written), UID: written.GetUID(), Version: written.GetResourceVersion(),
 		Final: written.GetDeletionTimestamp() != nil && len(written.GetFinalizers()) == 0,
 	})

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,7 +15,6 @@ import (
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
-	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
 func TestAWaitGoesOnIfItsWorkspaceLeavesAShardThatNeverSentTheWrite(t *testing.T) {
@@ -89,7 +89,7 @@ func TestAWaitForAHiddenWriteEndsAtOnceIfItsWorkspaceUnbinds(t *testing.T) {
 		"a claimed object stays cached": func(r *rig) { r.startWithGadgets() },
 		"bindings are forbidden": func(r *rig) {
 			for _, s := range []*fake.Shard{r.a, r.b, r.c} {
-				s.Fail(http.StatusForbidden, fake.Only(shardset.Bindings))
+				s.Fail(http.StatusForbidden, fake.Only(bindingGVR))
 			}
 			r.start()
 			r.factory.Workspaces()
@@ -117,7 +117,12 @@ func TestAWaitForAHiddenWriteEndsAtOnceIfItsWorkspaceUnbinds(t *testing.T) {
 						written = r.wa.Create(written)
 						time.AfterFunc(100*time.Millisecond, func() { r.wa.Unbind(r.export) })
 					}
-					equal(r, "the wait", selected.WaitForWrite(r.within(time.Second), written), nil)
+					err := selected.WaitForWrite(r.within(time.Second), written)
+					if name == "bindings are forbidden" && who != "the factory" {
+						mentions(r, err, "apibindings", "403") // Nothing tells an unbind from a move.
+					} else {
+						equal(r, "the wait", err, nil)
+					}
 				})
 			})
 		}
@@ -128,7 +133,7 @@ func TestAWaitForTheFactorysOwnHiddenWriteNeedsNoRightToAsk(t *testing.T) {
 	for name, start := range map[string]func(*rig){
 		"no list": func(r *rig) { r.a.Fail(http.StatusForbidden, fake.Verbs("list")); r.start() },
 		"no logicalclusters": func(r *rig) {
-			r.a.Fail(http.StatusForbidden, fake.Only(shardset.LogicalClusters))
+			r.a.Fail(http.StatusForbidden, fake.Only(corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters")))
 			r.source = shards.All()
 			r.start(r.identities())
 		},
@@ -281,12 +286,12 @@ func TestAWaitForASkippedWriteEndsIfItsWorkspaceUnbindsBesideANeighbour(t *testi
 	for name, start := range map[string]func(*rig){
 		"nothing else":           func(r *rig) { r.start() },
 		"a claimed object stays": func(r *rig) { r.startWithGadgets() },
-		"bindings are forbidden": func(r *rig) {
+		"bindings are forbidden for a while": func(r *rig) {
 			for _, s := range []*fake.Shard{r.a, r.b, r.c} {
-				s.Fail(http.StatusForbidden, fake.Only(shardset.Bindings))
+				s.Fail(http.StatusForbidden, fake.Only(bindingGVR))
 			}
 			r.start()
-			r.factory.Workspaces()
+			time.AfterFunc(90*time.Second, func() { r.a.Heal(); r.b.Heal(); r.c.Heal() })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -300,7 +305,7 @@ func TestAWaitForASkippedWriteEndsIfItsWorkspaceUnbindsBesideANeighbour(t *testi
 				pass(time.Second)
 				written := r.created(r.wa, "y")
 				time.AfterFunc(2*time.Second, func() { r.wa.Unbind(r.export); r.a.Compact(); r.a.Heal() })
-				equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Minute), written), nil)
+				equal(r, "the wait", r.widgets.WaitForWrite(r.within(2*time.Minute), written), nil)
 			})
 		})
 	}
@@ -315,6 +320,7 @@ func TestAWaitNeedsNoOtherShardIfItsWorkspaceWasSeenToUnbindAfterTheFactorysWrit
 			pass(time.Minute)
 			r.c.Down()
 			r.a.Stall(fake.Only(gvr), fake.Verbs("watch", "list"))
+			r.a.Stall(fake.Only(bindingGVR), fake.Verbs("list"))
 			r.a.CloseWatches()
 			pass(5 * time.Second)
 			written := r.created(r.wa, "y")
@@ -323,6 +329,7 @@ func TestAWaitNeedsNoOtherShardIfItsWorkspaceWasSeenToUnbindAfterTheFactorysWrit
 			}
 			time.AfterFunc(2*time.Second, func() { r.wa.Unbind(r.export) })
 			equal(r, "the end of the wait", r.widgets.WaitForWrite(r.within(time.Minute), written) == nil, own)
+			r.a.Heal()
 			r.c.Heal()
 			equal(r, "the wait", r.widgets.WaitForWrite(r.within(5*time.Minute), written), nil)
 		})
@@ -336,8 +343,8 @@ func TestAWaitGoesOnWhileTheDestinationForbidsRequestsAndItsOpenWatchIsLate(t *t
 			r.bound(r.a, "neighbour")
 			r.warm()
 			if wantsBindings {
-				r.a.Fail(http.StatusForbidden, fake.Only(shardset.Bindings))
-				r.c.Fail(http.StatusForbidden, fake.Only(shardset.Bindings))
+				r.a.Fail(http.StatusForbidden, fake.Only(bindingGVR))
+				r.c.Fail(http.StatusForbidden, fake.Only(bindingGVR))
 				r.factory.Workspaces()
 			}
 			pass(time.Minute)
@@ -365,7 +372,7 @@ func TestAWaitNamesTheShardThatCannotBeListedAndAsksItLessAndLess(t *testing.T) 
 		r.bound(r.a, "neighbour")
 		r.warm()
 		selected, w := r.hiding()
-		r.c.Fail(http.StatusForbidden, fake.Verbs("list"), fake.Only(gvr))
+		r.c.Fail(http.StatusForbidden, fake.Verbs("list"), fake.Only(bindingGVR))
 		w = r.wa.Create(w)
 		time.AfterFunc(10*time.Millisecond, func() { r.wa.Unbind(r.export) })
 		if err := selected.WaitForWrite(r.within(time.Minute), w); err == nil || !strings.Contains(err.Error(), "shard c.") {

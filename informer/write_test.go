@@ -14,7 +14,6 @@ import (
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
-	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
 func TestWaitForWriteReturnsOnceTheCacheShowsIt(t *testing.T) {
@@ -200,7 +199,7 @@ func TestAWaitGoesOnIfItsWorkspaceLeavesBeforeTheStreamSeesTheWrite(t *testing.T
 		r.bound(r.a, "stays")
 		r.warm(informer.WithMoveGrace(time.Minute))
 		r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr), fake.Verbs("watch"), fake.Times(2))
-		r.a.Fail(http.StatusServiceUnavailable, fake.Only(shardset.Bindings), fake.Verbs("watch"))
+		r.a.Fail(http.StatusServiceUnavailable, fake.Only(bindingGVR), fake.Verbs("watch"))
 		r.a.CloseWatches()
 		pass(0)
 		endsOnlyAfter := r.beginWait(r.created(r.wa, "y"), "wa|ns/y")
@@ -288,7 +287,7 @@ func TestAWaitDoesNotEndWhileAnUnservedShardShowsAnEarlierObjectOfTheName(t *tes
 
 func TestAShardThatHidesBothBindingsAndTheResourceDisownsNoWorkspace(t *testing.T) {
 	bubble(t, func(r *rig) {
-		r.a.Fail(http.StatusForbidden, fake.Only(shardset.Bindings))
+		r.a.Fail(http.StatusForbidden, fake.Only(bindingGVR))
 		r.a.Unserve(gvr, fake.StatusNotFound)
 		r.start()
 		equal(r, "the wait", r.widgets.WaitForWrite(r.within(time.Hour), r.created(r.wa, "x")), context.DeadlineExceeded)

@@ -186,8 +186,9 @@ func TestAShardThatCanBeListedAgainHoldsUpNoNewWait(t *testing.T) {
 		}, fake.Verbs("list"), fake.Only(gvr))
 		equal(r, "the first wait", selected.WaitForWrite(r.within(10*time.Second), r.wc.Create(hidden)), context.DeadlineExceeded)
 		pass(15 * time.Minute)
-		for before := tries.Load(); tries.Load() == before; { // A long pause begins now.
-			pass(time.Second)
+		before := tries.Load()
+		for end := time.Now().Add(5 * time.Minute); tries.Load() == before && time.Now().Before(end); {
+			pass(time.Second) // If it still tries, a long pause begins now.
 		}
 		r.c.Heal()
 		hidden.SetName("z")

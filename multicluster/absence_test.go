@@ -69,7 +69,7 @@ func TestTheProvidersListLacksTheClaimedObjectsOfAnUnboundWorkspace(t *testing.T
 		must(t, w.provider.List(t.Context(), &list))
 		equal(t, names(t, &list), []string{"after|x", "stays|x"})
 		after.Unbind(w.export)
-		pass(0)
+		pass(2 * time.Second) // The watch of configmaps first has to show that none was deleted.
 		must(t, w.provider.List(t.Context(), &list))
 		equal(t, names(t, &list), []string{"stays|x"})
 	})

@@ -44,11 +44,10 @@ func (c workspaceCache) List(ctx context.Context, list client.ObjectList, opts .
 	if err != nil {
 		return err
 	}
-	return c.read(ctx, q.form, func(r *resource) error { return q.run(r, c.workspace.name, nil, list) })
+	return c.read(ctx, q.form, func(r *resource) error { return q.run(r, c.workspace.name, list) })
 }
 
-// read calls try, and once more if the first answer of the workspace's shard was
-// still on its way.
+// read calls try with the informer of a form.
 func (c workspaceCache) read(ctx context.Context, f form, try func(*resource) error) error {
 	w := c.workspace
 	if err := cmp.Or(w.left(), w.provider.whyNotDeclared(f)); err != nil {
@@ -58,12 +57,25 @@ func (c workspaceCache) read(ctx context.Context, f form, try func(*resource) er
 	if err != nil {
 		return asTimeout(ctx, err)
 	}
-	if err = try(r); errors.Is(err, informer.ErrNotSynced) {
-		if err = r.informer.Lister().Cluster(w.name).Wait(ctx); err == nil {
-			err = try(r)
-		}
+	err = readOrWait(ctx, r.informer.Lister().Cluster(w.name).Wait, func() error { return try(r) })
+	if errors.Is(err, informer.ErrWorkspaceGone) || errors.Is(err, informer.ErrNotOwned) {
+		err = clusterNotFound(err) // The cache can learn of it before the provider does.
 	}
 	return cmp.Or(w.left(), asTimeout(ctx, err))
+}
+
+// readOrWait calls read a second time if the answer was still on its way. wait is a lister's,
+// so it does not wait for a shard that has failed.
+func readOrWait(ctx context.Context, wait func(context.Context) error, read func() error) error {
+	if err := read(); !errors.Is(err, informer.ErrNotSynced) {
+		return err
+	}
+	whyStillUnknown := wait(ctx)
+	err := read()
+	if errors.Is(err, informer.ErrNotSynced) {
+		return cmp.Or(whyStillUnknown, err)
+	}
+	return err
 }
 
 func (c workspaceCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {

@@ -13,7 +13,8 @@
 // A workspace is engaged, under its logical cluster name, when its binding is
 // ready. Its context is cancelled when the binding is gone. It stays engaged while
 // its shard is down, while an unbind waits for finalizers, and through a move to
-// another shard.
+// another shard. If that shard is outside the source, as in another Partition, its context
+// is cancelled, and its controllers get no delete.
 //
 // Each workspace is engaged on a goroutine of its own. If Engage fails, its context
 // is cancelled and it is called again, after 250 ms at first and then at doubling
@@ -40,15 +41,17 @@
 // is on its way. If that attempt has failed, or the shard is
 // stale and lacks the object asked for, the read fails at once with
 // [informer.ErrNotSynced], naming the shard and the cause. So a shard that is down
-// occupies none of a controller's workers. A claimed resource that the workspace has
-// not accepted gives [informer.ErrClaimNotAccepted].
+// occupies none of a controller's workers. A list that may lack objects has those that are
+// known, and its error is also [informer.ErrIncomplete]. A claimed resource that the workspace
+// has not accepted gives [informer.ErrClaimNotAccepted], and its controllers get no delete.
 //
 // As reads wait for themselves, nothing else does: a cache's WaitForCacheSync
 // returns true at once, and GetInformer waits only with BlockUntilSynced(true).
 // multicluster-runtime calls both under a lock that all workspaces share.
 //
-// Once a workspace has left, its cluster's reads and writes fail with
-// multicluster-runtime's ErrClusterNotFound and [informer.ErrWorkspaceGone].
+// Once a workspace has unbound, its cluster's reads and writes fail with
+// multicluster-runtime's ErrClusterNotFound and [informer.ErrWorkspaceGone]. Once it has moved
+// out of the source, they fail with ErrClusterNotFound and [informer.ErrNotOwned].
 //
 // # Writes and events
 //

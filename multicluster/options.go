@@ -1,16 +1,10 @@
 package multicluster
 
 import (
-	"time"
-
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/shardwatch/shardwatch/informer"
 )
-
-// defaultMoveGrace is several times the gap that a move leaves when the
-// destination has yet to serve the export.
-const defaultMoveGrace = 30 * time.Second
 
 // Option configures a [Provider].
 type Option func(*options)
@@ -28,8 +22,7 @@ type typeOptions struct {
 	options []informer.Option
 }
 
-// WithFactoryOptions configures the provider's factory. They are applied after
-// the provider's one default, a move grace of 30 seconds.
+// WithFactoryOptions configures the provider's factory.
 func WithFactoryOptions(opts ...informer.FactoryOption) Option {
 	return func(o *options) { o.factory = append(o.factory, opts...) }
 }
@@ -45,7 +38,7 @@ func WithInformerOptions(opts ...informer.Option) Option {
 // unstructured and metadata-only objects of one kind are three types.
 //
 // Its informer starts with the first workspace, and not only when a controller asks for it.
-// So a standby caches it, and a new replica takes over a shard only once it has synced.
+// So every replica caches it, and a new replica takes over a shard only once it has synced.
 func WithDeclaredType(example client.Object, opts ...informer.Option) Option {
 	return func(o *options) { o.types = append(o.types, typeOptions{example, opts}) }
 }

@@ -87,7 +87,7 @@ func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Opt
 // ones in all. On others, each workspace has its own discovery, and its client reads from
 // the cache only the types that are watched or given to [WithDeclaredType].
 func NewForSource(config *rest.Config, source shards.Source, scheme *runtime.Scheme, opts ...Option) (*Provider, error) {
-	o := options{factory: []informer.FactoryOption{informer.WithMoveGrace(defaultMoveGrace)}}
+	var o options
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&o)
@@ -98,10 +98,11 @@ func NewForSource(config *rest.Config, source shards.Source, scheme *runtime.Sch
 		return nil, err
 	}
 
+	replicated := factory.Status().Replicas != nil
 	p := &Provider{
-		factory: factory, workspaces: factory.Workspaces(), config: routedConfig(factory),
+		factory: factory, workspaces: factory.Workspaces(), config: routedConfig(factory, replicated),
 		scheme: cmp.Or(scheme, clientscheme.Scheme), catalog: newCatalog(), resources: newResources(factory, o.informer),
-		clusters: map[logicalcluster.Name]*workspace{}, replicated: factory.Status().Replicas != nil,
+		clusters: map[logicalcluster.Name]*workspace{}, replicated: replicated,
 		live: sets.New[schema.GroupKind](), declaredOnly: o.declaredOnly, awaited: map[form]*awaitedInformer{},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
@@ -190,10 +191,11 @@ func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 // Get returns a workspace's cluster, by its logical cluster name or by its path.
 // It is the same value for as long as the workspace stays bound and owned. The error is:
 //
-//   - ErrClusterNotFound and [informer.ErrWorkspaceGone], if it has left.
+//   - ErrClusterNotFound and [informer.ErrWorkspaceGone], if it has unbound or was deleted.
 //   - ErrClusterNotFound and [informer.ErrWorkspaceUnknown], if no shard has a
 //     ready binding for it.
-//   - ErrClusterNotFound and [informer.ErrNotOwned], if it is another replica's.
+//   - ErrClusterNotFound and [informer.ErrNotOwned], if it is another replica's, or has
+//     moved to a shard outside the source.
 //   - [informer.ErrNotSynced], after waiting as a read does, if a shard that does
 //     not answer may have it. This is not ErrClusterNotFound, on which
 //     multicluster-runtime drops the request.
@@ -239,9 +241,10 @@ func (p *Provider) IndexField(_ context.Context, obj client.Object, field string
 // List lists a type across all bound workspaces, from the cache and with the options
 // that a workspace's cache takes. logicalcluster.From tells each item's workspace.
 //
-// It needs the first answer of every shard, unless [informer.WithPartialSync] is
-// given. While no workspace is bound, the list is empty. With [informer.WithReplicas] it has only
-// the shards that this replica caches.
+// It waits for the first answer of every shard. If the list may lack objects, as when a shard is
+// down, it has those that are known and the error is [informer.ErrIncomplete], unless
+// [informer.WithPartialSync] is given. A workspace that has not accepted the claim on a resource has
+// none of it here. While no workspace is bound, the list is empty.
 func (p *Provider) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	return asTimeout(ctx, p.list(ctx, list, opts))
 }
@@ -263,18 +266,7 @@ func (p *Provider) list(ctx context.Context, list client.ObjectList, opts []clie
 		list.SetContinue("")
 		return meta.SetList(list, nil)
 	}
-	if err := r.informer.Lister().Wait(ctx); err != nil {
-		return err
-	}
-	// kcp goes on showing the claimed objects of a workspace that has unbound.
-	bound := map[logicalcluster.Name]bool{}
-	return q.run(r, everywhere, func(name logicalcluster.Name) bool {
-		if _, known := bound[name]; !known {
-			_, err := p.workspaces.Wait(ctx, name.Path())
-			bound[name] = err == nil || errors.Is(err, informer.ErrNotSynced)
-		}
-		return bound[name]
-	}, list)
+	return readOrWait(ctx, r.informer.Lister().Wait, func() error { return q.run(r, everywhere, list) })
 }
 
 // resource returns a form's informer. Starting one takes a workspace to ask for

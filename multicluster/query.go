@@ -1,6 +1,7 @@
 package multicluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -57,16 +58,13 @@ func (p *Provider) newQuery(list client.ObjectList, opts []client.ListOption) (*
 	return q, nil
 }
 
-// run fills list from one workspace, or from everywhere. keep, unless it is nil,
-// says which workspaces count.
-func (q *query) run(r *resource, cluster logicalcluster.Name, keep func(logicalcluster.Name) bool, list client.ObjectList) error {
+// run fills list from one workspace, or from everywhere. With [informer.ErrIncomplete], it has what is known.
+func (q *query) run(r *resource, cluster logicalcluster.Name, list client.ObjectList) error {
 	found, err := q.candidates(r, cluster)
-	if err != nil {
+	if err != nil && !errors.Is(err, informer.ErrIncomplete) {
 		return err
 	}
-	found = slices.DeleteFunc(found, func(obj client.Object) bool {
-		return !q.matches(obj) || keep != nil && !keep(logicalcluster.From(obj))
-	})
+	found = slices.DeleteFunc(found, func(obj client.Object) bool { return !q.matches(obj) })
 	list.SetContinue("")
 	if limit := q.options.Limit; limit > 0 && int64(len(found)) > limit {
 		found = found[:limit]
@@ -76,7 +74,7 @@ func (q *query) run(r *resource, cluster logicalcluster.Name, keep func(logicalc
 	for n, obj := range found {
 		items[n] = q.form.handOut(obj, ptr.Deref(q.options.UnsafeDisableDeepCopy, false))
 	}
-	return meta.SetList(list, items)
+	return cmp.Or(meta.SetList(list, items), err)
 }
 
 // candidates narrows by workspace and by the first field.
@@ -88,7 +86,8 @@ func (q *query) candidates(r *resource, cluster logicalcluster.Name) ([]client.O
 	if cluster != everywhere {
 		lister = r.informer.Lister().Cluster(cluster).Namespace(q.options.Namespace)
 	} else if _, err := r.informer.Lister().Cluster("system:none").Namespace(q.options.Namespace).List(nil); errors.Is(err, informer.ErrNotCached) {
-		// Namespaces are left out alike in every cluster, so an empty one can tell.
+		// Namespaces are left out alike in every cluster, so an empty one can tell. A list of all
+		// workspaces has no namespace, and would be empty with no error.
 		return nil, err
 	}
 	if len(q.fields) == 0 {

@@ -49,44 +49,40 @@ func (w *world) replica(name string, work func(context.Context), opts ...replica
 }
 
 func TestAReplicaEngagesOnlyWhatItOwns(t *testing.T) {
-	for standbys := range 2 {
-		t.Run(fmt.Sprint(standbys, " standbys"), func(t *testing.T) {
-			inWorld(t, func(t *testing.T, w *world) {
-				w.bind("b", "beta", widget("x", "red"))
-				w.bind("c", "gamma", widget("x", "red"))
-				first, _ := w.replica("first", nil, replicas.WithStandbys(standbys))
-				pass(10 * time.Second)
-				w.heard.expect(t, "first: beta", "first: gamma")
-				before := map[mc.ClusterName]func() error{}
-				for _, name := range []mc.ClusterName{"beta", "gamma"} {
-					cl, err := first.Get(t.Context(), name)
-					must(t, err)
-					before[name] = func() error { return cl.GetClient().Get(t.Context(), key("x"), &Widget{}) }
-				}
+	inWorld(t, func(t *testing.T, w *world) {
+		w.bind("b", "beta", widget("x", "red"))
+		w.bind("c", "gamma", widget("x", "red"))
+		first, _ := w.replica("first", nil)
+		pass(10 * time.Second)
+		w.heard.expect(t, "first: beta", "first: gamma")
+		before := map[mc.ClusterName]func() error{}
+		for _, name := range []mc.ClusterName{"beta", "gamma"} {
+			cl, err := first.Get(t.Context(), name)
+			must(t, err)
+			before[name] = func() error { return cl.GetClient().Get(t.Context(), key("x"), &Widget{}) }
+		}
 
-				_, stop := w.replica("second", nil, replicas.WithStandbys(standbys))
-				pass(10 * time.Second)
-				heard := slices.Compact(w.heard.take())
-				if len(heard) != 1 {
-					t.Fatalf("heard %q", heard)
-				}
-				given := mc.ClusterName(heard[0][len("second: "):])
-				_, err := first.Get(t.Context(), given)
-				for _, err := range []error{err, before[given]()} {
-					if !errors.Is(err, mc.ErrClusterNotFound) || !errors.Is(err, informer.ErrNotOwned) {
-						t.Errorf("for a workspace given up: %v", err)
-					}
-				}
-				var all WidgetList
-				must(t, first.List(t.Context(), &all))
-				equal(t, len(all.Items), 1+standbys)
+		_, stop := w.replica("second", nil)
+		pass(10 * time.Second)
+		heard := slices.Compact(w.heard.take())
+		if len(heard) != 1 {
+			t.Fatalf("heard %q", heard)
+		}
+		given := mc.ClusterName(heard[0][len("second: "):])
+		_, err := first.Get(t.Context(), given)
+		for _, err := range []error{err, before[given]()} {
+			if !errors.Is(err, mc.ErrClusterNotFound) || !errors.Is(err, informer.ErrNotOwned) {
+				t.Errorf("for a workspace given up: %v", err)
+			}
+		}
+		var all WidgetList
+		must(t, first.List(t.Context(), &all))
+		equal(t, len(all.Items), 2)
 
-				stop()
-				pass(5 * time.Second)
-				w.heard.expect(t, "first: "+given.String())
-			})
-		})
-	}
+		stop()
+		pass(5 * time.Second)
+		w.heard.expect(t, "first: "+given.String())
+	})
 }
 
 func TestANewReplicaSyncsItsDeclaredTypesBeforeItTakesOver(t *testing.T) {

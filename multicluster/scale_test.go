@@ -30,7 +30,7 @@ func (w *world) populate(workspaces int) {
 	}
 }
 
-func TestThousandWorkspacesAskNoMoreThanThree(t *testing.T) {
+func TestAThousandWorkspacesNeedNoRequestEach(t *testing.T) {
 	for _, workspaces := range []int{3, 1000} {
 		inWorld(t, func(t *testing.T, w *world) {
 			w.populate(workspaces)
@@ -48,6 +48,12 @@ func TestThousandWorkspacesAskNoMoreThanThree(t *testing.T) {
 					asked[r.Verb+" "+r.Resource.Resource]++
 				}
 			}
+			// The markers and each informer may have the three shards' versions read. Each informer
+			// also asks for up to 16 workspaces that are read before all its shards have responded.
+			if lists := asked["list apibindings"]; lists > 3*3+2*16 {
+				t.Errorf("%d workspaces made %d lists of APIBindings", workspaces, lists)
+			}
+			delete(asked, "list apibindings")
 			equal(t, asked, map[string]int{"watch apiexportendpointslices": 1, "watch apibindings": 3, "watch widgets": 3, "watch configmaps": 3})
 			// Each shard may be asked for /api, /apis and four group versions.
 			if discovery > 3*6 {

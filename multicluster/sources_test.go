@@ -55,12 +55,14 @@ func TestATerminatorReadsItsWorkspaceAndLetsItGo(t *testing.T) {
 				return reconcile.Result{}, client.IgnoreNotFound(err)
 			}
 			var found corev1.ConfigMap
-			if err := cl.GetClient().Get(ctx, key("settings"), &found); err != nil {
-				t.Errorf("a read of the workspace: %v", err)
-			}
-			found.Finalizers = nil
-			if err := cl.GetClient().Update(ctx, &found); err != nil {
-				t.Errorf("a write to the workspace: %v", err)
+			if len(cluster.Status.Conditions) == 0 { // kcp sets one when the content is deleted.
+				if err := cl.GetClient().Get(ctx, key("settings"), &found); err != nil {
+					t.Errorf("a read of the workspace: %v", err)
+				}
+				found.Finalizers = nil
+				if err := cl.GetClient().Update(ctx, &found); err != nil {
+					t.Errorf("a write to the workspace: %v", err)
+				}
 			}
 			if _, err := cl.GetCache().GetInformer(ctx, &corev1.ConfigMap{}); err == nil || !strings.Contains(err.Error(), "only LogicalClusters") {
 				t.Errorf("a watch of the workspace: %v", err)

@@ -19,8 +19,9 @@ func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { re
 // CancelRequest keeps client-go from logging a warning at each timeout. The context cancels the request.
 func (roundTripFunc) CancelRequest(*http.Request) {}
 
-// routedConfig is the factory's config, fitted to controller-runtime.
-func routedConfig(factory *informer.Factory) *rest.Config {
+// routedConfig is the factory's config, fitted to controller-runtime. With replicas, a write that
+// is refused as another's is retried, and [Provider.Get] then decides whether to drop its request.
+func routedConfig(factory *informer.Factory, replicated bool) *rest.Config {
 	config := factory.Config()
 	// controller-runtime would pick protobuf for built-in types, and a virtual
 	// workspace speaks only JSON.
@@ -29,7 +30,7 @@ func routedConfig(factory *informer.Factory) *rest.Config {
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripFunc(func(req *http.Request) (*http.Response, error) {
 			resp, err := next.RoundTrip(req)
-			if errors.Is(err, informer.ErrWorkspaceGone) {
+			if errors.Is(err, informer.ErrWorkspaceGone) || !replicated && errors.Is(err, informer.ErrNotOwned) {
 				err = clusterNotFound(err)
 			}
 			return resp, err

@@ -63,8 +63,7 @@ func (w *workspace) leave(why error) {
 	w.recorders.stop()
 }
 
-// left returns an error once the binding is gone, or another replica has it. After an
-// unbind the cache would answer NotFound for objects that are only out of the export's sight.
+// left returns an error once the binding is gone, or the workspace is for another process to work on.
 func (w *workspace) left() error {
 	if cause := context.Cause(w.ctx); errors.Is(cause, mc.ErrClusterNotFound) {
 		return cause

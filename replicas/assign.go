@@ -25,7 +25,7 @@ type assignment struct {
 	planHolders              map[string]string
 	steady                   time.Time
 
-	cached   sets.Set[string] // nil until the share is first known
+	begun    bool // it has acted on a plan
 	seats    map[string]*seat
 	lastSeen map[string]time.Time // when the source last had each seat's shard
 	// held has the shards whose Lease had a holder at the last step, and freeSince the others.
@@ -66,25 +66,22 @@ func (s *sharer) replan(shards []share.Shard) {
 	} else if slices.Equal(named, s.planShards) && maps.Equal(holders, s.planHolders) {
 		return
 	}
-	s.plan, s.planShards, s.planReplicas, s.planHolders = makePlan(named, replicas, holders, s.standbys), named, replicas, holders
+	s.plan, s.planShards, s.planReplicas, s.planHolders = makePlan(named, replicas, holders), named, replicas, holders
 }
 
 func (s *sharer) assign(ctx context.Context, shards []share.Shard) {
 	s.replan(shards)
-	// Replicas that start together would otherwise each begin to cache everything.
-	if s.cached == nil && len(s.roster.holders) == 0 && time.Since(s.steady) < s.client.Period() {
+	// Replicas that start together would otherwise pass the shards on at once, and reconcile them twice.
+	if !s.begun && len(s.roster.holders) == 0 && time.Since(s.steady) < s.client.Period() {
 		return
 	}
+	s.begun = true
 	s.noteFree(shards)
-	cached := sets.New[string]()
 	for _, shard := range shards {
 		s.setSeat(ctx, shard.Name, s.shouldOwn(shard.Name))
 		if s.seats[shard.Name] != nil {
 			s.lastSeen[shard.Name] = time.Now()
 			s.seats[shard.Name].obsolete.Store(false)
-		}
-		if s.shouldCache(shard.Name) {
-			cached.Insert(shard.Name)
 		}
 	}
 	for shard, seat := range s.seats {
@@ -95,10 +92,6 @@ func (s *sharer) assign(ctx context.Context, shards []share.Shard) {
 		if s.roster.leader != (leases.Holder{}) {
 			seat.evict(errLeader)
 		}
-	}
-	if s.cached == nil || !cached.Equal(s.cached) {
-		s.cached = cached
-		s.host.Cache(cached)
 	}
 }
 
@@ -119,34 +112,31 @@ func (s *sharer) shouldOwn(shard string) bool {
 	case r.leader != leases.Holder{}:
 		return false
 	case holder == self:
-		return len(planned) == 0 || planned[0] == self.Identity || !r.peers[planned[0]].canTake(shard)
+		return planned == "" || planned == self.Identity || !r.peers[planned].canTake(shard)
 	case held:
 		return false
 	}
-	free, inTurn := s.freeSince[shard], slices.Concat(planned, s.planReplicas)
-	if waited := time.Since(free.at); len(planned) > 0 && (!free.wasHeld || waited > 2*s.client.Period()) {
+	free, inTurn := s.freeSince[shard], s.inTurn(planned)
+	if waited := time.Since(free.at); planned != "" && (!free.wasHeld || waited > 2*s.client.Period()) {
 		// The chosen replica may not know of the shard, so the others follow one by one.
 		return waited >= time.Duration(slices.Index(inTurn, self.Identity))*s.client.Duration
 	}
-	// If an owner has just gone and the next has no cache yet, a replica that has one steps in.
+	// If an owner has just gone and the next has not synced yet, a replica that has steps in.
 	for _, identity := range inTurn {
 		if r.peers[identity].canTake(shard) {
 			return identity == self.Identity
 		}
 	}
-	return len(planned) > 0 && planned[0] == self.Identity
+	return planned == self.Identity
 }
 
-func (s *sharer) shouldCache(shard string) bool {
-	planned := s.plan[shard]
-	switch {
-	case s.seats[shard] != nil, slices.Contains(planned, s.client.Self.Identity):
-		return true
-	case !s.cached.Has(shard):
-		return false
+// inTurn returns the replicas of the plan, with the chosen one first.
+func (s *sharer) inTurn(chosen string) []string {
+	at := slices.Index(s.planReplicas, chosen)
+	if at < 0 {
+		return s.planReplicas
 	}
-	// A cache is given up only once those that replace it are there.
-	return len(planned) == 0 || slices.ContainsFunc(planned, func(identity string) bool { return !s.roster.peers[identity].canTake(shard) })
+	return slices.Concat(s.planReplicas[at:], s.planReplicas[:at])
 }
 
 func (s *sharer) setSeat(ctx context.Context, shard string, wanted bool) {

@@ -140,7 +140,7 @@ func TestAMissingRightIsNamed(t *testing.T) {
 				status := r.Status().Replicas
 				equal(w, "the reason", status.Reason, informer.ReasonLeasesUnavailable)
 				mentions(w, status.Err, "cannot "+named+` Leases in namespace "default"`)
-				if verbs != "update" { // Without that alone it gets as far as a cache.
+				if verbs != "update" { // Without that alone it joins its group.
 					mentions(w, r.Ready(), "cannot "+named)
 				}
 				mentions(w, w.transcript(), "cannot "+named)
@@ -162,7 +162,7 @@ func TestLeasesOfWhatIsGoneAreDeleted(t *testing.T) {
 		w.workspaces[1].Unbind(w.export)
 		all[0].crash()
 		all[1].crash()
-		pass(5 * time.Minute)
+		pass(15 * time.Minute) // A shard that does not answer stays for ten.
 		equal(w, "Leases", len(w.provider.List(leases)), 2)
 		equal(w, "the last replica's shards", all[2].owned(), []string{"s2"})
 	})
@@ -303,7 +303,6 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		"lower-case":            errorOf(replicas.New(config, "default", "My_Controller")),
 		"longer than 63":        errorOf(replicas.New(config, "default", strings.Repeat("w", 64))),
 		"not plain text":        errorOf(replicas.New(config, "default", "w", replicas.WithIdentity("a\nb"))),
-		"cannot be negative":    errorOf(replicas.New(config, "default", "w", replicas.WithStandbys(-1))),
 		"15ns: want whole":      errorOf(replicas.New(config, "default", "w", replicas.WithLeaseDuration(15))),
 		"belongs to a factory":  factory(used),
 		"is nil":                factory((*replicas.Group)(nil)),

@@ -40,7 +40,7 @@ func (s *sharer) claim() {
 			return
 		}
 		gate.Settle(busy)
-		gate.SweepClaims(s.host.Caches)
+		gate.SweepClaims(s.host.Has)
 		s.report.Claim = claim{}
 	}
 	if workspaces := gate.NextClaim(claimSize); len(workspaces) > 0 {

@@ -1,12 +1,11 @@
-// Package replicas divides a controller's shards among its replicas, so that adding
-// one adds capacity. It needs only Kubernetes Leases.
+// Package replicas divides a controller's work among its replicas, so that adding
+// one adds workers. It needs only Kubernetes Leases.
 //
 //	group, err := replicas.New(config, "default", "widget-controller")
 //	f, err := informer.NewFactory(config, source, informer.WithReplicas(group))
 //
-// Each shard has one owner, which reconciles it, and a standby, which only caches it.
-// Other replicas do not watch it. Package controller then runs only the keys that this
-// replica owns.
+// Every replica caches every shard, so its reads and lists cover all workspaces. Each
+// shard has one owner, and package controller runs only the keys that this replica owns.
 //
 // # What is promised
 //
@@ -15,7 +14,7 @@
 //   - No two replicas work in one workspace at once, also when it moves between shards.
 //   - In a planned handover the next owner syncs first. The old one then takes no more
 //     keys, waits for those in flight, and passes the Lease.
-//   - After a crash the standby takes over within the Lease's duration and five seconds.
+//   - After a crash another replica takes over within the Lease's duration and five seconds.
 //   - A replica that cannot renew its Leases cancels its work before they end, keeps its
 //     caches, and goes on when it can. Nothing exits.
 //

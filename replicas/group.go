@@ -2,7 +2,6 @@ package replicas
 
 import (
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -28,7 +27,6 @@ type Option func(*options)
 
 type options struct {
 	identity     string
-	standbys     int
 	duration     time.Duration
 	singleLeader bool
 }
@@ -40,25 +38,21 @@ func WithIdentity(identity string) Option {
 	return func(o *options) { o.identity = strings.TrimSpace(identity) }
 }
 
-// WithStandbys sets how many replicas cache each shard besides its owner. The default
-// is 1. With none, a takeover waits for a snapshot.
-func WithStandbys(n int) Option { return func(o *options) { o.standbys = n } }
-
 // WithLeaseDuration sets how long the others wait for a replica that has crashed, in
 // whole seconds. The default is 15 s. A replica renews its Leases at least every 2/15 of that time,
 // and stops its work when two thirds of the time have passed without a renewal.
 func WithLeaseDuration(d time.Duration) Option { return func(o *options) { o.duration = d } }
 
-// WithSingleLeader is classic leader election: every replica caches every shard, and the
-// one that holds the Lease with the group's name owns them all. client-go's own elector
-// can take part, and the rights get, create and update on that Lease are enough.
+// WithSingleLeader is classic leader election: the replica that holds the Lease with the group's
+// name owns every shard. client-go's own elector can take part, and the rights get, create and
+// update on that Lease are enough.
 func WithSingleLeader() Option { return func(o *options) { o.singleLeader = true } }
 
 // New returns the group with that name, whose Leases are in that namespace. The config's
 // Host is a workspace, or any Kubernetes cluster. New checks its arguments and sends no
 // request.
 func New(config *rest.Config, namespace, name string, opts ...Option) (*Group, error) {
-	o := options{standbys: 1, duration: 15 * time.Second}
+	o := options{duration: 15 * time.Second}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&o)
@@ -83,7 +77,7 @@ func New(config *rest.Config, namespace, name string, opts ...Option) (*Group, e
 	if o.singleLeader {
 		return &Group{share.NewHandle(&candidate{member: base, lock: client.Lock(leases.Spec{Name: name})})}, nil
 	}
-	s, err := newSharer(base, o.standbys)
+	s, err := newSharer(base)
 	if err != nil {
 		return nil, err
 	}
@@ -100,8 +94,6 @@ func (o options) check(namespace, name string) error {
 		return fmt.Errorf("the group's name %q is longer than %d characters, the most that a label can hold", name, validation.LabelValueMaxLength)
 	case !utf8.ValidString(o.identity) || strings.ContainsFunc(o.identity, unicode.IsControl):
 		return fmt.Errorf("the identity %q is not plain text", o.identity)
-	case o.standbys < 0:
-		return errors.New("the number of standbys cannot be negative")
 	case o.duration < time.Second || o.duration%time.Second != 0 || o.duration > 24*time.Hour:
 		return fmt.Errorf("the Lease's duration is %v: want whole seconds, from 1s to 24h", o.duration)
 	}

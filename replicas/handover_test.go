@@ -13,7 +13,6 @@ import (
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
-	"github.com/shardwatch/shardwatch/replicas"
 )
 
 func TestFourReplicasOwnThreeShardsEach(t *testing.T) {
@@ -21,13 +20,13 @@ func TestFourReplicasOwnThreeShardsEach(t *testing.T) {
 		all := w.startAll(4)
 		equal(w, "loads", loads(all...), []int{3, 3, 3, 3})
 		equal(w, "reconciles", w.count(" reconciles "), 12)
-		equal(w, "snapshots, for an owner and a standby", w.snapshots(), 24)
+		equal(w, "snapshots, one for each replica and shard", w.snapshots(), 48)
 		for _, r := range all {
 			equal(w, "readiness", r.Ready(), nil)
 			equal(w, "the status on "+r.name, r.Status().Replicas.Shards, all[0].Status().Replicas.Shards)
 		}
 		for _, s := range all[0].Status().Replicas.Shards {
-			if len(s.CachedBy) != 2 || !slices.Contains(s.CachedBy, s.Owner) || s.Reason != "" || s.NextOwner != "" {
+			if len(s.CachedBy) != 4 || !slices.Contains(s.CachedBy, s.Owner) || s.Reason != "" || s.NextOwner != "" {
 				w.Fatalf("got %+v", s)
 			}
 		}
@@ -68,11 +67,11 @@ func TestATakeoverIsQuickAndNeedsNoSnapshot(t *testing.T) {
 
 func TestANewReplicaSyncsBeforeItTakesOver(t *testing.T) {
 	bubble(t, 12, func(w *world) {
-		all := w.startAll(3, replicas.WithStandbys(0))
+		all := w.startAll(3)
 		for _, ws := range w.workspaces {
 			ws.Shard().Stall(fake.Verbs("watch", "list"), fake.Only(gvr))
 		}
-		all = append(all, w.start("new", replicas.WithStandbys(0)))
+		all = append(all, w.start("new"))
 		pass(time.Minute)
 		equal(w, "loads while it cannot sync", loads(all...), []int{0, 4, 4, 4})
 		waiting := slices.DeleteFunc(all[0].Status().Replicas.Shards, func(s informer.ShardOwnership) bool { return s.NextOwner != "new" })
@@ -84,10 +83,7 @@ func TestANewReplicaSyncsBeforeItTakesOver(t *testing.T) {
 		pass(15 * time.Second)
 		equal(w, "loads", loads(all...), []int{3, 3, 3, 3})
 		equal(w, "takeovers", w.count("Took over"), 15)
-		equal(w, "releases and deletes", []int{w.count("hears the release"), w.count("hears the delete")}, []int{3, 0})
-		for _, r := range all {
-			equal(w, "what "+r.name+" caches", r.cached(), r.owned())
-		}
+		equal(w, "releases and deletes", []int{w.count("hears the release"), w.count("hears the delete")}, []int{0, 0})
 	})
 }
 
@@ -175,9 +171,9 @@ func TestAStandbyForgetsOldKeys(t *testing.T) {
 	})
 }
 
-func TestAReplicaWithNoShareIsReady(t *testing.T) {
+func TestAReplicaThatOwnsNothingIsReady(t *testing.T) {
 	bubble(t, 1, func(w *world) {
-		all := w.startAll(3, replicas.WithStandbys(0))
+		all := w.startAll(3)
 		equal(w, "loads", loads(all...), []int{0, 0, 1})
 		for _, r := range all {
 			equal(w, "readiness", r.Ready(), nil)
@@ -190,8 +186,22 @@ func TestTheOwnerReconcilesTheDeletesOfAShardThatLeaves(t *testing.T) {
 	bubble(t, 2, func(w *world) {
 		owner := ownerOf(w.workspaces[0], w.startAll(2)...)
 		w.workspaces[0].Shard().Remove()
-		pass(time.Minute)
+		pass(11 * time.Minute) // A shard that does not answer stays for ten.
 		equal(w, "reconciles, for the add and the delete", w.count(owner.name+" reconciles w0|default/x"), 2)
+	})
+}
+
+func TestDeletesThatComeAfterTheirShardsLeaseHasGoneAreReconciled(t *testing.T) {
+	bubble(t, 3, func(w *world) {
+		w.startAll(3)
+		other := w.workspaces[1].Shard()
+		other.Down() // The workspace may be there, so its deletes are held.
+		w.workspaces[0].Shard().Remove()
+		pass(15 * time.Minute)
+		equal(w, "reconciles, for the add", w.count(" reconciles w0|default/x"), 1)
+		other.Heal()
+		pass(2 * time.Minute)
+		equal(w, "reconciles, for the add and the delete", w.count(" reconciles w0|default/x"), 2)
 	})
 }
 

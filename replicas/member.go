@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/share"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
@@ -24,7 +24,7 @@ type member struct {
 	// These are set by Run.
 	host   share.Host
 	log    klog.Logger
-	logged syncstate.Reason // the trouble that has been logged
+	logged trouble.Reason // the trouble that has been logged
 }
 
 func (m *member) Attach() error {
@@ -59,11 +59,11 @@ func (m *member) loop(ctx context.Context, step func() (goOn bool)) {
 
 // trouble returns what keeps this replica from using the Leases, and logs when that
 // begins and ends. own is the Lease that would show a second process of its identity.
-func (m *member) trouble(own *leases.Lock) (why *syncstate.Error) {
+func (m *member) trouble(own *leases.Lock) (why *trouble.Error) {
 	if err := m.client.Trouble(); err != nil {
-		why = &syncstate.Error{Reason: syncstate.LeasesUnavailable, Err: err}
+		why = &trouble.Error{Reason: trouble.LeasesUnavailable, Err: err}
 	} else if _, twin := own.Holder(); twin {
-		why = &syncstate.Error{Reason: syncstate.DuplicateReplica, Err: fmt.Errorf("another running replica has the identity %q", m.client.Self.Identity)}
+		why = &trouble.Error{Reason: trouble.DuplicateReplica, Err: fmt.Errorf("another running replica has the identity %q", m.client.Self.Identity)}
 	}
 	switch {
 	case why == nil && m.logged != "":
@@ -76,6 +76,6 @@ func (m *member) trouble(own *leases.Lock) (why *syncstate.Error) {
 	return why
 }
 
-func handover(format string, args ...any) *syncstate.Error {
-	return &syncstate.Error{Reason: syncstate.Handover, Err: fmt.Errorf(format, args...)}
+func handover(format string, args ...any) *trouble.Error {
+	return &trouble.Error{Reason: trouble.Handover, Err: fmt.Errorf(format, args...)}
 }

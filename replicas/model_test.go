@@ -28,7 +28,6 @@ import (
 // seed; -rapid.checks=N draws new ones. The seed does not fix the order of goroutines.
 
 type history struct {
-	Standbys     int
 	SingleLeader bool
 	Replicas     int
 	Steps        []step
@@ -48,7 +47,7 @@ var actions = []string{
 var histories = rapid.Custom(func(t *rapid.T) (h history) {
 	// rapid prefers small numbers.
 	evenly := func(n int) int { return rapid.IntRange(0, 1<<20).Draw(t, "") * 7919 % 104729 % n }
-	h.Standbys, h.SingleLeader, h.Replicas = evenly(3), evenly(8) == 7, 1+evenly(4)
+	h.SingleLeader, h.Replicas = evenly(8) == 7, 1+evenly(4)
 	pauses := []time.Duration{0, 0, 100 * time.Millisecond, time.Second, 3 * time.Second, 12 * time.Second, 40 * time.Second}
 	for range rapid.IntRange(1, 25).Draw(t, "") {
 		h.Steps = append(h.Steps, step{actions[evenly(len(actions))], evenly(60), evenly(60), pauses[evenly(len(pauses))]})
@@ -189,7 +188,7 @@ func (m *model) setLive(ws *fake.Workspace, name string, live bool) {
 }
 
 func (m *model) startOne() {
-	opts := []replicas.Option{replicas.WithStandbys(m.Standbys)}
+	var opts []replicas.Option
 	if m.SingleLeader {
 		opts = append(opts, replicas.WithSingleLeader())
 	}
@@ -203,7 +202,7 @@ func (m *model) play(t fake.TB) {
 	m.world, m.moves = newWorld(t, 0), map[*fake.Workspace]*move{}
 	m.reconcile = m.reconcileOne
 	m.factory = []informer.FactoryOption{informer.WithMoveGrace(5 * time.Minute)}
-	m.logf("%d standbys, single leader %t", m.Standbys, m.SingleLeader)
+	m.logf("single leader %t", m.SingleLeader)
 	for range 4 {
 		m.setLive(m.addShard(), "x", true)
 	}

@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// Replicas of different releases meet during an upgrade, so these names, and the JSON of
-// a [report], can only be added to.
+// Replicas of different releases meet during an upgrade, so these names must not change,
+// and nor must the meaning of a field of a [report].
 const (
 	groupLabel = "shardwatch/group"
 	// shardAnnotation has the shard's name, on its Lease.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -18,19 +17,10 @@ func numbered(prefix string, n int) (names []string) {
 	return names
 }
 
-func owners(p plan) (byShard map[string]string, loads map[string]int) {
-	byShard, loads = map[string]string{}, map[string]int{}
-	for shard, replicas := range p {
-		byShard[shard] = replicas[0]
-		loads[replicas[0]]++
-	}
-	return byShard, loads
-}
-
 func TestPlansAreEvenStableAndMoveTheFewest(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 1000 {
-		shards, replicas, standbys := numbered("s", random.IntN(30)), numbered("r", 1+random.IntN(8)), random.IntN(4)
+		shards, replicas := numbered("s", random.IntN(30)), numbered("r", 1+random.IntN(8))
 		holders, held := map[string]string{}, map[string]int{}
 		for _, shard := range shards {
 			if n := random.IntN(len(replicas) + 2); n < len(replicas) {
@@ -38,9 +28,12 @@ func TestPlansAreEvenStableAndMoveTheFewest(t *testing.T) {
 				held[holders[shard]]++
 			}
 		}
-		p := makePlan(shards, replicas, holders, standbys)
-		fail := func(why string) { t.Fatalf("%s: %v, from %v with %d replicas", why, p, holders, len(replicas)) }
-		planned, loads := owners(p)
+		planned := makePlan(shards, replicas, holders)
+		fail := func(why string) { t.Fatalf("%s: %v, from %v with %d replicas", why, planned, holders, len(replicas)) }
+		loads := map[string]int{}
+		for _, owner := range planned {
+			loads[owner]++
+		}
 
 		each, spare, mostKept := len(shards)/len(replicas), len(shards)%len(replicas), 0
 		for _, replica := range replicas {
@@ -53,8 +46,8 @@ func TestPlansAreEvenStableAndMoveTheFewest(t *testing.T) {
 		}
 		partly := maps.Clone(holders)
 		for _, shard := range shards {
-			if len(slices.Compact(slices.Sorted(slices.Values(p[shard])))) != min(1+standbys, len(replicas)) {
-				fail("the wrong number of standbys")
+			if planned[shard] == "" {
+				fail("a shard has no owner")
 			}
 			if holders[shard] == planned[shard] {
 				mostKept--
@@ -67,13 +60,12 @@ func TestPlansAreEvenStableAndMoveTheFewest(t *testing.T) {
 		if mostKept != 0 {
 			fail("too many moves")
 		}
-		if !cmp.Equal(p, makePlan(shards, replicas, partly, standbys)) {
+		if !cmp.Equal(planned, makePlan(shards, replicas, partly)) {
 			fail("it changes as it is carried out")
 		}
-		heirs, _ := owners(makePlan(shards, replicas[1:], planned, standbys))
-		for shard, heir := range heirs {
-			if planned[shard] != replicas[0] && heir != planned[shard] || planned[shard] == replicas[0] && standbys > 0 && heir != p[shard][1] {
-				fail("a crash moves other shards, or not to their standbys")
+		for shard, heir := range makePlan(shards, replicas[1:], planned) {
+			if planned[shard] != replicas[0] && heir != planned[shard] {
+				fail("a crash moves other shards")
 			}
 		}
 	}

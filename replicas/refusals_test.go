@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,10 +13,10 @@ import (
 	"github.com/shardwatch/shardwatch/informer"
 )
 
-func (w *world) outsideShareOf(r *replica) *fake.Shard {
+func (w *world) shardNotOwnedBy(r *replica) *fake.Shard {
 	shards := w.kcp.Shards()
 	return shards[slices.IndexFunc(shards, func(s *fake.Shard) bool {
-		return len(s.List(widgets.GVR)) > 0 && !slices.Contains(r.cached(), s.Name())
+		return len(s.List(widgets.GVR)) > 0 && !slices.Contains(r.owned(), s.Name())
 	})]
 }
 
@@ -27,14 +26,14 @@ func TestAShardThatStopsForbiddingJustAfterARefusalCausesNoDelete(t *testing.T) 
 		ws.Shard().Workspace("root:neighbour").Bind(w.export)
 		all := w.startAll(3)
 		pass(2 * time.Minute)
-		far := w.outsideShareOf(ownerOf(ws, all...))
+		far := w.shardNotOwnedBy(ownerOf(ws, all...))
 		var ending, ended atomic.Bool
 		far.Intercept(func(rw http.ResponseWriter, req *http.Request, next http.Handler) {
 			if ended.Load() {
 				next.ServeHTTP(rw, req)
 				return
 			}
-			if ending.Load() && strings.Contains(req.URL.Path, "/clusters/w0/apis/"+widgets.GVR.Group) {
+			if ending.Load() {
 				ended.Store(true)
 			}
 			rw.Header().Set("Content-Type", "application/json")
@@ -62,7 +61,7 @@ func TestAMoveToAnotherReplicasShardThatForbidsEverythingIsNoDelete(t *testing.T
 			all := w.startAll(3)
 			pass(2 * time.Minute)
 			owner := ownerOf(ws, all...)
-			far := w.outsideShareOf(owner)
+			far := w.shardNotOwnedBy(owner)
 			far.Fail(http.StatusForbidden)
 			far.CloseWatches()
 			if moves {

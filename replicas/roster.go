@@ -13,8 +13,7 @@ import (
 type report struct {
 	// Leaving says that it takes no more shards.
 	Leaving bool `json:"leaving,omitzero"`
-	// Caches has the shards that it watches, and Synced those of them that it could take over now.
-	Caches []string `json:"caches,omitempty"`
+	// Synced has the shards that it could take over now.
 	Synced []string `json:"synced,omitempty"`
 	// Claim has workspaces in which it is about to work.
 	Claim claim `json:"claim,omitzero"`
@@ -84,19 +83,13 @@ func (r roster) where(test func(*peer) bool) (identities []string) {
 	return identities
 }
 
-func (p *peer) caches(shard string) bool {
-	_, found := slices.BinarySearch(p.Caches, shard)
+func (p *peer) hasSynced(shard string) bool {
+	_, found := slices.BinarySearch(p.Synced, shard)
 	return found
 }
 
 // canTake reports whether a peer could own a shard with no wait for a snapshot.
-func (p *peer) canTake(shard string) bool {
-	if p == nil || p.Leaving {
-		return false
-	}
-	_, found := slices.BinarySearch(p.Synced, shard)
-	return found
-}
+func (p *peer) canTake(shard string) bool { return p != nil && !p.Leaving && p.hasSynced(shard) }
 
 func (r roster) heldBy(holder leases.Holder) sets.Set[string] {
 	shards := sets.New[string]()

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/internal/share"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
 	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
@@ -18,8 +18,8 @@ import (
 const drainPatience = time.Minute
 
 var (
-	errLeaving = fmt.Errorf("%w: it is stopping", syncstate.ErrNotOwned)
-	errLeader  = fmt.Errorf("%w: a single leader has taken over", syncstate.ErrNotOwned)
+	errLeaving = fmt.Errorf("%w: it is stopping", trouble.ErrNotOwned)
+	errLeader  = fmt.Errorf("%w: a single leader has taken over", trouble.ErrNotOwned)
 )
 
 // seat is one attempt to own a shard, or all of them, and the term that follows. It has

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,53 +17,47 @@ import (
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/metrics"
-	"github.com/shardwatch/shardwatch/replicas"
 )
 
-func TestReadsNeedTheCacheAndWritesTheLease(t *testing.T) {
+func TestEveryReplicaReadsAndOnlyTheOwnerWrites(t *testing.T) {
 	bubble(t, 3, func(w *world) {
 		all := w.startAll(3)
 		ws := w.workspaces[0]
 		for _, r := range all {
 			lister := r.widgets.Lister().Cluster(ws.Cluster()).Namespace("default")
-			var read, write error
-			absent := errorOf(lister.Get("absent"))
-			if !slices.Contains(r.cached(), "s0") {
-				read = informer.ErrNotOwned
-				equal(w, "what it lacks", absent, read)
-			}
+			var write error
 			if r != ownerOf(ws, all...) {
 				write = informer.ErrNotOwned
 			}
-			equal(w, "NotFound", apierrors.IsNotFound(absent), read == nil)
-			equal(w, "Get", errorOf(lister.Get("x")), read)
-			equal(w, "List", errorOf(lister.List(nil)), read)
-			equal(w, "Wait", lister.Wait(context.Background()), read)
-			equal(w, "WaitForWrite", r.widgets.WaitForWrite(context.Background(), ws.Get(gvr, "default", "x")), read)
-			equal(w, "a routed read", errorOf(r.client(ws.Cluster()).Get(context.Background(), "x", metav1.GetOptions{})), read)
+			equal(w, "NotFound", apierrors.IsNotFound(errorOf(lister.Get("absent"))), true)
+			equal(w, "Get", errorOf(lister.Get("x")), nil)
+			equal(w, "List", errorOf(lister.List(nil)), nil)
+			equal(w, "Wait", lister.Wait(context.Background()), nil)
+			equal(w, "WaitForWrite", r.widgets.WaitForWrite(context.Background(), ws.Get(gvr, "default", "x")), nil)
+			equal(w, "a routed read", errorOf(r.client(ws.Cluster()).Get(context.Background(), "x", metav1.GetOptions{})), nil)
 			equal(w, "a routed write", r.write(ws), write)
 			found, err := r.Workspaces().Wait(context.Background(), ws.Path())
-			equal(w, "the workspace", err, read)
-			equal(w, "standby", found.Standby, read == nil && write != nil)
-			equal(w, "a list of all", len(must(r.widgets.Lister().List(nil))), len(r.cached()))
+			equal(w, "the workspace", err, nil)
+			equal(w, "standby", found.Standby, write != nil)
+			equal(w, "a list of all", len(must(r.widgets.Lister().List(nil))), 3)
 		}
 	})
 }
 
 func TestWorkspaceHandlersHearOfOwnership(t *testing.T) {
 	bubble(t, 2, func(w *world) {
-		first := w.startAll(1, replicas.WithStandbys(0))[0]
+		first := w.startAll(1)[0]
 		must(first.Workspaces().AddHandler(context.Background(), informer.Handler[informer.Workspace]{
 			OnAdd:     func(ws informer.Workspace, _ bool) { w.logf("workspace added, standby %t", ws.Standby) },
 			OnUpdate:  func(old, ws informer.Workspace) { w.logf("workspace standby %t to %t", old.Standby, ws.Standby) },
 			OnRelease: func(informer.Workspace) { w.logf("workspace released") },
 			OnDelete:  func(informer.Workspace) { w.logf("workspace deleted") },
 		}))
-		second := w.start("second", replicas.WithStandbys(0))
+		second := w.start("second")
 		pass(10 * time.Second)
 		second.stop()
 		pass(10 * time.Second)
-		for text, want := range map[string]int{"standby false to true": 1, "released": 1, "deleted": 0} {
+		for text, want := range map[string]int{"standby false to true": 1, "standby true to false": 1, "released": 0, "deleted": 0} {
 			equal(w, text, w.count("workspace "+text), want)
 		}
 		for _, ws := range first.Workspaces().List() {
@@ -78,11 +71,11 @@ var moveOrders = map[string][]func(*fake.Move){
 	"arrives first": {(*fake.Move).Arrive, (*fake.Move).Leave},
 }
 
-func TestAMoveToAnotherReplicaIsARelease(t *testing.T) {
+func TestAMoveToAnotherReplicaPassesOnlyTheWork(t *testing.T) {
 	for name, steps := range moveOrders {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, 2, func(w *world) {
-				all := w.startAll(2, replicas.WithStandbys(0))
+				all := w.startAll(2)
 				ws := w.workspaces[0]
 				from, to := ownerOf(ws, all...), ownerOf(w.workspaces[1], all...)
 				ws.Shard().Workspace("root:stays").Bind(w.export)
@@ -97,9 +90,9 @@ func TestAMoveToAnotherReplicaIsARelease(t *testing.T) {
 					}
 				}
 				pass(2 * time.Minute)
-				equal(w, "releases and deletes", []int{w.count(from.name + " hears the release of w0"), w.count("hears the delete")}, []int{1, 0})
+				equal(w, "releases and deletes", []int{w.count("hears the release"), w.count("hears the delete")}, []int{0, 0})
 				equal(w, "the new owner's reconciles", w.count(to.name+" reconciles w0"), 1)
-				equal(w, "the old owner's read", errorOf(from.widgets.Lister().GetByKey("w0|default/x")), informer.ErrNotOwned)
+				equal(w, "the old owner's read", errorOf(from.widgets.Lister().GetByKey("w0|default/x")), nil)
 				equal(w, "writes", []error{from.write(ws), to.write(ws)}, []error{informer.ErrNotOwned, nil})
 			})
 		})
@@ -108,7 +101,7 @@ func TestAMoveToAnotherReplicaIsARelease(t *testing.T) {
 
 func TestAMovedWorkspaceWaitsForItsOldOwner(t *testing.T) {
 	bubble(t, 2, func(w *world) {
-		all := w.startAll(2, replicas.WithStandbys(0))
+		all := w.startAll(2)
 		ws := w.workspaces[0]
 		from, to := ownerOf(ws, all...), ownerOf(w.workspaces[1], all...)
 		contexts, unblock := w.blocking()
@@ -132,7 +125,7 @@ func TestAMovedWorkspaceWaitsForItsOldOwner(t *testing.T) {
 
 func TestAnArrivingWorkspaceIsNotTakenForComplete(t *testing.T) {
 	bubble(t, 2, func(w *world) {
-		all := w.startAll(2, replicas.WithStandbys(0))
+		all := w.startAll(2)
 		ws, destination := w.workspaces[0], w.workspaces[1].Shard()
 		to := ownerOf(w.workspaces[1], all...)
 		// The binding comes, and the watch of widgets says nothing.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/klog/v2"
 
@@ -21,10 +20,9 @@ import (
 // its decisions. Others only hold Leases.
 type sharer struct {
 	*member
-	standbys int
-	view     *leases.View
-	barrier  *leases.Barrier
-	own      *leases.Lock
+	view    *leases.View
+	barrier *leases.Barrier
+	own     *leases.Lock
 	// alive is the hold of its own Lease, or nil before the first.
 	alive atomic.Pointer[leases.Hold]
 	// text is its report, and urgent asks for that to be written before the next renewal.
@@ -41,8 +39,8 @@ type sharer struct {
 	cleaned   time.Time
 }
 
-func newSharer(m *member, standbys int) (_ *sharer, err error) {
-	s := &sharer{member: m, standbys: standbys, barrier: m.client.Barrier(m.names.group), urgent: wakeup.NewSignal()}
+func newSharer(m *member) (_ *sharer, err error) {
+	s := &sharer{member: m, barrier: m.client.Barrier(m.names.group), urgent: wakeup.NewSignal()}
 	s.seats, s.lastSeen = map[string]*seat{}, map[string]time.Time{}
 	s.text.Store(new("{}"))
 	name := m.names.replica(m.client.Self.Identity)
@@ -136,9 +134,9 @@ func (s *sharer) step(ctx, life context.Context, shards []share.Shard) {
 	} else {
 		clear(s.freeSince)
 	}
-	s.report.Caches, s.report.Synced = sets.List(s.cached), nil
+	s.report.Synced = nil
 	for _, shard := range shards {
-		if shard.Synced && s.cached.Has(shard.Name) {
+		if shard.Synced {
 			s.report.Synced = append(s.report.Synced, shard.Name)
 		}
 	}

@@ -17,15 +17,18 @@ func (s *sharer) setStatus(shards []share.Shard, inGroup bool) {
 	} else if outside == nil {
 		outside = handover("this replica is joining its group")
 	}
-	if s.cached == nil {
-		s.host.SetNoShare(outside)
+	if s.begun {
+		s.host.SetOutside(nil)
+	} else {
+		s.host.SetOutside(outside)
 	}
 
 	others := sets.New[string]()
 	for _, shard := range shards {
-		each := share.ShardStatus{Shard: shard.Name, CachedBy: r.where(func(p *peer) bool { return p.caches(shard.Name) })}
+		each := share.ShardStatus{Shard: shard.Name, CachedBy: r.where(func(p *peer) bool { return p.hasSynced(shard.Name) })}
 		holder, held := r.holders[shard.Name]
-		switch planned := s.plan[shard.Name]; {
+		planned := s.plan[shard.Name]
+		switch {
 		case !inGroup:
 			each.Why = outside
 		case r.leader != leases.Holder{}:
@@ -38,18 +41,24 @@ func (s *sharer) setStatus(shards []share.Shard, inGroup bool) {
 			each.Why = handover("replica %q has stopped answering, and its Lease has yet to expire", holder.Identity)
 		case status.Err != nil:
 			each.Why = status.Err
-		case len(planned) > 0:
-			each.Why = handover("replica %q has yet to take its Lease", planned[0])
+		case planned != "":
+			each.Why = handover("replica %q has yet to take its Lease", planned)
 		default:
 			each.Why = handover("no replica has been chosen for it")
 		}
-		if planned := s.plan[shard.Name]; inGroup && len(planned) > 0 && planned[0] != each.Owner {
-			each.NextOwner = planned[0]
+		if inGroup && planned != "" && planned != each.Owner {
+			each.NextOwner = planned
 		}
 		if each.Owner != "" && each.Owner != self.Identity {
 			others.Insert(shard.Name)
 		}
 		status.Shards = append(status.Shards, each)
+	}
+	// A shard that has left the source keeps its owner until the deletes are reconciled.
+	for shard, holder := range r.holders {
+		if inGroup && holder != self && r.runs(holder) {
+			others.Insert(shard)
+		}
 	}
 	s.host.Gate().SetOthers(others)
 	s.status.Store(&status)

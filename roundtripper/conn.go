@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/shardwatch/shardwatch/identity"
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 	"github.com/shardwatch/shardwatch/internal/net/pace"
 	"github.com/shardwatch/shardwatch/internal/net/transport"
@@ -112,6 +113,9 @@ func (t connTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp.Body = &responseBody{body: resp.Body, conn: c, release: release}
 	return resp, nil
 }
+
+// Resolver is for the factory, which needs that of [WithIdentities]. It may return nil.
+func (t connTransport) Resolver() *identity.Resolver { return t.conn.pool.resolver }
 
 // User is for [transport.UserOf].
 func (t connTransport) User() string {

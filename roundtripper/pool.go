@@ -12,7 +12,6 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/identity"
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 )
 
@@ -69,9 +68,6 @@ func NewPool(base *rest.Config, opts ...Option) (*Pool, error) {
 	p.origin, p.baseConn = kcpurl.Origin(u), newConn(p, host, u)
 	return p, nil
 }
-
-// IdentityResolver returns the resolver of [WithIdentities], or nil.
-func (p *Pool) IdentityResolver() *identity.Resolver { return p.resolver }
 
 // Base returns a new config for the base's own server, as [Conn.Config] does
 // for an endpoint. Its Host is the base's, cleaned but with its /clusters/...

@@ -23,9 +23,6 @@ const (
 	leaseNamespace = "default"
 	leaseName      = "widget-controller"
 
-	// moveGrace is how long the destination of a workspace's move may take to
-	// appear in the endpoint slice.
-	moveGrace = 5 * time.Minute
 	// syncPatience is how long a shard that is down can keep the replica unready.
 	syncPatience = 15 * time.Second
 	// reconcileTimeout is how long a shard that hangs can hold a worker.
@@ -51,7 +48,6 @@ func newController(config *rest.Config, warehouse *warehouse, workers int, log *
 	c := &widgetController{reconciler: reconciler{warehouse: warehouse, log: log}}
 	c.factory, err = informer.NewFactory(config, shards.APIExport(logicalcluster.None, exportName),
 		informer.WithReplicas(group),
-		informer.WithMoveGrace(moveGrace),
 		// A shard is in the slice because it has a binding. If it serves no
 		// Widgets just now, that must not pass for having none.
 		informer.WithStrictSync(),

@@ -144,7 +144,7 @@ func TestMoveReleasesNothingAndWritesFollow(t *testing.T) {
 				}
 				w.ForgetRequests()
 				resize(w.alpha, "gear", 4)
-				<-time.After(2 * moveGrace)
+				<-time.After(10 * time.Minute)
 				w.wantReservations(t, map[string]int64{"alpha|default/gear": 4})
 				if diff := cmp.Diff([]string{"root alpha gear/status"}, w.writes()); diff != "" || r.logged("Released") > 0 {
 					t.Errorf("%d releases; writes: %s", r.logged("Released"), diff)

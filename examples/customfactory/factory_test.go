@@ -95,8 +95,8 @@ func TestTypeIsWatchedOnceAndOnlyWhenAskedFor(t *testing.T) {
 		} {
 			ask()
 			synctest.Wait()
-			// The first claimed type also starts a watch of the bindings.
-			if got, want := k.Shard("b").Watches(), []int{0, 2, 3}[n]; got != want {
+			// One of them is the factory's watch of the bindings.
+			if got, want := k.Shard("b").Watches(), []int{1, 2, 3}[n]; got != want {
 				t.Errorf("%d watches, want %d", got, want)
 			}
 		}

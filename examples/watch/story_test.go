@@ -2,7 +2,6 @@ package main
 
 import (
 	"log"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -43,15 +42,10 @@ func TestTheStoryPrintsEachChangeInAboutTenSeconds(t *testing.T) {
 			{"ADDED    lever in gamma, size 1"},
 			{"SHARD    a.kcp.test is Synced", "SHARD    b.kcp.test is Stale", "SHARD    c.kcp.test is Synced"},
 			{"DELETED  spring in beta, size 1", "UPDATED  gear in beta, size 2"},
+			{"UPDATED  gear in alpha, size 1"},
 		}
-		if diff := cmp.Diff(want, got[:4]); diff != "" {
-			t.Errorf("the scenes before the move (-want +got):\n%s", diff)
-		}
-
-		// With no move grace, a move is a delete and an add if the informer hears from the old shard first.
-		moved := regexp.MustCompile(`^(UPDATED |DELETED  gear in alpha, size 1\nADDED   ) gear in alpha, size 1$`)
-		if events := strings.Join(got[4], "\n"); !moved.MatchString(events) {
-			t.Errorf("the move printed:\n%s", events)
+		if diff := cmp.Diff(want, got[:5]); diff != "" {
+			t.Errorf("the scenes (-want +got):\n%s", diff)
 		}
 	})
 }

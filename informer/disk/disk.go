@@ -53,7 +53,6 @@ func Open(path string, opts ...Option) (*Cache, error) {
 	if err == nil && f.hasUnwantedSecrets() {
 		// A deleted log's pages would keep their bytes.
 		if err = errors.Join(f.db.Close(), os.Truncate(f.path, 0)); err == nil {
-			clear(f.stored)
 			err = f.open()
 		}
 	}

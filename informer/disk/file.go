@@ -219,7 +219,7 @@ func (f *file) Claim(name string, resource schema.GroupResource) saved.Shelf {
 		hash := sha256.Sum256(fmt.Append(nil, name, n))
 		if prefix := fmt.Sprintf("%s %x ", resource, hash[:16]); !f.claimed.Has(prefix) {
 			f.claimed.Insert(prefix)
-			return &shelf{file: f, prefix: prefix, opened: sets.New[string]()}
+			return &shelf{file: f, prefix: prefix}
 		}
 	}
 }

@@ -47,6 +47,7 @@ func seal(log, text []byte) []byte {
 
 // check reads the whole file, or makes a new one ready.
 func (f *file) check() error {
+	clear(f.stored) // It may have the logs of a file that was set aside or emptied.
 	isNew := false
 	err := f.db.View(func(tx *bbolt.Tx) error {
 		if first, _ := tx.Cursor().First(); first == nil {

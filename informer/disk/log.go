@@ -63,16 +63,19 @@ func (l *log) read(tx *bbolt.Tx, packer *pack.Packer) (head, *decoder, error) {
 	return h, d, err
 }
 
-// load returns nothing if the log has been damaged since Open. The snapshot replaces it.
-func (l *log) load(packer *pack.Packer) saved.Contents {
-	var h head
-	var d *decoder
-	err := survive(func() error {
+func (l *log) readAll(packer *pack.Packer) (h head, d *decoder, err error) {
+	err = survive(func() error {
 		return l.file.db.View(func(tx *bbolt.Tx) (err error) {
 			h, d, err = l.read(tx, packer)
 			return err
 		})
 	})
+	return h, d, err
+}
+
+// load returns nothing if the log has been damaged since Open. The snapshot replaces it.
+func (l *log) load(packer *pack.Packer) saved.Contents {
+	h, d, err := l.readAll(packer)
 	if err != nil {
 		return saved.Contents{}
 	}
@@ -99,7 +102,10 @@ func (l *log) Add(batch saved.Batch) {
 	defer l.mu.Unlock()
 	p := &l.pending
 	if batch.Whole {
-		*p = pending{whole: true}
+		p.whole = true
+		for key, c := range p.changes {
+			p.changes[key] = c.then(change{removed: true})
+		}
 	}
 	if p.position == nil {
 		p.position, p.changes = new(saved.Position), make(map[string]change, len(batch.Puts))
@@ -133,7 +139,8 @@ type write struct {
 // the file's writing.
 func (l *log) prepare() *write {
 	l.mu.Lock()
-	w := &write{log: l, pending: l.pending, drop: l.drop, last: l.closed, head: l.head, left: sets.New[string]()}
+	w := &write{log: l, pending: l.pending, head: l.head, left: sets.New[string]()}
+	closed, drop := l.closed, l.drop
 	l.pending = pending{}
 	l.mu.Unlock()
 	l.resumed = l.resumed || w.position != nil
@@ -142,6 +149,7 @@ func (l *log) prepare() *write {
 	}
 	if w.dictionaries = maps.Clone(l.dictionaries); w.whole {
 		w.head, w.dictionaries = head{}, map[uint64]uint64{}
+		w.carryOver()
 	} else {
 		for key := range l.left {
 			if _, changed := w.changes[key]; changed {
@@ -154,14 +162,16 @@ func (l *log) prepare() *write {
 			}
 		}
 	}
+	for key, c := range w.changes {
+		w.encode(key, c)
+	}
+	w.drop = drop && len(w.left) == 0
+	w.last = w.drop || closed && !drop
 	if w.position == nil && !w.drop && len(w.left) == len(l.left) {
 		if w.last {
 			l.file.forget(l)
 		}
 		return nil
-	}
-	for key, c := range w.changes {
-		w.encode(key, c)
 	}
 	if w.position != nil {
 		w.head.Checkpoint, w.head.Version, w.head.Origin = w.position.Checkpoint, w.position.Version, w.position.Origin
@@ -169,9 +179,28 @@ func (l *log) prepare() *write {
 	return w
 }
 
+// carryOver is for a log that is written anew. What it had and now lacks counts as removed, and
+// so stays if that removal is held.
+func (w *write) carryOver() {
+	if w.log.head.Segments == 0 || w.log.file.unfit != nil {
+		return
+	}
+	_, d, err := w.log.readAll(new(pack.Packer))
+	if err != nil {
+		return // The log has been damaged since Open.
+	}
+	for key, record := range d.records {
+		if c, changed := w.changes[key]; !changed || c.put == nil {
+			w.changes[key] = change{put: record, removed: true}
+		}
+	}
+}
+
 func (w *write) encode(key string, c change) {
 	if c.removed && !w.log.held(key) {
-		w.key(removeEntry, key)
+		if !w.whole {
+			w.key(removeEntry, key)
+		}
 		return
 	}
 	if c.put != nil {

@@ -93,8 +93,17 @@ func TestTheObjectsOfAShardThatLeftMeanwhileAreDeleted(t *testing.T) {
 	bubble(t, func(w *world) {
 		w.synced().stop()
 		w.b.Remove()
-		r := w.synced()
-		r.expectHeard("add wa|ns/x", "add wa|ns/y", "delete wb|ns/x", "delete wb|ns/y")
+		r := w.start()
+		r.waitForSync()
+		// For ten minutes it may only be down, and late to put its URL back.
+		pass(9 * time.Minute)
+		if _, err := r.objects.Lister().List(nil); !errors.Is(err, informer.ErrIncomplete) {
+			w.Fatalf("a list gives %v, want ErrIncomplete", err)
+		}
+		equal(w, "the events so far", slices.Sorted(slices.Values(r.events.Take())), []string{"add wa|ns/x", "add wa|ns/y"})
+		pass(time.Minute)
+		r.expectHeard("delete wb|ns/x", "delete wb|ns/y")
+		r.expectRight()
 		r.stop()
 		w.synced().expectHeard("add wa|ns/x", "add wa|ns/y")
 	})
@@ -140,18 +149,19 @@ func TestAStuckMoveFromAShardThatLeftIsNoDoubtForOtherWorkspaces(t *testing.T) {
 	bubble(t, func(w *world) {
 		w.factory = []informer.FactoryOption{informer.WithMoveGrace(30 * time.Second)}
 		w.synced().stop()
-		w.wa.BeginMove(w.b).Leave()
-		r := w.synced()
+		w.wa.BeginMove(w.kcp.AddShard("late")).Leave()
+		r := w.start()
+		r.waitForSync()
 		pass(5 * time.Minute)
 		_, err := r.objects.Lister().GetByKey("wa|ns/x")
-		mentions(w, err, "may be moving")
+		mentions(w, err, "not synced")
 		if _, err := r.objects.Lister().GetByKey("other|ns/x"); !apierrors.IsNotFound(err) {
 			w.Errorf("a workspace that was never saved reads as %v", err)
 		}
 		r.objects.Stop()
 		pass(time.Second)
 		_, err = r.objects.Lister().Cluster("wa").List(nil)
-		mentions(w, err, "may be moving")
+		mentions(w, err, "not synced")
 	})
 }
 
@@ -261,11 +271,10 @@ func TestACopyTakenWhileItRunsResumes(t *testing.T) {
 	})
 }
 
-func TestAReplicaResumesItsShare(t *testing.T) {
+func TestAReplicaResumesEveryShard(t *testing.T) {
 	bubble(t, func(w *world) {
 		join := func(name string) informer.FactoryOption {
-			return informer.WithReplicas(must(replicas.New(w.kcp.Workspace("root:provider").Config(), "default", "widgets",
-				replicas.WithIdentity(name), replicas.WithStandbys(0))))
+			return informer.WithReplicas(must(replicas.New(w.kcp.Workspace("root:provider").Config(), "default", "widgets", replicas.WithIdentity(name))))
 		}
 		other := must(informer.NewFactory(w.config, shards.APIExport(w.export.Path(), w.export.Name()), join("other")))
 		defer other.Shutdown()
@@ -273,14 +282,11 @@ func TestAReplicaResumesItsShare(t *testing.T) {
 		other.Start(w.Context())
 		pass(time.Minute)
 
-		for _, resumed := range []bool{false, true} {
+		for _, resumed := range [][]string{nil, {"a", "b"}} {
 			w.factory = []informer.FactoryOption{join("this")}
 			r := w.start()
-			pass(time.Minute)
-			share := r.objects.Status().Shards
-			equal(w, "shards in the share", len(share), 1)
-			equal(w, "resumed", share[0].Resumed, resumed)
-			r.expectHeard("add wa|ns/x", "add wa|ns/y", "update wa|ns/x", "update wa|ns/y") // A takeover sends updates.
+			r.expectHeard(append(allAdded(), "update wa|ns/x", "update wa|ns/y")...) // A takeover sends updates.
+			r.expectResumed(resumed...)
 			r.stop()
 			pass(time.Minute)
 		}

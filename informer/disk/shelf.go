@@ -3,8 +3,6 @@ package disk
 import (
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/shardwatch/shardwatch/internal/codec/pack"
 	"github.com/shardwatch/shardwatch/internal/saved"
 )
@@ -14,9 +12,7 @@ type shelf struct {
 	file   *file
 	prefix string
 
-	// The file's mu guards these.
-	opened   sets.Set[string]
-	released bool
+	released bool // guarded by the file's mu
 }
 
 func (s *shelf) Release() {
@@ -28,27 +24,19 @@ func (s *shelf) Release() {
 	}
 }
 
-func (s *shelf) Unopened() (urls []string) {
+func (s *shelf) URLs() (urls []string) {
 	s.file.mu.Lock()
 	defer s.file.mu.Unlock()
 	for name := range s.file.stored {
-		if url, ours := strings.CutPrefix(name, s.prefix); ours && !s.opened.Has(url) {
+		if url, ours := strings.CutPrefix(name, s.prefix); ours {
 			urls = append(urls, url)
 		}
 	}
 	return urls
 }
 
+// Open returns a log that the file never writes, if the shelf has been released.
 func (s *shelf) Open(url string, packer *pack.Packer, held func(string) bool) (saved.Log, saved.Contents) {
-	return s.open(url, packer, held, true)
-}
-
-func (s *shelf) OpenOrphan(url string, packer *pack.Packer) (saved.Log, saved.Contents) {
-	return s.open(url, packer, func(string) bool { return true }, false)
-}
-
-// open returns a log that the file never writes, if the shelf is not to have it.
-func (s *shelf) open(url string, packer *pack.Packer, held func(string) bool, again bool) (saved.Log, saved.Contents) {
 	f := s.file
 	l := newLog(f, s.prefix+url, held)
 	f.mu.Lock()
@@ -61,12 +49,11 @@ func (s *shelf) open(url string, packer *pack.Packer, held func(string) bool, ag
 	defer f.writing.RUnlock()
 	f.mu.Lock()
 	_, stored := f.stored[l.name]
-	allowed := !s.released && (again || !s.opened.Has(url))
+	allowed := !s.released
 	if allowed {
 		if earlier = f.logs[l.name]; earlier != nil {
 			earlier.replaced = true
 		}
-		s.opened.Insert(url)
 		f.logs[l.name] = l
 	}
 	f.mu.Unlock()

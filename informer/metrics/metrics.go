@@ -3,6 +3,10 @@
 //
 // Series are labelled by resource and shard, never by workspace, and go away
 // with their shard or informer. For several factories, use [NewCollectorForFactories].
+//
+// The resource "workspaces" is the factory's own watch of which workspaces each shard has. It has
+// only the series that are labelled by shard. Its objects are APIBindings on an export's endpoints,
+// and otherwise LogicalClusters.
 package metrics
 
 import (
@@ -112,12 +116,15 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	if status.SavedCache != nil {
 		gauge(savedUp, oneIf(status.SavedCache.Err == nil))
 	}
-	for _, r := range status.Resources {
+	informers := status.Resources[:len(status.Resources)-1] // The last is the watch of workspaces.
+	for _, r := range informers {
 		gauge(cacheBytes, float64(r.CacheBytes), r.Resource)
 		gauge(synced, oneIf(r.Synced), r.Resource)
 		gauge(handlers, float64(r.Handlers), r.Resource)
 		gauge(backlog, float64(r.Backlog), r.Resource)
 		gauge(held, float64(r.HeldDeletes), r.Resource)
+	}
+	for _, r := range status.Resources {
 		for _, s := range r.Shards {
 			shard := printable.String(s.Shard) // A label must be valid UTF-8.
 			for _, each := range states {

@@ -22,7 +22,8 @@ import (
 
 var widgets = fake.Resource{GVR: schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}, Kind: "Widget"}
 
-// scrape names each series by its metric and the values of all labels but the resource.
+// scrape names each series by its metric and the values of its labels. It leaves out the
+// resource, unless that is the watch of workspaces.
 func scrape(t *testing.T, registry *prometheus.Registry) map[string]float64 {
 	t.Helper()
 	synctest.Wait()
@@ -35,7 +36,7 @@ func scrape(t *testing.T, registry *prometheus.Registry) map[string]float64 {
 		for _, metric := range family.GetMetric() {
 			name := family.GetName()
 			for _, label := range metric.GetLabel() {
-				if label.GetName() != "resource" {
+				if label.GetName() != "resource" || label.GetValue() == "workspaces" {
 					name += " " + label.GetValue()
 				}
 			}
@@ -84,6 +85,7 @@ func TestSeriesFollowShardsAndNotWorkspaces(t *testing.T) {
 			"shard_state a.kcp.test Synced": 1, "shard_state b.kcp.test Synced": 0, "shard_state b.kcp.test Failing": 1,
 			"objects a.kcp.test": 3, "events_total a.kcp.test": 3, "snapshots_total a.kcp.test": 1, "skipped_objects a.kcp.test": 0,
 			"retries_total b.kcp.test": 1, "held_deletes": 0,
+			"objects workspaces a.kcp.test": 4, "shard_state workspaces b.kcp.test Failing": 1,
 			"last_progress_timestamp_seconds a.kcp.test": float64(time.Now().Unix() - 5),
 		} {
 			if value, found := got["shardwatch_"+name]; !found || value != want {
@@ -94,8 +96,12 @@ func TestSeriesFollowShardsAndNotWorkspaces(t *testing.T) {
 			t.Errorf("more workspaces took the series from %d to %d", before, len(got))
 		}
 
+		if _, found := got["shardwatch_handlers workspaces"]; found {
+			t.Error("the watch of workspaces has the series of an informer")
+		}
+
 		beta.Unbind(export)
-		time.Sleep(6 * time.Second)
+		time.Sleep(11 * time.Minute) // A shard that does not respond is kept for ten.
 		if _, found := scrape(t, registry)["shardwatch_objects b.kcp.test"]; found {
 			t.Error("a shard that left still has series")
 		}

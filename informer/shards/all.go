@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/kcp-dev/sdk/apis/core"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
@@ -20,7 +21,8 @@ type options struct {
 }
 
 // WithLabelSelector keeps only the Shards that match, as in kubectl's -l. A
-// shard whose labels change joins or leaves.
+// shard whose labels change joins or leaves. The workspaces of one that leaves are released,
+// and not deleted.
 func WithLabelSelector(selector string) AllOption {
 	return func(o *options) { o.selector = selector }
 }
@@ -57,7 +59,7 @@ func All(opts ...AllOption) Source {
 }
 
 func (o options) answer(records map[string]record[*corev1alpha1.Shard]) answer {
-	a := answer{known: true}
+	a := answer{known: true, partial: strings.TrimSpace(o.selector) != ""}
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(records)) {
 		r, endpoint := records[name], Endpoint{Name: name}

@@ -13,36 +13,50 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/partition"
 )
 
-const partitionTimeout = 30 * time.Second
+const partitionTimeout = 10 * time.Second
 
-// checkPartition logs the shards that a slice should not list, each time they change.
-func checkPartition(ctx context.Context, base *rest.Config, states <-chan *unstructured.Unstructured) {
-	var checked, logged []string
-	for state := range states {
-		selector, _, _ := unstructured.NestedString(state.Object, "status", "shardSelector")
-		urls, _ := sliceURLs(state) // The source reports the error.
-		question := append([]string{selector}, urls...)
-		if selector == "" || len(urls) == 0 || slices.Equal(question, checked) {
-			continue
-		}
-		checked = question
+// partitionFilter leaves out the shards that a slice lists although they are outside its Partition.
+// kcp keeps a shard in a slice while it has a binding, and another deployment reconciles those.
+type partitionFilter struct {
+	// shards is the last list that could be read, for the selector and the URLs in listedFor.
+	shards    partition.Shards
+	listedFor []string
+	logged    []string
+}
+
+func (f *partitionFilter) narrow(ctx context.Context, base *rest.Config, objects map[string]record[*unstructured.Unstructured], all []Endpoint) (_ []Endpoint, partial bool) {
+	var selector, name string
+	for _, r := range objects { // There is one.
+		selector, _, _ = unstructured.NestedString(r.object.Object, "status", "shardSelector")
+		name, _, _ = unstructured.NestedString(r.object.Object, "spec", "partition")
+	}
+	if selector == "" || len(all) == 0 {
+		return all, selector != "" || name != ""
+	}
+	log := klog.FromContext(ctx).WithValues("partition", printable.String(name), "selector", printable.String(selector))
+	question := []string{selector}
+	for _, endpoint := range all {
+		question = append(question, endpoint.URL)
+	}
+	if !slices.Equal(question, f.listedFor) {
 		limited, cancel := context.WithTimeout(ctx, partitionTimeout)
-		all, err := partition.List(limited, base)
-		cancel()
-		var outside []string
-		if err == nil {
-			outside, err = all.Outside(selector, urls)
-		}
-		log := klog.FromContext(ctx).WithValues("slice", printable.String(state.GetName()), "selector", printable.String(selector))
-		switch {
-		case err != nil:
+		defer cancel()
+		if shards, err := partition.List(limited, base); err != nil {
 			log.V(2).Info("Cannot tell whether the endpoint slice keeps to its partition", "cause", printable.Error(err))
-		case len(outside) > 0 && !slices.Equal(outside, logged):
-			log.Error(nil, "The endpoint slice lists shards outside its partition", "shards", outside,
-				"advice", "kcp keeps a shard in a slice while it has a binding, so another deployment may reconcile it too. To divide the work, use package replicas.")
-			fallthrough
-		default:
-			logged = outside
+		} else {
+			f.shards, f.listedFor = shards, question
 		}
 	}
+
+	var outside []string
+	inside := slices.DeleteFunc(slices.Clone(all), func(endpoint Endpoint) bool {
+		names, _ := f.shards.Outside(selector, []string{endpoint.URL}) // kcp writes only selectors that parse.
+		outside = append(outside, names...)
+		return len(names) > 0
+	})
+	if len(outside) > 0 && !slices.Equal(outside, f.logged) {
+		log.Info("The endpoint slice lists shards outside its partition; they are left out", "shards", outside)
+	}
+	f.logged = outside
+	return inside, true
 }

@@ -32,8 +32,8 @@ func APIExport(workspace logicalcluster.Path, name string) Source {
 //
 // The endpoints of a cached resource cannot be watched from kcp v0.32: use [CacheServer].
 //
-// kcp may list shards that are outside the Partition. They are followed too, and
-// logged if the base may list the Shards in the root workspace.
+// kcp may list shards that are outside the Partition. They are logged and left out
+// if the base may list the Shards in the root workspace, and otherwise followed too.
 func Slice(resource schema.GroupVersionResource, workspace logicalcluster.Path, name string) Source {
 	source := slice(resource.GroupResource().String(), resource, workspace, name)
 	if resource.Group == "cache.kcp.io" {
@@ -44,7 +44,7 @@ func Slice(resource schema.GroupVersionResource, workspace logicalcluster.Path, 
 
 func slice(kind string, resource schema.GroupVersionResource, workspace logicalcluster.Path, name string) *watched[*unstructured.Unstructured] {
 	source := named(kind, resource, workspace, name, sliceURLs)
-	source.inspect = checkPartition
+	source.narrow = func() narrowing[*unstructured.Unstructured] { return new(partitionFilter).narrow }
 	return source
 }
 

@@ -156,9 +156,12 @@ func TestOnlyChangesToTheEndpointsAreReported(t *testing.T) {
 		ws.Create(withStatus(t, resource, "s", oneEndpoint))
 		r := follow(t, source, k.Config())
 		r.want("[https://a]")
-		ws.Update(withStatus(t, resource, "s", `{"shardSelector":"a=b","endpoints":[{"url":"https://a"}]}`))
+		ws.Update(withStatus(t, resource, "s", `{"conditions":[{"type":"PartitionValid","status":"True"}],"endpoints":[{"url":"https://a"}]}`))
 		k.Shard("root").CloseWatches()
 		r.want()
+		// The same endpoints are now only some of kcp's shards, which a factory needs to know.
+		ws.Update(withStatus(t, resource, "s", `{"shardSelector":"a=b","endpoints":[{"url":"https://a"}]}`))
+		r.want("[https://a]")
 		ws.Update(withStatus(t, resource, "s", `{}`))
 		r.want("[]")
 	})

@@ -16,7 +16,8 @@ type Endpoint struct {
 	// URL is the endpoint's base URL. A /clusters/... ending is ignored.
 	URL string
 	// Priority decides whose object is shown when several endpoints hold one
-	// key. The highest wins. The default is 0.
+	// key, in a system cluster or where deletes cannot be checked. The highest wins.
+	// The default is 0. For any other workspace, the shards are asked which of them has it.
 	Priority int
 }
 

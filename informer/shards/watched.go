@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/fields"
@@ -15,7 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
-	"github.com/shardwatch/shardwatch/internal/leaf/sourcelimits"
+	"github.com/shardwatch/shardwatch/internal/leaf/sourcectx"
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -31,9 +30,12 @@ type watched[T watchlist.Object] struct {
 	warning   string // logged at the start
 	// answer is given what the server holds now, by name.
 	answer func(map[string]record[T]) answer
-	// inspect, if set, runs beside the source and takes the objects as they change.
-	inspect func(ctx context.Context, base *rest.Config, objects <-chan T)
+	// narrow, if set, returns those of an answer's endpoints that are to be reported, and whether
+	// they are only some of kcp's shards. It makes a function for each run.
+	narrow func() narrowing[T]
 }
+
+type narrowing[T watchlist.Object] func(ctx context.Context, base *rest.Config, objects map[string]record[T], all []Endpoint) (_ []Endpoint, partial bool)
 
 // A record is what is known of one object.
 type record[T watchlist.Object] struct {
@@ -46,11 +48,12 @@ type record[T watchlist.Object] struct {
 type answer struct {
 	known     bool
 	endpoints []Endpoint
+	partial   bool
 	err       error
 }
 
 func (a answer) equal(b answer) bool {
-	return a.known == b.known && slices.Equal(a.endpoints, b.endpoints) && fmt.Sprint(a.err) == fmt.Sprint(b.err)
+	return a.known == b.known && a.partial == b.partial && slices.Equal(a.endpoints, b.endpoints) && fmt.Sprint(a.err) == fmt.Sprint(b.err)
 }
 
 // named returns a source that follows one object and reads its URLs with urls.
@@ -138,6 +141,7 @@ func (w *watched[T]) Run(ctx context.Context, base *rest.Config, report func([]E
 		}
 		last = a
 		if a.known {
+			sourcectx.From(ctx).Partial.Store(a.partial)
 			report(slices.Clone(a.endpoints), nil)
 		}
 		if a.err != nil {
@@ -147,17 +151,14 @@ func (w *watched[T]) Run(ctx context.Context, base *rest.Config, report func([]E
 
 	config := *base
 	config.Host = host
-	stream, err := w.stream(&config, sourcelimits.From(ctx))
+	stream, err := w.stream(&config, sourcectx.From(ctx).Limits)
 	if err != nil {
 		publish(answer{err: err})
 		return
 	}
-	latest := make(chan T, 1)
-	var inspector sync.WaitGroup
-	defer inspector.Wait()
-	defer close(latest)
-	if w.inspect != nil {
-		inspector.Go(func() { w.inspect(ctx, base, latest) })
+	var narrow narrowing[T]
+	if w.narrow != nil {
+		narrow = w.narrow()
 	}
 	var objects mirror[T]
 	for event := range stream.Events(ctx) {
@@ -165,23 +166,13 @@ func (w *watched[T]) Run(ctx context.Context, base *rest.Config, report func([]E
 		case event.Type == watchlist.Status && event.Err != nil:
 			publish(answer{err: event.Err})
 		case objects.apply(event):
-			publish(w.answer(objects.current))
-			for _, r := range objects.current {
-				if r.decoded {
-					replace(latest, r.object)
-				}
+			a := w.answer(objects.current)
+			if a.known && narrow != nil {
+				a.endpoints, a.partial = narrow(ctx, base, objects.current, a.endpoints)
 			}
+			publish(a)
 		}
 	}
-}
-
-// replace sends without waiting, on a channel of size one that has no other sender.
-func replace[T any](latest chan T, value T) {
-	select {
-	case <-latest:
-	default:
-	}
-	latest <- value
 }
 
 // A mirror holds a stream's objects. It ignores [watchlist.Dropped]: a source

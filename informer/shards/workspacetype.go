@@ -2,6 +2,7 @@ package shards
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
@@ -10,6 +11,8 @@ import (
 // Initializing follows the virtual workspaces that show the workspaces waiting
 // for a WorkspaceType's initializer. Their wildcard serves only
 // logicalclusters. An empty workspace is the one that the base's Host ends in.
+//
+// A WorkspaceType that has no status yet is a failure, so the endpoints from before stay.
 func Initializing(workspace logicalcluster.Path, workspaceType string) Source {
 	return virtualWorkspaces(workspace, workspaceType, tenancyv1alpha1.VirtualWorkspaceTypeInitializing)
 }
@@ -23,6 +26,9 @@ func Terminating(workspace logicalcluster.Path, workspaceType string) Source {
 func virtualWorkspaces(workspace logicalcluster.Path, name string, want tenancyv1alpha1.VirtualWorkspaceType) Source {
 	resource := tenancyv1alpha1.SchemeGroupVersion.WithResource("workspacetypes")
 	return named("WorkspaceType", resource, workspace, name, func(t *tenancyv1alpha1.WorkspaceType) ([]string, error) {
+		if len(t.Status.VirtualWorkspaces) == 0 {
+			return nil, errors.New("it has no status: it was just made, and kcp has yet to fill it in")
+		}
 		var urls []string
 		for _, virtual := range t.Status.VirtualWorkspaces {
 			// The type is optional, and a kcp with no terminators leaves it out.

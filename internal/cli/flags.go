@@ -22,7 +22,7 @@ func (f *flags) addTo(cmd *cobra.Command) {
 	set := cmd.Flags()
 	set.SortFlags = false
 	f.target.AddTo(set)
-	set.DurationVar(&f.moveGrace, "move-grace", 0, "tell moves from deletes, and wait this `DURATION` for a destination, such as 30s")
+	set.DurationVar(&f.moveGrace, "move-grace", 30*time.Second, "wait this `DURATION` for a workspace that is on no shard; with 0, a move can look like a delete")
 	set.StringVarP(&f.output, "output", "o", "text", "the `FORMAT`: text or json")
 
 	cmd.Args, cmd.ValidArgsFunction = noArguments, cobra.NoFileCompletions

@@ -69,8 +69,7 @@ func newStory(t fake.TB, out output, log *zap.Logger) *story {
 	for _, shard := range s.kcp.Shards() {
 		endpoints = append(endpoints, shards.Endpoint{Name: shard.Name(), URL: s.export.URL(shard)})
 	}
-	factory, err := informer.NewFactory(s.kcp.Config(), shards.Static(endpoints...),
-		informer.WithMoveGrace(30*time.Second), informer.WithLogger(log),
+	factory, err := informer.NewFactory(s.kcp.Config(), shards.Static(endpoints...), informer.WithLogger(log),
 		// Retry well within a beat, to keep the story short.
 		informer.WithLimits(watchlist.Limits{MaxRetry: beat / 4}))
 	s.check(err)

@@ -93,18 +93,18 @@ func TestCoreGroupNeedsNoIdentity(t *testing.T) {
 }
 
 // This runs on the real clock, which goes on while a held delete is looked at.
-func TestMoveGraceHidesMovesAndShowsDeletes(t *testing.T) {
+func TestAMoveIsAChangeAndADeleteIsShown(t *testing.T) {
 	w, kubeconfig := onLoopback(t)
 	var stdout screen
 	start(t, &stdout, io.Discard, "--kubeconfig", kubeconfig, "--resource", "widgets.v1.demo.example",
-		"--export", "root:provider:widgets", "--move-grace", "5m", "-o", "json")
+		"--export", "root:provider:widgets", "-o", "json")
 	stdout.await(t, "SYNCED")
 	w.beta.Delete(widgets.GVR, "default", "gear")
 	stdout.await(t, "DELETED")
 	move := w.alpha.BeginMove(w.Shard("b"))
 	move.Arrive()
-	stdout.await(t, "MODIFIED")
 	move.Leave()
+	stdout.await(t, "MODIFIED")
 	stdout.await(t, `"state":"Unserved"`)
 	want := []string{"DELETED beta|default/gear", "MODIFIED alpha|default/gear"}
 	if diff := cmp.Diff(want, stdout.changes(t)[3:]); diff != "" {

@@ -19,6 +19,9 @@ import (
 // progressEvery is how often a long first sync says how far it is.
 const progressEvery = 3 * time.Second
 
+// released is the change of an object that can no longer be seen, and may well exist.
+const released watch.EventType = "RELEASED"
+
 // output is one of the formats. Each call writes at most once.
 type output interface {
 	// object has old set for watch.Modified alone.
@@ -66,9 +69,10 @@ func (w *watcher) run(ctx context.Context) error {
 	handlers, leave := context.WithCancel(context.WithoutCancel(ctx))
 	defer leave()
 	registration, err := w.objects.AddHandler(handlers, informer.Handler[*unstructured.Unstructured]{
-		OnAdd:    func(obj *unstructured.Unstructured, _ bool) { w.onObject(watch.Added, nil, obj) },
-		OnUpdate: func(old, obj *unstructured.Unstructured) { w.onObject(watch.Modified, old, obj) },
-		OnDelete: func(obj *unstructured.Unstructured) { w.onObject(watch.Deleted, nil, obj) },
+		OnAdd:     func(obj *unstructured.Unstructured, _ bool) { w.onObject(watch.Added, nil, obj) },
+		OnUpdate:  func(old, obj *unstructured.Unstructured) { w.onObject(watch.Modified, old, obj) },
+		OnDelete:  func(obj *unstructured.Unstructured) { w.onObject(watch.Deleted, nil, obj) },
+		OnRelease: func(obj *unstructured.Unstructured) { w.onObject(released, nil, obj) },
 	})
 	if err != nil {
 		return err

@@ -20,7 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/fake"
-	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
 )
 
@@ -115,6 +114,10 @@ func TestTextSaysWhyNothingIsShown(t *testing.T) {
 		"no shard serves widgets.v1.demo.example": func(world) shards.Source {
 			return shards.All() // with no identity
 		},
+		"waiting   for the workspaces of shard b: no answer yet": func(w world) shards.Source {
+			w.Shard("b").Stall(fake.Only(bindings))
+			return w.static()
+		},
 		"cannot see moves from shard b": func(w world) shards.Source {
 			w.Shard("b").Fail(http.StatusForbidden, fake.Only(bindings))
 			return w.static()
@@ -124,7 +127,7 @@ func TestTextSaysWhyNothingIsShown(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorld(t)
 				var out screen
-				w.watch(t, arrange(w), textOutput{w: &out}, informer.WithMoveGrace(time.Minute))
+				w.watch(t, arrange(w), textOutput{w: &out})
 				<-time.After(time.Minute)
 				if n := strings.Count(out.String(), want); n != 1 {
 					t.Errorf("said %d times in:\n%s", n, &out)
@@ -132,6 +135,42 @@ func TestTextSaysWhyNothingIsShown(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAShardThatIsDownIsNotReportedTwice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		w.Shard("b").Down()
+		var out screen
+		w.watch(t, w.static(), textOutput{w: &out})
+		<-time.After(time.Minute)
+		if text := out.String(); strings.Count(text, "b is failing") != 1 || strings.Contains(text, "cannot see moves") {
+			t.Errorf("want one line with the cause:\n%s", text)
+		}
+	})
+}
+
+func TestAnObjectThatARejectedClaimHidesIsReleased(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		secrets := fake.Resource{GVR: schema.GroupVersionResource{Version: "v1", Resource: "secrets"}, Kind: "Secret"}
+		w := newWorld(t)
+		w.export.Claim(secrets.GVR)
+		w.alpha.AcceptClaim(w.export, secrets.GVR, "")
+		w.beta.AcceptClaim(w.export, secrets.GVR, "")
+		w.alpha.Create(secrets.New("default", "token"))
+		var text, lines screen
+		w.watchResource(t, w.static(), secrets.GVR, textOutput{w: &text})
+		w.watchResource(t, w.static(), secrets.GVR, jsonOutput{&lines, zap.NewNop()})
+		text.await(t, "SYNCED")
+		lines.await(t, "SYNCED")
+
+		w.alpha.RejectClaim(w.export, secrets.GVR)
+		text.await(t, "RELEASED  alpha|default/token   no longer visible")
+		text.await(t, "as they have not accepted the claim: 1")
+		if diff := cmp.Diff([]string{"ADDED alpha|default/token", "SYNCED", "RELEASED alpha|default/token"}, lines.changes(t)); diff != "" {
+			t.Error(diff)
+		}
+	})
 }
 
 func TestControlCharactersStayText(t *testing.T) {

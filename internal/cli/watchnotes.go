@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -58,20 +59,32 @@ func diagnose(status informer.Status, name string) []note {
 		add(false, "no shard serves %s. %s", name, strings.Join(advices, " "))
 	}
 
-	// With a move grace or a claimed resource, the factory also watches APIBindings.
-	for _, other := range status.Resources {
-		for _, s := range other.Shards {
-			if other.Resource != name && s.State == watchlist.Failing {
-				add(false, "cannot see moves from shard %s, nor its claims: %s", s.Shard, cause(s.Err))
-			}
+	for _, s := range resourceNamed(status, workspacesWatch).Shards {
+		switch {
+		case s.DeletesBelieved, !isWorking(watched, s.Shard): // Nothing waits for it, or the cause is shown already.
+		case s.State == watchlist.Failing, s.State == watchlist.Stale:
+			add(false, "cannot see moves from shard %s, nor its claims: %s", s.Shard, cause(s.Err))
+		case s.State == watchlist.Syncing && !watched.Synced:
+			add(true, "for the workspaces of shard %s: no answer yet", s.Shard)
 		}
 	}
 	return notes
 }
 
-// unacceptedClaims looks only if the factory watches the bindings anyway.
+// workspacesWatch is the name, in a status, of the factory's watch of which workspaces each shard has.
+const workspacesWatch = "workspaces"
+
+func isWorking(resource informer.ResourceStatus, shard string) bool {
+	return slices.ContainsFunc(resource.Shards, func(s informer.ShardStatus) bool {
+		return s.Shard == shard && (s.State == watchlist.Synced || s.State == watchlist.Unserved)
+	})
+}
+
+// unacceptedClaims looks only at an export's endpoints. On a shard itself, asking for the
+// workspaces would start another watch.
 func (w *watcher) unacceptedClaims(status informer.Status) []note {
-	if len(status.Resources) < 2 {
+	isExport := func(s informer.ShardStatus) bool { return shardset.ServiceOf(s.URL).Kind == shardset.Export }
+	if !slices.ContainsFunc(resourceNamed(status, w.name).Shards, isExport) {
 		return nil
 	}
 	hiding := slices.DeleteFunc(w.factory.Workspaces().List(), func(ws informer.Workspace) bool {

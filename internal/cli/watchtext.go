@@ -30,8 +30,11 @@ var rowColours = map[string]terminal.Colour{
 
 func (o textOutput) object(change watch.EventType, old, obj *unstructured.Unstructured) error {
 	var detail string
-	if change == watch.Modified {
+	switch change {
+	case watch.Modified:
 		detail = describeChange(old, obj)
+	case released:
+		detail = "no longer visible from here, and may still exist"
 	}
 	return o.row(string(change), fmt.Sprintf("%-20s  %s", keyOf(obj), detail))
 }

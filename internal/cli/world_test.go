@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
@@ -108,14 +109,19 @@ func (w world) static() shards.Source {
 }
 
 // watch prints the widgets until the test ends.
-func (w world) watch(t *testing.T, source shards.Source, out output, opts ...informer.FactoryOption) {
+func (w world) watch(t *testing.T, source shards.Source, out output) {
 	t.Helper()
-	factory, err := informer.NewFactory(w.Config(), source, append(opts, informer.WithLogger(zap.NewNop()))...)
+	w.watchResource(t, source, widgets.GVR, out)
+}
+
+func (w world) watchResource(t *testing.T, source shards.Source, resource schema.GroupVersionResource, out output) {
+	t.Helper()
+	factory, err := informer.NewFactory(w.Config(), source, informer.WithLogger(zap.NewNop()))
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(factory.Shutdown)
-	watcher, err := newWatcher(factory, widgets.GVR, out)
+	watcher, err := newWatcher(factory, resource, out)
 	if err != nil {
 		t.Fatal(err)
 	}

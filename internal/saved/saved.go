@@ -1,7 +1,7 @@
-// Package saved is where informers meet a saved cache, so that only the importers of
-// package disk link its database.
+// Package saved makes a stream start from a saved cache, and keeps that up to date. The cache
+// itself is behind interfaces, so that only the importers of package disk link its database.
 //
-// A [File] has a [Shelf] for each informer, and that a [Log] for each shard. A log holds
+// A [File] has a [Shelf] for each informer and one for the markers, and that a [Log] for each shard. A log holds
 // what the shard's stream has sent, before any transform.
 package saved
 
@@ -50,24 +50,22 @@ func (h *Handle) file() File { return h.f }
 // FileOf returns a cache's file, or nil if it has none.
 func FileOf(c Cache) File { return c.file() }
 
-// Shelf is what one informer has saved.
+// Shelf is what one informer has saved, or the markers of one factory.
 type Shelf interface {
-	// Unopened returns the URLs of the logs that have not been opened since the claim.
-	Unopened() []string
+	// URLs returns those of the shards that have a log.
+	URLs() []string
 	// Open returns a shard's log, and what it holds. That is zero if the log is new or
 	// cannot be used. held reports whether a removal may still turn out to be a move.
 	Open(url string, packer *pack.Packer, held func(key string) bool) (Log, Contents)
-	// OpenOrphan is Open for a log of no shard. If the log has been opened, it returns one that
-	// holds and changes nothing.
-	OpenOrphan(url string, packer *pack.Packer) (Log, Contents)
 	// Release ends the claim. Logs that are opened afterwards hold and change nothing.
 	Release()
 }
 
 // Record is one state of one object.
 type Record struct {
-	Key      string
-	UID      types.UID
+	Key string
+	UID types.UID
+	// Version is empty for the state from a delete event. A marker's tells a move from an unbind.
 	Version  string
 	Checksum uint32
 	// Left says that it has left the shard, and that handlers have yet to hear of that.
@@ -94,7 +92,7 @@ type Contents struct {
 // Batch is changes that are saved together or not at all.
 type Batch struct {
 	Position
-	// Whole says that Puts is all that the log is to hold.
+	// Whole says that Puts is all that the log is to hold, beside the removals that are held.
 	Whole bool
 	// Puts come before Removes.
 	Puts    []*Record
@@ -106,6 +104,7 @@ type Log interface {
 	// Add does not block, and keeps the records but not the slices. If the log held
 	// nothing, the first batch must be Whole.
 	Add(Batch)
-	// Close lets the next flush write the last changes, or without keep delete the log.
+	// Close lets the next flush write the last changes. Without keep, the log is deleted once
+	// it has no removal that is held.
 	Close(keep bool)
 }

@@ -112,8 +112,8 @@ func (g *Gate) DropClaims() {
 	g.opened("")
 }
 
-// SweepClaims forgets the workspaces that are no longer cached, once there may be many.
-func (g *Gate) SweepClaims(cached func(cluster string) bool) {
+// SweepClaims forgets the workspaces that are gone, once there may be many.
+func (g *Gate) SweepClaims(exists func(cluster string) bool) {
 	g.mu.Lock()
 	var granted []string
 	if len(g.claims.granted) > max(g.claims.sweepAt, 1024) {
@@ -123,7 +123,7 @@ func (g *Gate) SweepClaims(cached func(cluster string) bool) {
 	if granted == nil {
 		return
 	}
-	gone := slices.DeleteFunc(granted, cached)
+	gone := slices.DeleteFunc(granted, exists)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.claims.granted = g.claims.granted.Delete(gone...).Clone()

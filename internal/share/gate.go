@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
 // Gate lets work on a workspace begin only while this replica owns its shard and has
@@ -118,6 +118,13 @@ func (g *Gate) WorkedWithin(shard string, d time.Duration) bool {
 // Owns reports whether a shard has a term that still holds, even one that is draining.
 func (g *Gate) Owns(shard string) bool { return g.term(shard) != nil }
 
+// HasOwner reports whether this replica owns a shard, or another is known to.
+func (g *Gate) HasOwner(shard string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.terms[shard] != nil || g.others.Has(shard)
+}
+
 func (g *Gate) term(shard string) *Term {
 	g.mu.Lock()
 	t := g.terms[shard]
@@ -145,7 +152,7 @@ var (
 )
 
 func notYet(text string) error {
-	return fmt.Errorf("%w: %w", syncstate.ErrNotSynced, &syncstate.Error{Reason: syncstate.Handover, Err: errors.New(text)})
+	return fmt.Errorf("%w: %w", trouble.ErrNotSynced, &trouble.Error{Reason: trouble.Handover, Err: errors.New(text)})
 }
 
 // Begin starts work in a workspace on a shard. The error is ErrNotOwned if that is for
@@ -156,7 +163,7 @@ func (g *Gate) Begin(shard, cluster string, canMove bool) (*Work, error) {
 	defer g.mu.Unlock()
 	switch {
 	case t == nil && g.others.Has(shard):
-		return nil, fmt.Errorf("shard %s is %w", printable.String(shard), syncstate.ErrNotOwned)
+		return nil, fmt.Errorf("shard %s is %w", printable.String(shard), trouble.ErrNotOwned)
 	case t == nil || g.terms[shard] != t:
 		return nil, errNoOwner
 	case t.draining || t.ctx.Err() != nil:
@@ -198,7 +205,7 @@ func (w *Work) End() {
 // stopWork needs the lock. It reports whether there was any.
 func (g *Gate) stopWork(cluster string) bool {
 	for w := range g.works[cluster] {
-		w.cancel(fmt.Errorf("workspace %q is %w: another has claimed it", cluster, syncstate.ErrNotOwned))
+		w.cancel(fmt.Errorf("workspace %q is %w: another has claimed it", cluster, trouble.ErrNotOwned))
 	}
 	return len(g.works[cluster]) > 0
 }

@@ -1,5 +1,5 @@
 // Package share is where a factory meets its group of replicas. The group decides
-// which shards this replica caches and owns, and a [Gate] lets work begin only on those.
+// which shards this replica owns, and a [Gate] lets work begin only on those.
 package share
 
 import (
@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
-	"github.com/shardwatch/shardwatch/internal/syncstate"
 )
 
 // All stands for every shard, where a single leader owns them all.
@@ -18,7 +18,7 @@ const All = "*"
 type Member interface {
 	// Attach refuses a second factory.
 	Attach() error
-	// Divides is false for a single leader, with whom every replica caches everything.
+	// Divides is false for a single leader, which owns all shards or none.
 	Divides() bool
 	// Run takes part until ctx ends, and returns once the replica has left the group.
 	Run(context.Context, Host)
@@ -46,16 +46,15 @@ type Host interface {
 	Changed() wakeup.Signal
 	// Shards returns all that the source names or has just left out, once it has answered.
 	Shards() (shards []Shard, answered bool)
-	// Cache sets the share. Until the first call, SetNoShare says why there is none.
-	Cache(names sets.Set[string])
-	SetNoShare(why error)
+	// SetOutside says why the replica has yet to join its group, or with nil that it has.
+	SetOutside(why error)
 	// SetOwned comes before work may begin on a shard, and after it has ended.
 	SetOwned(shard string, owned bool)
 	// Disputed tells of a workspace that another replica has claimed, and of the shards
 	// that replica owns.
 	Disputed(cluster string, theirs sets.Set[string])
-	// Caches reports whether a workspace is on a shard of the share.
-	Caches(cluster string) bool
+	// Has reports whether a workspace is known, and has not ended.
+	Has(cluster string) bool
 }
 
 // Shard is one shard, as this replica sees it.
@@ -63,14 +62,14 @@ type Shard struct {
 	Name    string
 	LeftOut bool
 	// Tried says that each informer's first attempt there has ended, and Synced that
-	// each is up to date. Both are false outside the share.
+	// each is up to date.
 	Tried, Synced bool
 }
 
 // Status is a member's view of its group. The public types describe the fields.
 type Status struct {
 	Identity string
-	Err      *syncstate.Error
+	Err      *trouble.Error
 	Leader   string
 	Replicas []string
 	Shards   []ShardStatus
@@ -81,5 +80,5 @@ type ShardStatus struct {
 	Shard, Owner, NextOwner string
 	CachedBy                []string
 	// Why is set if there is no owner.
-	Why *syncstate.Error
+	Why *trouble.Error
 }

@@ -39,9 +39,12 @@ func (r *run) beside() error {
 		defer mu.Unlock()
 		delays = append(delays, time.Since(time.Unix(0, obj.(*Widget).Spec.Sent)))
 	}})
-	if err != nil {
+	if err := errors.Join(err, r.factory.WaitForSync(ctx)); err != nil {
 		return err
 	}
+	mu.Lock()
+	delays = nil
+	mu.Unlock()
 	if r.Busy {
 		go func() { _ = r.control(ctx, fmt.Sprintf("update?to=%d&rate=%d", updates, rate)) }() // It ends with an error when ctx does.
 	}

@@ -24,7 +24,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/shardwatch/shardwatch/informer"
-	"github.com/shardwatch/shardwatch/informer/disk"
 	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -63,18 +62,20 @@ func (a address) config(host string) *rest.Config {
 	return config
 }
 
-// newSubject takes a saved cache, or nil.
-func newSubject(j job, file *disk.Cache) (subject, error) {
-	build := func(asOurs func(job, *disk.Cache) (subject, error), asPeer func(job) (subject, error)) (subject, error) {
-		if j.Client == peer {
-			return asPeer(j)
+func (r *run) newSubject() (subject, error) {
+	build := func(asOurs func(job, *informer.Factory) (subject, error), asPeer func(job) (subject, error)) (subject, error) {
+		if r.Client == peer {
+			return asPeer(r.job)
 		}
-		return asOurs(j, file)
+		if err := r.makeFactory(); err != nil {
+			return subject{}, err
+		}
+		return asOurs(r.job, r.factory)
 	}
 	switch {
-	case j.Data.BuiltIn:
+	case r.Data.BuiltIn:
 		return build(newOurs[*corev1.ConfigMap], newPeer[corev1.ConfigMap])
-	case j.Work == untyped:
+	case r.Work == untyped:
 		return build(newOurs[*unstructured.Unstructured], newPeer[unstructured.Unstructured])
 	}
 	return build(newOurs[*Widget], newPeer[Widget])
@@ -88,19 +89,23 @@ func (a address) source() shards.Source {
 	return shards.Static(endpoints...)
 }
 
-func newFactory(server address, opts ...informer.FactoryOption) (*informer.Factory, error) {
-	return informer.NewFactory(server.config(""), server.source(), opts...)
+// makeFactory does nothing if there is one.
+func (r *run) makeFactory() (err error) {
+	if r.factory != nil {
+		return nil
+	}
+	var opts []informer.FactoryOption
+	if r.file != nil {
+		opts = append(opts, informer.WithSavedCache(r.file))
+	}
+	if r.Believes {
+		opts = append(opts, informer.WithMoveGrace(0))
+	}
+	r.factory, err = informer.NewFactory(r.Server.config(""), r.Server.source(), opts...)
+	return err
 }
 
-func newOurs[T watchlist.Object](j job, file *disk.Cache) (subject, error) {
-	var saving informer.FactoryOption
-	if file != nil {
-		saving = informer.WithSavedCache(file)
-	}
-	f, err := newFactory(j.Server, saving)
-	if err != nil {
-		return subject{}, err
-	}
+func newOurs[T watchlist.Object](j job, f *informer.Factory) (subject, error) {
 	var opts []informer.Option
 	if j.Work == compacted {
 		opts = append(opts, informer.WithCompaction())
@@ -194,7 +199,7 @@ func drain(server address) error {
 			if err != nil {
 				return err
 			}
-			req, err := http.NewRequest(http.MethodGet, url+"?watch=true&sendInitialEvents=true", nil)
+			req, err := http.NewRequest(http.MethodGet, url+"/clusters/*/widgets?watch=true&sendInitialEvents=true", nil)
 			if err != nil {
 				return err
 			}

@@ -89,8 +89,7 @@ func (d dataset) object(n, version int, sent int64) runtime.Object {
 	}
 	meta := metav1.ObjectMeta{
 		Namespace: "default", Name: nameOf(n), ResourceVersion: strconv.Itoa(version), Generation: 1, CreationTimestamp: created,
-		UID: types.UID(fmt.Sprintf("%08x-%04x-%04x-%04x-%012x",
-			random.Uint32(), random.IntN(1<<16), random.IntN(1<<16), random.IntN(1<<16), random.Int64N(1<<48))),
+		UID:         randomUID(random),
 		Annotations: map[string]string{logicalcluster.AnnotationKey: d.clusterOf(n).String()},
 		Labels:      map[string]string{"app": "app-" + strconv.Itoa(random.IntN(50)), "tier": []string{"web", "db", "cache"}[random.IntN(3)]},
 	}
@@ -119,6 +118,10 @@ func (d dataset) object(n, version int, sent int64) runtime.Object {
 	return w
 }
 
+func randomUID(random *rand.Rand) types.UID {
+	return types.UID(fmt.Sprintf("%08x-%04x-%04x-%04x-%012x", random.Uint32(), random.IntN(1<<16), random.IntN(1<<16), random.IntN(1<<16), random.Int64N(1<<48)))
+}
+
 func conditionFields(kind string) string {
 	return `"k:{\"type\":\"` + kind + `\"}":{".":{},"f:lastTransitionTime":{},"f:message":{},"f:observedGeneration":{},"f:reason":{},"f:status":{},"f:type":{}}`
 }
@@ -131,19 +134,16 @@ func mustJSON(obj runtime.Object) []byte {
 	return text
 }
 
-func (d dataset) endBookmark() runtime.Object {
-	meta := metav1.ObjectMeta{
-		ResourceVersion: strconv.Itoa(d.Objects + 1),
-		Annotations:     map[string]string{metav1.InitialEventsAnnotationKey: "true"},
-	}
+func (d dataset) bookmark(meta metav1.ObjectMeta) []byte {
 	if d.BuiltIn {
-		return &corev1.ConfigMap{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, ObjectMeta: meta}
+		return d.frame(watch.Bookmark, &corev1.ConfigMap{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, ObjectMeta: meta})
 	}
-	return &Widget{TypeMeta: metav1.TypeMeta{APIVersion: widgets.GroupVersion().String(), Kind: "Widget"}, ObjectMeta: meta}
+	return d.frame(watch.Bookmark, &Widget{TypeMeta: metav1.TypeMeta{APIVersion: widgets.GroupVersion().String(), Kind: "Widget"}, ObjectMeta: meta})
 }
 
-// encode appends a watch event: protobuf for a built-in type, and otherwise JSON.
-func (d dataset) encode(out *bytes.Buffer, event watch.EventType, obj runtime.Object) {
+// frame returns a watch event: protobuf for a built-in type, and otherwise JSON.
+func (d dataset) frame(event watch.EventType, obj runtime.Object) []byte {
+	out := new(bytes.Buffer)
 	var err error
 	if d.BuiltIn {
 		var raw, frame []byte
@@ -157,4 +157,5 @@ func (d dataset) encode(out *bytes.Buffer, event watch.EventType, obj runtime.Ob
 	if err != nil {
 		panic(err)
 	}
+	return out.Bytes()
 }

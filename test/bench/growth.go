@@ -25,6 +25,7 @@ const (
 	moreObjects    work = "more-objects"
 	moreResources  work = "more-resources"
 	moreHeld       work = "more-held"
+	moreMarkers    work = "more-markers"
 )
 
 // heldFor is how long held deletes wait before they are weighed, and then for how long.
@@ -51,6 +52,9 @@ func growthComparisons() []comparison {
 		grow(moreResources, "resources", func(n int) dataset {
 			return dataset{Shards: 4, Workspaces: 1000, Objects: 5000, Resources: 5 * n}
 		}),
+		grow(moreMarkers, "markers", func(n int) dataset {
+			return dataset{Shards: 4, Workspaces: 10_000 * n, Objects: 4}
+		}, row{metric: unitHeap, most: new(1000.0)}, row{metric: markerSize}, row{metric: requests}, row{metric: asks, most: new(0.0)}),
 		grow(moreHeld, "held deletes", func(n int) dataset {
 			return dataset{Shards: 1, Workspaces: 100 * n, Objects: 20_000 * n}
 		}, row{metric: idleCPU}),
@@ -60,7 +64,10 @@ func growthComparisons() []comparison {
 // units returns how many there are of what a work grows, or zero for another work.
 func (j job) units() int {
 	d := j.Data
-	return map[work]int{moreShards: d.Shards, moreWorkspaces: d.Workspaces, moreObjects: d.Objects, moreResources: d.Resources, moreHeld: d.Objects}[j.Work]
+	return map[work]int{
+		moreShards: d.Shards, moreWorkspaces: d.Workspaces, moreObjects: d.Objects, moreResources: d.Resources, moreHeld: d.Objects,
+		moreMarkers: d.Workspaces,
+	}[j.Work]
 }
 
 // growth is one process's factory.
@@ -77,6 +84,9 @@ func (r *run) grow() error {
 	switch r.Work {
 	case moreHeld:
 		return g.holdDeletes(weigh)
+	case moreMarkers:
+		defer weigh()
+		return errors.Join(r.timed(r.units(), unitCPU, "", g.listWorkspaces), r.countRequests())
 	case moreObjects:
 		defer weigh()
 		return r.timed(r.units(), unitCPU, "", g.hugeWorkspace)
@@ -85,11 +95,14 @@ func (r *run) grow() error {
 		return err
 	}
 	weigh()
+	if r.Work == moreResources {
+		return nil
+	}
 	return g.read()
 }
 
-func (g *growth) build(opts ...informer.FactoryOption) (err error) {
-	if g.factory, err = newFactory(g.Server, opts...); err != nil {
+func (g *growth) build() error {
+	if err := g.makeFactory(); err != nil {
 		return err
 	}
 	for n := range max(g.Data.Resources, 1) {
@@ -110,11 +123,7 @@ func byPhase(w *Widget) []string { return []string{w.Status.Phase} }
 
 // sync has a handler for each workspace, and an index whose one value they all share.
 func (g *growth) sync() error {
-	var opts []informer.FactoryOption
-	if g.Work == moreHeld {
-		opts = append(opts, informer.WithMoveGrace(time.Hour))
-	}
-	if err := g.build(opts...); err != nil {
+	if err := g.build(); err != nil {
 		return err
 	}
 	for _, widgets := range g.widgets {
@@ -133,12 +142,33 @@ func (g *growth) sync() error {
 		until(func() bool { return g.adds.Load() == int64(g.Data.Objects*len(g.widgets)) }))
 }
 
+// listWorkspaces syncs the workspaces, and an informer with next to no objects.
+func (g *growth) listWorkspaces() error {
+	if err := g.build(); err != nil {
+		return err
+	}
+	workspaces := g.factory.Workspaces()
+	g.factory.Start(context.Background())
+	if err := g.factory.WaitForSync(context.Background()); err != nil {
+		return err
+	}
+	if listed := len(workspaces.List()); listed < g.Data.Workspaces {
+		return fmt.Errorf("saw only %d workspaces", listed)
+	}
+	g.figures[markerSize] = float64(len(binding(g.Data.clusterOf(0), 0)))
+	return nil
+}
+
 func until(done func() bool) error {
 	return wait.PollUntilContextTimeout(context.Background(), 10*time.Millisecond, 10*time.Minute, true, func(context.Context) (bool, error) { return done(), nil })
 }
 
 func (g *growth) read() error {
 	known, unseen := g.widgets[0].Lister().Cluster(g.Data.clusterOf(0)), g.widgets[0].Lister().Cluster("unseen")
+	// A workspace that was never seen is absent only after the move grace.
+	if err := until(func() bool { _, err := unseen.Get("absent"); return apierrors.IsNotFound(err) }); err != nil {
+		return err
+	}
 	for name, read := range map[metric]func() bool{
 		absentTime: func() bool {
 			_, inKnown := known.Get("absent")
@@ -197,11 +227,11 @@ func (g *growth) hugeWorkspace() error {
 // holdDeletes has every object deleted while the shard refuses to confirm that.
 func (g *growth) holdDeletes(weigh func()) error {
 	ctx, all := context.Background(), g.Data.Objects
-	if err := g.sync(); err != nil {
+	if err := errors.Join(g.sync(), g.control(ctx, "settle"), g.control(ctx, "refuse")); err != nil {
 		return err
 	}
 	began := cpuUsed()
-	if err := errors.Join(g.control(ctx, "delete"), until(func() bool { return g.widgets[0].Status().HeldDeletes == all })); err != nil {
+	if err := errors.Join(g.control(ctx, fmt.Sprint("delete?to=", all)), until(func() bool { return g.widgets[0].Status().HeldDeletes == all })); err != nil {
 		return err
 	}
 	holding := cpuUsed() - began

@@ -6,6 +6,8 @@ package main
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -34,6 +36,12 @@ type job struct {
 	File  string
 	// Busy has updates sent meanwhile.
 	Busy bool
+	// Rate is how many deletes are sent a second, or zero for all at once.
+	Rate int
+	// Believes turns off the checks of deletes.
+	Believes bool
+	// Program is another build of this command, which is to be the client.
+	Program string
 }
 
 func main() {
@@ -42,6 +50,7 @@ func main() {
 	only := flag.String("only", "", "works to run, separated by commas (default all)")
 	objects := flag.Int("objects", 100_000, "objects on the four shards")
 	profiles := flag.String("profiles", "", "directory for CPU profiles of shardwatch")
+	baseline := flag.String("baseline", "", "this command as built at another commit, to compare the first sync with")
 	child := flag.String("child", "", "a job in JSON, for the benchmark's own use")
 	flag.Parse()
 
@@ -49,7 +58,7 @@ func main() {
 	if *child != "" {
 		err = runChild(*child)
 	} else {
-		err = compare(*only, *runs, *objects, *profiles)
+		err = compare(*only, *runs, *objects, *profiles, *baseline)
 	}
 	if err != nil {
 		log.Fatal(err)
@@ -74,11 +83,14 @@ func runChild(encoded string) error {
 	return json.NewEncoder(os.Stdout).Encode(result)
 }
 
-func compare(only string, runs, objects int, profiles string) error {
+func compare(only string, runs, objects int, profiles, baseline string) error {
 	if runs < 1 || objects < 1000 || objects%1000 != 0 {
 		return errors.New("-runs must be at least 1, and -objects a multiple of 1000")
 	}
 	all := comparisons(objects)
+	if baseline != "" {
+		all = append(all, baselineComparisons(objects, baseline)...)
+	}
 	chosen := all
 	if names := strings.Fields(strings.ToLower(strings.ReplaceAll(only, ",", " "))); len(names) > 0 {
 		chosen = nil
@@ -117,6 +129,9 @@ func (c comparison) run(runs int, profiles string) (results [2][]figures, err er
 			}
 			if j.Server.Kubeconfig == "" {
 				j.Server = servers[j.Data]
+				if err := j.control(context.Background(), "reset"); err != nil {
+					return results, err
+				}
 			}
 			if profiles != "" && side == 0 {
 				j.Profile = profiles + "/" + c.name
@@ -137,7 +152,7 @@ func (c comparison) run(runs int, profiles string) (results [2][]figures, err er
 
 func command(j job) *exec.Cmd {
 	encoded, _ := json.Marshal(j) // A job is plain data.
-	cmd := exec.Command(os.Args[0], "-child", string(encoded))
+	cmd := exec.Command(cmp.Or(j.Program, os.Args[0]), "-child", string(encoded))
 	cmd.Stderr = os.Stderr
 	return cmd
 }

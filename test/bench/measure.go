@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -52,7 +54,7 @@ type run struct {
 
 	adds, unchanged atomic.Int64
 	mu              sync.Mutex
-	latencies       []time.Duration // one for each update that changed something
+	latencies       []time.Duration // one for each delete, and for each update that changed something
 }
 
 func measure(j job) (_ figures, err error) {
@@ -80,19 +82,33 @@ func measure(j job) (_ figures, err error) {
 		return r.figures, r.grow()
 	}
 	before := liveHeap()
+	if j.Work == markersApart {
+		if err := r.syncMarkers(); err != nil {
+			return nil, err
+		}
+	}
 	if err := r.timed(j.Data.Objects, cpu, wall, r.firstSync); err != nil {
 		return nil, err
 	}
 	r.figures[heap], r.figures[peakRSS] = (liveHeap()-before)/float64(j.Data.Objects), peakResident()
 	r.figures[received] = float64(network.received.Load()) / float64(j.Data.Objects)
 	defer func() { err = errors.Join(err, r.stop()) }()
+	if err := r.countRequests(); err != nil {
+		return nil, err
+	}
 
-	next := map[work]func() error{restart: r.checkResumed, packedGet: r.readOnce, beside: r.beside, steady: r.updates, reads: r.reads, resnapshot: r.snapshotAgain}[j.Work]
+	next := map[work]func() error{
+		restart: r.checkResumed, packedGet: r.readOnce, beside: r.beside, steady: r.updates, reads: r.reads, resnapshot: r.snapshotAgain,
+		oneDelete: r.deleteSingly, manyDeletes: r.deleteMany,
+	}[j.Work]
 	if next == nil {
 		return r.figures, nil
 	}
 	r.latencies = make([]time.Duration, 0, updates)
-	if err := r.control(context.Background(), "prepare"); err != nil {
+	if slices.Contains([]work{beside, steady, reads, resnapshot}, j.Work) {
+		err = r.control(context.Background(), "prepare")
+	}
+	if err := errors.Join(err, r.control(context.Background(), "settle")); err != nil {
 		return nil, err
 	}
 	if j.Saved && j.Work == steady {
@@ -137,7 +153,7 @@ func (r *run) firstSync() (err error) {
 	if err := r.openFile(); err != nil {
 		return err
 	}
-	if r.subject, err = newSubject(r.job, r.file); err != nil {
+	if r.subject, err = r.newSubject(); err != nil {
 		return err
 	}
 	seen := make(chan struct{})
@@ -146,7 +162,7 @@ func (r *run) firstSync() (err error) {
 			close(seen)
 		}
 	}
-	handler := cache.ResourceEventHandlerFuncs{UpdateFunc: r.updated, AddFunc: func(any) { count("") }}
+	handler := cache.ResourceEventHandlerFuncs{UpdateFunc: r.updated, DeleteFunc: r.changed, AddFunc: func(any) { count("") }}
 	var on []cache.SharedInformer
 	switch {
 	case r.Client == packed:
@@ -170,12 +186,17 @@ func (r *run) firstSync() (err error) {
 	for _, each := range r.informers {
 		go each.RunWithContext(context.Background())
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	defer cancel()
 	select {
 	case <-seen:
-		return nil
-	case <-time.After(10 * time.Minute):
+	case <-ctx.Done():
 		return fmt.Errorf("saw only %d objects", r.adds.Load())
 	}
+	if r.factory == nil {
+		return nil
+	}
+	return r.factory.WaitForSync(ctx)
 }
 
 func (r *run) updated(old, obj any) {
@@ -185,16 +206,20 @@ func (r *run) updated(old, obj any) {
 		r.unchanged.Add(1)
 		return
 	}
-	latency := time.Since(time.Unix(0, after.Spec.Sent))
+	r.changed(after)
+}
+
+func (r *run) changed(obj any) {
+	latency := time.Since(time.Unix(0, obj.(*Widget).Spec.Sent))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.latencies = append(r.latencies, latency)
 }
 
-// update has updates sent, and returns their latencies once count have been
+// change has updates or deletes sent, and returns their latencies once count have been
 // handled, shortest first.
-func (r *run) update(count int, query string, args ...any) (latencies []time.Duration, err error) {
-	if err := r.control(context.Background(), "update?"+fmt.Sprintf(query, args...)); err != nil {
+func (r *run) change(count int, request string, args ...any) (latencies []time.Duration, err error) {
+	if err := r.control(context.Background(), fmt.Sprintf(request, args...)); err != nil {
 		return nil, err
 	}
 	err = wait.PollUntilContextTimeout(context.Background(), 10*time.Millisecond, 5*time.Minute, true, func(context.Context) (bool, error) {
@@ -213,7 +238,7 @@ func (r *run) update(count int, query string, args ...any) (latencies []time.Dur
 func (r *run) updates() error {
 	var latencies []time.Duration
 	err := r.timed(paced, pacedCPU, "", func() (err error) {
-		latencies, err = r.update(paced, "to=%d&rate=%d", paced, rate)
+		latencies, err = r.change(paced, "update?to=%d&rate=%d", paced, rate)
 		return err
 	})
 	if err != nil {
@@ -221,7 +246,7 @@ func (r *run) updates() error {
 	}
 	r.figures[p50], r.figures[p99] = micros(latencies[paced/2]), micros(latencies[paced*99/100])
 	return r.timed(updates-paced, burstCPU, "", func() error {
-		_, err := r.update(updates-paced, "from=%d&to=%d", paced, updates)
+		_, err := r.change(updates-paced, "update?from=%d&to=%d", paced, updates)
 		return err
 	})
 }
@@ -284,7 +309,7 @@ func (r *run) snapshotAgain() error {
 	const sent = 16 * rate
 	again := make(chan error, 1)
 	go func() { again <- errors.Join(r.control(ctx, "expire"), r.control(ctx, "resume")) }()
-	latencies, err := r.update(sent-sent/r.Data.Shards, "to=%d&rate=%d&shard=1", sent, rate)
+	latencies, err := r.change(sent-sent/r.Data.Shards, "update?to=%d&rate=%d&shard=1", sent, rate)
 	if err != nil {
 		return err
 	}
@@ -297,16 +322,35 @@ func (r *run) snapshotAgain() error {
 	}
 }
 
-func (r *run) control(ctx context.Context, path string) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, r.Server.Control+"/"+path, nil)
+// control tells the server what to do, and returns when it has.
+func (j job) control(ctx context.Context, path string) error {
+	_, err := j.post(ctx, path)
+	return err
+}
+
+func (j job) post(ctx context.Context, path string) ([]byte, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, j.Server.Control+"/"+path, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	return io.ReadAll(resp.Body)
+}
+
+// countRequests notes those that the benchmark's server has had since the last call.
+func (r *run) countRequests() error {
+	if r.Server.Control == "" {
+		return nil
+	}
+	counts, err := r.post(context.Background(), "count")
+	if err != nil {
 		return err
 	}
-	return resp.Body.Close()
+	return json.Unmarshal(counts, &r.figures)
 }
 
 func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }

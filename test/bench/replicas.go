@@ -33,8 +33,8 @@ func replicasComparison(objects int) comparison {
 	group := func(name client, size int) job {
 		return job{Client: name, Work: sharing, Replicas: size, Data: dataset{Shards: 32, Workspaces: 1600, Objects: objects, Bulk: true}}
 	}
-	return comparison{string(sharing), "Replicas that share 32 shards, with no standby", [2]job{group("8 replicas", 8), group("1 replica", 1)},
-		[]row{{metric: replicaHeap, ratio: 6}, {metric: replicaBytes, ratio: 6}, {metric: perReconcile, ratio: 7}}}
+	return comparison{string(sharing), "Replicas that share 32 shards", [2]job{group("8 replicas", 8), group("1 replica", 1)},
+		[]row{{metric: replicaHeap}, {metric: replicaBytes}, {metric: perReconcile, ratio: 7}}}
 }
 
 // share starts the replicas, with their Leases on a fake kcp. Once all have settled, they
@@ -89,7 +89,7 @@ func runReplica(j job) error {
 	}
 	config := j.Server.config("")
 	leases.Dial = network.dial
-	group, err := replicas.New(leases, "default", "bench", replicas.WithStandbys(0))
+	group, err := replicas.New(leases, "default", "bench")
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func runReplica(j job) error {
 func hasSettled(f *informer.Factory, j job) bool {
 	status, owned := f.Status().Replicas, 0
 	for _, shard := range status.Shards {
-		if shard.Owner == "" || len(shard.CachedBy) != 1 {
+		if shard.Owner == "" {
 			return false
 		}
 		if shard.Owner == status.Identity {

@@ -38,6 +38,15 @@ const (
 	writeP50   metric = "a routed write's p50, µs"
 	writeP99   metric = "a routed write's p99, µs"
 
+	requests      metric = "requests"
+	asks          metric = "requests for one workspace"
+	markerSize    metric = "wire, B/binding"
+	deleteP50     metric = "a delete's p50, µs"
+	deleteP99     metric = "a delete's p99, µs"
+	roundTrip     metric = "a round trip's p50, µs"
+	inRoundTrips  metric = "a delete's p50, in round trips"
+	asksPerDelete metric = "requests for each delete"
+
 	replicaHeap  metric = "largest live heap, MiB"
 	replicaBytes metric = "most received, MiB"
 	perReconcile metric = "wall time, ms/reconcile"
@@ -79,7 +88,7 @@ func comparisons(objects int) []comparison {
 		{"floor", "Typed, against reading the bytes and dropping them", [2]job{{Client: ours, Work: steady, Data: data}, {Client: floor, Data: data}}, []row{
 			{metric: wireSize}, {metric: cpu}, {metric: wall}, {metric: pacedCPU},
 		}},
-		{"typed", "First sync, typed", versus(typed, data), firstSync(4, 1)},
+		{"typed", "First sync, typed", versus(typed, data), append(firstSync(4, 1), row{metric: requests}, row{metric: asks, most: new(0.0)})},
 		{"unstructured", "First sync, unstructured", versus(untyped, data), firstSync(4, 1)},
 		{"compaction", "First sync, WithCompaction", versus(compacted, data), firstSync(3, 2)},
 		{"handlers", "A handler for each workspace", versus(perWorkspace, data), firstSync(25, 0)},
@@ -91,10 +100,11 @@ func comparisons(objects int) []comparison {
 		{"snapshot", "A new snapshot of an unchanged shard", versus(resnapshot, data), []row{
 			{metric: spurious, most: new(0.0)}, {metric: heapGrowth, most: new(1.2)}, {metric: longest},
 		}},
-		{"scale", "Ten times the shards, workspaces and objects, against once", [2]job{{Client: ours, Work: typed, Data: large}, base}, firstSync(1/1.3, 1/1.3)},
+		{"scale", "Ten times the shards, workspaces and objects, against once", [2]job{{Client: ours, Work: typed, Data: large}, base},
+			append(firstSync(1/1.3, 1/1.3), row{metric: requests}, row{metric: asks, most: new(0.0)})},
 		besideComparison(data),
 		replicasComparison(objects),
-	}, packingComparisons(data, large), growthComparisons())
+	}, deleteComparisons(), packingComparisons(data, large), growthComparisons())
 }
 
 func printHeading(runs, objects int) {

@@ -10,14 +10,13 @@ import (
 	"net/http/httptest"
 	"os"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
@@ -38,26 +37,22 @@ const (
 	updates = 100_000
 	// unsent stands for the time in an encoded update, and is as long.
 	unsent = 1_000_000_000_000_000_000
+	// pingCluster is a small workspace on the last shard.
+	pingCluster = "ping"
 )
 
+// server has the shards, and makes them change when a client's control request says so.
 type server struct {
-	data     dataset
-	shards   []*shard
-	bookmark []byte
-	updates  func() [][]byte
+	data    dataset
+	shards  []*shard
+	updates func() [][]byte
 	// paused and resume hold the first shard's snapshot before its bookmark.
 	pause          atomic.Bool
 	paused, resume chan struct{}
 	// refusing makes lists get 429.
 	refusing atomic.Bool
-}
-
-type shard struct {
-	snapshot bytes.Buffer
-	ends     []int // of its events
-	mu       sync.Mutex
-	watch    http.ResponseWriter // nil unless a client follows changes
-	end      chan struct{}
+	// requests counts all that the shards get, and asks those for one workspace's bindings.
+	requests, asks atomic.Int64
 }
 
 // serve prints its address, and runs until its input ends.
@@ -65,31 +60,38 @@ func serve(data dataset) error {
 	s := &server{data: data, paused: make(chan struct{}), resume: make(chan struct{})}
 	var at address
 	for n := range data.Shards {
-		s.shards = append(s.shards, new(shard))
-		listener := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serveShard(w, r, n) }))
+		sh := &shard{server: s, number: n, clusters: map[logicalcluster.Name]int{}}
+		s.shards = append(s.shards, sh)
+		listener := httptest.NewUnstartedServer(sh)
 		listener.EnableHTTP2, listener.Config.ErrorLog = true, log.New(io.Discard, "", 0)
 		listener.StartTLS()
-		at.Shards = append(at.Shards, listener.URL)
+		at.Shards = append(at.Shards, listener.URL+exportPath)
 		at.CA = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: listener.Certificate().Raw})
 	}
+	for n := range data.Workspaces {
+		s.shards[data.shardOf(n)].clusters[data.clusterOf(n)] = n
+	}
+	s.shards[data.Shards-1].clusters[pingCluster] = data.Workspaces
 	for n := range data.Objects {
 		sh := s.shards[data.shardOf(n)]
-		data.encode(&sh.snapshot, watch.Added, data.object(n, n+1, 0))
+		sh.snapshot.Write(data.frame(watch.Added, data.object(n, n+1, 0)))
 		sh.ends = append(sh.ends, sh.snapshot.Len())
 	}
-	var bookmark bytes.Buffer
-	data.encode(&bookmark, watch.Bookmark, data.endBookmark())
-	s.bookmark, s.updates = bookmark.Bytes(), sync.OnceValue(s.encodeUpdates)
+	s.updates = sync.OnceValue(func() [][]byte { return s.encode(watch.Modified, updates) })
 	for _, sh := range s.shards {
 		at.Bytes = append(at.Bytes, sh.snapshot.Len())
 	}
 
 	control := http.NewServeMux()
+	control.HandleFunc("POST /reset", s.reset)
+	control.HandleFunc("POST /count", s.count)
+	control.HandleFunc("POST /settle", s.settle)
 	control.HandleFunc("POST /prepare", func(http.ResponseWriter, *http.Request) { s.updates() })
-	control.HandleFunc("POST /update", s.update)
+	control.HandleFunc("POST /update", func(_ http.ResponseWriter, r *http.Request) { s.send(r, s.updates()) })
+	control.HandleFunc("POST /delete", func(_ http.ResponseWriter, r *http.Request) { s.send(r, s.encode(watch.Deleted, number(r, "to"))) })
 	control.HandleFunc("POST /expire", s.expire)
 	control.HandleFunc("POST /resume", func(http.ResponseWriter, *http.Request) { s.resume <- struct{}{} })
-	control.HandleFunc("POST /delete", s.deleteAll)
+	control.HandleFunc("POST /refuse", func(http.ResponseWriter, *http.Request) { s.refusing.Store(true) })
 	control.HandleFunc("POST /confirm", func(http.ResponseWriter, *http.Request) { s.refusing.Store(false) })
 	control.HandleFunc("POST /ping", s.ping)
 	at.Control = httptest.NewServer(control).URL
@@ -100,87 +102,54 @@ func serve(data dataset) error {
 	return err
 }
 
-func (s *server) encodeUpdates() (frames [][]byte) {
-	for n := range updates {
-		var frame bytes.Buffer
-		s.data.encode(&frame, watch.Modified, s.data.object(n%s.data.Objects, s.data.Objects+2+n, unsent))
-		frames = append(frames, frame.Bytes())
+// number returns a request's parameter. One left out is zero.
+func number(r *http.Request, name string) int {
+	n, _ := strconv.Atoi(r.URL.Query().Get(name))
+	return n
+}
+
+// reset takes the shards back to their snapshots, for the next client.
+func (s *server) reset(http.ResponseWriter, *http.Request) {
+	for _, sh := range s.shards {
+		sh.mu.Lock()
+		sh.version = s.data.Objects + 1
+		sh.mu.Unlock()
+	}
+	s.requests.Store(0)
+	s.asks.Store(0)
+}
+
+// count responds with the requests since the last count.
+func (s *server) count(w http.ResponseWriter, _ *http.Request) {
+	_ = json.NewEncoder(w).Encode(figures{requests: float64(s.requests.Swap(0)), asks: float64(s.asks.Swap(0))}) // The client sees a failure.
+}
+
+// settle returns when no change can fall between two watches.
+func (s *server) settle(_ http.ResponseWriter, r *http.Request) {
+	for _, sh := range s.shards {
+		for sh.lastingWatch() == nil && r.Context().Err() == nil {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+}
+
+// versionOf returns that of a change. It leaves room for the versions that watches take.
+func (s *server) versionOf(change int) int { return s.data.Objects + 1_000_000 + change }
+
+func (s *server) encode(event watch.EventType, count int) (frames [][]byte) {
+	for n := range count {
+		frames = append(frames, s.data.frame(event, s.data.object(n%s.data.Objects, s.versionOf(n), unsent)))
 	}
 	return frames
 }
 
-// watchList ignores failed writes: they mean that the client has left.
-func (s *server) watchList(w http.ResponseWriter, r *http.Request, n int) {
-	contentType := runtime.ContentTypeJSON
-	if s.data.BuiltIn {
-		contentType = runtime.ContentTypeProtobuf
-	}
-	if r.ProtoMajor != 2 || !strings.HasPrefix(r.Header.Get("Accept"), contentType) {
-		log.Fatalf("not a watch in %s over HTTP/2: %s %s %v", contentType, r.Proto, r.URL, r.Header)
-	}
-	w.Header().Set("Content-Type", contentType+";stream=watch")
-	sh, end := s.shards[n], make(chan struct{})
-	if r.URL.Query().Has("sendInitialEvents") {
-		sh.sendSnapshot(w, s.data.Bulk)
-	}
-	if n == 0 && s.pause.Load() {
-		_ = http.NewResponseController(w).Flush()
-		s.paused <- struct{}{}
-		<-s.resume
-	}
-	sh.mu.Lock()
-	sh.watch, sh.end = w, end
-	_, _ = w.Write(s.bookmark)
-	_ = http.NewResponseController(w).Flush()
-	sh.mu.Unlock()
-
-	select {
-	case <-r.Context().Done():
-	case <-end:
-	}
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	if sh.watch == w {
-		sh.watch = nil
-	}
-}
-
-func (sh *shard) sendSnapshot(w http.ResponseWriter, bulk bool) {
-	if bulk {
-		_, _ = w.Write(sh.snapshot.Bytes())
-		return
-	}
-	from := 0
-	for _, to := range sh.ends {
-		_, _ = w.Write(sh.snapshot.Bytes()[from:to])
-		_ = http.NewResponseController(w).Flush()
-		from = to
-	}
-}
-
-func (sh *shard) send(frames []byte, flush bool) {
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	if sh.watch == nil {
-		return
-	}
-	_, _ = sh.watch.Write(frames)
-	if flush {
-		_ = http.NewResponseController(sh.watch).Flush()
-	}
-}
-
-// update sends the updates from..to, to the shards from shard on. With a rate in
+// send sends the changes from..to, to the shards from shard on. With a rate in
 // events a second, each is stamped and flushed. Without, they go as one block.
-func (s *server) update(_ http.ResponseWriter, r *http.Request) {
-	number := func(name string) int {
-		n, _ := strconv.Atoi(r.URL.Query().Get(name)) // One left out is zero.
-		return n
-	}
-	rate, from, first := number("rate"), number("from"), number("shard")
+func (s *server) send(r *http.Request, changes [][]byte) {
+	rate, from, end, first := number(r, "rate"), number(r, "from"), number(r, "to"), number(r, "shard")
 	blocks := make([][]byte, len(s.shards))
 	began, stamp := time.Now(), []byte(strconv.Itoa(unsent))
-	for n, frame := range s.updates()[from:number("to")] {
+	for n, frame := range changes[from:end] {
 		to := s.data.shardOf(from + n)
 		switch {
 		case r.Context().Err() != nil:
@@ -190,13 +159,13 @@ func (s *server) update(_ http.ResponseWriter, r *http.Request) {
 			blocks[to] = append(blocks[to], frame...)
 		default:
 			time.Sleep(time.Until(began.Add(time.Duration(n) * time.Second / time.Duration(rate))))
-			s.shards[to].send(bytes.Replace(frame, stamp, strconv.AppendInt(nil, time.Now().UnixNano(), 10), 1), true)
+			s.shards[to].change(bytes.Replace(frame, stamp, strconv.AppendInt(nil, time.Now().UnixNano(), 10), 1), s.versionOf(from+n))
 		}
 	}
 	var sending sync.WaitGroup
 	for to, block := range blocks {
 		if block != nil {
-			sending.Go(func() { s.shards[to].send(block, true) })
+			sending.Go(func() { s.shards[to].change(block, s.versionOf(end-1)) })
 		}
 	}
 	sending.Wait()
@@ -204,14 +173,25 @@ func (s *server) update(_ http.ResponseWriter, r *http.Request) {
 
 // expire ends the first shard's watch with a 410, and returns when the next
 // snapshot has been sent but for its bookmark.
-func (s *server) expire(http.ResponseWriter, *http.Request) {
+func (s *server) expire(w http.ResponseWriter, r *http.Request) {
+	s.settle(w, r)
 	s.pause.Store(true)
 	defer s.pause.Store(false)
 	status := apierrors.NewResourceExpired("too old resource version").ErrStatus
 	status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
-	var frame bytes.Buffer
-	s.data.encode(&frame, watch.Error, &status)
-	s.shards[0].send(frame.Bytes(), true)
-	close(s.shards[0].end)
+	open := s.shards[0].lastingWatch()
+	s.shards[0].change(s.data.frame(watch.Error, &status), 0)
+	close(open.end)
 	<-s.paused
+}
+
+// ping updates one object a hundred times a second, for as long as the request lasts.
+func (s *server) ping(_ http.ResponseWriter, r *http.Request) {
+	for last := s.shards[len(s.shards)-1]; r.Context().Err() == nil; {
+		time.Sleep(10 * time.Millisecond)
+		version := last.takeVersion() + 1
+		obj := s.data.object(0, version, time.Now().UnixNano()).(*Widget)
+		obj.Annotations[logicalcluster.AnnotationKey] = pingCluster
+		last.change(s.data.frame(watch.Modified, obj), version)
+	}
 }

@@ -132,7 +132,7 @@ func realKCP(t *testing.T) installation {
 				bind:   func(t *testing.T, r fake.Resource) { ws.Bind(t, exports[r]) },
 				unbind: func(t *testing.T, r fake.Resource) { ws.Unbind(t, exports[r]) },
 				create: func(t *testing.T, obj *unstructured.Unstructured) { ws.Create(t, obj) },
-				move:   func(t *testing.T, shard int) { k.Move(t, ws, shard) },
+				move:   func(t *testing.T, shard int) { k.Mover(t).Move(t, ws, shard) },
 			}
 		},
 	}

@@ -101,7 +101,7 @@ func TestMetadataOnAShardHasOneIdentitysObjects(t *testing.T) {
 	resolver, err := identity.NewResolver(k.Config(), identity.Group(widgets.GVR.Group, identity.FromExport(ours.Workspace.Path, ours.Name)))
 	check(t, err)
 	source := shards.Static(shards.Endpoint{URL: k.Shards[1].URL}, shards.Endpoint{URL: k.Shards[2].URL})
-	o := observe[*metav1.PartialObjectMetadata](t, start(t, k.Master(t), source, informer.WithIdentities(resolver), informer.WithMoveGrace(await.Timeout)), widgets.GVR)
+	o := observe[*metav1.PartialObjectMetadata](t, start(t, k.Master(t), source, informer.WithIdentities(resolver)), widgets.GVR)
 	o.expect(t, "add "+key(alpha, "x"))
 	o.awaitReason(t, informer.ReasonNotBound)
 
@@ -151,7 +151,7 @@ func TestTheLastFinalizersRemovalIsInTheCacheAfterTheWait(t *testing.T) {
 		obj.SetFinalizers([]string{"demo.example/clean-up"})
 		adds = append(adds, "add "+key(alpha, alpha.Create(t, obj).GetName()))
 	}
-	f := start(t, k.Config(), endpointsOf(export), informer.WithMoveGrace(await.Timeout))
+	f := start(t, k.Config(), endpointsOf(export))
 	o := observe[object](t, f, widgets.GVR)
 	o.expect(t, adds...)
 

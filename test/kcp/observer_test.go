@@ -26,6 +26,7 @@ var (
 	widgets    = fake.Resource{GVR: schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}, Kind: "Widget"}
 	gadgets    = fake.Resource{GVR: schema.GroupVersionResource{Group: "other.example", Version: "v1", Resource: "gadgets"}, Kind: "Gadget"}
 	configMaps = fake.Resource{GVR: schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}, Kind: "ConfigMap"}
+	secrets    = fake.Resource{GVR: schema.GroupVersionResource{Version: "v1", Resource: "secrets"}, Kind: "Secret"}
 )
 
 type object = *unstructured.Unstructured
@@ -33,31 +34,42 @@ type object = *unstructured.Unstructured
 // observer is a running informer with a record of its events.
 type observer[T watchlist.Object] struct {
 	*informer.Informer[T]
-	factory  *informer.Factory
-	resource schema.GroupVersionResource
-	events   *fake.Recorder
+	factory *informer.Factory
+	events  *fake.Recorder
 }
 
-func start(t *testing.T, config *rest.Config, source shards.Source, opts ...informer.FactoryOption) *informer.Factory {
+func newFactory(t *testing.T, config *rest.Config, source shards.Source, opts ...informer.FactoryOption) *informer.Factory {
 	t.Helper()
 	log := zaptest.NewLogger(t, zaptest.Level(zap.InfoLevel))
 	f, err := informer.NewFactory(config, source, append(opts, informer.WithLogger(log))...)
 	check(t, err)
 	t.Cleanup(f.Shutdown)
+	return f
+}
+
+func start(t *testing.T, config *rest.Config, source shards.Source, opts ...informer.FactoryOption) *informer.Factory {
+	t.Helper()
+	f := newFactory(t, config, source, opts...)
 	f.Start(t.Context())
 	return f
 }
 
 func endpointsOf(e *realkcp.Export) shards.Source { return shards.APIExport(e.Workspace.Path, e.Name) }
 
-// observe returns once the informer has synced.
-func observe[T watchlist.Object](t *testing.T, f *informer.Factory, resource schema.GroupVersionResource, opts ...informer.Option) *observer[T] {
+func newObserver[T watchlist.Object](t *testing.T, f *informer.Factory, resource schema.GroupVersionResource, opts ...informer.Option) *observer[T] {
 	t.Helper()
 	i, err := informer.For[T](f, resource, opts...)
 	check(t, err)
-	o := &observer[T]{i, f, resource, &fake.Recorder{}}
+	o := &observer[T]{i, f, &fake.Recorder{}}
 	_, err = i.Informer().AddEventHandler(o.events)
 	check(t, err)
+	return o
+}
+
+// observe returns once the informer has synced.
+func observe[T watchlist.Object](t *testing.T, f *informer.Factory, resource schema.GroupVersionResource, opts ...informer.Option) *observer[T] {
+	t.Helper()
+	o := newObserver[T](t, f, resource, opts...)
 	check(t, f.WaitForSync(await.Context(t)))
 	return o
 }
@@ -75,15 +87,10 @@ func (o *observer[T]) expect(t *testing.T, want ...string) {
 // awaitStates waits until the informer's shards, in any order, have these states.
 func (o *observer[T]) awaitStates(t *testing.T, want ...watchlist.State) {
 	t.Helper()
-	name := o.resource.Resource + "." + o.resource.Version + "." + o.resource.Group
 	slices.Sort(want)
-	await.Equal(t, "the states of "+name, want, func() (got []watchlist.State) {
-		for _, resource := range o.factory.Status().Resources {
-			for _, shard := range resource.Shards {
-				if resource.Resource == name {
-					got = append(got, shard.State)
-				}
-			}
+	await.Equal(t, "the states of "+o.Status().Resource, want, func() (got []watchlist.State) {
+		for _, shard := range o.Status().Shards {
+			got = append(got, shard.State)
 		}
 		slices.Sort(got)
 		return got

@@ -91,7 +91,7 @@ func TestThreeProcessesShareThreeShards(t *testing.T) {
 		expect("in a rolling restart", 1, 1, 1)
 	}
 
-	k.Move(t, consumers[3], 1)
+	k.Mover(t).Move(t, consumers[3], 1)
 	expect("after a move", 1, 1, 1)
 	equal(t, "releases, with nothing deleted", logs.Count(`"Released"`), 0)
 

@@ -75,7 +75,8 @@ func TestThePrintedEventsAddUpToWhatTheServersHold(t *testing.T) {
 	// The proxies all have httptest's certificate.
 	config := &rest.Config{Host: steady.Shard.URL}
 	config.CAData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: steady.Shard.Certificate().Raw})
-	p := run(t, example.Command(t, command, config, "watch", "--resource", "widgets.v1.demo.example", "-o", "json",
+	// These servers are not kcp, and cannot confirm a delete.
+	p := run(t, example.Command(t, command, config, "watch", "--move-grace", "0", "--resource", "widgets.v1.demo.example", "-o", "json",
 		"--shard", "steady="+steady.Shard.URL, "--shard", "shaky="+shaky.Shard.URL, "--shard", "late="+late.Shard.URL))
 	await.Equal(t, "the first states", map[string]string{"steady": "Synced", "shaky": "Synced", "late": "Unserved"}, p.shards)
 	await.Equal(t, "the first objects", held(alpha, beta), p.view)

@@ -19,7 +19,11 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-const bindingsCheck = "bindings"
+const (
+	bindingsCheck = "bindings"
+	// workspacesCheck has the name of the factory's own watch in its status.
+	workspacesCheck = "workspaces"
+)
 
 // checkBindings asks the library which workspaces are ready, and which claims they have accepted.
 func (v *visit) checkBindings(ctx context.Context) bool {
@@ -34,10 +38,19 @@ func (v *visit) checkBindings(ctx context.Context) bool {
 	}
 	bound := f.Workspaces()
 	f.Start(context.WithoutCancel(ctx))
-	for _, status := range settle(ctx, f) {
-		if status.State != watchlist.Synced {
+	for _, status := range settle(ctx, f, func(string) bool { return true }) {
+		switch {
+		case status.State == watchlist.Synced:
+		case status.Resource == workspacesCheck:
+			c := unsynced(workspacesCheck, status)
+			c.Detail = "cannot watch which workspaces the shard has: " + c.Detail
+			return v.add(c)
+		default:
 			return v.add(unsynced(bindingsCheck, status))
 		}
+	}
+	if err := all.Lister().Wait(ctx); err != nil {
+		return v.add(trouble(bindingsCheck, err))
 	}
 	if v.bindings, err = all.Lister().List(labels.Everything()); err != nil {
 		return v.add(trouble(bindingsCheck, err))

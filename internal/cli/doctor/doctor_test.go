@@ -59,7 +59,10 @@ func (w *world) examine(args ...string) (Report, string) {
 	var flags target.Flags
 	set := pflag.NewFlagSet("", pflag.PanicOnError)
 	flags.AddTo(set)
-	_ = set.Parse(append(args, "--export=root:provider:widgets"))
+	if !slices.Contains(args, "--all-shards") {
+		args = append(args, "--export=root:provider:widgets")
+	}
+	_ = set.Parse(args)
 	t, err := flags.Parse()
 	if err != nil {
 		w.Fatal(err)
@@ -202,6 +205,16 @@ func TestAServersTextStaysText(t *testing.T) {
 		})
 		if _, text := w.examine(); !strings.Contains(text, "odd") || strings.Contains(text, "\x1b") || strings.Contains(text, "\nok    all") {
 			t.Errorf("%q", text)
+		}
+	})
+}
+
+func TestAShardThatHidesItsWorkspacesIsNamed(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.b.Fail(http.StatusForbidden, fake.Only(schema.GroupVersionResource{Group: "core.kcp.io", Version: "v1alpha1", Resource: "logicalclusters"}))
+		report, text := w.examine("--all-shards", "--resource=secrets")
+		if diff := cmp.Diff([]string{"b workspaces Forbidden"}, failures(report)); diff != "" || !strings.Contains(text, "cannot watch which workspaces the shard has") {
+			t.Errorf("%s\n%s", diff, text)
 		}
 	})
 }

@@ -163,17 +163,18 @@ func (e *examination) checkSlice(ctx context.Context) (endpoints []shards.Endpoi
 		e.add(serverTrouble(err))
 	case err != nil:
 		e.add(failed(name, err.Error(), "Check the slice's spec.export and spec.partition.").because(informer.ReasonSourcePending))
-	case len(endpoints) == 0:
+	case len(endpoints) == 0 && len(e.slice.Status.APIExportEndpoints) == 0:
 		e.add(failed(name, path+" has no endpoints, as no workspace binds the export",
 			"Create an APIBinding to "+e.home.Join(e.exportName).String()+". If there is one, read its conditions, and check the slice's partition.").because(informer.ReasonNotBound))
 	default:
 		e.add(passed(name, path+" has "+count(len(endpoints), "endpoint")))
-		e.checkPartition(ctx, endpoints)
+		e.checkPartition(ctx)
 	}
 	return endpoints
 }
 
-func (e *examination) checkPartition(ctx context.Context, endpoints []shards.Endpoint) {
+// checkPartition reads the slice itself, as the source leaves out the shards that are outside.
+func (e *examination) checkPartition(ctx context.Context) {
 	const name = "partition"
 	ctx, cancel := context.WithTimeout(ctx, target.Patience)
 	defer cancel()
@@ -184,7 +185,7 @@ func (e *examination) checkPartition(ctx context.Context, endpoints []shards.End
 		return
 	}
 	var urls, outside []string
-	for _, endpoint := range endpoints {
+	for _, endpoint := range e.slice.Status.APIExportEndpoints {
 		urls = append(urls, endpoint.URL)
 	}
 	if err == nil {
@@ -195,7 +196,8 @@ func (e *examination) checkPartition(ctx context.Context, endpoints []shards.End
 		e.add(skipped(name, "it takes the list of Shards in root: "+cause(err)))
 	case len(outside) > 0:
 		e.add(failed(name, fmt.Sprintf("the slice lists shards that do not match %s: %s", selector, some(outside)),
-			"kcp keeps a shard in a slice while it has a binding, so two deployments may reconcile the same objects.\n"+
+			"kcp keeps a shard in a slice while it has a binding. A factory leaves it out only if it may list the Shards in root.\n"+
+				"Otherwise two deployments may reconcile the same objects.\n"+
 				"To divide the work, use one slice and package replicas."))
 	default:
 		e.add(passed(name, "each shard matches "+selector))

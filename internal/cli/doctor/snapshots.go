@@ -51,20 +51,22 @@ func (v *visit) checkResources(ctx context.Context, resources []schema.GroupVers
 		names[objects.Status().Resource] = r
 	}
 	f.Start(context.WithoutCancel(ctx))
-	for _, status := range settle(ctx, f) {
-		if r, asked := names[status.Resource]; asked {
-			v.add(v.judge(r, status).of(target.FullName(r)))
-		}
+	for _, status := range settle(ctx, f, func(name string) bool { return !names[name].Empty() }) {
+		r := names[status.Resource]
+		v.add(v.judge(r, status).of(target.FullName(r)))
 	}
 }
 
-// settle waits until each informer has a snapshot, or a trouble that has lasted. A first
-// watch can get 429, and a new binding takes some seconds to be served.
-func settle(ctx context.Context, f *informer.Factory) (statuses []informer.ShardStatus) {
+// settle waits until each wanted resource of the factory's status has a snapshot, or a trouble that
+// has lasted. A first watch can get 429, and a new binding takes some seconds to be served.
+func settle(ctx context.Context, f *informer.Factory, wanted func(name string) bool) (statuses []informer.ShardStatus) {
 	_ = wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(context.Context) (bool, error) {
 		statuses = nil
 		settled := true
 		for _, resource := range f.Status().Resources {
+			if !wanted(resource.Resource) {
+				continue
+			}
 			s := informer.ShardStatus{Resource: resource.Resource}
 			if len(resource.Shards) > 0 {
 				s = resource.Shards[0]

@@ -11,9 +11,17 @@ const (
 	Add Kind = iota
 	Update
 	Delete
-	// Release is an object that has left this replica's share. It merges as a Delete does.
+	// Release is an object that is no longer cached, and may well exist.
 	Release
+	// Unbind is a Release whose workspace is gone.
+	Unbind
 )
+
+// IsRemoval reports whether the key has left the cache.
+func (k Kind) IsRemoval() bool { return k >= Delete }
+
+// IsRelease reports whether the key has left the cache, and its object may exist.
+func (k Kind) IsRelease() bool { return k >= Release }
 
 // Note is one event for a listener.
 type Note[T any] struct {
@@ -69,7 +77,7 @@ func (q *queue[T]) merge(note Note[T]) bool {
 	}
 	waiting := q.last[note.Key]
 	switch {
-	case waiting == nil || waiting.Kind == Delete || waiting.Kind == Release:
+	case waiting == nil || waiting.Kind.IsRemoval():
 		return false
 	case note.Kind == Update:
 		waiting.Object = note.Object

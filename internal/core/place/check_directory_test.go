@@ -2,7 +2,7 @@ package place
 
 import "fmt"
 
-// This file is the checker's model of what gives Step its inputs: the watches of markers, the
+// This file is the checker's model of what gives step its inputs: the watches of markers, the
 // requests for one marker, the census, and the process's own writes.
 
 // simDirectory has versions of the shard that is their index.
@@ -33,13 +33,13 @@ const simClaimName = "secrets"
 var simClaims = [256]Claims{
 	Accepted:  "A" + simClaimName + "\t\n",
 	Unapplied: "W" + simClaimName + "\t\n",
-	Rejected:  "R" + simClaimName + "\t\n",
+	rejected:  "R" + simClaimName + "\t\n",
 }
 
-// feed gives Step an input.
-func (w *simWorld) feed(in Input) {
+// feed gives step an input.
+func (w *simWorld) feed(in input) {
 	before := w.state
-	after, discard := step(w.bound.logic.rules, before, in)
+	after, discard := stepBy(w.bound.logic.rules, before, in)
 	if discard {
 		w.dropRequests()
 	}
@@ -50,9 +50,9 @@ func (w *simWorld) feed(in Input) {
 func (w *simWorld) dropRequests() { w.dir = simDirectory{at: w.dir.at, listed: w.dir.listed} }
 
 // inputAt returns an input with the marker that a shard had at a version.
-func (w *simWorld) inputAt(kind Kind, x, at uint8) Input {
+func (w *simWorld) inputAt(kind inputKind, x, at uint8) input {
 	l := &w.kcp.logs[x]
-	in := Input{Kind: kind, Shard: simShards[x], At: Version(at)}
+	in := input{Kind: kind, Shard: simShards[x], At: Version(at)}
 	if marker := l.marker(at); marker != 0 {
 		in.Marker, in.Claims = Version(marker), simClaims[l.changes[marker].access]
 	}
@@ -92,9 +92,9 @@ func (w *simWorld) receiveMarkerSnapshot(x, at uint8) {
 	isExpected := known != 0 || w.state.Home == simShards[x] && w.state.Marker != 0
 	switch marker := l.marker(at); {
 	case marker != 0 && marker != known:
-		w.feed(w.inputAt(MarkerAdded, x, at))
+		w.feed(w.inputAt(markerAdded, x, at))
 	case marker == 0 && isExpected:
-		w.feed(w.inputAt(MarkerLost, x, at))
+		w.feed(w.inputAt(markerLost, x, at))
 	}
 }
 
@@ -140,7 +140,7 @@ func simAskEvents(b *simBounds, x uint8) []simEvent {
 	arrive := func(w *simWorld, answer *uint8) {
 		at := *answer
 		*answer = 0
-		w.feed(w.inputAt(Answered, x, at))
+		w.feed(w.inputAt(answered, x, at))
 	}
 	return []simEvent{{
 		name: "ask: " + name + " answers", owed: true,
@@ -201,9 +201,9 @@ func (w *simWorld) endCensus() {
 	switch count, x := w.shownMarkers(); {
 	case count == 1:
 		w.noteCensus(x, c)
-		w.feed(Input{Kind: CountedOne, Shard: simShards[x], At: Version(c.base[x]), Present: Version(c.present[x])})
+		w.feed(input{Kind: countedOne, Shard: simShards[x], At: Version(c.base[x]), Present: Version(c.present[x])})
 	case count == 0 && w.isInDoubt():
-		in := Input{Kind: CountedNone, Partial: w.bound.partial}
+		in := input{Kind: countedNone, Partial: w.bound.partial}
 		if home, ok := w.home(); ok {
 			in.At = Version(c.present[home])
 		}
@@ -269,7 +269,7 @@ func simOwnWriteEvents() []simEvent {
 			w.own.returned = true
 			// That shard's own answer is kept. Otherwise steady writing would discard every answer.
 			answer := w.dir.answers[w.own.on]
-			w.feed(Input{Kind: SeenOn, Shard: simShards[w.own.on], At: Version(w.own.version)})
+			w.feed(input{Kind: seenOn, Shard: simShards[w.own.on], At: Version(w.own.version)})
 			w.dir.answers[w.own.on] = answer
 		},
 	}}
@@ -292,9 +292,9 @@ func simRestoreEvents() []simEvent {
 			clear(l.changes[backup+1:])
 			w.kcp.write, _ = l.object(backup)
 
-			// Step knows nothing of the versions in answers that are still on their way.
+			// step knows nothing of the versions in answers that are still on their way.
 			w.dropRequests()
-			w.feed(Input{Kind: Restored, Shard: simShards[0], At: backup})
+			w.feed(input{Kind: restored, Shard: simShards[0], At: backup})
 			w.dir.at[0], w.dir.listed[0] = backup, false
 			w.informer.streams[0] = simStream{at: backup}
 			w.informer.shown.version, w.informer.shown.absentSince = 0, 0

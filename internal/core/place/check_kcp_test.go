@@ -14,7 +14,7 @@ const (
 type simChange struct {
 	isMarker bool
 	// kind and access are for a change of the marker.
-	kind   Kind
+	kind   inputKind
 	access Access
 	// write is the number of the write that the object has now. It is zero for a DELETED event.
 	write uint8
@@ -33,7 +33,7 @@ type simLog struct {
 func (l *simLog) marker(at uint8) uint8 {
 	for v := at; v > 1; v-- {
 		if c := l.changes[v]; c.isMarker {
-			if c.kind > MarkerChanged {
+			if c.kind > markerChanged {
 				return 0
 			}
 			return v
@@ -147,7 +147,7 @@ func (w *simWorld) record(x uint8, c simChange) {
 	}
 }
 
-func (w *simWorld) recordMarker(x uint8, kind Kind) {
+func (w *simWorld) recordMarker(x uint8, kind inputKind) {
 	w.record(x, simChange{isMarker: true, kind: kind, access: w.kcp.access})
 }
 
@@ -185,14 +185,14 @@ func simUserEvents(b *simBounds) []simEvent {
 	}, {
 		name: "user: changes the marker",
 		when: func(w *simWorld) bool { return w.left.touches > 0 && w.serves(w.kcp.owner) },
-		do:   func(w *simWorld) { w.left.touches--; w.recordMarker(w.kcp.owner, MarkerChanged) },
+		do:   func(w *simWorld) { w.left.touches--; w.recordMarker(w.kcp.owner, markerChanged) },
 	}, {
 		name: "user: begins to unbind",
 		when: func(w *simWorld) bool { return w.left.bindings > 0 && w.isOpen() && w.kcp.binding == simBound },
 		do: func(w *simWorld) {
 			w.left.bindings--
 			w.kcp.binding = simUnbinding
-			w.recordMarker(w.kcp.owner, MarkerChanged)
+			w.recordMarker(w.kcp.owner, markerChanged)
 		},
 	}, {
 		name: "user: binds again",
@@ -203,7 +203,7 @@ func simUserEvents(b *simBounds) []simEvent {
 			if b.claimed {
 				w.kcp.access, w.kcp.applying = Unapplied, true
 			}
-			w.recordMarker(w.kcp.owner, MarkerAdded)
+			w.recordMarker(w.kcp.owner, markerAdded)
 		},
 	}, {
 		// kcp has no applied claim to take back, so an object keeps the label of the last binding.
@@ -213,14 +213,14 @@ func simUserEvents(b *simBounds) []simEvent {
 		},
 		do: func(w *simWorld) {
 			w.left.bindings--
-			w.kcp.binding, w.kcp.access = simBound, Rejected
-			w.recordMarker(w.kcp.owner, MarkerAdded)
+			w.kcp.binding, w.kcp.access = simBound, rejected
+			w.recordMarker(w.kcp.owner, markerAdded)
 		},
 	}}
 	for _, answer := range []struct {
 		name     string
 		from, to Access
-	}{{"user: rejects the claim", Accepted, Rejected}, {"user: accepts the claim", Rejected, Unapplied}} {
+	}{{"user: rejects the claim", Accepted, rejected}, {"user: accepts the claim", rejected, Unapplied}} {
 		events = append(events, simEvent{
 			name: answer.name,
 			when: func(w *simWorld) bool {
@@ -229,7 +229,7 @@ func simUserEvents(b *simBounds) []simEvent {
 			do: func(w *simWorld) {
 				w.left.claims--
 				w.kcp.access, w.kcp.applying = answer.to, true
-				w.recordMarker(w.kcp.owner, MarkerChanged)
+				w.recordMarker(w.kcp.owner, markerChanged)
 			},
 		})
 	}
@@ -278,16 +278,16 @@ func simKCPEvents() []simEvent {
 	return []simEvent{
 		moveStep("kcp: the destination copies the marker", simCopyMarker, 0, func(w *simWorld, k *simKCP) {
 			arriving := w.isOutside(k.owner) && k.move&simCopyObject != 0
-			w.record(k.destination, simChange{isMarker: true, kind: MarkerAdded, access: k.access, arriving: arriving})
+			w.record(k.destination, simChange{isMarker: true, kind: markerAdded, access: k.access, arriving: arriving})
 		}),
 		moveStep("kcp: the destination copies the object", simCopyObject, 0, func(w *simWorld, k *simKCP) {
 			w.record(k.destination, simChange{write: k.write})
 		}),
 		moveStep("kcp: the origin deletes the marker", simDeleteMarker, simCopy, func(w *simWorld, k *simKCP) {
 			if k.binding == simUnbinding {
-				w.recordMarker(k.owner, MarkerLost)
+				w.recordMarker(k.owner, markerLost)
 			} else {
-				w.recordMarker(k.owner, MarkerMoved)
+				w.recordMarker(k.owner, markerMoved)
 			}
 		}),
 		moveStep("kcp: the origin deletes the object", simDeleteObject, simCopy, func(w *simWorld, k *simKCP) {
@@ -306,7 +306,7 @@ func simKCPEvents() []simEvent {
 			when: func(w *simWorld) bool { return isUnbinding(w) && !mustDelete(w) },
 			do: func(w *simWorld) {
 				w.kcp.binding, w.kcp.applying = simUnbound, false
-				w.recordMarker(w.kcp.owner, MarkerUnbound)
+				w.recordMarker(w.kcp.owner, markerUnbound)
 			},
 		},
 		{
@@ -322,7 +322,7 @@ func simKCPEvents() []simEvent {
 				if w.kcp.access == Unapplied {
 					w.kcp.access = Accepted
 				}
-				w.recordMarker(w.kcp.owner, MarkerChanged)
+				w.recordMarker(w.kcp.owner, markerChanged)
 			},
 		},
 	}

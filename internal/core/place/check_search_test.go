@@ -105,7 +105,7 @@ func newSimWorld(b *simBounds, withObject bool) simWorld {
 	if b.claimed {
 		w.kcp.access = Accepted
 	}
-	w.recordMarker(0, MarkerAdded)
+	w.recordMarker(0, markerAdded)
 	if withObject {
 		w.writeObject()
 	}

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// The check files try every order of events in small worlds against Step, Shows, Judge and Settle.
+// The check files try every order of events in small worlds against step, Shows, Judge and Settle.
 // A world has kcp with one workspace (check_kcp_test.go), and a process that follows it
 // (check_directory_test.go and check_informer_test.go). Those two files are also the protocol that
 // the real callers must keep. The large worlds take some minutes:

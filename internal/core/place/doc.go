@@ -5,7 +5,7 @@
 // serves a workspace, and some shard always stores its marker. That is its APIBinding on an
 // export's virtual workspace, and its LogicalCluster on a shard itself.
 //
-// Each workspace has a [State], which only [Step] changes. Step has no lock, clock or I/O. The
+// Each workspace has a [State], which only step changes. step has no lock, clock or I/O. The
 // [Directory] gives it its inputs, which come from three places:
 //
 //   - The watch of markers on each shard.

@@ -2,7 +2,6 @@ package place
 
 import (
 	"cmp"
-	"path"
 	"slices"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
@@ -28,12 +27,12 @@ type Marker struct {
 	// Bound says that the workspace can have objects, and Ready that it can be worked on.
 	Bound, Ready bool
 	// ending is what a delete with this last state means.
-	ending Kind
+	ending inputKind
 }
 
 func readMarker(obj metav1.Object) *Marker {
 	m := &Marker{
-		Name: path.Join(obj.GetNamespace(), obj.GetName()), UID: obj.GetUID(), Version: shardset.ParseVersion(obj.GetResourceVersion()),
+		Name: markerName(obj.GetNamespace(), obj.GetName()), UID: obj.GetUID(), Version: shardset.ParseVersion(obj.GetResourceVersion()),
 		Path: obj.GetAnnotations()[core.LogicalClusterPathAnnotationKey], Bound: true, Ready: true,
 	}
 	emptied := false
@@ -47,14 +46,14 @@ func readMarker(obj metav1.Object) *Marker {
 	}
 	switch {
 	case obj.GetDeletionTimestamp() == nil:
-		m.ending = MarkerMoved // Only a move deletes an object past its finalizers.
+		m.ending = markerMoved // Only a move deletes an object past its finalizers.
 		if _, isBinding := obj.(*apisv1alpha2.APIBinding); isBinding && len(obj.GetFinalizers()) == 0 {
-			m.ending = MarkerLost
+			m.ending = markerLost
 		}
 	case emptied:
-		m.ending = MarkerUnbound
+		m.ending = markerUnbound
 	default:
-		m.ending = MarkerLost // It is a move during an unbind, or someone has removed kcp's finalizer.
+		m.ending = markerLost // It is a move during an unbind, or someone has removed kcp's finalizer.
 	}
 	return m
 }
@@ -98,4 +97,11 @@ func chief(markers []*Marker) *Marker {
 		return 2
 	}
 	return slices.MinFunc(markers, func(a, b *Marker) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Name, b.Name)) })
+}
+
+func markerName(namespace, name string) string {
+	if namespace == "" {
+		return name
+	}
+	return namespace + "/" + name
 }

@@ -20,7 +20,7 @@ const (
 	Gone
 	// Left is a workspace that is on no shard of the source, and may be on another.
 	Left
-	// Believed is a workspace on an endpoint that cannot be asked. [Step] never sees this phase.
+	// Believed is a workspace on an endpoint that cannot be asked. step never sees this phase.
 	Believed
 )
 
@@ -48,52 +48,54 @@ type State struct {
 	Departures int8
 }
 
-// Kind is what an [Input] reports.
-type Kind uint8
+// inputKind is what an input reports.
+type inputKind uint8
 
 // The first five kinds are marker events.
 const (
-	// MarkerAdded is also for a marker that a snapshot shows at a new version.
-	MarkerAdded Kind = iota
-	// MarkerChanged is a change that a watch has sent.
-	MarkerChanged
-	// MarkerUnbound is a marker that was deleted by a finished unbind.
-	MarkerUnbound
-	// MarkerMoved is a marker that the origin of a move has deleted.
-	MarkerMoved
-	// MarkerLost is a marker that has gone in any other way, or that a snapshot lacks.
-	MarkerLost
-	// Answered is a shard that has returned the marker to a request in the workspace.
-	Answered
-	// CountedOne is a census that has found the marker on one shard only.
-	CountedOne
-	// CountedNone is a census that has found no marker, after the grace.
-	CountedNone
-	// SeenOn is any other sign that a shard has the workspace, such as a write that succeeded there.
-	SeenOn
-	// Restored is a shard whose version has gone back to At.
-	Restored
+	// markerAdded is also for a marker that a snapshot shows at a new version.
+	markerAdded inputKind = iota
+	// markerChanged is a change that a watch has sent.
+	markerChanged
+	// markerUnbound is a marker that was deleted by a finished unbind.
+	markerUnbound
+	// markerMoved is a marker that the origin of a move has deleted.
+	markerMoved
+	// markerLost is a marker that has gone in any other way, or that a snapshot lacks.
+	markerLost
+	// answered is a shard that has returned the marker to a request in the workspace.
+	answered
+	// countedOne is a census that has found the marker on one shard only.
+	countedOne
+	// countedNone is a census that has found no marker, after the grace.
+	countedNone
+	// seenOn is any other sign that a shard has the workspace, such as a write that succeeded there.
+	seenOn
+	// restored is a shard whose version has gone back to At.
+	restored
 )
 
-// Input is something that has been learnt about a workspace. Its versions are Shard's.
-type Input struct {
-	Kind  Kind
+// input is something that has been learnt about a workspace. Its versions are Shard's.
+type input struct {
+	Kind  inputKind
 	Shard *shardset.Shard
-	// At is the version of the event, the snapshot or the answer. For CountedOne it is a version
+	// At is the version of the event, the snapshot or the answer. For countedOne it is a version
 	// from before the census, and Present is the one that the census read.
 	At, Present Version
 	// Marker and Claims are set if the input has a marker.
 	Marker Version
 	Claims Claims
-	// Partial is for CountedNone. It says that the source names only some of kcp's shards.
+	// Partial is for countedNone. It says that the source names only some of kcp's shards.
 	Partial bool
+	// Unbound is for countedNone. It says that a resumed watch has sent a finished unbind.
+	Unbound bool
 }
 
-// Step returns the state that follows an input. With discard, the answers to all requests that
+// step returns the state that follows an input. With discard, the answers to all requests that
 // were sent before must be thrown away, a census among them.
-func Step(s State, in Input) (next State, discard bool) { return step(rules, s, in) }
+func step(s State, in input) (next State, discard bool) { return stepBy(rules, s, in) }
 
-func step(rules []rule, s State, in Input) (next State, discard bool) {
+func stepBy(rules []rule, s State, in input) (next State, discard bool) {
 	for _, r := range rules {
 		if r.applies(s, in) {
 			return r.next(s, in), r.discards
@@ -105,35 +107,35 @@ func step(rules []rule, s State, in Input) (next State, discard bool) {
 // rule is one transition. The first rule that applies counts.
 type rule struct {
 	name     string
-	applies  func(State, Input) bool
-	next     func(State, Input) State
+	applies  func(State, input) bool
+	next     func(State, input) State
 	discards bool
 }
 
 var rules = []rule{
 	{
 		name:    "an event from before the last answer changes nothing",
-		applies: func(s State, in Input) bool { return in.isMarkerEvent() && s.isHome(in) && in.At <= s.Through },
+		applies: func(s State, in input) bool { return in.isMarkerEvent() && s.isHome(in) && in.At <= s.Through },
 		next:    unchanged,
 	},
 	{
 		name:     "a late delete of an old marker does not bring a workspace back",
-		applies:  func(s State, in Input) bool { return in.isMarkerDelete() && s.HasEnded() },
+		applies:  func(s State, in input) bool { return in.isMarkerDelete() && s.HasEnded() },
 		next:     unchanged,
 		discards: true,
 	},
 	{
 		name:    "a first marker gives a home",
-		applies: func(s State, in Input) bool { return in.Kind == MarkerAdded && s.Home == nil },
-		next: func(_ State, in Input) State {
+		applies: func(s State, in input) bool { return in.Kind == markerAdded && s.Home == nil },
+		next: func(_ State, in input) State {
 			return State{Phase: Assumed, Home: in.Shard, Marker: in.Marker, Claims: in.Claims, From: in.Marker}
 		},
 		discards: true,
 	},
 	{
 		name:    "a change of the marker is noted",
-		applies: func(s State, in Input) bool { return in.Kind == MarkerChanged && s.followsMarker(in) },
-		next: func(s State, in Input) State {
+		applies: func(s State, in input) bool { return in.Kind == markerChanged && s.followsMarker(in) },
+		next: func(s State, in input) State {
 			if in.Claims != s.Claims {
 				s.Claims, s.Whole = in.Claims, in.At // kcp shows or hides claimed objects before it says so.
 				s.From = s.Marker                    // A late stream must not bring back what the old claims have released.
@@ -144,20 +146,20 @@ var rules = []rule{
 	},
 	{
 		name:    "a finished unbind ends the workspace",
-		applies: func(s State, in Input) bool { return in.Kind == MarkerUnbound && s.followsMarker(in) },
-		next: func(s State, in Input) State {
+		applies: func(s State, in input) bool { return in.Kind == markerUnbound && s.followsMarker(in) },
+		next: func(s State, in input) State {
 			return State{Phase: Gone, Home: s.Home, Claims: s.Claims, Whole: max(s.Whole, s.From), Through: in.At}
 		},
 		discards: true,
 	},
 	{
 		name:    "any other marker event may be part of a move",
-		applies: func(_ State, in Input) bool { return in.isMarkerEvent() },
-		next: func(s State, in Input) State {
+		applies: func(_ State, in input) bool { return in.isMarkerEvent() },
+		next: func(s State, in input) State {
 			switch {
-			case in.Kind == MarkerMoved:
+			case in.Kind == markerMoved:
 				s.Departures++
-			case in.Kind == MarkerAdded && !s.isHome(in):
+			case in.Kind == markerAdded && !s.isHome(in):
 				s.Departures--
 			}
 			if s.isHome(in) {
@@ -170,20 +172,20 @@ var rules = []rule{
 	},
 	{
 		name:     "a sign of the workspace on another shard may be a move",
-		applies:  func(s State, in Input) bool { return in.Kind == SeenOn && !s.isHome(in) },
-		next:     func(s State, _ Input) State { s.Phase, s.Marker = Unsure, 0; return s },
+		applies:  func(s State, in input) bool { return in.Kind == seenOn && !s.isHome(in) },
+		next:     func(s State, _ input) State { s.Phase, s.Marker = Unsure, 0; return s },
 		discards: true,
 	},
 	{
 		name:     "a sign of the workspace on Home is newer than other shards' answers",
-		applies:  func(s State, in Input) bool { return in.Kind == SeenOn && !s.IsPlaced() },
+		applies:  func(s State, in input) bool { return in.Kind == seenOn && !s.IsPlaced() },
 		next:     unchanged,
 		discards: true,
 	},
 	{
 		name:    "versions from before a restore mean nothing",
-		applies: func(s State, in Input) bool { return in.Kind == Restored && s.isHome(in) && in.At < s.highest() },
-		next: func(s State, _ Input) State {
+		applies: func(s State, in input) bool { return in.Kind == restored && s.isHome(in) && in.At < s.highest() },
+		next: func(s State, _ input) State {
 			if !s.HasEnded() {
 				s.Phase = Unsure
 			}
@@ -193,8 +195,8 @@ var rules = []rule{
 	},
 	{
 		name:    "an answer with the known marker extends the range",
-		applies: func(s State, in Input) bool { return in.Kind == Answered && s.isContinuedBy(in) },
-		next: func(s State, in Input) State {
+		applies: func(s State, in input) bool { return in.Kind == answered && s.isContinuedBy(in) },
+		next: func(s State, in input) State {
 			if s.Through == 0 && s.Counted == 0 {
 				s.Whole = max(s.Whole, in.At) // This is the first proof, so the range has no start yet.
 			}
@@ -205,8 +207,8 @@ var rules = []rule{
 	},
 	{
 		name:    "any other answer begins a range",
-		applies: func(_ State, in Input) bool { return in.Kind == Answered },
-		next: func(s State, in Input) State {
+		applies: func(_ State, in input) bool { return in.Kind == answered },
+		next: func(s State, in input) State {
 			from := in.Marker // The workspace may have been written on another shard in between.
 			if s.followsMarker(in) && in.Claims == s.Claims {
 				from = min(from, s.From)
@@ -217,8 +219,8 @@ var rules = []rule{
 	},
 	{
 		name:    "a census that finds one marker stands in for an answer",
-		applies: func(s State, in Input) bool { return in.Kind == CountedOne && s.isHome(in) && s.IsPlaced() },
-		next: func(s State, in Input) State {
+		applies: func(s State, in input) bool { return in.Kind == countedOne && s.isHome(in) && s.IsPlaced() },
+		next: func(s State, in input) State {
 			if s.Phase == Assumed {
 				s.Whole = max(s.Whole, in.Present)
 			}
@@ -228,12 +230,13 @@ var rules = []rule{
 	},
 	{
 		name:    "a census that finds no marker ends the workspace",
-		applies: func(_ State, in Input) bool { return in.Kind == CountedNone },
-		next: func(s State, in Input) State {
+		applies: func(_ State, in input) bool { return in.Kind == countedNone },
+		next: func(s State, in input) State {
 			phase := Gone
+			mayBeElsewhere := s.Departures > 0 || in.Partial
 			if s.HasEnded() {
 				phase = s.Phase
-			} else if s.Departures > 0 || in.Partial {
+			} else if mayBeElsewhere && (s.Home != nil || !in.Unbound) {
 				phase = Left
 			}
 			return State{Phase: phase, Home: s.Home, Claims: s.Claims, Through: in.At, Departures: max(s.Departures, 0)}
@@ -242,10 +245,10 @@ var rules = []rule{
 	},
 }
 
-func unchanged(s State, _ Input) State { return s }
+func unchanged(s State, _ input) State { return s }
 
-func (in Input) isMarkerEvent() bool  { return in.Kind <= MarkerLost }
-func (in Input) isMarkerDelete() bool { return in.isMarkerEvent() && in.Kind >= MarkerUnbound }
+func (in input) isMarkerEvent() bool  { return in.Kind <= markerLost }
+func (in input) isMarkerDelete() bool { return in.isMarkerEvent() && in.Kind >= markerUnbound }
 
 // IsPlaced reports whether the workspace is taken to be on Home.
 func (s State) IsPlaced() bool { return s.Phase == Assumed || s.Phase == Here }
@@ -253,14 +256,19 @@ func (s State) IsPlaced() bool { return s.Phase == Assumed || s.Phase == Here }
 // HasEnded reports whether the workspace is on no shard of the source.
 func (s State) HasEnded() bool { return s.Phase == Gone || s.Phase == Left }
 
-func (s State) isHome(in Input) bool { return s.Home != nil && in.Shard == s.Home }
+func (s State) isHome(in input) bool { return s.Home != nil && in.Shard == s.Home }
 
 // followsMarker reports whether an event is the next one of the known marker.
-func (s State) followsMarker(in Input) bool { return s.isHome(in) && s.Marker != 0 }
+func (s State) followsMarker(in input) bool { return s.isHome(in) && s.Marker != 0 }
+
+// expectsMarker reports whether it is news that a shard's snapshot lacks the marker.
+func (s State) expectsMarker(in input) bool {
+	return s.followsMarker(in) || s.isHome(in) && s.IsPlaced()
+}
 
 // isContinuedBy reports whether Home has had the workspace all the time until an answer. A move
 // away and back would have given the marker a new version.
-func (s State) isContinuedBy(in Input) bool {
+func (s State) isContinuedBy(in input) bool {
 	return s.followsMarker(in) && in.Marker <= s.Marker && in.At >= s.Through
 }
 

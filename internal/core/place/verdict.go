@@ -18,7 +18,8 @@ type Stream struct {
 
 // Object is one that an informer has shown, and that [State.Shows] does not bring up to date.
 type Object struct {
-	// Version is that of its last state, if that came from Home, and otherwise zero.
+	// Version is that of the object which Home's stream has under its key. If there is none, it is
+	// that of its last state, or zero if that came from another shard.
 	Version Version
 	// AbsentSince is a version at which Home's stream first lacked it. It is zero if the stream has it.
 	AbsentSince Version

@@ -3,10 +3,10 @@ package shardset
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"path"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -33,10 +33,6 @@ import (
 
 // maxAnswerBytes bounds what one answer can make the factory read.
 const maxAnswerBytes = 64 << 20
-
-// ErrNotHere is a shard's answer that it does not have a workspace, or that the
-// workspace does not bind the export.
-var ErrNotHere = errors.New("the workspace is not on this shard")
 
 var errNoVersion = errors.New("the list has no resourceVersion")
 
@@ -112,30 +108,38 @@ func pathOf(gv schema.GroupVersion, resource string) string {
 	return path.Join("apis", gv.Group, gv.Version, resource)
 }
 
-type list[T any] struct {
+// Page is one answer to a LIST.
+type Page[T any] struct {
 	Metadata metav1.ListMeta `json:"metadata"`
 	Items    []T             `json:"items"`
 }
 
-// listOne returns the shard's present version, and whether there is any object.
-func (l *Link) listOne(ctx context.Context, cluster logicalcluster.Path, resource schema.GroupVersionResource) (version string, found bool, err error) {
-	page, err := get[list[struct{}]](ctx, l, cluster, pathOf(resource.GroupVersion(), resource.Resource), "limit", "1")
-	if err == nil && page.Metadata.ResourceVersion == "" {
+// Version returns the shard's, at the time of the list's first page.
+func (p Page[T]) Version() Version { return ParseVersion(p.Metadata.ResourceVersion) }
+
+// List returns one page of a resource in one workspace, or in all. The token is empty for the
+// first. A page with no version is an error, as kcp answers so for a resource that it does not serve.
+func List[T any](ctx context.Context, l *Link, cluster logicalcluster.Path, resource schema.GroupVersionResource, limit int, token string) (Page[T], error) {
+	if err := kcpurl.CheckCluster(cluster); err != nil && cluster != logicalcluster.Wildcard {
+		return Page[T]{}, err
+	}
+	page, err := get[Page[T]](ctx, l, cluster, pathOf(resource.GroupVersion(), resource.Resource), "limit", strconv.Itoa(limit), "continue", token)
+	if err == nil && page.Version() == 0 {
 		err = errNoVersion
 	}
-	return page.Metadata.ResourceVersion, len(page.Items) > 0, err
+	return page, err
 }
 
 // Version returns the shard's present version, by a list of one object. It also
 // makes the server bring its own cache of the resource up to that version.
-func (l *Link) Version(ctx context.Context, resource schema.GroupVersionResource) (string, error) {
-	version, _, err := l.listOne(ctx, logicalcluster.Wildcard, resource)
-	return version, err
+func (l *Link) Version(ctx context.Context, resource schema.GroupVersionResource) (Version, error) {
+	page, err := List[struct{}](ctx, l, logicalcluster.Wildcard, resource, 1, "")
+	return page.Version(), err
 }
 
 // Glimpse is a shard's answer to a list of one object.
 type Glimpse struct {
-	Version string
+	Version Version
 	// First is that object's JSON, if there was one. Empty says that the shard has none.
 	First []byte
 	Empty bool
@@ -146,9 +150,9 @@ func (l *Link) Glimpse(ctx context.Context, resource schema.GroupVersionResource
 	if hash, _ := l.Identity(ctx, resource.GroupResource()); hash != "" {
 		accept = runtime.ContentTypeJSON // As identityCheck does. The request reports a missing identity.
 	}
-	page, err := getAs[list[jsontext.Value]](ctx, l, accept, logicalcluster.Wildcard, pathOf(resource.GroupVersion(), resource.Resource), "limit", "1")
-	g := Glimpse{Version: page.Metadata.ResourceVersion, Empty: len(page.Items) == 0 && page.Metadata.Continue == ""}
-	if err == nil && g.Version == "" {
+	page, err := getAs[Page[jsontext.Value]](ctx, l, accept, logicalcluster.Wildcard, pathOf(resource.GroupVersion(), resource.Resource), "limit", "1")
+	g := Glimpse{Version: page.Version(), Empty: len(page.Items) == 0 && page.Metadata.Continue == ""}
+	if err == nil && g.Version == 0 {
 		err = errNoVersion
 	}
 	if len(page.Items) > 0 {
@@ -171,68 +175,16 @@ func (l *Link) Metadata(ctx context.Context, resource schema.GroupVersionResourc
 	type item struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 	}
-	page, err := get[list[item]](ctx, l, workspace, pathOf(resource.GroupVersion(), resource.Resource), "fieldSelector", selector.AsSelector().String())
+	page, err := get[Page[item]](ctx, l, workspace, pathOf(resource.GroupVersion(), resource.Resource), "fieldSelector", selector.AsSelector().String())
 	if len(page.Items) != 1 {
 		return nil, err
 	}
 	return &page.Items[0].Metadata, err
 }
 
-// Ask finds out whether the shard serves a workspace now, and if so returns the
-// shard's version. The error is [ErrNotHere], or else means that the shard did
-// not say. kcp gives no clear answer for a workspace that is moving.
-//
-// resource is one that the factory watches, and so may list. It may be empty.
-func (l *Link) Ask(ctx context.Context, cluster string, resource schema.GroupVersionResource) (version string, err error) {
-	workspace := logicalcluster.NewPath(cluster)
-	if err := kcpurl.CheckCluster(workspace); err != nil {
-		return "", fmt.Errorf("%w: %w", ErrNotHere, err)
-	}
-	// An administrator gets an empty list for any workspace, even one that does not
-	// exist. So ask for an object that the workspace must have.
-	proof := Bindings
-	if l.Service.Kind == Direct {
-		proof = LogicalClusters
-	}
-	version, found, err := l.listOne(ctx, workspace, proof)
-	switch {
-	case err == nil && !found:
-		return "", ErrNotHere
-	case proof == LogicalClusters || resource.Empty():
-	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
-		// It may be only the bindings that this user cannot read. If the resource is not
-		// served either, the shard has not said anything about the workspace.
-		version, _, err = l.listOne(ctx, workspace, resource)
-	}
-	return version, refusal(err)
-}
-
-// HasBinding reports whether a workspace has any APIBinding.
-func (l *Link) HasBinding(ctx context.Context, cluster string) (bool, error) {
-	_, found, err := l.listOne(ctx, logicalcluster.NewPath(cluster), Bindings)
-	return found, err
-}
-
-// refusal trusts only a 403 that is a Status. Any other is a gateway's.
-func refusal(err error) error {
-	if apierrors.IsForbidden(err) && !apierrors.IsUnexpectedServerError(err) {
-		return fmt.Errorf("%w: %w", ErrNotHere, err)
-	}
-	return err
-}
-
-// Bindings returns one page of the shard's APIBindings, and the token for the
-// next page, which is empty after the last.
-func (l *Link) Bindings(ctx context.Context, token string) (page []*apisv1alpha2.APIBinding, next string, err error) {
-	answer, err := get[list[apisv1alpha2.APIBinding]](ctx, l, logicalcluster.Wildcard,
-		pathOf(Bindings.GroupVersion(), Bindings.Resource), "limit", "500", "continue", token)
-	if err == nil && answer.Metadata.ResourceVersion == "" {
-		err = errNoVersion
-	}
-	for n := range answer.Items {
-		page = append(page, &answer.Items[n])
-	}
-	return page, answer.Metadata.Continue, err
+// Bindings returns one page of the shard's APIBindings.
+func (l *Link) Bindings(ctx context.Context, token string) (Page[apisv1alpha2.APIBinding], error) {
+	return List[apisv1alpha2.APIBinding](ctx, l, logicalcluster.Wildcard, Bindings, 500, token)
 }
 
 // Versions returns the versions in which discovery offers a resource. If the

@@ -36,8 +36,8 @@ type Service struct {
 	ExportCluster, ExportName string
 }
 
-// SeesMoves reports whether such an endpoint can be asked if it has a workspace.
-func (s Service) SeesMoves() bool { return s.Kind == Direct || s.Kind == Export }
+// CanBeAsked reports whether such an endpoint can say that it has a workspace.
+func (s Service) CanBeAsked() bool { return s.Kind == Direct || s.Kind == Export }
 
 // Owns reports whether a binding makes its workspace one of this service's. An
 // export that claims APIBindings is also shown the bindings to other exports.

@@ -1,9 +1,9 @@
 // Package shardset knows which shards a factory has now, and holds the
 // connection to each.
 //
-// A [Set] takes a source's answers. A shard that an answer leaves out is kept for
-// a while, because a source can drop a shard by mistake and name it again, and
-// because a shard's last events can arrive after the news that it has left.
+// A [Set] takes a source's answers. A shard that an answer leaves out is kept for as long as it
+// may have workspaces: each shard writes its own URL into an endpoint slice, so a slice that was
+// recreated lacks the shards that are slow or down.
 package shardset
 
 import (
@@ -16,43 +16,34 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/shardwatch/shardwatch/identity"
 	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/sourcectx"
 	"github.com/shardwatch/shardwatch/internal/net/warnings"
 	"github.com/shardwatch/shardwatch/roundtripper"
 )
 
-const (
-	// maxEndpoints bounds what one answer of a source can make the factory open.
-	maxEndpoints = 1024
-	// MinLinger is the least time for which a shard that was left out is kept.
-	MinLinger = 5 * time.Second
-)
+// maxEndpoints bounds what one answer of a source can make the factory open.
+const maxEndpoints = 1024
 
 // State is the set at one moment. It is not changed once it is handed out.
 type State struct {
-	// Answered says that the source has named its endpoints at least once, and that
-	// this replica knows its share of them.
+	// Answered says that the source has named its endpoints at least once.
 	Answered bool
-	// NoShare is why the share is not known, if the source has answered.
-	NoShare error
 	// Err is the source's failure, if it has not answered since.
 	Err error
-	// Shards has those that the source names and those that it has left out
-	// recently, by name. Those outside this replica's share are in Remote instead.
-	Shards, Remote []*Shard
-	// Named is how many of both the source names.
+	// Shards has those that the source names and those that it has left out, by name.
+	// Believed has those of them that are not [Shard.Checked].
+	Shards, Believed []*Shard
+	// Named is how many the source names.
 	Named int
+	// Partial says that the source names only some of kcp's shards, as for a Partition.
+	Partial bool
 }
 
 // WhyUnanswered explains a state in which the source has not answered.
 func (s State) WhyUnanswered() error {
-	if s.NoShare != nil {
-		return s.NoShare
-	}
 	if s.Err != nil {
 		return fmt.Errorf("the source of shards has not answered: %w", s.Err)
 	}
@@ -64,14 +55,15 @@ type Config struct {
 	Pool *roundtripper.Pool
 	// Identities is the resolver that the pool uses, or nil.
 	Identities *identity.Resolver
-	// Linger is how long a shard that was left out is kept, if that is longer
-	// than MinLinger.
-	Linger time.Duration
+	// Grace is the factory's move grace. With zero, no shard is checked.
+	Grace time.Duration
 	// Timeout bounds each single request of a [Link], until it proves too short. The
 	// default is 10 s.
 	Timeout time.Duration
-	// Shared says that replicas divide the shards, so that [Set.SetShare] will be called.
-	Shared bool
+	// Source is what the source says about itself.
+	Source *sourcectx.Info
+	// Occupancy looks at a shard that is left out.
+	Occupancy func(*Shard) Occupancy
 	// OnChange hears each new state, one call at a time. A shard that is missing
 	// from it is closed when the call returns. It must not call the set.
 	OnChange func(State)
@@ -89,19 +81,18 @@ type Set struct {
 	answered bool
 	err      error
 	shards   map[string]*Shard
-	removals map[string]*time.Timer // for the shards that were left out
-	share    sets.Set[string]
-	noShare  error
+	removals map[*Shard]*time.Timer // for the shards that are left out
+	// service is that of the checked shards. A workspace has one home, so where a source mixes
+	// services, such as two exports, only one of them can be checked.
+	service Service
+	// earlier has the URLs from Remember, until the source's first answer.
+	earlier []string
 }
 
 // NewSet returns an empty set. Its links end with ctx.
 func NewSet(ctx context.Context, config Config) *Set {
-	config.Linger, config.Timeout = max(config.Linger, MinLinger), cmp.Or(config.Timeout, 10*time.Second)
-	s := &Set{ctx: ctx, config: config, warnings: warnings.For(config.Pool.Base()), shards: map[string]*Shard{}, removals: map[string]*time.Timer{}}
-	if config.Shared {
-		s.noShare = errors.New("this replica has not been given its share of the shards")
-	}
-	return s
+	config.Timeout = cmp.Or(config.Timeout, 10*time.Second)
+	return &Set{ctx: ctx, config: config, warnings: warnings.For(config.Pool.Base()), shards: map[string]*Shard{}, removals: map[*Shard]*time.Timer{}}
 }
 
 // Report takes an answer or a failure of the source. An answer that makes no
@@ -116,7 +107,9 @@ func (s *Set) Report(endpoints []shards.Endpoint, err error) {
 		err = s.apply(endpoints)
 	}
 	s.err = printable.Error(err)
+	s.addEarlier()
 	s.publish()
+	s.removeRenamed()
 }
 
 func (s *Set) apply(endpoints []shards.Endpoint) error {
@@ -127,63 +120,58 @@ func (s *Set) apply(endpoints []shards.Endpoint) error {
 	if err != nil {
 		return err
 	}
+	s.chooseService(named)
 	for name, endpoint := range named {
-		shard := s.shards[name]
-		if shard == nil {
-			shard = &Shard{Name: name, Remote: s.config.Shared && !s.share.Has(name)}
-			if s.shards[name] = shard; s.answered {
-				shard.Joined = time.Now()
-			}
-		}
-		if removal := s.removals[name]; removal != nil {
-			removal.Stop()
-			delete(s.removals, name)
-		}
-		shard.leftOut.Store(false)
-		shard.priority.Store(int64(endpoint.Priority))
-		if old := shard.Link(); old == nil || old.URL != endpoint.URL {
-			if shard.link.Store(s.connect(endpoint.URL)); old != nil {
-				old.close()
-			}
-		}
+		s.put(name, endpoint)
 	}
 	for name, shard := range s.shards {
-		if _, stays := named[name]; !stays && !shard.leftOut.Swap(true) {
-			s.removeLater(name)
+		if _, stays := named[name]; !stays {
+			s.leaveOut(shard)
 		}
 	}
 	s.answered = true
 	return nil
 }
 
-func (s *Set) removeLater(name string) {
-	var removal *time.Timer
-	removal = time.AfterFunc(s.config.Linger, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.removals[name] != removal {
-			return // It was named again while this call waited for the lock.
+func (s *Set) chooseService(named map[string]shards.Endpoint) {
+	var services []Service
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		if service := ServiceOf(named[name].URL); service.CanBeAsked() {
+			services = append(services, service)
 		}
-		shard := s.shards[name]
-		delete(s.removals, name)
-		delete(s.shards, name)
-		shard.removed.Store(true)
-		s.publish()
-		shard.Link().close()
-	})
-	s.removals[name] = removal
+	}
+	// A URL that makes no sense looks like a shard's own, so an export goes first.
+	if at := slices.IndexFunc(services, func(s Service) bool { return s.Kind == Export }); at >= 0 && (s.service.Kind != Export || !slices.Contains(services, s.service)) {
+		s.service = services[at]
+	} else if at < 0 && len(services) > 0 {
+		s.service = services[0]
+	}
+}
+
+func (s *Set) put(name string, endpoint shards.Endpoint) *Shard {
+	shard := s.shards[name]
+	if shard == nil {
+		shard = &Shard{Name: name}
+		s.shards[name] = shard
+	}
+	s.stopRemoval(shard)
+	shard.leftOut.Store(false)
+	shard.priority.Store(int64(endpoint.Priority))
+	if old := shard.Link(); old == nil || old.URL != endpoint.URL {
+		shard.link.Store(s.connect(endpoint.URL))
+		if old != nil {
+			old.close()
+		}
+	}
+	return shard
 }
 
 func (s *Set) publish() {
-	state := State{Answered: s.answered && s.noShare == nil, Err: s.err, Named: len(s.shards) - len(s.removals)}
-	if s.answered {
-		state.NoShare = s.noShare
-	}
+	state := State{Answered: s.answered, Err: s.err, Named: len(s.shards) - len(s.removals), Partial: s.config.Source.Partial.Load()}
 	for _, name := range slices.Sorted(maps.Keys(s.shards)) {
-		if shard := s.shards[name]; shard.Remote {
-			state.Remote = append(state.Remote, shard)
-		} else {
-			state.Shards = append(state.Shards, shard)
+		shard := s.shards[name]
+		if state.Shards = append(state.Shards, shard); !shard.Checked() {
+			state.Believed = append(state.Believed, shard)
 		}
 	}
 	s.config.OnChange(state)

@@ -14,18 +14,28 @@ import (
 
 	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/sourcectx"
 	"github.com/shardwatch/shardwatch/roundtripper"
 )
 
 // newSet returns a set, which sends no request by itself, and its last state.
-func newSet(t *testing.T, linger time.Duration) (*shardset.Set, func() shardset.State) {
+func newSet(t *testing.T, grace time.Duration) (*shardset.Set, func() shardset.State) {
+	return newSetWith(t, grace, shardset.Vacant)
+}
+
+// newSetWith is newSet where every shard that is left out has one occupancy.
+func newSetWith(t *testing.T, grace time.Duration, occupancy shardset.Occupancy) (*shardset.Set, func() shardset.State) {
 	pool, err := roundtripper.NewPool(&rest.Config{Host: "https://kcp.invalid"})
 	if err != nil {
 		t.Fatal(err)
 	}
 	last := make(chan shardset.State, 1)
 	last <- shardset.State{}
-	set := shardset.NewSet(t.Context(), shardset.Config{Pool: pool, Linger: linger, OnChange: func(s shardset.State) { <-last; last <- s }})
+	set := shardset.NewSet(t.Context(), shardset.Config{
+		Pool: pool, Grace: grace, Source: new(sourcectx.Info),
+		Occupancy: func(*shardset.Shard) shardset.Occupancy { return occupancy },
+		OnChange:  func(s shardset.State) { <-last; last <- s },
+	})
 	t.Cleanup(func() { set.Close(); pool.Close() })
 	return set, func() shardset.State {
 		synctest.Wait()
@@ -57,8 +67,8 @@ func equal[V any](t *testing.T, got, want V) {
 	}
 }
 
-func TestAShardThatIsLeftOutIsRemovedOnlyAfterTheLinger(t *testing.T) {
-	for given, linger := range map[time.Duration]time.Duration{0: shardset.MinLinger, time.Minute: time.Minute} {
+func TestAShardThatIsLeftOutIsRemovedOnlyAfterTheGrace(t *testing.T) {
+	for given, linger := range map[time.Duration]time.Duration{0: 5 * time.Second, time.Minute: time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
 			set, state := newSet(t, given)
 			set.Report(urls("a", "b"), nil)
@@ -79,6 +89,33 @@ func TestAShardThatIsLeftOutIsRemovedOnlyAfterTheLinger(t *testing.T) {
 
 			set.Report(urls("a", "b"), nil)
 			equal(t, state().Shards[1] != b, true)
+		})
+	}
+}
+
+func TestAShardThatIsLeftOutStaysWhileItMayHaveWorkspaces(t *testing.T) {
+	for name, test := range map[string]struct {
+		occupancy   shardset.Occupancy
+		sourceFails bool
+		after       time.Duration
+		want        string
+	}{
+		"it has workspaces":       {shardset.Occupied, false, time.Hour, "1 named: a, b (left out)"},
+		"silent for nine minutes": {shardset.Silent, false, 9 * time.Minute, "1 named: a, b (left out)"},
+		"silent for eleven":       {shardset.Silent, false, 11 * time.Minute, "1 named: a"},
+		"the source fails":        {shardset.Silent, true, time.Hour, "1 named: a, b (left out)"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				set, state := newSetWith(t, 30*time.Second, test.occupancy)
+				set.Report(urls("a", "b"), nil)
+				set.Report(urls("a"), nil)
+				if test.sourceFails {
+					set.Report(nil, errors.New("down"))
+				}
+				time.Sleep(test.after)
+				equal(t, describe(state()), test.want)
+			})
 		})
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -22,23 +21,17 @@ import (
 )
 
 // Shard is an endpoint, from when the source names it until it is removed. It
-// stays the same value when its URL or priority changes. It is replaced by a new
-// one when it enters or leaves this replica's share.
+// stays the same value when its URL or priority changes.
 type Shard struct {
 	Name string
-	// Remote says that it is outside the share. It is not watched, but can be asked.
-	Remote bool
-	// Joined is when the source added it. It is zero for those of the first answer.
-	Joined time.Time
 
-	link                       atomic.Pointer[Link]
-	priority                   atomic.Int64
-	leftOut, removed, replaced atomic.Bool
+	link             atomic.Pointer[Link]
+	priority         atomic.Int64
+	leftOut, removed atomic.Bool
 }
 
-// Elsewhere reports whether the shard is outside the share, or has left it. What it
-// holds is then for another replica to know.
-func (s *Shard) Elsewhere() bool { return s.Remote || s.replaced.Load() }
+// Checked reports whether the shard is asked before its deletes are shown. Otherwise they are believed.
+func (s *Shard) Checked() bool { return s.Link().checked }
 
 // Link returns the present way to reach the shard.
 func (s *Shard) Link() *Link { return s.link.Load() }
@@ -50,7 +43,7 @@ func (s *Shard) Priority() int { return int(s.priority.Load()) }
 func (s *Shard) LeftOut() bool { return s.leftOut.Load() }
 
 // Removed reports whether the shard was left out for so long that the set has
-// given it up, or was replaced. That is final: if the source names it again, it is a new Shard.
+// given it up. That is final: if the source names it again, it is a new Shard.
 func (s *Shard) Removed() bool { return s.removed.Load() }
 
 // Link is one way to reach a shard.
@@ -63,6 +56,7 @@ type Link struct {
 	// Streams is for watches across all workspaces.
 	Streams *watchlist.Client
 
+	checked    bool
 	ctx        context.Context
 	cancel     context.CancelFunc
 	client     *rest.RESTClient
@@ -87,6 +81,7 @@ func (l *Link) User() string { return transport.UserOf(l.Conn.Config()) }
 
 func (s *Set) connect(url string) *Link {
 	l := &Link{URL: url, Service: ServiceOf(url), timeouts: timeouts{least: s.config.Timeout}, identities: s.config.Identities}
+	l.checked = s.config.Grace > 0 && l.Service.CanBeAsked() && l.Service == s.service
 	l.ctx, l.cancel = context.WithCancel(s.ctx)
 	l.Refused = l.open(s.config.Pool, s.warnings)
 	return l

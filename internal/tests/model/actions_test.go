@@ -3,6 +3,7 @@ package model_test
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -50,10 +51,10 @@ func (w *world) workspaceOf(s step) *workspace { return w.workspaces[workspaceNa
 // that is needed.
 func (w *world) write(s step) {
 	ws, name := w.workspaceOf(s), objectNames[s.choose(len(objectNames))]
+	if ws.move != nil || ws.home == nil && w.shards[s.Shard].removed {
+		return
+	}
 	if ws.home == nil {
-		if ws.move != nil || w.shards[s.Shard].removed {
-			return
-		}
 		ws.home, ws.reborn = w.shards[s.Shard], ws.Workspace != nil
 		ws.Workspace = ws.home.Workspace("root:" + ws.name)
 	}
@@ -61,7 +62,8 @@ func (w *world) write(s step) {
 		w.logf("bind %s on %s", ws.name, ws.home.Name())
 		ws.Bind(w.export)
 		ws.bound = true
-		w.noteArrival(ws)
+		ws.visited.Insert(ws.home)
+		w.survey()
 	}
 	obj, store := w.newWidget(name, &s), ws.Update
 	if ws.Get(widgets.GVR, name.Namespace, name.Name) == nil {
@@ -84,7 +86,7 @@ func (w *world) newWidget(name types.NamespacedName, s *step) *unstructured.Unst
 
 func (w *world) delete(s step) {
 	ws, name := w.workspaceOf(s), objectNames[s.choose(len(objectNames))]
-	if ws.home == nil || !ws.bound {
+	if ws.move != nil || !ws.bound {
 		return
 	}
 	if obj := ws.Get(widgets.GVR, name.Namespace, name.Name); obj != nil {
@@ -125,41 +127,29 @@ func (w *world) move(s step) {
 
 func (w *world) beginMove(ws *workspace, to *shard, arriveFirst bool) {
 	w.pause(0)
-	ws.move = &move{Move: ws.BeginMove(to.Shard), from: ws.home, to: to}
+	ws.move = &move{Move: ws.BeginMove(to.Shard), to: to}
+	ws.visited.Insert(to)
+	ws.hasMoved = true
 	w.survey()
-	if arriveFirst {
-		w.arrive(ws)
-	} else {
-		w.leave(ws)
-		ws.home = nil
-		w.survey()
-	}
+	w.makeHalfOfMove(ws, arriveFirst)
+	w.survey()
 }
 
 func (w *world) finishMove(ws *workspace) {
-	if ws.overlaps() {
-		w.leave(ws)
-	} else {
-		w.arrive(ws)
-	}
-	ws.move = nil
+	w.makeHalfOfMove(ws, ws.move.left)
+	ws.home, ws.move, ws.arrived = ws.move.to, nil, time.Now()
 	w.survey()
 }
 
-func (w *world) arrive(ws *workspace) {
-	w.logf("%s arrives on %s", ws.name, ws.move.to.Name())
-	ws.move.Arrive()
-	left := ws.home == nil
-	if ws.home = ws.move.to; left {
-		ws.move = nil
+func (w *world) makeHalfOfMove(ws *workspace, arrive bool) {
+	if arrive {
+		w.logf("%s arrives on %s", ws.name, ws.move.to.Name())
+		ws.move.Arrive()
+	} else {
+		w.logf("%s leaves %s for %s", ws.name, ws.home.Name(), ws.move.to.Name())
+		ws.move.Leave()
+		ws.move.left = true
 	}
-	w.noteArrival(ws)
-}
-
-func (w *world) leave(ws *workspace) {
-	w.logf("%s leaves %s for %s", ws.name, ws.move.from.Name(), ws.move.to.Name())
-	w.noteDeparture(ws)
-	ws.move.Leave()
 }
 
 // changeShard removes a shard, brings it back empty, or edits its place in the list.
@@ -178,8 +168,6 @@ func (w *world) changeShard(s step) {
 	case kind == 1:
 		at.priority = s.choose(3) - 1
 		w.logf("give %s the priority %d", at.Name(), at.priority)
-		// Its streams start again.
-		at.widgets, at.bindings, at.ranked = true, true, true
 	default:
 		w.logf("unlist %s", at.Name())
 		at.unlisted = true
@@ -188,7 +176,7 @@ func (w *world) changeShard(s step) {
 
 func (w *world) removeShard(at *shard) {
 	for _, ws := range w.workspaces {
-		if ws.move != nil && (ws.move.from == at || ws.move.to == at) {
+		if ws.move != nil && (ws.home == at || ws.move.to == at) {
 			return
 		}
 	}

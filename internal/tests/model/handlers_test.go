@@ -27,6 +27,8 @@ type handler struct {
 	keeps   bool          // its events wait in kept to be judged
 	// packed says that objects are equal, and not the same. saved allows a delete with no add.
 	packed, saved bool
+	// released has each key that a typed handler has heard to be released.
+	released *sync.Map
 
 	registration cache.ResourceEventHandlerRegistration
 	remove       func()
@@ -43,6 +45,7 @@ type handler struct {
 type event struct {
 	at       time.Time
 	old, new *widget
+	released bool
 }
 
 func keyOf(obj *widget) string {
@@ -75,7 +78,7 @@ func (w *world) addHandler(s step) {
 }
 
 func (w *world) register(h *handler) *handler {
-	h.packed, h.saved = w.Packing, w.Saved
+	h.packed, h.saved, h.released = w.Packing, w.Saved, w.released
 	h.transcript, h.objects = w.transcript, map[string]*widget{}
 	ctx, cancel := context.WithCancel(context.Background())
 	h.remove = cancel
@@ -86,6 +89,10 @@ func (w *world) register(h *handler) *handler {
 			OnAdd:    func(obj *widget, initial bool) { h.OnAdd(obj, initial) },
 			OnUpdate: func(old, obj *widget) { h.OnUpdate(old, obj) },
 			OnDelete: func(obj *widget) { h.OnDelete(obj) },
+			OnRelease: func(obj *widget) {
+				h.released.Store(keyOf(obj), nil)
+				h.apply(obj, nil, true)
+			},
 		})
 	case h.cluster != "":
 		h.registration, err = all.ClusterWithContext(ctx, logicalcluster.Name(h.cluster)).
@@ -120,7 +127,7 @@ func (h *handler) ended() bool {
 }
 
 func (h *handler) OnAdd(obj any, initial bool) {
-	h.apply(nil, obj.(*widget))
+	h.apply(nil, obj.(*widget), false)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if initial && h.pastInitial {
@@ -129,7 +136,7 @@ func (h *handler) OnAdd(obj any, initial bool) {
 	h.pastInitial = !initial
 }
 
-func (h *handler) OnUpdate(old, obj any) { h.apply(old.(*widget), obj.(*widget)) }
+func (h *handler) OnUpdate(old, obj any) { h.apply(old.(*widget), obj.(*widget), false) }
 
 func (h *handler) OnDelete(obj any) {
 	if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
@@ -137,10 +144,10 @@ func (h *handler) OnDelete(obj any) {
 			h.failf("a tombstone has kcp's key", "%s got %q", h.name, tombstone.Key)
 		}
 	}
-	h.apply(obj.(*widget), nil)
+	h.apply(obj.(*widget), nil, false)
 }
 
-func (h *handler) apply(old, obj *widget) {
+func (h *handler) apply(old, obj *widget, released bool) {
 	if h.busy.Swap(true) {
 		h.failf("a handler gets one call at a time", "%s", h.name)
 	}
@@ -155,17 +162,17 @@ func (h *handler) apply(old, obj *widget) {
 	}
 	key := keyOf(subject)
 	if h.keeps {
-		h.logf("    %s: %v -> %v", key, old, obj)
-		h.kept = append(h.kept, event{time.Now(), old, obj})
+		h.logf("    %s: %v -> %v, released: %t", key, old, obj, released)
+		h.kept = append(h.kept, event{time.Now(), old, obj, released})
 	}
 	if h.cluster != "" && h.cluster != logicalcluster.From(subject).String() {
 		h.failf("a scoped handler hears only of its cluster", "%s heard of %s", h.name, key)
 	}
 	had := h.objects[key]
-	follows := had == old || h.packed && reflect.DeepEqual(had, old)
+	follows := had == old || h.packed && reflect.DeepEqual(had, old) || old == nil && h.missedRelease(key)
 	if obj == nil {
 		// A delete has the final state, which may be a new one.
-		follows = had != nil && had.UID == old.UID || had == nil && h.saved
+		follows = had != nil && had.UID == old.UID || h.saved && (had == nil || h.missedRelease(key))
 		delete(h.objects, key)
 	} else {
 		h.objects[key] = obj
@@ -173,4 +180,11 @@ func (h *handler) apply(old, obj *widget) {
 	if !follows {
 		h.failf("each event follows from the last", "%s had %v for %s, and heard %v -> %v", h.name, had, key, old, obj)
 	}
+}
+
+// missedRelease reports whether the handler may still have an object that has left the cache.
+// client-go's handlers do not hear of a release.
+func (h *handler) missedRelease(key string) bool {
+	_, released := h.released.Load(key)
+	return released && !h.typed
 }

@@ -46,17 +46,19 @@ func (w *world) judgeEvents() {
 		}
 		ws, key := w.workspaces[logicalcluster.From(e.old).String()], keyOf(e.old)
 		switch {
+		case e.released:
+			if !ws.hasMoved || w.calm(ws, e.at) {
+				w.failf("only a workspace that has moved out of sight is released", "%s", key)
+			}
 		case e.new == nil:
 			if !w.ended.Has(e.old.UID) && !w.isExcused(ws, e.at) {
 				w.failf("no delete is invented", "%s %v exists", key, e.old)
 			}
-		case ws.visited.Len() > 1:
-			// A change of owner is an update, to whatever the other shard has.
 		case e.new.UID != e.old.UID:
 			w.failf("a new UID is a delete and an add", "%s went from %v to %v", key, e.old, e.new)
 		case e.new.Write < e.old.Write:
 			w.failf("an object never goes back", "%s went from %v to %v", key, e.old, e.new)
-		case e.new.ResourceVersion == e.old.ResourceVersion && !w.isExcused(ws, e.at):
+		case e.new.ResourceVersion == e.old.ResourceVersion:
 			w.failf("an unchanged object causes no event", "%s stayed %v", key, e.old)
 		}
 	}
@@ -65,9 +67,10 @@ func (w *world) judgeEvents() {
 func (w *world) judgeReads(ws *workspace) {
 	lister := w.informer.Lister().Cluster(logicalcluster.Name(ws.name))
 	list, listErr := lister.List(nil)
+	all, allErr := w.informer.Lister().List(nil)
 	for n, name := range objectNames {
 		t := ws.objects[n]
-		if t.uid == "" || !ws.visible() || w.isOnlyOnUnseenDestination(ws, t.uid) {
+		if t.uid == "" || !ws.visible() {
 			continue
 		}
 		key, lastAbsent := kcpcache.ToClusterAwareKey(ws.name, name.Namespace, name.Name), latest(t.absent, ws.absent)
@@ -75,8 +78,9 @@ func (w *world) judgeReads(ws *workspace) {
 			w.failf("a NotFound was true", "%s exists", key)
 		}
 		// A list may be as old as a stale shard's last event, but must have been whole then.
-		listed := slices.ContainsFunc(list, func(obj *widget) bool { return keyOf(obj) == key })
-		if listErr == nil && !listed && !w.allows(ws, lastAbsent) && (w.calm(ws, time.Now()) || lastAbsent.Before(w.freshSince())) {
+		hasKey := func(obj *widget) bool { return keyOf(obj) == key }
+		lacks := listErr == nil && !slices.ContainsFunc(list, hasKey) || allErr == nil && !slices.ContainsFunc(all, hasKey)
+		if lacks && !w.allows(ws, lastAbsent) && (w.calm(ws, time.Now()) || lastAbsent.Before(w.freshSince(ws))) {
 			w.failf("a list was complete", "%s exists", key)
 		}
 	}

@@ -1,5 +1,5 @@
 // Package model_test plays random histories of writes and faults on the fake,
-// and holds an informer to its guarantees: after each step, every delete, NotFound,
+// and holds an informer with the default move grace to its guarantees: after each step, every delete, release, NotFound,
 // complete list, "gone" and finished wait must have been true at an allowed time.
 // Once the faults end, the informer must equal the servers.
 //
@@ -25,7 +25,6 @@ import (
 // A history is plain data, drawn before it is played. Each step means something
 // in any state, if only nothing, so a history shrinks by dropping steps.
 type history struct {
-	Grace      time.Duration
 	FromSlice  bool // or else from a list that the steps edit
 	Direct     bool // that list has the shards themselves, so requests need an identity
 	Selector   bool // the informer has one
@@ -65,7 +64,6 @@ func evenly(t *rapid.T, n int) (picked int) {
 
 var histories = rapid.Custom(func(t *rapid.T) history {
 	h := history{
-		Grace:      []time.Duration{0, 30 * time.Second}[evenly(t, 2)],
 		FromSlice:  rapid.Bool().Draw(t, ""),
 		Unserved:   unservedWays[evenly(t, len(unservedWays))],
 		Selector:   evenly(t, 3) == 2,

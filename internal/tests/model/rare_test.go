@@ -38,15 +38,31 @@ func TestRareHistories(t *testing.T) {
 			w.beginMove(w.workspaces["beta"], root, leaveFirst)
 			w.pause(time.Second)
 		},
+		"a shard is restored while its deletes are held": func(w *world, _, east *shard) {
+			east.widgets, east.bindings, east.deaf = true, true, true
+			east.Fail(http.StatusServiceUnavailable, fake.Verbs("list"))
+			w.delete(step{Workspace: 1})
+			w.pause(time.Second)
+			east.rolledBack, east.rolledBackAt = true, time.Now()
+			east.RollBack()
+		},
+		"a workspace unbinds on a restored shard that then serves nothing": func(w *world, root, _ *shard) {
+			root.widgets, root.bindings, root.deaf = true, true, true
+			root.rolledBack, root.rolledBackAt = true, time.Now()
+			root.RollBack()
+			w.beginMove(w.workspaces["beta"], root, leaveFirst)
+			w.pause(2 * time.Minute)
+			w.unbind(step{})
+		},
 		"a workspace arrives on a shard of lower priority": func(w *world, root, east *shard) {
-			root.priority, root.widgets, root.bindings, root.ranked = 1, true, true, true
+			root.priority = 1
 			w.survey()
 			w.beginMove(w.workspaces["alpha"], east, arriveFirst)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				w := newWorld(t, history{Grace: 30 * time.Second, Unserved: fake.Silent, Homes: [...]int{0, 1, 1}}, new(transcript))
+				w := newWorld(t, history{Unserved: fake.Silent, Homes: [...]int{0, 1, 1}}, new(transcript))
 				w.settle()
 				script(w, w.shards[0], w.shards[1])
 				w.settle()
@@ -61,9 +77,8 @@ func TestRareHistories(t *testing.T) {
 // The origin resumes from the saved cache sooner than the destination does.
 func TestARestartWhileAWorkspaceIsOnBothShards(t *testing.T) {
 	for name, h := range map[string]history{
-		"no bindings are watched": {},
-		"a move grace":            {Grace: 30 * time.Second},
-		"Workspaces":              {Workspaces: true},
+		"default":    {},
+		"Workspaces": {Workspaces: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -71,7 +86,6 @@ func TestARestartWhileAWorkspaceIsOnBothShards(t *testing.T) {
 				w := newWorld(t, h, new(transcript))
 				w.settle()
 				w.beginMove(w.workspaces["alpha"], w.shards[0], true)
-				w.write(step{Variant: 2})
 				w.pause(time.Minute)
 				// The shard's version moves on, so its resumed watch has to wait for a bookmark.
 				w.shards[0].Workspace("root:elsewhere")

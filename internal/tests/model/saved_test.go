@@ -20,7 +20,7 @@ type savedFile struct {
 	// writesAtStart is how many there had been.
 	atStart       sets.Set[state]
 	writesAtStart int64
-	between       sets.Set[string] // the workspaces that were on no shard, in a move
+	between       sets.Set[string] // the workspaces that were moving
 }
 
 type state struct {
@@ -54,7 +54,7 @@ func (w *world) noteStart() {
 	w.saved.atStart, w.saved.writesAtStart = sets.New[state](), w.writes
 	w.saved.between = sets.New[string]()
 	for name, ws := range w.workspaces {
-		if ws.home == nil && ws.move != nil {
+		if ws.move != nil {
 			w.saved.between.Insert(name)
 		}
 	}

@@ -1,9 +1,12 @@
 package model_test
 
 import (
+	gocmp "cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing/synctest"
 	"time"
 
@@ -15,12 +18,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// settleTime covers the slowest way back: a deaf watch, the unserved grace, and
-// then the move grace twice, for a shard and for a workspace.
-const settleTime = noticeDeaf + time.Minute + 2*30*time.Second + noticeServed
+const (
+	// recoveryTime covers the slowest way back for a stream that is not deaf: the unserved
+	// grace, and then the move grace twice, for a shard and for a workspace.
+	recoveryTime = time.Minute + 2*grace + noticeServed
+	// settleStep is how often the world is looked at meanwhile. It is long enough for all that
+	// a fault has set off, and for a delete that waits for the grace.
+	settleStep = grace + noticeServed
+)
 
 // indexes has the functions of all indexes that an informer can have.
 var indexes = map[string]func(*widget) []string{
@@ -49,8 +58,38 @@ func (w *world) settle() {
 		w.heal(step{Shard: n})
 	}
 	w.logf("settle")
-	w.pause(settleTime)
+	// A deaf stream can look right and not be, so it always gets its whole time.
+	if w.remade || slices.ContainsFunc(w.shards, func(s *shard) bool { return s.deaf }) {
+		w.pause(noticeDeaf)
+	}
+	left := recoveryTime
+	if slices.ContainsFunc(w.shards, func(s *shard) bool { return s.removed || !s.inSource && s.troubled() }) {
+		left += silenceLimit
+	}
+	for ; left > 0 && !w.failed(); left -= settleStep {
+		if w.pause(settleStep); w.passes(w.checkSettled) {
+			break
+		}
+	}
+	w.checkSettled()
 
+	w.remade, w.restarted = false, false
+	for _, s := range w.shards {
+		s.trouble = trouble{}
+		if s.inSource {
+			s.leftSource = time.Time{}
+		}
+	}
+	for _, ws := range w.workspaces {
+		if !w.waitsForAMove(ws) {
+			ws.settled = time.Now()
+			ws.outOfSight, ws.reborn, ws.hasMoved = false, false, ws.hasMoved && !ws.visible()
+			maps.DeleteFunc(ws.visited, func(s *shard, _ sets.Empty) bool { return !ws.isOn(s) })
+		}
+	}
+}
+
+func (w *world) checkSettled() {
 	want := w.served()
 	w.checkReads("", want, w.informer.Informer().GetIndexer())
 	for _, name := range workspaceNames {
@@ -62,58 +101,71 @@ func (w *world) settle() {
 	if w.Workspaces {
 		w.checkWorkspaces()
 	}
-
 	w.checkWaits()
 	w.checkRouting()
-
-	w.settled, w.remade = time.Now(), false
-	for _, s := range w.shards {
-		s.trouble = trouble{ranked: s.priority != 0}
-		if s.inSource {
-			s.leftSource = time.Time{}
-		}
-	}
-	for _, ws := range w.workspaces {
-		if ws.move == nil {
-			ws.excused, ws.reborn, ws.known = false, false, ws.visible()
-			maps.DeleteFunc(ws.visited, func(s *shard, _ sets.Empty) bool { return !ws.isOn(s) })
-		}
-	}
 }
 
-// unsure reports whether nothing that is watched shows a moving workspace on its
-// destination. The informer then has what it last saw, or nothing.
-func (w *world) unsure(ws *workspace) bool {
-	empty := !slices.ContainsFunc(ws.objects[:], func(t truth) bool { return t.uid != "" })
-	return ws.move != nil && (!ws.visible() || empty && w.Grace == 0 && !w.Workspaces)
+// passes runs checks without failing the history.
+func (w *world) passes(check func()) bool {
+	w.trial = new(transcript)
+	defer func() { w.trial = nil }()
+	check()
+	return !w.trial.failed()
 }
 
-// served returns, by key, the copy that the informer must show.
+func (w *world) failf(rule, format string, args ...any) {
+	gocmp.Or(w.trial, w.transcript).failf(rule, format, args...)
+}
+
+// follows reports whether the informer watches a shard. One that the source leaves out counts if the
+// informer has kept it, and the rule against invented deletes says when it must.
+func (w *world) follows(s *shard) bool {
+	return s.inSource || slices.ContainsFunc(w.informer.Status().Shards, func(status informer.ShardStatus) bool {
+		return strings.HasPrefix(status.URL, s.URL())
+	})
+}
+
+// served returns, by key, the copy that the informer must show. Of a workspace that is
+// moving it has what it last saw, or nothing.
 func (w *world) served() map[string]*widget {
-	want, owners := map[string]*widget{}, map[string]*shard{}
+	want := map[string]*widget{}
 	for _, s := range w.shards {
-		if !s.inSource {
+		if s.removed || !w.follows(s) {
 			continue
 		}
 		for _, u := range s.List(widgets.GVR) {
 			obj := new(widget)
 			must(w.t, runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, obj))
-			ws := w.workspaces[logicalcluster.From(obj).String()]
-			// The origin's copy counts only if it has a priority of its own.
-			if ws == nil || w.unsure(ws) || !w.selects(obj.Labels) || s != ws.home && s.priority == ws.home.priority {
-				continue
-			}
-			if key := keyOf(obj); owners[key] == nil || s.priority > owners[key].priority {
-				want[key], owners[key] = obj, s
+			if ws := w.workspaces[logicalcluster.From(obj).String()]; ws != nil && ws.move == nil && w.selects(obj.Labels) {
+				want[keyOf(obj)] = obj
 			}
 		}
 	}
 	for _, obj := range w.informer.Informer().GetStore().List() {
-		if ws := w.workspaces[logicalcluster.From(obj.(*widget)).String()]; ws != nil && w.unsure(ws) {
+		if ws := w.workspaces[logicalcluster.From(obj.(*widget)).String()]; ws != nil && ws.move != nil {
 			want[keyOf(obj.(*widget))] = obj.(*widget)
 		}
 	}
 	return want
+}
+
+// waitsForAMove reports whether a workspace is moving, or is on a destination that has yet to serve widgets.
+func (w *world) waitsForAMove(ws *workspace) bool {
+	return ws.move != nil || slices.ContainsFunc(workspaceNames[:], func(name string) bool {
+		other := w.workspaces[name].move
+		return other != nil && other.to == ws.home && other.to.servingSince.IsZero()
+	})
+}
+
+func (w *world) anyMove() bool {
+	return slices.ContainsFunc(workspaceNames[:], func(name string) bool { return w.workspaces[name].move != nil })
+}
+
+// hasWorkspace also counts those that do not bind the export, if the shard is watched directly.
+func (w *world) hasWorkspace(s *shard) bool {
+	return w.Direct && !s.removed || slices.ContainsFunc(workspaceNames[:], func(name string) bool {
+		return w.workspaces[name].bound && w.workspaces[name].isOn(s)
+	})
 }
 
 func describe(obj *widget) string {
@@ -159,7 +211,9 @@ func (w *world) checkReads(cluster string, served map[string]*widget, indexer ca
 		w.expect(rule, what, slices.Sorted(slices.Values(indexer.ListIndexFuncValues(name))), slices.Sorted(maps.Keys(byValue)))
 		for value, objects := range byValue {
 			got, err := indexer.ByIndex(name, value)
-			must(w.t, err)
+			if err != nil && !w.anyMove() {
+				w.failf(rule, "%s: %v", what, err)
+			}
 			w.expect(rule, what+" at "+value, describeAll(got), describeAll(objects))
 		}
 	}
@@ -170,7 +224,9 @@ func (w *world) checkLister(want map[string]*widget) {
 		for _, name := range objectNames {
 			key := kcpcache.ToClusterAwareKey(cluster, name.Namespace, name.Name)
 			got, err := w.informer.Lister().GetByKey(key)
-			if describe(got) != describe(want[key]) || got == nil && !apierrors.IsNotFound(err) && !w.unsure(w.workspaces[cluster]) {
+			ws := w.workspaces[cluster]
+			hasLeft := errors.Is(err, informer.ErrNotOwned) && ws.hasMoved && !ws.visible()
+			if describe(got) != describe(want[key]) || got == nil && !apierrors.IsNotFound(err) && !w.waitsForAMove(ws) && !hasLeft {
 				w.failf("the lister knows what is there and what is absent", "%s is %v, with the error %v", key, got, err)
 			}
 		}
@@ -186,10 +242,11 @@ func (w *world) checkHandlers(want map[string]*widget) {
 			continue
 		}
 		// A workspace that is between two shards has no list that is known to be whole.
-		if ws := w.workspaces[h.cluster]; !h.registration.HasSynced() && (ws == nil || ws.move == nil) {
+		if ws := w.workspaces[h.cluster]; !h.registration.HasSynced() && (ws == nil || !w.waitsForAMove(ws)) {
 			w.failf("each handler syncs", "%s has not", h.name)
 		}
 		h.mu.Lock()
+		maps.DeleteFunc(h.objects, func(key string, _ *widget) bool { return want[key] == nil && h.missedRelease(key) })
 		w.expect("each handler's events replay to the servers' state", h.name, describeAll(within("", h.objects)), describeAll(within(h.cluster, want)))
 		h.mu.Unlock()
 	}
@@ -204,14 +261,17 @@ func (w *world) checkStreams() {
 	endpoints := 0
 	for n, s := range w.shards {
 		watches := 0
-		if s.inSource {
+		if !s.inSource && w.follows(s) && !w.hasWorkspace(s) {
+			w.failf("nothing leaks", "%s has left the source and is empty, and is still watched", s.Name())
+		}
+		if w.follows(s) {
 			endpoints++
 			watches = len(status.Resources)
 		}
 		if n == 0 && w.FromSlice {
 			watches++
 		}
-		if !s.removed && (s.Watches() > watches || !s.inSource && s.Connections() > 0) {
+		if !s.removed && (s.Watches() > watches || !w.follows(s) && s.Connections() > 0) {
 			w.failf("nothing leaks", "%s has %d watches and %d connections", s.Name(), s.Watches(), s.Connections())
 		}
 	}
@@ -230,7 +290,7 @@ func (w *world) checkStreams() {
 // checkDeparted finds connections that would be closed as idle before the world settles.
 func (w *world) checkDeparted() {
 	for _, s := range w.shards {
-		if !s.inSource && !s.removed && !s.deaf && !w.sourceIsLate() && time.Since(s.leftSource) > w.linger() && s.Connections() > 0 {
+		if !s.inSource && !s.removed && !s.deaf && s.Connections() > 0 && !w.sourceIsLate() && !w.follows(s) {
 			w.failf("nothing leaks", "%s has left the source, and has %d connections", s.Name(), s.Connections())
 		}
 	}
@@ -239,12 +299,12 @@ func (w *world) checkDeparted() {
 func (w *world) checkWorkspaces() {
 	var got, want []string
 	for _, ws := range w.factory.Workspaces().List() {
-		if known := w.workspaces[ws.Name.String()]; known != nil && !w.unsure(known) {
+		if known := w.workspaces[ws.Name.String()]; known != nil && known.move == nil {
 			got = append(got, ws.Path.String())
 		}
 	}
 	for _, name := range workspaceNames {
-		if ws := w.workspaces[name]; ws.visible() {
+		if ws := w.workspaces[name]; ws.bound && ws.move == nil && w.follows(ws.home) {
 			want = append(want, ws.Path().String())
 		}
 	}

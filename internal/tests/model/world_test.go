@@ -49,6 +49,7 @@ func (w *widget) DeepCopyObject() runtime.Object {
 type world struct {
 	*transcript
 	history
+	trial      *transcript // see passes
 	t          fake.TB
 	kcp        *fake.KCP
 	export     *fake.Export
@@ -57,10 +58,9 @@ type world struct {
 	writes     int64
 	// ended has each object that was deleted, or left the selector, at some time.
 	ended sets.Set[types.UID]
-	// settled is when the informer last equalled the servers, and remade says that
-	// the export has had a new identity since.
-	settled           time.Time
+	// remade says that the export has had a new identity since the world last settled.
 	remade, withdrawn bool
+	restarted         bool
 
 	saved     savedFile
 	list      listSource
@@ -72,6 +72,7 @@ type world struct {
 	indexes   sets.Set[string]
 	witness   *handler // there from first to last, and never slow
 	handlers  []*handler
+	released  *sync.Map
 }
 
 type shard struct {
@@ -91,43 +92,49 @@ type trouble struct {
 	// deaf says that its streams may miss events for a while and not know it.
 	deaf, rolledBack, flapping bool
 	rolledBackAt               time.Time
-	ranked                     bool // it has had a priority
 }
 
 type workspace struct {
 	*fake.Workspace
 	name    string
 	bound   bool
-	home    *shard // nil while it is on no shard
+	home    *shard // nil while it is on no shard; during a move, the origin
 	move    *move
+	arrived time.Time // at the end of its last move
 	objects [len(objectNames)]truth
-	// absent is the last time at which it was unbound, or not on its present shard
-	// in the source.
+	// absent is the last time at which it was unbound, or on a shard that the source does not name.
 	absent     time.Time
 	wasVisible bool
-	// Since the world last settled:
-	visited sets.Set[*shard]
-	known   bool // the informer had its binding then
-	reborn  bool // it was made anew under its old name, which kcp never does
-	excused bool // the guarantees allow its live objects to be taken for absent
+	// unnamed is since when it has been on such a shard, or zero.
+	unnamed time.Time
+	// hasMoved says that the informer may have seen it leave a shard, and arrive on none.
+	hasMoved bool
+	// settled is when the informer last had all its objects as the servers did. Since then:
+	settled    time.Time
+	visited    sets.Set[*shard]
+	reborn     bool // it was made anew under its old name, which kcp never does
+	outOfSight bool // see noteUnnamed
 }
 
 type move struct {
 	*fake.Move
-	from, to *shard
+	to   *shard
+	left bool
 }
 
-// overlaps reports whether the workspace is on both shards of a move.
-func (ws *workspace) overlaps() bool { return ws.move != nil && ws.home == ws.move.to }
-
-func (ws *workspace) isOn(s *shard) bool { return ws.home == s || ws.overlaps() && ws.move.from == s }
+func (ws *workspace) isOn(s *shard) bool {
+	if ws.move == nil {
+		return ws.home == s
+	}
+	return ws.move.to == s || ws.home == s && !ws.move.left
+}
 
 func newWorld(t fake.TB, h history, record *transcript) *world {
 	w := &world{
 		transcript: record, history: h, t: t,
-		workspaces: map[string]*workspace{}, ended: sets.New[types.UID](), settled: time.Now(),
+		workspaces: map[string]*workspace{}, ended: sets.New[types.UID](),
 	}
-	w.logf("move grace %v, from the slice %t, direct %t, selector %t, unserved as %v", h.Grace, h.FromSlice, h.Direct, h.Selector, h.Unserved)
+	w.logf("from the slice %t, direct %t, selector %t, unserved as %v", h.FromSlice, h.Direct, h.Selector, h.Unserved)
 	w.logf("packing %t, saved %t", h.Packing, h.Saved)
 	w.kcp = fake.New(t, fake.WithShards(shardNames[:]...), fake.WithUnserved(h.Unserved))
 	w.export = w.kcp.Export("root:provider", "widgets", widgets)
@@ -135,7 +142,7 @@ func newWorld(t fake.TB, h history, record *transcript) *world {
 		w.shards = append(w.shards, &shard{Shard: s})
 	}
 	for n, name := range workspaceNames {
-		w.workspaces[name] = &workspace{name: name, visited: sets.New[*shard]()}
+		w.workspaces[name] = &workspace{name: name, settled: time.Now(), visited: sets.New[*shard]()}
 		for object := range 2 {
 			w.write(step{Workspace: n, Shard: h.Homes[n], Variant: object})
 		}
@@ -158,11 +165,12 @@ func (w *world) selects(labels map[string]string) bool {
 func (w *world) build() {
 	h, t, record := w.history, w.t, w.transcript
 	w.started, w.handlers, w.waits, w.indexes = false, nil, nil, sets.New[string]()
+	w.released = new(sync.Map)
 	source := shards.Source(shards.Func(w.list.run))
 	if h.FromSlice {
 		source = shards.APIExport(w.export.Path(), w.export.Name())
 	}
-	factoryOpts := []informer.FactoryOption{informer.WithMoveGrace(h.Grace), informer.WithLogger(zap.NewNop())}
+	factoryOpts := []informer.FactoryOption{informer.WithLogger(zap.NewNop())}
 	if h.Direct {
 		resolver, err := identity.NewResolver(w.kcp.Config(), identity.Group(widgets.GVR.Group, identity.FromExport(w.export.Path(), w.export.Name())))
 		must(t, err)
@@ -193,7 +201,7 @@ func (w *world) build() {
 		record.logf("    %s on %s is %s %v", s.Resource, s.Shard, s.State, s.Err)
 	}))
 	w.addIndex(step{})
-	w.witness = w.register(&handler{name: "witness", keeps: true})
+	w.witness = w.register(&handler{name: "witness", keeps: true, typed: true})
 }
 
 func (w *world) start() {
@@ -210,8 +218,8 @@ func (w *world) start() {
 	w.factory.Start(context.Background())
 }
 
-// freshSince is a time from which the cache has had every shard's objects.
-func (w *world) freshSince() time.Time { return latest(w.settled, w.startedAt) }
+// freshSince is a time from which the cache has had a workspace's objects.
+func (w *world) freshSince(ws *workspace) time.Time { return latest(ws.settled, w.startedAt) }
 
 // restart replaces the factory, as a new process would.
 func (w *world) restart(s step) {
@@ -223,9 +231,7 @@ func (w *world) restart(s step) {
 	if w.Saved {
 		w.whileStopped(s)
 	}
-	for _, ws := range w.workspaces {
-		ws.known = false
-	}
+	w.restarted = true
 	w.build()
 	w.start()
 }
@@ -257,14 +263,14 @@ func (w *world) survey() {
 	defer w.observe()
 	var endpoints []shards.Endpoint
 	for _, s := range w.shards {
-		serves, expects := false, false
+		serves, hasBinding := false, false
 		for _, ws := range w.workspaces {
-			serves = serves || ws.bound && ws.isOn(s)
-			expects = expects || ws.move != nil && ws.move.to == s
+			serves = serves || ws.bound && ws.move == nil && ws.home == s
+			hasBinding = hasBinding || ws.bound && ws.isOn(s)
 		}
 		was := s.inSource
 		if s.inSource = !s.removed && !s.unlisted; w.FromSlice {
-			s.inSource = (serves || expects) && !s.unlisted
+			s.inSource = hasBinding && !s.unlisted
 		}
 		switch {
 		case s.inSource && w.Direct:

@@ -34,7 +34,7 @@ func (w *world) routedWrite(s step) {
 	}
 	w.pause(0)
 	obj, deletes := w.newWidget(name, &s), s.choose(3) == 0
-	if ws.bound && ws.home != nil {
+	if ws.bound && ws.move == nil {
 		if old := ws.Get(widgets.GVR, name.Namespace, name.Name); old != nil {
 			obj.SetResourceVersion(old.GetResourceVersion())
 		}
@@ -101,13 +101,12 @@ func (w *world) await(ws *workspace, written *unstructured.Unstructured) {
 	}()
 }
 
-// noteInexact covers a shard that the factory does not watch, one that has lost
-// its history, and an old copy that counts by its priority.
+// noteInexact covers a shard that the factory does not watch, and one that has lost its history.
 func (w *world) noteInexact(wait *wait) {
 	ws := wait.ws
-	wait.inexact = wait.inexact || ws.bound && !ws.visible() && ws.move == nil || w.sourceIsLate() || w.identityIsLate() || w.isExcused(ws, time.Now())
+	wait.inexact = wait.inexact || ws.bound && !ws.visible() || w.sourceIsDeaf() || w.identityIsLate() || w.isExcused(ws, time.Now())
 	for s := range ws.visited {
-		wait.inexact = wait.inexact || s.rolledBack || ws.visited.Len() > 1 && s.ranked
+		wait.inexact = wait.inexact || s.rolledBack
 	}
 }
 
@@ -138,7 +137,7 @@ func (w *world) judgeWaits() {
 // checkWaits requires each wait to have ended, once the world has settled.
 func (w *world) checkWaits() {
 	for _, wait := range w.waits {
-		if wait.ws.move == nil {
+		if !w.waitsForAMove(wait.ws) {
 			w.failf("each wait ends", "that for %v has not", wait.written)
 		}
 	}
@@ -147,8 +146,8 @@ func (w *world) checkWaits() {
 func (w *world) checkRouting() {
 	for _, name := range workspaceNames {
 		ws := w.workspaces[name]
-		if !ws.visible() || w.unsure(ws) || w.Selector && !w.Workspaces && w.Grace == 0 {
-			continue // Looking for it would start the watch of bindings in every history.
+		if !ws.visible() || ws.move != nil {
+			continue
 		}
 		err := w.request(ws, false, func(ctx context.Context, client dynamic.NamespaceableResourceInterface) error {
 			_, err := client.List(ctx, metav1.ListOptions{})

@@ -62,14 +62,14 @@ type Client struct {
 	epoch     time.Time
 
 	mu       sync.Mutex
-	troubles map[request]trouble
+	troubles map[request]failure
 }
 
 // NewClient sends no request.
 func NewClient(config *rest.Config, namespace, identity string, duration time.Duration) (_ *Client, err error) {
 	c := &Client{
 		Self: Holder{identity, rand.Text()[:8]}, Duration: duration, Changed: wakeup.NewSignal(),
-		namespace: namespace, epoch: time.Now(), troubles: map[request]trouble{},
+		namespace: namespace, epoch: time.Now(), troubles: map[request]failure{},
 	}
 	if c.pool, err = roundtripper.NewPool(config); err != nil {
 		return nil, err

@@ -9,10 +9,10 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/klog/v2"
 
-	"github.com/shardwatch/shardwatch/internal/syncstate"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 )
 
-var errLost = fmt.Errorf("%w: its Lease was lost", syncstate.ErrNotOwned)
+var errLost = fmt.Errorf("%w: its Lease was lost", trouble.ErrNotOwned)
 
 // Hold is one unbroken time for which this process has a Lease.
 type Hold struct {

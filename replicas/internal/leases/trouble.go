@@ -13,7 +13,7 @@ type request struct{ verb, name string }
 
 var watching = request{verb: "list and watch"}
 
-type trouble struct {
+type failure struct {
 	err error
 	at  time.Time
 }
@@ -21,14 +21,14 @@ type trouble struct {
 func (c *Client) note(r request, err error) {
 	c.changeTroubles(func() {
 		if delete(c.troubles, r); err != nil {
-			c.troubles[r] = trouble{fmt.Errorf("cannot %s Leases in namespace %q: %w", r.verb, c.namespace, printable.Error(err)), time.Now()}
+			c.troubles[r] = failure{fmt.Errorf("cannot %s Leases in namespace %q: %w", r.verb, c.namespace, printable.Error(err)), time.Now()}
 		}
 	})
 }
 
 // forget is for a Lease that works, or that is no longer used.
 func (c *Client) forget(name string) {
-	c.changeTroubles(func() { maps.DeleteFunc(c.troubles, func(r request, _ trouble) bool { return r.name == name }) })
+	c.changeTroubles(func() { maps.DeleteFunc(c.troubles, func(r request, _ failure) bool { return r.name == name }) })
 }
 
 func (c *Client) changeTroubles(change func()) {
@@ -45,7 +45,7 @@ func (c *Client) changeTroubles(change func()) {
 func (c *Client) Trouble() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.troubles, func(_ request, t trouble) bool { return time.Since(t.at) >= 2*c.Duration })
+	maps.DeleteFunc(c.troubles, func(_ request, t failure) bool { return time.Since(t.at) >= 2*c.Duration })
 	for _, verb := range []string{"get", "create", "update", watching.verb, "delete"} {
 		for r, t := range c.troubles {
 			if r.verb == verb {

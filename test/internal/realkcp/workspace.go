@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	migrationv1alpha1 "github.com/kcp-dev/sdk/apis/migration/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -129,18 +128,6 @@ func (k *KCP) removeWorkspaces(t testing.TB) {
 	}
 	k.root.remove(t, workspaces, names[false]...)
 	k.root.remove(t, workspaces, names[true]...)
-}
-
-// Move moves a workspace to one of [KCP.Shards], and waits until kcp says that it is done.
-func (k *KCP) Move(t testing.TB, ws *Workspace, shard int) {
-	t.Helper()
-	mover := k.Workspace(t, fmt.Sprint("mover-", len(k.made)), 0)
-	mover.Bind(t, &Export{Workspace: k.root, Name: "migration.kcp.io"})
-	migration := mover.Create(t, object(t, migrationv1alpha1.SchemeGroupVersion.WithKind("LogicalClusterMigration"), &migrationv1alpha1.LogicalClusterMigration{
-		ObjectMeta: metav1.ObjectMeta{Name: "move"},
-		Spec:       migrationv1alpha1.LogicalClusterMigrationSpec{LogicalCluster: ws.Cluster.String(), DestinationShard: k.Shards[shard].Name},
-	}))
-	mover.awaitPhase(t, migration, string(migrationv1alpha1.LogicalClusterMigrationPhaseCompleted))
 }
 
 func object(t testing.TB, kind schema.GroupVersionKind, typed runtime.Object) *unstructured.Unstructured {

@@ -1,0 +1,158 @@
+package informer_test
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
+)
+
+// lateWatches can hold back each watch of the shards a and b. Bit n of a set stands for watch n.
+type lateWatches []*atomic.Bool
+
+func (r *rig) lateWatches() lateWatches {
+	return lateWatches{holding(r.a, gvr), holding(r.a, bindingGVR), holding(r.b, gvr), holding(r.b, bindingGVR)}
+}
+
+func (all lateWatches) hold(set int) {
+	for n, held := range all {
+		held.Store(set&(1<<n) != 0)
+	}
+}
+
+// neverAbsent lets time pass, and fails if anything says meanwhile that wa or its widget is gone.
+func (r *rig) neverAbsent(d time.Duration) {
+	r.Helper()
+	for end := time.Now().Add(d); time.Now().Before(end); pass(250 * time.Millisecond) {
+		if _, err := r.widgets.Lister().GetByKey("wa|ns/x"); err != nil && !errors.Is(err, informer.ErrNotSynced) {
+			r.Fatalf("a read gave %v", err)
+		}
+		if list, err := r.widgets.Lister().Cluster("wa").List(nil); err == nil && len(list) == 0 {
+			r.Fatal("a list was empty, with no error")
+		}
+		if _, err := r.factory.Workspaces().Get(r.wa.Path()); errors.Is(err, informer.ErrWorkspaceGone) || apierrors.IsNotFound(err) {
+			r.Fatalf("Workspaces gave %v", err)
+		}
+	}
+}
+
+// onlyUpdates requires that handlers have heard of a move, and of nothing else.
+func (r *rig) onlyUpdates() {
+	r.Helper()
+	events := r.events.Take()
+	if len(events) == 0 {
+		r.Error("handlers heard nothing")
+	}
+	for _, event := range events {
+		equal(r, "an event", event, "update wa|ns/x")
+	}
+}
+
+func TestAMoveIsAnUpdateWhicheverWatchesAreLate(t *testing.T) {
+	for name, moves := range map[string]func(*rig){
+		"one way":       func(r *rig) { r.move(r.wa, r.b) },
+		"away and back": func(r *rig) { r.move(r.wa, r.b); r.move(r.wa, r.a) },
+		"during an unbind": func(r *rig) {
+			held := r.wa.Get(gvr, "ns", "x")
+			held.SetFinalizers([]string{"demo.example/hold"})
+			r.wa.Update(held)
+			r.wa.Unbind(r.export)
+			r.move(r.wa, r.b)
+		},
+	} {
+		for set := range 1 << 4 {
+			t.Run(fmt.Sprintf("%s/%04b", name, set), func(t *testing.T) {
+				bubble(t, func(r *rig) {
+					r.bound(r.a, "neighbour")
+					late := r.lateWatches()
+					r.warm()
+					late.hold(set)
+					moves(r)
+					r.neverAbsent(40 * time.Second)
+					late.hold(0)
+					r.neverAbsent(15 * time.Second)
+					r.onlyUpdates()
+					equal(r, "the version", must(r.widgets.Lister().GetByKey("wa|ns/x")).ResourceVersion, r.wa.Get(gvr, "ns", "x").GetResourceVersion())
+					r.absent(r.get("wa"))
+				})
+			})
+		}
+	}
+}
+
+func TestAStartAfterTheOriginsDeletesFindsNothingAbsent(t *testing.T) {
+	moving(t, func(r *rig, to *fake.Shard) {
+		r.wa.Create(widgets.New("ns", "x"))
+		move := r.wa.BeginMove(to)
+		move.Leave()
+		r.start()
+		r.neverAbsent(time.Minute)
+		if all, err := r.widgets.Lister().List(nil); len(all) == 0 {
+			equal(r, "an empty list of all", err, informer.ErrIncomplete)
+		}
+		move.Arrive()
+		r.neverAbsent(15 * time.Second)
+		r.expect(0, "add wa|ns/x")
+		equal(r, "objects", len(must(r.widgets.Lister().List(nil))), 1)
+	})
+}
+
+func TestAShardThatTheSourceLeavesOutKeepsItsWorkspaces(t *testing.T) {
+	for name, test := range map[string]struct {
+		trouble func(*rig)
+		lasts   time.Duration
+	}{
+		"it works":     {func(*rig) {}, 20 * time.Minute},
+		"it is silent": {func(r *rig) { r.a.Down() }, 9 * time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.wa.Create(widgets.New("ns", "x"))
+				report := r.manual()
+				r.start()
+				report(nil, r.endpoint(r.a), r.endpoint(r.b))
+				r.expect(time.Second, "add wa|ns/x")
+				test.trouble(r)
+				report(nil, r.endpoint(r.b))
+				r.expect(test.lasts)
+				r.neverAbsent(time.Second)
+				r.a.Heal()
+				report(nil, r.endpoint(r.a), r.endpoint(r.b))
+				r.expect(time.Hour)
+			})
+		})
+	}
+}
+
+func TestAShardThatWasEmptyKeepsTheWorkspaceThatItGetsWhileTheSourceFails(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.wb.Unbind(r.export)
+		r.wa.Create(widgets.New("ns", "x"))
+		report := r.manual()
+		r.start()
+		report(nil, r.endpoint(r.a), r.endpoint(r.b))
+		r.expect(time.Second, "add wa|ns/x")
+		report(nil, r.endpoint(r.a))
+		report(errors.New("the slice cannot be read"))
+		pass(time.Minute)
+		r.move(r.wa, r.b)
+		r.neverAbsent(time.Minute)
+		r.expect(time.Hour, "update wa|ns/x")
+	})
+}
+
+func TestListsStayCompleteHoweverLongAMoveTakes(t *testing.T) {
+	moving(t, func(r *rig, to *fake.Shard) {
+		r.warm()
+		r.wa.BeginMove(to).Arrive()
+		pass(5 * time.Minute)
+		equal(r, "wa's objects", len(must(r.widgets.Lister().Cluster("wa").List(nil))), 1)
+		equal(r, "all objects", len(must(r.widgets.Lister().List(nil))), 3)
+	})
+}

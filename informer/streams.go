@@ -1,0 +1,62 @@
+package informer
+
+import (
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/saved"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// This file makes the streams of the informers and of the markers.
+
+func newStream[T watchlist.Object](client *watchlist.Client, resource schema.GroupVersionResource, o options, limits watchlist.Limits) (*watchlist.Stream[T], error) {
+	return watchlist.New[T](client, resource, watchlist.WithLimits(limits),
+		watchlist.WithLabelSelector(o.labels), watchlist.WithFieldSelector(o.fields),
+		watchlist.WithKind(o.kind), watchlist.WithType(o.example))
+}
+
+// openStream decodes as it reads, unless the objects are packed or saved. wrapper has all that the
+// saved cache needs but its stream, and a nil Shelf if there is none.
+func openStream[T watchlist.Object](wrapper *saved.Stream[T], o options, limits watchlist.Limits) (progress.Stream[T], error) {
+	client := wrapper.Link.Streams
+	if !o.pack && wrapper.Shelf == nil {
+		stream, err := newStream[T](client, wrapper.Resource, o, limits)
+		return progress.Decoded[T]{Stream: stream}, err
+	}
+	o.example = &wire.Raw{Of: wrapper.Codec.New()}
+	var err error
+	if wrapper.Stream, err = newStream[*wire.Raw](client, wrapper.Resource, o, limits); wrapper.Shelf == nil {
+		return wrapper.Raw, err
+	}
+	return wrapper, err
+}
+
+func (i *Informer[T]) open(shard *shardset.Shard, link *shardset.Link) (progress.Stream[T], error) {
+	o := i.options
+	return openStream(&saved.Stream[T]{
+		Shelf: i.saved.shelf, Packer: &i.saved.packer, Shard: shard, Link: link, Resource: i.tracker().Resource, Codec: i.codec,
+		Keeps: i.filter.keeper(), Selects: o.labels != "" || o.fields != "" || len(i.filter.namespaces) > 0,
+		Vanished: func(event *progress.Event[T]) { i.cache.Remember(shard, event) }, Holds: i.cache.Holds,
+	}, o, i.factory.options.limits)
+}
+
+func (f *Factory) openMarkers(shard *shardset.Shard, link *shardset.Link, resource schema.GroupVersionResource, example watchlist.Object) (progress.Stream[watchlist.Object], *wire.Codec[watchlist.Object], error) {
+	codec, err := wire.NewCodec[watchlist.Object](example, "", 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	vanished := func(event *progress.Event[watchlist.Object]) {
+		if obj, err := event.Decode(codec); event.Err == nil && err == nil {
+			f.directory.Remember(shard, keys.Cluster(event.Key), obj, event.Type == watchlist.Deleted)
+		}
+	}
+	stream, err := openStream(&saved.Stream[watchlist.Object]{
+		Shelf: f.markers.shelf, Packer: &f.markers.packer, Shard: shard, Link: link, Resource: resource, Codec: codec,
+		Vanished: vanished, Holds: f.directory.Holds,
+	}, options{example: example}, f.ownLimits())
+	return stream, codec, err
+}

@@ -1,0 +1,138 @@
+package cache
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"reflect"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/shardwatch/shardwatch/internal/codec/pack"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/internal/leaf/weigh"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Entry is one state of one object. Only inherited changes.
+type Entry[T watchlist.Object] struct {
+	key      string
+	uid      types.UID
+	version  string
+	checksum uint32
+	// inherited says that an earlier process has seen the object, and that this one has yet to show
+	// it. The workspace's lock guards it.
+	inherited bool
+	// One of these is set. The store never has an entry with a failure.
+	object  T
+	packed  *pack.Object
+	failure *watchlist.Error
+	// sentLabels are the server's, if a transform has changed them.
+	sentLabels labels.Set
+}
+
+// isSame reports whether two entries are one state, as two shards can both have it.
+func (e *Entry[T]) isSame(other *Entry[T]) bool {
+	return e == other || e.uid == other.uid && e.version == other.version && e.checksum == other.checksum && e.failure == other.failure
+}
+
+// labels returns them as the server has sent them.
+func (e *Entry[T]) labels() labels.Labels {
+	switch {
+	case e.packed != nil:
+		return e.packed.Labels
+	case e.sentLabels != nil:
+		return e.sentLabels
+	}
+	return labels.Set(e.object.GetLabels())
+}
+
+// entryOverhead is about what an entry and its places in two maps take, and packedOverhead what a
+// packed object takes beside its data.
+const entryOverhead, packedOverhead = 200, 120
+
+func (e *Entry[T]) weigh() int {
+	if e.packed != nil {
+		return len(e.key) + entryOverhead + packedOverhead + cap(e.packed.Data)
+	}
+	return len(e.key) + entryOverhead + weigh.Value(e.object)
+}
+
+// NewObject returns an empty object.
+func (c *Cache[T]) NewObject() T { return c.config.Codec.New() }
+
+// unpack does to a packed object what a reader does to one that is not.
+func (c *Cache[T]) unpack(e *Entry[T]) (obj T, err error) {
+	if e.packed == nil {
+		return e.object, nil
+	}
+	if obj, err = progress.Unpack(c.config.Codec, e.packed); err == nil {
+		obj, err = c.transform(obj)
+	}
+	if err == nil && c.config.Compact {
+		obj.SetManagedFields(nil)
+	}
+	return obj, err
+}
+
+func (c *Cache[T]) transform(obj T) (_ T, err error) {
+	if c.hooks.Transform != nil {
+		if obj, err = c.hooks.Transform(obj); err != nil {
+			return obj, fmt.Errorf("transform: %w", err)
+		}
+	}
+	return obj, nil
+}
+
+func (c *Cache[T]) decodeError(shard, key string, cause error) *watchlist.Error {
+	return &watchlist.Error{Shard: shard, Resource: c.config.Resource, Phase: watchlist.PhaseDecode, Err: fmt.Errorf("%s: %w", key, cause)}
+}
+
+// read is unpack that has a failure logged and shown in the status.
+func (c *Cache[T]) read(e *Entry[T]) (T, *trouble.Error) {
+	obj, err := c.unpack(e)
+	if err != nil {
+		c.reviewLater(nil, review{cluster: keys.Cluster(e.key), unreadable: e.key})
+		return *new(T), &trouble.Error{Reason: trouble.Undecodable, Err: printable.Error(fmt.Errorf("%s %q: %w", c.Tracker.Name, e.key, err))}
+	}
+	return obj, nil
+}
+
+// reportUnreadable needs the workspace's lock, under which the object cannot be replaced by
+// one that decodes.
+func (c *Cache[T]) reportUnreadable(ws *workspace[T], key string) {
+	for _, held := range ws.copies {
+		e, stream := held.entries.M[key], held.reader.progress
+		if e == nil || e.packed == nil {
+			continue
+		}
+		if _, cause := c.unpack(e); cause != nil {
+			if err := c.decodeError(stream.Shard.Name, key, cause); !stream.Skips(key, err) {
+				stream.Skip(key, err)
+				c.config.Shared.Log().Error(err, "Skipped a packed object that does not decode")
+			}
+		}
+	}
+}
+
+// sameContent also holds for one object that came as protobuf and as JSON, whose
+// decoders differ in details such as nil and empty slices.
+func (c *Cache[T]) sameContent(a, b *Entry[T]) bool {
+	objA, errA := c.unpack(a)
+	objB, errB := c.unpack(b)
+	return errA == nil && errB == nil && SameContent(objA, objB)
+}
+
+// SameContent reports whether two objects are equal, or have the same JSON.
+func SameContent[T watchlist.Object](a, b T) bool {
+	if reflect.DeepEqual(a, b) {
+		return true
+	}
+	textA, errA := json.Marshal(a)
+	textB, errB := json.Marshal(b)
+	return errA == nil && errB == nil && bytes.Equal(textA, textB)
+}

@@ -1,0 +1,219 @@
+package cache
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/shardwatch/shardwatch/internal/core/place"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// This file keeps the objects whose fate is not known: those that have left their shard, and
+// those whose present state does not decode.
+
+// removal is a held delete.
+type removal[T watchlist.Object] struct {
+	// reader is the one that has lacked the object since a version. It is nil if none has said so.
+	reader *reader[T]
+	since  place.Version
+	// final is the state from the delete event, or nil.
+	final *Entry[T]
+	// earlier is set for an object that only an earlier process has seen. It is not in the store.
+	// checked says that this was on a checked shard.
+	earlier *Entry[T]
+	checked bool
+}
+
+// note takes a nil final for an object that a snapshot lacks.
+func (r *removal[T]) note(by *reader[T], at place.Version, final *Entry[T]) {
+	if r.reader, r.since = by, at; r.final == nil && final != nil && final.failure == nil {
+		r.final = final
+	}
+}
+
+// lastState returns the object's entry in the store, or else what an earlier process saw, or nil.
+func (ws *workspace[T]) lastState(key string, stored *Entry[T]) *Entry[T] {
+	if r := ws.held.M[key]; stored == nil && r != nil {
+		return r.earlier
+	}
+	return stored
+}
+
+// hold and unhold need the workspace's lock.
+func (c *Cache[T]) hold(ws *workspace[T], key string) *removal[T] {
+	r := ws.held.M[key]
+	if r == nil {
+		r = new(removal[T])
+		ws.held.Put(key, r)
+		c.held.Add(1)
+	}
+	return r
+}
+
+func (c *Cache[T]) unhold(ws *workspace[T], key string) {
+	if ws.held.M[key] != nil {
+		ws.held.Delete(key)
+		c.held.Add(-1)
+	}
+}
+
+// Restored takes the version to which a shard has gone back. What it lacked before, it lacks since then.
+func (c *Cache[T]) Restored(shard *shardset.Shard, version place.Version) {
+	restored := c.readerOn(shard)
+	if restored == nil {
+		return
+	}
+	restored.progress.Rewind(version)
+	restored.gap.Store(min(restored.gap.Load(), uint64(version)))
+	for _, cluster := range c.workspaces.names() {
+		c.workspaces.with(cluster, func(ws *workspace[T]) {
+			for _, r := range ws.held.M {
+				if r.reader == restored {
+					r.since = min(r.since, version)
+				}
+			}
+		})
+	}
+}
+
+// Remember takes a packed object that an earlier process has seen on a shard, and that is no longer
+// there. It never enters the store. Listeners hear of its delete, once that is known to be one.
+func (c *Cache[T]) Remember(shard *shardset.Shard, event *progress.Event[T]) {
+	cluster := keys.Cluster(event.Key)
+	if event.Packed == nil || c.ignores(event) {
+		return // No listener has heard of it.
+	}
+	c.workspaces.with(cluster, func(ws *workspace[T]) {
+		c.remember(ws, shard, &Entry[T]{key: event.Key, uid: event.UID, version: event.Version, packed: event.Packed})
+	})
+}
+
+// remember needs the workspace's lock. After a move, the saved cache can have an object on two shards.
+func (c *Cache[T]) remember(ws *workspace[T], shard *shardset.Shard, e *Entry[T]) {
+	if c.knows(ws, e.key) {
+		return
+	}
+	if _, again := c.remembered.LoadOrStore(e.key+"/"+string(e.uid), nil); again {
+		return
+	}
+	r := c.hold(ws, e.key)
+	r.earlier, r.checked = e, isChecked(shard, ws.name)
+	c.unsettled.add(ws.name, nil, arriving, arriving)
+	c.reviewLater(shard, review{cluster: ws.name})
+}
+
+// Holds reports whether listeners have yet to hear what became of an object that has left a shard.
+func (c *Cache[T]) Holds(key string) (holds bool) {
+	c.workspaces.with(keys.Cluster(key), func(ws *workspace[T]) {
+		shown := c.stored(ws, key)
+		holds = shown != nil || ws.held.M[key] != nil
+		for _, held := range ws.copies {
+			if e := held.entries.M[key]; e != nil && shown != nil && e.isSame(shown) && !held.reader.progress.Shard.Removed() {
+				holds = false
+			}
+		}
+	})
+	return holds
+}
+
+// Held returns the number of held deletes, and why one of them is held.
+func (c *Cache[T]) Held() (removals int, cause string) {
+	if removals = int(c.held.Load()); removals == 0 {
+		return 0, ""
+	}
+	for _, cluster := range c.workspaces.names() {
+		if c.workspaces.mayHold(cluster) {
+			p := c.directory.Locate(cluster)
+			why := c.directory.WhyUnsure(p)
+			if stream := c.Tracker.On(p.Home); p.Phase != place.Unsure && !p.Asking && stream != nil {
+				why = c.whyBehind(p, stream)
+			}
+			return removals, why.Err.Error()
+		}
+	}
+	return removals, ""
+}
+
+// mayHold does not wait for a workspace that is changing.
+func (all *workspaces[T]) mayHold(cluster string) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	ws := all.byName.M[cluster]
+	if ws == nil || !ws.mu.TryLock() {
+		return false
+	}
+	defer ws.mu.Unlock()
+	return len(ws.held.M) > 0
+}
+
+// skipped has the objects whose present state does not decode. The store may still have an
+// earlier one. It is safe for concurrent use, and takes no lock while it is empty.
+type skipped struct {
+	count     atomic.Int64
+	mu        sync.Mutex
+	byCluster shrink.Map[string, map[string]*watchlist.Error]
+}
+
+// set takes nil for an object that decodes, or is gone.
+func (s *skipped) set(key string, failure *watchlist.Error) {
+	if failure == nil && s.count.Load() == 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	cluster := keys.Cluster(key)
+	byKey := s.byCluster.M[cluster]
+	before := len(byKey)
+	switch {
+	case failure == nil:
+		if delete(byKey, key); len(byKey) == 0 {
+			s.byCluster.Delete(cluster)
+		}
+	case byKey == nil:
+		byKey = map[string]*watchlist.Error{key: failure}
+		s.byCluster.Put(cluster, byKey)
+	default:
+		byKey[key] = failure
+	}
+	s.count.Add(int64(len(byKey) - before))
+}
+
+func (s *skipped) why(key string) *trouble.Error {
+	if s.count.Load() == 0 {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if failure := s.byCluster.M[keys.Cluster(key)][key]; failure != nil {
+		return &trouble.Error{Reason: trouble.Undecodable, Err: failure}
+	}
+	return nil
+}
+
+func (s *skipped) keysOf(cluster string) []string { return s.keysIn(store.InCluster(cluster)) }
+
+func (s *skipped) keysIn(scope store.Scope) (found []string) {
+	if s.count.Load() == 0 {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := s.byCluster.M
+	if cluster, scoped := scope.Cluster(); scoped {
+		all = map[string]map[string]*watchlist.Error{cluster: all[cluster]}
+	}
+	for _, byKey := range all {
+		for key := range byKey {
+			if scope.Has(key) {
+				found = append(found, key)
+			}
+		}
+	}
+	return found
+}

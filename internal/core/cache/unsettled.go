@@ -1,0 +1,170 @@
+package cache
+
+import (
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+)
+
+// lack is how much the cache may lack of a workspace that is not settled.
+type lack uint8
+
+const (
+	// moving has its last whole state in the store, so lists can use that.
+	moving lack = iota + 1
+	// arriving is new to the cache, and cannot be listed. Lists of all workspaces are only a little late.
+	arriving
+	// missing has never been whole in the cache, and is not new or has a shard that fails. No list that covers it is whole.
+	missing
+)
+
+// outlook is what an unsettled workspace waits for.
+type outlook uint8
+
+const (
+	// underWay is a request or a stream that has not failed.
+	underWay outlook = iota
+	// counting is a census.
+	counting
+	// stuck is anything that has failed, or that can take long.
+	stuck
+)
+
+// doubt is one unsettled workspace.
+type doubt struct {
+	home    *shardset.Shard
+	lack    lack
+	outlook outlook
+	// demanded says that a read has missed it.
+	demanded bool
+	// changes counts the calls of add, so that a review can tell whether it has seen the last.
+	changes uint32
+}
+
+// unsettled has the workspaces for which [place.State.Settle] has yet to succeed since their state
+// last changed. An object that the store lacks may exist in them. It is safe for concurrent use.
+type unsettled struct {
+	mu        sync.RWMutex
+	byCluster shrink.Map[string, doubt]
+	byHome    shrink.Map[*shardset.Shard, sets.Set[string]]
+	// missing counts those with that lack, and awaited those of them that are not stuck. counted
+	// counts those that wait for a census.
+	missing, awaited, counted int
+}
+
+func (u *unsettled) get(cluster string) (doubt, bool) {
+	u.mu.RLock()
+	defer u.mu.RUnlock()
+	d, found := u.byCluster.M[cluster]
+	return d, found
+}
+
+func (u *unsettled) has(cluster string) bool {
+	_, found := u.get(cluster)
+	return found
+}
+
+// add notes a change. The workspace's lack is ifSettled if it was settled, and otherwise at least
+// ifUnsettled. One that is moving already keeps its last state.
+func (u *unsettled) add(cluster string, home *shardset.Shard, ifSettled, ifUnsettled lack) {
+	u.edit(cluster, func(d *doubt) {
+		switch {
+		case d.lack == 0:
+			d.lack = ifSettled
+		case d.lack != moving || ifUnsettled == arriving:
+			d.lack = max(d.lack, ifUnsettled)
+		}
+		if d.outlook, d.changes = underWay, d.changes+1; home != nil {
+			d.home = home
+		}
+	})
+}
+
+// edit removes the workspace if its lack is zero afterwards. It reports whether the last that was
+// missing or awaited has ceased to be so.
+func (u *unsettled) edit(cluster string, change func(*doubt)) (last bool) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	d, missingBefore, awaitedBefore := u.byCluster.M[cluster], u.missing, u.awaited
+	u.count(cluster, d, -1)
+	change(&d)
+	if u.count(cluster, d, +1); d.lack == 0 {
+		u.byCluster.Delete(cluster)
+	} else {
+		u.byCluster.Put(cluster, d)
+	}
+	return u.missing == 0 && missingBefore > 0 || u.awaited == 0 && awaitedBefore > 0
+}
+
+// count takes -1 before a change, and +1 after it.
+func (u *unsettled) count(cluster string, d doubt, delta int) {
+	if d.lack == 0 {
+		return
+	}
+	if d.lack == missing {
+		if u.missing += delta; d.outlook != stuck {
+			u.awaited += delta
+		}
+	}
+	if d.outlook == counting {
+		u.counted += delta
+	}
+	if delta < 0 {
+		if delete(u.byHome.M[d.home], cluster); len(u.byHome.M[d.home]) == 0 {
+			u.byHome.Delete(d.home)
+		}
+	} else if clusters := u.byHome.M[d.home]; clusters != nil {
+		clusters.Insert(cluster)
+	} else {
+		u.byHome.Put(d.home, sets.New(cluster))
+	}
+}
+
+// on returns the workspaces whose homes pass a test, with those homes.
+func (u *unsettled) on(test func(home *shardset.Shard) bool) map[string]*shardset.Shard {
+	u.mu.RLock()
+	defer u.mu.RUnlock()
+	found := map[string]*shardset.Shard{}
+	for home, clusters := range u.byHome.M {
+		if test(home) {
+			for cluster := range clusters {
+				found[cluster] = home
+			}
+		}
+	}
+	return found
+}
+
+// counting returns the workspaces that wait for a census, with their homes.
+func (u *unsettled) counting() map[string]*shardset.Shard {
+	u.mu.RLock()
+	defer u.mu.RUnlock()
+	found := make(map[string]*shardset.Shard, u.counted)
+	for cluster, d := range u.byCluster.M {
+		if len(found) == u.counted {
+			break
+		}
+		if d.outlook == counting {
+			found[cluster] = d.home
+		}
+	}
+	return found
+}
+
+// oneMissing returns a workspace that is missing, one that is awaited if there is any, and how many are missing.
+func (u *unsettled) oneMissing() (cluster string, awaited bool, count int) {
+	u.mu.RLock()
+	defer u.mu.RUnlock()
+	if u.missing == 0 {
+		return "", false, 0
+	}
+	for cluster, d := range u.byCluster.M {
+		if d.lack == missing && (u.awaited == 0 || d.outlook != stuck) {
+			return cluster, u.awaited > 0, u.missing
+		}
+	}
+	return "", false, 0
+}

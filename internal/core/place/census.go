@@ -1,0 +1,302 @@
+package place
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+)
+
+// This file takes the census: it reads each shard's present version, and waits until the watch of
+// its markers is there. Some shard stores a workspace's marker at all times. So if no marker of a
+// workspace has come or gone meanwhile, those that are known are all that it had.
+
+const (
+	// censusTimeout is how long the watches get to reach the present.
+	censusTimeout = 10 * time.Second
+	// censusPause is the least time between two that look for lost workspaces.
+	censusPause = time.Second
+)
+
+// counting is the part of the directory that this file keeps.
+type counting struct {
+	due wakeup.Signal
+	// gaps counts the changes after which the known markers may have skipped one: snapshots,
+	// and shards that came or went.
+	gaps uint64
+	// countsWanted counts the calls of Count, and countsDone those that a census has served.
+	countsWanted, countsDone uint64
+	// graceEnds is when a workspace that was never seen may be called absent. It is zero until the
+	// source has answered. counted says that a census has succeeded since the start.
+	graceEnds time.Time
+	counted   bool
+	// lost has the workspaces that need a census as no shard shows their marker, with the ends of their
+	// graces. The first is lostDue, or later.
+	lost    shrink.Map[*workspace, time.Time]
+	lostDue time.Time
+	// censusErr is why the last census failed, and failedOn the shard to blame, or nil.
+	censusErr error
+	failedOn  *shardset.Shard
+}
+
+// census is one attempt.
+type census struct {
+	began    Tick
+	beganAt  time.Time
+	gaps     uint64
+	serves   uint64 // the value of countsWanted
+	counts   bool   // it is for Count, and not only for lost workspaces
+	readings []*reading
+}
+
+// reading is one shard's part of a census.
+type reading struct {
+	markers       *progress.Progress
+	base, present Version
+}
+
+// Count asks for a census, which places each workspace that has one marker. It gives them a
+// [State.Counted] that is no lower than the gaps noted so far.
+func (d *Directory) Count() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.countsWanted++
+	d.due.Send()
+}
+
+// NoteGap takes a new [Stream.Gap] of an informer.
+func (d *Directory) NoteGap(on *shardset.Shard, gap Version) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s := d.shards[on]; s != nil {
+		s.gap = max(s.gap, gap)
+	}
+}
+
+// Counting reports whether a call of Count is still open, and whether its census can be expected to succeed.
+func (d *Directory) Counting() (open, expected bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	why := d.WhyUnwatched()
+	hasFailed := func(p *progress.Progress) bool { return !p.Standing().Works() }
+	return d.countsDone < d.countsWanted, d.censusErr == nil && (why == nil || why.Brief && !slices.ContainsFunc(d.Markers.All(), hasFailed))
+}
+
+// WhyUnwatched returns nil if a marker that appears on any shard would be seen. It takes no lock.
+func (d *Directory) WhyUnwatched() *trouble.Error {
+	if why := cmp.Or(d.Markers.WhyNoSource(), progress.FirstProblem(d.Markers.All(), (*progress.Standing).IsCurrent)); why != nil {
+		return why
+	}
+	if err := d.Markers.Source().Err; err != nil {
+		return trouble.New(trouble.SourcePending, "there may be a new shard, and the source of shards is failing: %w", err)
+	}
+	return nil
+}
+
+// planCensus needs the lock.
+func (d *Directory) planCensus(ws *workspace) {
+	needsOne := ws.state.Phase == Unsure || ws.state.HasEnded() && ws.wanted != notWanted
+	if !needsOne || ws.markedShards() > 0 {
+		d.lost.Delete(ws)
+	} else if _, known := d.lost.M[ws]; !known {
+		due := time.Now().Add(d.config.Grace)
+		if d.lost.Put(ws, due); d.lostDue.IsZero() {
+			d.lostDue = due
+			d.due.Send()
+		}
+	}
+}
+
+// count runs one census after another, whenever one is needed and can succeed.
+func (d *Directory) count() {
+	newBackoff := func() wait.Backoff {
+		return wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.25, Steps: math.MaxInt32, Cap: 16 * time.Second}
+	}
+	retry, graceOver := newBackoff(), false
+	for d.ctx.Err() == nil {
+		c, wakeAt, graceEnds := d.beginCensus()
+		if c != nil {
+			failedOn, err := d.take(c)
+			if d.endCensus(c, failedOn, err); err == nil {
+				retry = newBackoff()
+			} else if !errors.Is(err, errGap) {
+				d.sleep(time.Now().Add(retry.Step()), nil)
+			}
+			continue
+		}
+		switch {
+		case graceOver || graceEnds.IsZero():
+		case !time.Now().Before(graceEnds):
+			graceOver = true
+			d.endStartGrace()
+		case wakeAt.IsZero() || graceEnds.Before(wakeAt):
+			wakeAt = graceEnds
+		}
+		d.sleep(wakeAt, d.due)
+	}
+}
+
+// endStartGrace lets reads call a workspace absent that was never seen. That needs one census.
+func (d *Directory) endStartGrace() {
+	d.mu.Lock()
+	if !d.counted {
+		d.countsWanted++
+	}
+	d.mu.Unlock()
+	d.coverageChanged()
+}
+
+// sleep takes the zero time for no limit.
+func (d *Directory) sleep(until time.Time, signal wakeup.Signal) {
+	var timeout <-chan time.Time
+	if !until.IsZero() {
+		timeout = time.After(time.Until(until))
+	}
+	select {
+	case <-timeout:
+	case <-signal:
+	case <-d.ctx.Done():
+	}
+}
+
+// beginCensus returns nil if none is to be taken now, and then the time at which one will be, if that is known.
+func (d *Directory) beginCensus() (_ *census, next, graceEnds time.Time) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.lost.M) == 0 {
+		d.lostDue = time.Time{}
+	}
+	c := &census{beganAt: time.Now(), gaps: d.gaps, serves: d.countsWanted, counts: d.countsDone < d.countsWanted}
+	if d.WhyUnwatched() != nil {
+		return nil, time.Time{}, d.graceEnds
+	}
+	if !c.counts && (d.lostDue.IsZero() || d.lostDue.After(c.beganAt)) {
+		d.censusErr = nil
+		return nil, d.lostDue, d.graceEnds
+	}
+	c.began = d.Now()
+	for _, p := range d.Markers.All() {
+		if r := (&reading{markers: p}); p.Shard.Checked() {
+			r.base = d.shards[p.Shard].gap
+			if c.readings = append(c.readings, r); p.Shard == d.failedOn {
+				c.readings[0], c.readings[len(c.readings)-1] = r, c.readings[0]
+			}
+		}
+	}
+	return c, time.Time{}, d.graceEnds
+}
+
+var errGap = errors.New("a watch of markers has begun again")
+
+// take returns the shard that has failed, if one has.
+func (d *Directory) take(c *census) (*shardset.Shard, error) {
+	if failedOn, err := d.readVersions(c); err != nil {
+		return failedOn, err
+	}
+	for deadline := time.Now().Add(censusTimeout); ; d.sleep(deadline, d.due) {
+		var behind *progress.Progress
+		for _, r := range c.readings {
+			if !r.markers.Reach(r.present, "") {
+				behind = r.markers
+			}
+		}
+		d.mu.RLock()
+		gaps := d.gaps
+		d.mu.RUnlock()
+		switch {
+		case gaps != c.gaps:
+			return nil, errGap
+		case behind == nil:
+			return nil, nil
+		case d.ctx.Err() != nil || !behind.Standing().Works() || !time.Now().Before(deadline):
+			return behind.Shard, fmt.Errorf("the watch of workspaces on shard %s does not reach the present", printable.String(behind.Shard.Name))
+		}
+	}
+}
+
+// readVersions spares the other shards their requests while the one that failed last still fails.
+func (d *Directory) readVersions(c *census) (*shardset.Shard, error) {
+	type failure struct {
+		error
+		shard *shardset.Shard
+	}
+	read := func(ctx context.Context, r *reading) (err error) {
+		shard := r.markers.Shard
+		if r.present, err = r.markers.Present(ctx); err != nil {
+			return failure{fmt.Errorf("shard %s does not tell its present version: %s", printable.String(shard.Name), err.Error()), shard}
+		}
+		if c.counts {
+			d.config.Listener.Expect(shard, r.present)
+		}
+		return nil
+	}
+	group, ctx := errgroup.WithContext(d.ctx)
+	group.SetLimit(64)
+	for _, r := range c.readings {
+		if r.markers.Shard != d.failedOn {
+			group.Go(func() error { return read(ctx, r) })
+		} else if err := read(ctx, r); err != nil {
+			return r.markers.Shard, err
+		}
+	}
+	failed, _ := errors.AsType[failure](group.Wait())
+	return failed.shard, failed.error
+}
+
+func (d *Directory) endCensus(c *census, failedOn *shardset.Shard, err error) {
+	defer d.coverageChanged()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if errors.Is(err, errGap) || d.gaps != c.gaps {
+		return
+	}
+	if d.censusErr, d.failedOn = err, failedOn; err != nil {
+		return
+	}
+	present := map[*shardset.Shard]Version{}
+	for _, r := range c.readings {
+		if present[r.markers.Shard] = r.present; c.counts {
+			d.countOn(c, r)
+		}
+	}
+	d.countsDone, d.counted, d.lostDue = c.serves, true, time.Time{}
+	for ws := range d.lost.Keys() {
+		due := d.lost.M[ws]
+		if ws.news < c.began && !due.After(c.beganAt) {
+			ws.nowhere = c.began
+			d.apply(ws, input{Kind: countedNone, At: present[ws.state.Home], Partial: d.Markers.Source().Partial, Unbound: ws.unbound}, nil, false)
+		} else if d.lostDue.IsZero() || due.Before(d.lostDue) {
+			d.lostDue = due
+		}
+	}
+	if soonest := time.Now().Add(censusPause); !d.lostDue.IsZero() && d.lostDue.Before(soonest) {
+		d.lostDue = soonest
+	}
+}
+
+func (d *Directory) countOn(c *census, r *reading) {
+	s := d.shards[r.markers.Shard]
+	for ws := range s.workspaces.Keys() {
+		in := input{Kind: countedOne, Shard: s.Shard, At: r.base, Present: r.present}
+		switch {
+		case ws.news > c.began || ws.markedShards() != 1 || len(d.markersOn(ws.name, s)) == 0:
+		case ws.state.Phase == Here && ws.wanted == notWanted:
+			ws.state, _ = step(ws.state, in) // Informers that wait for the census hear of its end, once for all workspaces.
+		default:
+			d.apply(ws, in, nil, false)
+		}
+	}
+}

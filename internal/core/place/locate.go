@@ -1,0 +1,184 @@
+package place
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+)
+
+// This file answers questions about workspaces, and changes nothing.
+
+// Place is where a workspace is, at one moment.
+type Place struct {
+	State
+	Name string
+	// Known is false for a workspace that was never seen, or that ended long ago.
+	Known bool
+	// Bound says that its marker allows it to have objects.
+	Bound bool
+	// Dismissed says that [Directory.Admit] has ended its membership.
+	Dismissed bool
+	// Asking says that a shard is being asked for it, and Err is why that has failed so far.
+	Asking bool
+	Err    error
+	// Answer is the last one. Nowhere is when the last census began that found no marker.
+	Answer  Answer
+	Nowhere Tick
+}
+
+// Locate finds a workspace by its cluster's name.
+func (d *Directory) Locate(cluster string) Place {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return placeOf(d.workspaces.M[cluster], cluster)
+}
+
+// Find is Locate that also takes a path.
+func (d *Directory) Find(nameOrPath string) Place {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return placeOf(d.find(nameOrPath), nameOrPath)
+}
+
+func (d *Directory) find(nameOrPath string) *workspace {
+	return cmp.Or(d.paths.M[nameOrPath], d.workspaces.M[nameOrPath])
+}
+
+func placeOf(ws *workspace, name string) Place {
+	if ws == nil {
+		return Place{Name: name}
+	}
+	return Place{
+		State: ws.state, Name: ws.name, Known: true, Bound: ws.marker == nil || ws.marker.Bound,
+		Dismissed: ws.dismissed, Asking: len(ws.questions) > 0, Err: ws.err, Answer: ws.answer, Nowhere: ws.nowhere,
+	}
+}
+
+// WorkspacesOn calls each, under the lock, with the workspaces that a shard may have.
+func (d *Directory) WorkspacesOn(on *shardset.Shard, each func(cluster string)) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if s := d.shards[on]; s != nil {
+		for ws := range s.workspaces.M {
+			if !ws.state.HasEnded() && (ws.state.Home != nil || s.blind) {
+				each(ws.name)
+			}
+		}
+	}
+}
+
+// ClaimOn returns what a workspace says about the resource with a [ClaimName]. If other workspaces
+// have a claim on it and this one has none, the export has no access here either.
+func (d *Directory) ClaimOn(s State, name string) Claim {
+	if name == shardset.Bindings.Resource+"."+shardset.Bindings.Group {
+		return Claim{} // An export always sees the bindings to itself.
+	}
+	claim := s.Claims.Of(name)
+	isOnExport := s.Home != nil && s.Home.Link().Service.Kind == shardset.Export || s.Home == nil && s.HasEnded()
+	claimsAreKnown := s.From != 0 || s.HasEnded()
+	if claim.Access == Owned && isOnExport && claimsAreKnown && d.claimed.Load().Has(name) {
+		claim.Access = unanswered
+	}
+	return claim
+}
+
+// WhyUnwatchedOn returns nil if a shard's markers are up to date, or if it has none.
+func (d *Directory) WhyUnwatchedOn(on *shardset.Shard) *trouble.Error {
+	if p := d.Markers.On(on); p != nil && !p.Standing().IsCurrent() {
+		return p.Problem()
+	}
+	return nil
+}
+
+// WhyMayBeBack returns nil if a workspace that has ended cannot have returned unseen. One that was
+// not seen to unbind could turn up on any shard.
+func (d *Directory) WhyMayBeBack(s State) *trouble.Error {
+	if s.Whole == 0 {
+		return d.WhyUnwatched()
+	}
+	all := d.Markers.All()
+	if at := slices.IndexFunc(all, func(p *progress.Progress) bool { return p.Shard.Name == s.Home.Name }); at >= 0 {
+		return d.WhyUnwatchedOn(all[at].Shard)
+	}
+	return nil
+}
+
+// WhyMayExist returns nil if a workspace that was never seen is on no shard. A start can fall
+// into a move, to a shard that the source has yet to name.
+func (d *Directory) WhyMayExist(cluster string) *trouble.Error {
+	if why := d.WhyUnwatched(); why != nil {
+		return why
+	}
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if left := time.Until(d.graceEnds); left > 0 {
+		return trouble.New(trouble.Waiting, "no shard has shown workspace %q since the start, and one may do so for another %v", cluster, left.Round(time.Second))
+	}
+	if !d.counted {
+		return &trouble.Error{Reason: trouble.Waiting, Err: cmp.Or(d.censusErr, fmt.Errorf("the shards have yet to confirm that none has workspace %q", cluster)), Brief: d.censusErr == nil}
+	}
+	return nil
+}
+
+// WhyUnsure explains a workspace for which no shard has answered yet.
+func (d *Directory) WhyUnsure(p Place) *trouble.Error {
+	why := trouble.New(trouble.Moving, "workspace %q may be moving, and no shard has answered for it yet", p.Name)
+	cause := p.Err
+	if !p.Asking {
+		d.mu.RLock()
+		cause = d.censusErr
+		d.mu.RUnlock()
+		if unwatched := d.WhyUnwatched(); unwatched != nil {
+			cause, why.Brief = unwatched.Err, unwatched.Brief
+		}
+	}
+	if cause != nil {
+		why.Err = fmt.Errorf("%w: %s", why.Err, cause.Error())
+	} else {
+		why.Brief = p.Asking
+	}
+	return why
+}
+
+// WhyMarkersPending returns nil once each checked shard that the source names has shown its markers, or has failed to.
+func (d *Directory) WhyMarkersPending() *trouble.Error {
+	for _, p := range d.Markers.All() {
+		if p.Standing().Listed || !p.Shard.Checked() || p.Shard.LeftOut() {
+			continue
+		}
+		d.mu.RLock()
+		s := d.shards[p.Shard]
+		pending := s != nil && !s.blind
+		d.mu.RUnlock()
+		if pending {
+			return p.Problem()
+		}
+	}
+	return nil
+}
+
+// WhyOneMayBeUnseen returns nil if no workspace can have escaped notice, by moving from a shard
+// that had not been listed yet to one whose watch had failed by then.
+func (d *Directory) WhyOneMayBeUnseen() *trouble.Error {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if d.sawAll {
+		return nil
+	}
+	return d.whyAnyIsStale()
+}
+
+func (d *Directory) whyAnyIsStale() *trouble.Error {
+	checked := slices.DeleteFunc(slices.Clone(d.Markers.All()), func(p *progress.Progress) bool { return !p.Shard.Checked() })
+	return progress.FirstProblem(checked, (*progress.Standing).IsCurrent)
+}
+
+// LeftError is the error for a workspace in the phase Left.
+func LeftError(cluster string) error {
+	return fmt.Errorf("workspace %q is %w: no shard of the source has it, and it may be on another", cluster, trouble.ErrNotOwned)
+}

@@ -1,0 +1,110 @@
+package progress
+
+import (
+	"context"
+	"iter"
+
+	"github.com/shardwatch/shardwatch/internal/codec/pack"
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
+	"github.com/shardwatch/shardwatch/watchlist"
+)
+
+// Stream is a [watchlist.Stream], or something that wraps one.
+type Stream[T watchlist.Object] interface {
+	// Events yields values that are valid until the next.
+	Events(context.Context) iter.Seq[*Event[T]]
+	Controls
+}
+
+// Controls is what can be asked of a running stream.
+type Controls interface {
+	Refresh()
+	RequestBookmark(version string)
+}
+
+// Event is a stream's. Its object comes in one of three forms: decoded, Raw or Packed.
+type Event[T watchlist.Object] struct {
+	watchlist.Event[T]
+	Raw    *wire.Raw
+	Packed *pack.Object
+	// Saved is for an object of a snapshot. It says that an earlier process has seen it.
+	Saved bool
+	// Origin is set in a SnapshotEnd.
+	Origin Origin
+}
+
+// Origin is where a snapshot comes from.
+type Origin uint8
+
+const (
+	// FromShard is one that the shard has sent.
+	FromShard Origin = iota
+	// FromFile is one that a wrapper has put together.
+	FromFile
+	// FromFinding is an empty one, for a shard on which nothing binds the resource.
+	FromFinding
+)
+
+// Pack returns the object as a packed one, or nil if it is past a limit or came decoded.
+func (e *Event[T]) Pack(packer *pack.Packer) *pack.Object {
+	if e.Packed == nil && e.Raw != nil {
+		e.Packed = packer.Pack(e.Raw)
+	}
+	return e.Packed
+}
+
+// Decode returns the object as the server sent it. Call it only if the event has no Err.
+func (e *Event[T]) Decode(codec *wire.Codec[T]) (obj T, err error) {
+	switch {
+	case e.Raw != nil:
+		return codec.Decode(e.Raw.JSON)
+	case e.Packed != nil:
+		return Unpack(codec, e.Packed)
+	}
+	return e.Object, nil
+}
+
+// Unpack decodes a packed object.
+func Unpack[T watchlist.Object](codec *wire.Codec[T], packed *pack.Object) (obj T, err error) {
+	err = packed.Expand(func(text []byte) (err error) {
+		obj, err = codec.Decode(text)
+		return err
+	})
+	return obj, err
+}
+
+// Decoded is a stream that decodes its objects.
+type Decoded[T watchlist.Object] struct{ *watchlist.Stream[T] }
+
+// Events is [watchlist.Stream.Events].
+func (s Decoded[T]) Events(ctx context.Context) iter.Seq[*Event[T]] {
+	return func(yield func(*Event[T]) bool) {
+		var event Event[T]
+		for e := range s.Stream.Events(ctx) {
+			if event = (Event[T]{Event: e}); !yield(&event) {
+				return
+			}
+		}
+	}
+}
+
+// Raw is a stream that does not decode. It starts at a checkpoint, if that is not zero.
+type Raw[T watchlist.Object] struct {
+	*watchlist.Stream[*wire.Raw]
+	From watchlist.Checkpoint
+}
+
+// Events is [watchlist.Stream.Resume].
+func (s Raw[T]) Events(ctx context.Context) iter.Seq[*Event[T]] {
+	return func(yield func(*Event[T]) bool) {
+		var event Event[T]
+		for e := range s.Resume(ctx, s.From) {
+			event = Event[T]{Raw: e.Object, Event: watchlist.Event[T]{
+				Type: e.Type, Key: e.Key, UID: e.UID, Version: e.Version, State: e.State, Err: e.Err, Checksum: e.Checksum, Checkpoint: e.Checkpoint,
+			}}
+			if !yield(&event) {
+				return
+			}
+		}
+	}
+}

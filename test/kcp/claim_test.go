@@ -1,0 +1,65 @@
+package kcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/test/internal/await"
+	"github.com/shardwatch/shardwatch/test/internal/realkcp"
+)
+
+// kcp sends a delete for each object of a claim that the tenant rejects, although they all exist.
+func TestARejectedClaimDeletesNothing(t *testing.T) {
+	t.Parallel()
+	k := realkcp.Connect(t)
+	s := subject{config: k.Config(), resource: secrets.GVR, names: []string{"a", "b", "c"}}
+	s.export = k.Workspace(t, "provider", 0).Export(t, widgets, realkcp.Claim{Resource: secrets.GVR.GroupResource()})
+	s.Workspace = consumer(t, k, "alpha", 1, s.export)
+	for _, name := range s.names {
+		s.Create(t, secrets.New(metav1.NamespaceDefault, name))
+	}
+	answer := func(state string) {
+		patch := fmt.Appendf(nil, `[{"op":"replace","path":"/spec/permissionClaims/0/state","value":%q}]`, state)
+		_, err := s.Resource(bindings).Patch(t.Context(), s.export.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
+		check(t, err)
+	}
+	// Until kcp has labelled the secrets, the export cannot see them.
+	observe[object](t, start(t, s.config, endpointsOf(s.export)), s.resource).expect(t, s.each("add")...)
+
+	all := []*witness{s.newWitness(t, "as sent"), s.newWitness(t, "the binding late"), s.newWitness(t, "the secrets late")}
+	for _, w := range all {
+		w.awaitSync(1)
+	}
+	openBindings, openSecrets := all[1].gate.shut("/apibindings"), all[2].gate.shut("/secrets")
+	answer("Rejected")
+	for _, w := range all {
+		released, err := w.releases.Next(await.Context(t), len(s.names))
+		check(t, err)
+		equal(t, w.name+": releases", slices.Sorted(slices.Values(released)), s.each("delete"))
+		await.Success(t, w.name+": ErrClaimNotAccepted", func(context.Context) error {
+			if _, err := w.Lister().GetByKey(key(s.Workspace, "a")); !errors.Is(err, informer.ErrClaimNotAccepted) {
+				return errors.Join(errors.New("Get says otherwise"), err)
+			}
+			return nil
+		})
+	}
+	openBindings()
+	openSecrets()
+	for _, w := range all {
+		w.awaitEmpty(k.Shards[1])
+		equal(t, w.name+": events for client-go's handlers", w.events.Take(), nil)
+	}
+
+	answer("Accepted")
+	for _, w := range all {
+		w.expect(t, s.each("add")...)
+		equal(t, w.name+": further releases", w.releases.Take(), nil)
+	}
+}
