@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+	"github.com/shardwatch/shardwatch/internal/share"
 )
 
 // fair is the plain queue below client-go's delays and backoff. An item is in one of three
@@ -93,8 +94,8 @@ func (q *fair[T]) put(workspace logicalcluster.Path, item T, isReplay bool) {
 
 func (q *fair[T]) begin(workspace logicalcluster.Path) (*informer.Work, error) {
 	work, err := q.factory.BeginWork(workspace)
-	if err == nil && work.OtherShards != q.otherShards {
-		q.otherShards = work.OtherShards
+	if err == nil && share.HasOtherShards(work) != q.otherShards {
+		q.otherShards = !q.otherShards
 		q.ready.Broadcast()
 	}
 	return work, err

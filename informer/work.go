@@ -22,11 +22,13 @@ import (
 type Work struct {
 	// Shard is the name of the workspace's shard, or empty if that is not known.
 	Shard string
-	// OtherShards says that the source has other shards too.
-	OtherShards bool
 
+	spread
 	shared *share.Work // nil without replicas
 }
+
+// spread is for the queue of package controller.
+type spread = share.Spread
 
 // Context ends when the work must stop: a Lease was lost, the workspace has moved to
 // another replica, or the factory is stopping. Its cause is then [ErrNotOwned]. Without
@@ -57,7 +59,7 @@ func (w *Work) End() {
 func (f *Factory) BeginWork(workspace logicalcluster.Path) (*Work, error) {
 	p, state := f.directory.Find(workspace.String()), f.state()
 	shard := cmp.Or(p.Home, f.shardOf(p))
-	w := &Work{OtherShards: len(state.Shards) > 1}
+	w := &Work{spread: share.Spread(len(state.Shards))}
 	if shard != nil {
 		w.Shard = shard.Name
 	}
