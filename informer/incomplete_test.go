@@ -125,18 +125,35 @@ func TestAProcessGetsReadyBesideADeadShardButNotWithoutALiveOne(t *testing.T) {
 }
 
 func TestAListIsIncompleteIfAWorkspaceMayHavePassedBetweenTwoFailingShards(t *testing.T) {
+	for _, fail := range []func(*fake.Shard){(*fake.Shard).Down, func(s *fake.Shard) { s.Stall(); s.GoDead() }} {
+		bubble(t, func(r *rig) {
+			r.seed()
+			r.a.Down()
+			r.start()
+			pass(time.Minute)
+			fail(r.b)
+			r.move(r.wa, r.b)
+			r.a.Heal()
+			pass(time.Hour)
+			equal(r, "the error", errorOf(r.widgets.Lister().List(nil)), informer.ErrIncomplete)
+			r.b.Heal()
+			pass(15 * time.Minute)
+			equal(r, "objects", len(must(r.widgets.Lister().List(nil))), 3)
+		})
+	}
+}
+
+func TestListsAreCompleteAgainOnceAShardThatNeverAnsweredIsRemoved(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.seed()
-		r.a.Down()
+		report := r.manual()
 		r.start()
+		report(nil, r.endpoint(r.a))
 		pass(time.Minute)
 		r.b.Down()
-		r.move(r.wa, r.b)
-		r.a.Heal()
-		pass(time.Hour)
-		equal(r, "the error", errorOf(r.widgets.Lister().List(nil)), informer.ErrIncomplete)
-		r.b.Heal()
-		pass(time.Minute)
-		equal(r, "objects", len(must(r.widgets.Lister().List(nil))), 3)
+		report(nil, r.endpoint(r.a), r.endpoint(r.b))
+		report(nil, r.endpoint(r.a))
+		pass(11 * time.Minute)
+		equal(r, "objects", len(must(r.widgets.Lister().List(nil))), 1)
 	})
 }

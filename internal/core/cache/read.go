@@ -105,6 +105,9 @@ func (c *Cache[T]) whyUnlisted(scope store.Scope) error {
 	// The markers come first, as they make workspaces missing.
 	markers := c.directory.WhyOneMayBeUnseen()
 	streams := progress.FirstProblem(c.Tracker.All(), (*progress.Standing).IsAnswered)
+	if markers != nil && streams != nil && !streams.Brief {
+		markers.Brief = false // No census is due until that shard has answered.
+	}
 	workspaces := c.whyMissing()
 	for _, why := range []*trouble.Error{streams, markers, workspaces} {
 		if why != nil && why.Brief {

@@ -170,5 +170,8 @@ func (c *Cache[T]) whySyncWaits() *trouble.Error {
 	if workspaces := c.whyMissing(); workspaces != nil && workspaces.Brief {
 		return cmp.Or(markers, workspaces)
 	}
+	if markers == nil && c.awaitsCensus() {
+		return c.directory.WhyOneMayBeUnseen()
+	}
 	return markers
 }

@@ -93,13 +93,20 @@ func (c *Cache[T]) showsWrite(ws *workspace[T], w *writeWait) bool {
 	if answer := v.Answer; answer.Asked > w.began && answer.Shard == v.Home && (!found || answer.Version < target) {
 		w.targets[v.Home], target, found = answer.Version, answer.Version, true
 	}
+	var unboundAt place.Version // A strict sync does not take that finding for a snapshot.
+	if v.home != nil {
+		unboundAt = v.home.progress.Standing().FoundUnboundAt()
+	}
 	switch {
 	case v.HasEnded() && (v.Nowhere > w.began || found && target <= v.Through):
 		return !c.knows(ws, w.Key)
 	case v.IsPlaced() && found && v.claim.Access.IsRefused():
 		return !c.knows(ws, w.Key)
-	case v.IsPlaced() && found && v.home != nil && v.home.progress.Standing().FoundUnboundAt() >= target && !c.knows(ws, w.Key):
-		return true // A strict sync does not take that for a snapshot.
+	case v.IsPlaced() && found && unboundAt >= max(target, 1) && !c.knows(ws, w.Key):
+		if unboundAt <= v.Through { // Otherwise the workspace may have moved away before.
+			return true
+		}
+		c.pursue(w.cluster, v, needs{answer: w.mayAsk})
 	case v.IsPlaced() && found && v.home != nil && ws.source == v.home && v.stream.At >= target:
 		// A snapshot from a later time may lack the object because of a move.
 		if ws.held.M[w.Key] == nil && (c.knows(ws, w.Key) || v.stream.Gap <= max(target, v.Through)) {

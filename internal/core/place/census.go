@@ -43,6 +43,8 @@ type counting struct {
 	// source has answered. counted says that a census has succeeded since the start.
 	graceEnds time.Time
 	counted   bool
+	// joined says that a checked shard has joined since the last census that succeeded.
+	joined bool
 	// lost has the workspaces that need a census as no shard shows their marker, with the ends of their
 	// graces. The first is lostDue, or later.
 	lost    shrink.Map[*workspace, time.Time]
@@ -272,7 +274,7 @@ func (d *Directory) endCensus(c *census, failedOn *shardset.Shard, err error) {
 			d.countOn(c, r)
 		}
 	}
-	d.countsDone, d.counted, d.lostDue = c.serves, true, time.Time{}
+	d.countsDone, d.counted, d.joined, d.lostDue = c.serves, true, false, time.Time{}
 	for ws := range d.lost.Keys() {
 		due := d.lost.M[ws]
 		if ws.news < c.began && !due.After(c.beganAt) {

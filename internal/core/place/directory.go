@@ -89,8 +89,6 @@ type Directory struct {
 	workspaces shrink.Map[string, *workspace]
 	paths      shrink.Map[string, *workspace]
 	ended      []ending // oldest first
-	// sawAll says that all watches of markers have worked at one time, since the last shard joined.
-	sawAll bool
 	counting
 	membership
 }
@@ -150,7 +148,7 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 	for _, given := range source.Shards {
 		if d.shards[given] == nil {
 			d.shards[given] = &shard{Shard: given}
-			d.sawAll = false
+			d.joined = d.joined || given.Checked()
 			d.gaps++
 		}
 	}
@@ -164,7 +162,9 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 	for given, s := range d.shards {
 		if s.Removed() {
 			delete(d.shards, given)
-			d.gaps++
+			if d.gaps++; d.joined {
+				d.countsWanted++ // No informer asks for the census of a shard that never answered.
+			}
 			for ws := range s.workspaces.Keys() {
 				d.setMarkers(ws, s, markerNews{at: ^Version(0), bySnapshot: true})
 			}
@@ -181,9 +181,6 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 
 // coverageChanged must be called without the lock.
 func (d *Directory) coverageChanged() {
-	d.mu.Lock()
-	d.sawAll = d.sawAll || d.whyAnyIsStale() == nil
-	d.mu.Unlock()
 	d.due.Send()
 	d.waiters.WakeAll()
 	d.config.Listener.CoverageChanged()

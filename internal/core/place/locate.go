@@ -2,6 +2,7 @@ package place
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -163,19 +164,15 @@ func (d *Directory) WhyMarkersPending() *trouble.Error {
 }
 
 // WhyOneMayBeUnseen returns nil if no workspace can have escaped notice, by moving from a shard
-// that had not been listed yet to one whose watch had failed by then.
+// that had not been listed yet to one whose watch was behind. Only a census shows that.
 func (d *Directory) WhyOneMayBeUnseen() *trouble.Error {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	if d.sawAll {
+	if !d.joined {
 		return nil
 	}
-	return d.whyAnyIsStale()
-}
-
-func (d *Directory) whyAnyIsStale() *trouble.Error {
-	checked := slices.DeleteFunc(slices.Clone(d.Markers.All()), func(p *progress.Progress) bool { return !p.Shard.Checked() })
-	return progress.FirstProblem(checked, (*progress.Standing).IsCurrent)
+	cause := cmp.Or(d.censusErr, errors.New("the shards have yet to confirm which workspaces they have"))
+	return cmp.Or(d.WhyUnwatched(), &trouble.Error{Reason: trouble.Waiting, Err: cause, Brief: d.censusErr == nil})
 }
 
 // LeftError is the error for a workspace in the phase Left.
