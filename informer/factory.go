@@ -153,7 +153,7 @@ func (f *Factory) assemble() {
 	})
 	f.endpoints = shardset.NewSet(f.ctx, shardset.Config{
 		Pool: f.pool, Identities: f.options.identities, Grace: f.options.moveGrace, Timeout: f.options.limits.Stall,
-		Source: &f.sourceInfo, Occupancy: f.directory.Occupancy, OnChange: f.setShards,
+		Source: &f.sourceInfo, Occupancy: f.occupancy, OnChange: f.setShards,
 	})
 }
 
@@ -272,6 +272,16 @@ func (f *Factory) setShards(state shardset.State) {
 
 // causeOf leaves out which kind of request failed, as that changes from try to try.
 func causeOf(err error) string { return cmp.Or(progress.Cause(err), err.Error()) }
+
+// occupancy lets objects stand in for markers that cannot be watched.
+func (f *Factory) occupancy(shard *shardset.Shard) shardset.Occupancy {
+	showsObjects := func(m member) bool { return m.merged().Streams().On(shard).ShowsObjects() }
+	occupancy := f.directory.Occupancy(shard)
+	if occupancy == shardset.Silent && slices.ContainsFunc(f.members(), showsObjects) {
+		return shardset.Occupied
+	}
+	return occupancy
+}
 
 // restored tells everyone, as a shard has one version for all its resources.
 func (f *Factory) restored(shard *shardset.Shard, version shardset.Version) {

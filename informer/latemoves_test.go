@@ -3,6 +3,7 @@ package informer_test
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -108,7 +109,11 @@ func TestAShardThatTheSourceLeavesOutKeepsItsWorkspaces(t *testing.T) {
 		trouble func(*rig)
 		lasts   time.Duration
 	}{
-		"it works":     {func(*rig) {}, 20 * time.Minute},
+		"it works": {func(*rig) {}, 20 * time.Minute},
+		"only its bindings fail": {func(r *rig) {
+			r.a.Fail(http.StatusForbidden, fake.Only(bindingGVR))
+			r.a.Cut(fake.Only(bindingGVR))
+		}, 20 * time.Minute},
 		"it is silent": {func(r *rig) { r.a.Down() }, 9 * time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {

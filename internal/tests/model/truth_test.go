@@ -81,7 +81,7 @@ func (t trouble) troubled() bool { return t.widgets || t.bindings }
 func (w *world) noteUnnamed(ws *workspace) {
 	if !ws.unnamed.IsZero() {
 		missedTheMove := ws.hasMoved && (w.restarted || slices.ContainsFunc(ws.visited.UnsortedList(), (*shard).troubled))
-		lostTheShard := w.restarted || time.Since(ws.unnamed) >= silenceLimit && ws.home != nil && ws.home.bindings
+		lostTheShard := w.restarted || ws.home != nil && ws.home.mayHaveBeenDeleted()
 		ws.outOfSight = ws.outOfSight || time.Since(ws.unnamed) >= grace && (missedTheMove || lostTheShard)
 	}
 	switch {
@@ -90,6 +90,11 @@ func (w *world) noteUnnamed(ws *workspace) {
 	case ws.unnamed.IsZero():
 		ws.unnamed = time.Now()
 	}
+}
+
+// mayHaveBeenDeleted reports whether a shard may have both failed and been missing from the source for long enough.
+func (s *shard) mayHaveBeenDeleted() bool {
+	return s.bindings && !s.leftSource.IsZero() && time.Since(s.leftSource) >= silenceLimit
 }
 
 // sourceIsDeaf reports whether the slice may have changed while its watch looks healthy.
