@@ -101,7 +101,7 @@ func TestBindingAndUnbindingLeaksNothing(t *testing.T) {
 				round := func() {
 					x := widget("x", "red")
 					ws := w.bind(shard, "alpha", x)
-					pass(time.Second)
+					pass(5 * time.Second) // A new workspace may wait for a bookmark.
 					w.heard.expect(t, `alpha: x is "red" among [alpha|x]`)
 					cl := w.cluster("alpha")
 					must(t, cl.GetAPIReader().Get(t.Context(), key("x"), x))

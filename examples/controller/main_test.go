@@ -87,13 +87,16 @@ func TestRunsFromAKubeconfig(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v; logs: %v", err, logs.All())
 	}
-	response, err := http.Get("http://" + logs.All()[0].ContextMap()["address"].(string) + "/readyz")
+	// A workspace is reconciled as soon as its own shard has answered, which can be before the sync ends.
+	err = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, 10*time.Second, true, func(context.Context) (bool, error) {
+		response, err := http.Get("http://" + logs.All()[0].ContextMap()["address"].(string) + "/readyz")
+		if err != nil {
+			return false, err
+		}
+		return response.StatusCode == http.StatusOK, response.Body.Close()
+	})
 	if err != nil {
-		t.Fatal(err)
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		t.Errorf("/readyz gives %s", response.Status)
+		t.Errorf("/readyz does not pass: %v", err)
 	}
 }
 
