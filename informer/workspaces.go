@@ -139,7 +139,7 @@ func (w *Workspaces) find(path logicalcluster.Path) (*place.Member, error) {
 		return member, nil
 	case p.HasEnded():
 		return nil, w.factory.whyEnded(path, p)
-	case p.Dismissed && w.whyUnseen(p) == nil:
+	case p.Dismissed && p.Phase != place.Unsure && w.whyUnseen(p) == nil:
 		return nil, goneWorkspace(path)
 	}
 	return nil, unknownWorkspace(path, nil)

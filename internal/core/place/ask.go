@@ -228,7 +228,7 @@ func (d *Directory) send(q *question) (ended bool) {
 	var err error
 	q.sent = true
 	inARow := time.Since(ws.answeredAt) <= 2*ws.pace()
-	d.unlocked(func() { marker, answer.Version, err = d.fetch(q.shard.Link(), ws.name) })
+	d.unlocked(func() { marker, answer.Version, err = d.ask(q.shard.Shard, ws.name) })
 	switch {
 	case q.dropped || d.ctx.Err() != nil:
 		return true
@@ -264,6 +264,19 @@ func (d *Directory) retry(q *question, cause error) {
 				"cluster", printable.String(ws.name), "reason", string(trouble.Moving), "advice", trouble.Moving.Advice())
 		})
 	}
+}
+
+// ask needs no lock. It also notices a shard that was restored, or replaced by another at its URL.
+func (d *Directory) ask(shard *shardset.Shard, cluster string) (marker *Marker, version Version, err error) {
+	markers := d.Markers.On(shard)
+	if markers == nil {
+		return nil, 0, errNoMarker // The shard has been removed.
+	}
+	version, err = markers.ReadVersion(func() (version Version, err error) {
+		marker, version, err = d.fetch(shard.Link(), cluster)
+		return version, err
+	})
+	return marker, version, err
 }
 
 var errNoMarker = errors.New("it lists no marker there")

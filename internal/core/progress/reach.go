@@ -112,8 +112,14 @@ func (p *Progress) Present(ctx context.Context) (shardset.Version, error) {
 	if stream == nil {
 		return 0, errors.New("its watch has not begun")
 	}
+	return p.ReadVersion(func() (shardset.Version, error) { return stream.link.Version(ctx, stream.resource) })
+}
+
+// ReadVersion takes a request that returns the shard's present version. It fails, and reports a restore,
+// if that is below one which the stream had delivered before.
+func (p *Progress) ReadVersion(read func() (shardset.Version, error)) (shardset.Version, error) {
 	before := p.At()
-	present, err := stream.link.Version(ctx, stream.resource)
+	present, err := read()
 	if err == nil && present < before {
 		p.Rewind(present)
 		p.tracker.shared.OnRestore(p.Shard, present)

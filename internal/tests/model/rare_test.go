@@ -54,6 +54,13 @@ func TestRareHistories(t *testing.T) {
 			w.pause(2 * time.Minute)
 			w.unbind(step{})
 		},
+		"a new shard answers at a removed one's URL": func(w *world, _, _ *shard) {
+			w.changeShard(step{Shard: 1})
+			w.pause(12 * time.Second)
+			w.changeShard(step{Shard: 1})
+			w.write(step{Workspace: 1, Shard: 1, Variant: 9})
+			w.pause(time.Second)
+		},
 		"a workspace arrives on a shard of lower priority": func(w *world, root, east *shard) {
 			root.priority = 1
 			w.survey()
