@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/multicluster"
 )
 
@@ -118,6 +120,9 @@ func (s *story) total(ctx context.Context, want int64) {
 	var reserved int64
 	err := wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		err := s.provider.List(ctx, &all)
+		if errors.Is(err, informer.ErrIncomplete) {
+			return false, nil // The shard that came back is still catching up.
+		}
 		reserved = 0
 		for _, widget := range all.Items {
 			reserved += widget.Status.Reserved
