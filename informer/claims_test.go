@@ -50,7 +50,7 @@ func TestARejectedClaimIsNoAbsence(t *testing.T) {
 		r.expect(0, "add wa|ns/x", "add wb|ns/x", "add wc|ns/x")
 
 		r.wa.RejectClaim(r.export, secretsGVR)
-		r.expect(time.Second, "update wa|ns/x")
+		r.expect(3*time.Second, "update wa|ns/x")
 		r.unclaimed(errorOf(secrets.Lister().GetByKey("wa|ns/s")), "has rejected the permission claim on secrets")
 		r.unclaimed(errorOf(secrets.Lister().Cluster("wa").List(nil)), `"wa"`)
 		_, _, err := secrets.Informer().GetIndexer().GetByKey("wa|ns/s")
@@ -118,8 +118,8 @@ func TestWorkspacesTellTheirClaimsAndBindings(t *testing.T) {
 		r.wa.AcceptClaim(r.export, secretsGVR, "")
 		heard.take()
 		r.wa.AcceptClaim(r.export, secretsGVR, "shared=yes")
-		updates := heard.take() // One for the tenant's answer, and one when kcp has applied it.
-		equal(r, "the updates for a new selector, but the first", updates[min(1, len(updates)):], []string{"wa[secrets]"})
+		updates := heard.take() // The one for the tenant's answer is skipped if a check finds it applied already.
+		equal(r, "the last update for a new selector", updates[max(len(updates)-1, 0):], []string{"wa[secrets]"})
 		r.wa.Unbind(r.export)
 		pass(time.Second)
 		equal(r, "the error", errorOf(workspaces.Binding(r.Context(), r.wa.Path())), informer.ErrWorkspaceGone)

@@ -34,6 +34,7 @@ func TestTheStoryPrintsEachChangeInAboutTenSeconds(t *testing.T) {
 		}
 
 		slices.Sort(got[0]) // Shards have no order.
+		slices.Sort(got[3]) // Nor have keys: a delete is checked first.
 		want := [][]string{
 			{
 				"ADDED    gear in alpha, size 1", "ADDED    gear in beta, size 1", "ADDED    spring in beta, size 1",
