@@ -9,8 +9,8 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
-	"github.com/shardwatch/shardwatch/internal/share"
 )
 
 // fair is the plain queue below client-go's delays and backoff. An item is in one of three
@@ -94,7 +94,7 @@ func (q *fair[T]) put(workspace logicalcluster.Path, item T, isReplay bool) {
 
 func (q *fair[T]) begin(workspace logicalcluster.Path) (*informer.Work, error) {
 	work, err := q.factory.BeginWork(workspace)
-	if err == nil && share.HasOtherShards(work) != q.otherShards {
+	if err == nil && (sealed.Of(work) > 1) != q.otherShards {
 		q.otherShards = !q.otherShards
 		q.ready.Broadcast()
 	}

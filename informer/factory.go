@@ -19,10 +19,12 @@ import (
 
 	"github.com/shardwatch/shardwatch/identity"
 	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/sourcectx"
 	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/roundtripper"
@@ -119,8 +121,10 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 		err = checkStream[watchlist.Object](f, m.Resource, options{example: m.Example})
 	}
 	f.options.identities = f.pool.Base().Transport.(interface{ Resolver() *identity.Resolver }).Resolver()
-	if err == nil && f.options.saved != nil {
-		f.saved, err = fileOf(*f.options.saved)
+	if f.options.saved != nil {
+		if f.saved = sealed.Of(*f.options.saved); f.saved == nil {
+			err = errors.New("the saved cache is nil, or not from disk.Open")
+		}
 	}
 	if err == nil && f.options.replicas != nil {
 		f.replica, err = newReplica(f, *f.options.replicas)
@@ -136,7 +140,7 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 func (f *Factory) assemble() {
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.informers.Store(new([]member))
-	f.events = newStatusEvents(&f.running)
+	f.events = &statusEvents{dispatcher: dispatch.New[ShardStatus](&f.running)}
 	f.sourceInfo.Limits = f.ownLimits()
 	f.shared = progress.Shared{
 		Policy: f.options.policy, Running: &f.running,
@@ -206,6 +210,7 @@ func (f *Factory) startOnce(ctx context.Context) (first bool) {
 		return false
 	}
 	f.started, f.log = true, log
+	f.shared.Started.Store(true)
 	f.unhook = context.AfterFunc(ctx, f.Shutdown)
 	f.markers.claim(f, f.markersShelf())
 	f.directory.Start()
@@ -275,7 +280,10 @@ func causeOf(err error) string { return cmp.Or(progress.Cause(err), err.Error())
 
 // occupancy lets objects stand in for markers that cannot be watched.
 func (f *Factory) occupancy(shard *shardset.Shard) shardset.Occupancy {
-	showsObjects := func(m member) bool { return m.merged().Streams().On(shard).ShowsObjects() }
+	showsObjects := func(m member) bool {
+		stream := m.merged().Streams().On(shard)
+		return stream != nil && stream.Standing().IsCurrent() && stream.Status().Objects > 0
+	}
 	occupancy := f.directory.Occupancy(shard)
 	if occupancy == shardset.Silent && slices.ContainsFunc(f.members(), showsObjects) {
 		return shardset.Occupied
@@ -361,8 +369,9 @@ func (f *Factory) Shutdown() {
 	}
 	// Start and WaitForSync may share a context, and stopping forgets the causes.
 	f.whyStopped = errFactoryStopped
-	if pending := f.whyNotSynced(); pending != nil {
-		f.whyStopped = fmt.Errorf("%w: %w", f.whyStopped, pending)
+	trackers, _ := f.awaited()
+	if causes := pending(trackers); causes != nil {
+		f.whyStopped = fmt.Errorf("%w: %w", f.whyStopped, causes)
 	}
 	f.cancel()
 	for _, m := range f.members() {

@@ -38,15 +38,10 @@ func newKeyFilter(o options) (keyFilter, error) {
 	return f, err
 }
 
-// keeper returns the test of a key's namespace, or nil if all pass. The stream applies the field selector.
-func (f keyFilter) keeper() func(key string) bool {
-	if len(f.namespaces) == 0 {
-		return nil
-	}
-	return func(key string) bool {
-		_, namespace, _ := keys.Split(key)
-		return f.hasNamespace(namespace)
-	}
+// keeps tests a key's namespace. The stream applies the field selector.
+func (f keyFilter) keeps(key string) bool {
+	_, namespace, _ := keys.Split(key)
+	return f.hasNamespace(namespace)
 }
 
 func (f keyFilter) hasNamespace(namespace string) bool {

@@ -44,7 +44,7 @@ func RegisterGenerated[T watchlist.Object, Client any, New ~func(Client, time.Du
 	if err != nil {
 		return err
 	}
-	example := i.cache.NewObject()
+	example := i.codec.New()
 	inUse := generated.InformerFor(example, func(Client, time.Duration) kcpcache.ScopeableSharedIndexInformer { return i.Informer() })
 	if v, ours := inUse.(*view[T]); !ours || v.informer != i {
 		return fmt.Errorf("the generated factory has an informer of %T already: call RegisterGenerated once, before anything asks for that type", example)

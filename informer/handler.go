@@ -11,6 +11,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
 // Handler is a set of typed callbacks, each of which may be nil.
@@ -70,7 +71,7 @@ func register[T any](owner *progress.Tracker, name string, listener *dispatch.Li
 
 // HasSynced reports whether the informer has synced and the handler has returned
 // from every initial add.
-func (r *Registration) HasSynced() bool { return isClosed(r.synced.done) }
+func (r *Registration) HasSynced() bool { return wakeup.IsClosed(r.synced.done) }
 
 // HasSyncedChecker is HasSynced as something to wait for.
 func (r *Registration) HasSyncedChecker() cache.DoneChecker { return r.synced }

@@ -21,8 +21,8 @@ type hooks[T watchlist.Object] struct {
 	onError      cache.WatchErrorHandlerWithContext
 }
 
-// typed returns the hooks of the informer with that context and name.
-func (h hooks[T]) typed(ctx context.Context, name string) (typed merged.Hooks[T]) {
+// typed returns the hooks of the informer with that name.
+func (h hooks[T]) typed(name string) (typed merged.Hooks[T]) {
 	if len(h.transforms) > 0 || h.setTransform != nil {
 		typed.Transform = h.transform
 	}
@@ -30,7 +30,7 @@ func (h hooks[T]) typed(ctx context.Context, name string) (typed merged.Hooks[T]
 		typed.Ignore = func(obj T) bool { return h.ignore(obj) }
 	}
 	if h.onError != nil {
-		typed.OnError = func(shard string, err error) {
+		typed.OnError = func(ctx context.Context, shard string, err error) {
 			// Handlers read the reflector's name, so it has to be a real one.
 			names := cache.ReflectorOptions{Name: name + " on " + shard, TypeDescription: name}
 			h.onError(ctx, cache.NewReflectorWithOptions(&cache.ListWatch{}, nil, nil, names), err)

@@ -27,45 +27,37 @@ var builtInIndexes = cache.Indexers{
 
 var errReadOnly = errors.New("an informer's store is read-only: it holds what the shards hold")
 
-// builtInScope returns the part of the store that a value of a built-in index
-// stands for, and whether that is within outer.
-func builtInScope(outer store.Scope, index, value string) (part store.Scope, within bool) {
-	cluster, namespace := value, ""
+// indexed returns the part of a scope that can have objects with a value in an index, and what takes
+// those objects from the store. A built-in index has all of that part.
+func (i *Informer[T]) indexed(scope store.Scope, index, value string) (_ store.Scope, take func() []*merged.Entry[T], _ error) {
+	if builtInIndexes[index] == nil {
+		for ix := range i.cache.Indexes {
+			if ix.Name == index {
+				return scope, func() []*merged.Entry[T] { return ix.Find(scope, value) }, nil
+			}
+		}
+		return scope, nil, noIndex(index)
+	}
+	only, scoped := scope.Cluster()
+	part, within := store.InCluster(value), !scoped || only == value
 	if index == kcpcache.ClusterAndNamespaceIndexName {
-		var ok bool
-		if cluster, namespace, ok = strings.Cut(value, "/"); !ok {
-			return part, false
-		}
-		return store.InNamespace(cluster, namespace), outer.Has(keys.Join(cluster, namespace, "-"))
+		cluster, namespace, isPair := strings.Cut(value, "/")
+		part, within = store.InNamespace(cluster, namespace), isPair && scope.Has(keys.Join(cluster, namespace, "-"))
+	} else if scoped {
+		part = scope
 	}
-	if only, scoped := outer.Cluster(); scoped {
-		return outer, only == cluster
+	if !within {
+		return scope, func() []*merged.Entry[T] { return nil }, nil
 	}
-	return store.InCluster(cluster), true
+	return part, func() []*merged.Entry[T] { return i.cache.Store.List(part) }, nil
 }
 
-// covered returns the part of a scope that can have objects with a value in an index.
-func covered(scope store.Scope, index, value string) store.Scope {
-	if _, builtIn := builtInIndexes[index]; builtIn {
-		if part, within := builtInScope(scope, index, value); within {
-			return part
-		}
+func (i *Informer[T]) byIndex(scope store.Scope, index, value string) ([]T, error) {
+	scope, take, err := i.indexed(scope, index, value)
+	if err != nil {
+		return nil, err
 	}
-	return scope
-}
-
-func (i *Informer[T]) indexed(scope store.Scope, index, value string) ([]store.Item[*merged.Entry[T]], error) {
-	if _, builtIn := builtInIndexes[index]; builtIn {
-		if part, within := builtInScope(scope, index, value); within {
-			return i.cache.Store.Items(part), nil
-		}
-		return nil, nil
-	}
-	items, ok := i.cache.Store.ByIndex(scope, index, value)
-	if !ok {
-		return nil, noIndex(index)
-	}
-	return items, nil
+	return i.collect(scope, take)
 }
 
 // indexer is a store, or one cluster of it, as client-go's Indexer.
@@ -92,7 +84,9 @@ func untyped[T watchlist.Object](objects []T) []any {
 	return convert(objects, func(obj T) any { return obj })
 }
 
-func (x indexer[T]) ListKeys() []string { return keysOf(x.informer.cache.Store.Items(x.scope)) }
+func (x indexer[T]) ListKeys() []string {
+	return convert(x.informer.cache.Store.List(x.scope), (*merged.Entry[T]).Key)
+}
 
 func (x indexer[T]) Get(obj any) (any, bool, error) {
 	key, err := kcpcache.DeletionHandlingMetaClusterNamespaceKeyFunc(obj)
@@ -133,32 +127,26 @@ func (x indexer[T]) Index(index string, obj any) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var found []*merged.Entry[T]
-	seen := sets.New[*merged.Entry[T]]()
+	found, covered := sets.New[*merged.Entry[T]](), x.scope
 	for _, value := range values {
-		items, err := x.informer.indexed(x.scope, index, value)
+		scope, take, err := x.informer.indexed(x.scope, index, value)
 		if err != nil {
 			return nil, err
 		}
-		for _, item := range items {
-			if !seen.Has(item.Object) {
-				seen.Insert(item.Object)
-				found = append(found, item.Object)
-			}
+		if found.Insert(take()...); len(values) == 1 {
+			covered = scope
 		}
 	}
-	scope := x.scope
-	if len(values) == 1 {
-		scope = covered(x.scope, index, values[0])
-	}
-	list, err := x.informer.collect(scope, func() []*merged.Entry[T] { return found })
+	list, err := x.informer.collect(covered, found.UnsortedList)
 	return untyped(list), err
 }
 
 func (x indexer[T]) IndexKeys(index, value string) ([]string, error) {
-	items, err := x.informer.indexed(x.scope, index, value)
-	scope := covered(x.scope, index, value)
-	return keysOf(items), cmp.Or(err, x.informer.whyUnlistable(scope), x.informer.cache.WhyIncomplete(scope))
+	scope, take, err := x.informer.indexed(x.scope, index, value)
+	if err != nil {
+		return nil, err
+	}
+	return convert(take(), (*merged.Entry[T]).Key), cmp.Or(x.informer.whyUnlistable(scope), x.informer.cache.WhyIncomplete(scope))
 }
 
 func (x indexer[T]) ByIndex(index, value string) ([]any, error) {
@@ -166,34 +154,36 @@ func (x indexer[T]) ByIndex(index, value string) ([]any, error) {
 	return untyped(list), err
 }
 
-func (x indexer[T]) ListIndexFuncValues(index string) (values []string) {
-	if _, builtIn := builtInIndexes[index]; !builtIn {
-		return x.informer.cache.Store.IndexValues(x.scope, index)
-	}
-	for cluster, namespaces := range x.informer.cache.Store.Namespaces(x.scope) {
-		if index == kcpcache.ClusterIndexName {
-			values = append(values, cluster)
-			continue
-		}
-		for _, namespace := range namespaces {
-			values = append(values, kcpcache.ClusterAndNamespaceIndexKey(logicalcluster.Name(cluster), namespace))
+func (x indexer[T]) ListIndexFuncValues(index string) []string {
+	for ix := range x.informer.cache.Indexes {
+		if ix.Name == index {
+			return ix.Values(x.scope)
 		}
 	}
-	return values
+	values := sets.New[string]()
+	for _, key := range x.ListKeys() {
+		switch cluster, namespace, _ := keys.Split(key); index {
+		case kcpcache.ClusterIndexName:
+			values.Insert(cluster)
+		case kcpcache.ClusterAndNamespaceIndexName:
+			values.Insert(kcpcache.ClusterAndNamespaceIndexKey(logicalcluster.Name(cluster), namespace))
+		}
+	}
+	return values.UnsortedList()
 }
 
 func (x indexer[T]) GetIndexers() cache.Indexers {
 	all := maps.Clone(builtInIndexes)
-	for name, values := range x.informer.cache.Indexes() {
-		all[name] = func(obj any) ([]string, error) {
+	for ix := range x.informer.cache.Indexes {
+		all[ix.Name] = func(obj any) ([]string, error) {
 			if typed, ok := obj.(T); ok {
-				return values(typed), nil
+				return ix.Of(typed), nil
 			}
 			// client-go's listers ask with an ObjectMeta that has only a namespace.
-			if given, ok := x.informer.untypedIndexes.Load(name); ok {
+			if given, ok := x.informer.untypedIndexes.Load(ix.Name); ok {
 				return given.(cache.IndexFunc)(obj) // AddIndexers stores nothing else.
 			}
-			return nil, fmt.Errorf("the index %q is not of a %T", name, obj)
+			return nil, fmt.Errorf("the index %q is not of a %T", ix.Name, obj)
 		}
 	}
 	return all
@@ -221,10 +211,6 @@ func (x indexer[T]) AddIndexers(indexers cache.Indexers) error {
 		}
 	}
 	return nil
-}
-
-func keysOf[T any](items []store.Item[T]) []string {
-	return convert(items, func(item store.Item[T]) string { return item.Key })
 }
 
 func convert[From, To any](from []From, each func(From) To) []To {

@@ -13,6 +13,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/codec/wire"
 	"github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -82,7 +83,7 @@ func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResou
 	for _, m := range f.members() {
 		i, ok := m.(*Informer[T])
 		if ok && i.tracker().Resource == resource && i.options.sharing == o.sharing && i.filter.namespaces.Equal(filter.namespaces) &&
-			i.options.transforms == nil && transforms == nil && !isClosed(i.tracker().Stopped()) {
+			i.options.transforms == nil && transforms == nil && !wakeup.IsClosed(i.tracker().Stopped()) {
 			return i, nil
 		}
 	}
@@ -94,7 +95,7 @@ func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResou
 	i.saved.packer.NoDictionary = resource.GroupResource() == saved.Secrets
 	i.cache = cache.New(f.ctx, cache.Config[T]{
 		Name: f.uniqueName(resource), Resource: resource, Shared: &f.shared, Directory: f.directory,
-		Open: i.open, Codec: codec, Packer: &i.saved.packer, Keeps: filter.keeper(), Compact: o.compact, Pack: o.pack,
+		Open: i.open, Codec: codec, Packer: &i.saved.packer, Keeps: filter.keeps, Compact: o.compact, Pack: o.pack,
 	})
 	f.add(i)
 	return i, nil
@@ -117,7 +118,7 @@ func (i *Informer[T]) merged() mergedCache { return i.cache }
 func (i *Informer[T]) start() {
 	i.started = true
 	i.saved.claim(i.factory, i.shelf())
-	i.cache.Start(i.hooks.typed(i.cache.Context(), i.tracker().Name))
+	i.cache.Start(i.hooks.typed(i.tracker().Name))
 }
 
 // Stop ends this informer, for all who share it, and removes its handlers. It

@@ -161,3 +161,21 @@ func TestListsStayCompleteHoweverLongAMoveTakes(t *testing.T) {
 		equal(r, "all objects", len(must(r.widgets.Lister().List(nil))), 3)
 	})
 }
+
+func TestAnUnseenWorkspaceIsNotAbsentUntilANewShardHasBeenCounted(t *testing.T) {
+	bubble(t, func(r *rig) {
+		report := r.manual()
+		r.start()
+		report(nil, r.endpoint(r.a))
+		pass(time.Minute)
+		r.absent(r.get("nowhere"))
+
+		r.a.Fail(http.StatusServiceUnavailable, fake.Verbs("list")) // Its watches go on, but no census succeeds.
+		report(nil, r.endpoint(r.a), r.endpoint(r.b))
+		pass(time.Minute)
+		r.unknown(r.get("nowhere"), informer.ReasonWaiting)
+		r.a.Heal()
+		pass(time.Minute)
+		r.absent(r.get("nowhere"))
+	})
+}

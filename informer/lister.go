@@ -173,25 +173,6 @@ func (i *Informer[T]) collect(scope store.Scope, take func() []*cache.Entry[T]) 
 	return i.cache.Collect(scope, take)
 }
 
-func (i *Informer[T]) byIndex(scope store.Scope, index, value string) ([]T, error) {
-	if _, builtIn := builtInIndexes[index]; builtIn {
-		if part, within := builtInScope(scope, index, value); within {
-			return i.list(part, nil) // kcp's listers come this way.
-		}
-		return nil, nil
-	}
-	exists := true
-	list, err := i.collect(scope, func() []*cache.Entry[T] {
-		var items []store.Item[*cache.Entry[T]]
-		items, exists = i.cache.Store.ByIndex(scope, index, value)
-		return convert(items, func(item store.Item[*cache.Entry[T]]) *cache.Entry[T] { return item.Object })
-	})
-	if !exists {
-		return nil, noIndex(index)
-	}
-	return list, err
-}
-
 // AddIndex adds an index at any time. If the name is taken, the index that has
 // it stays, so a new term of leadership can add the same ones again.
 //

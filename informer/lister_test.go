@@ -35,6 +35,7 @@ func TestListsByClusterNamespaceLabelAndIndex(t *testing.T) {
 		equal(r, "wa's other", names(lister.Cluster("wa").Namespace("other").List(nil)), []string{"wa|other/x"})
 
 		equal(r, "AddIndex", r.widgets.AddIndex("colour", func(w *Widget) []string { return []string{w.Labels["colour"]} }), nil)
+		equal(r, "a second index of that name, which does not count", r.widgets.AddIndex("colour", func(*Widget) []string { return nil }), nil)
 		r.wc.Create(labelled("x", "red"))
 		r.wb.Update(labelled("x", "blue"))
 		pass(0)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/shardwatch/shardwatch/internal/core/progress"
-	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
 // WaitForSync waits until each informer asked for so far has synced. If ctx ends
@@ -62,8 +62,11 @@ func (f *Factory) Ready() error {
 	if err := f.whyUnregistered(); err != nil || f.ready.Load() {
 		return err
 	}
-	if err := f.whyNoSource(); err != nil {
-		return fmt.Errorf("%w: %w", ErrNotSynced, err)
+	if why := f.directory.Markers.WhyNoSource(); why != nil {
+		return fmt.Errorf("%w: %w", ErrNotSynced, why)
+	}
+	if why := f.replica.whyOutside(); why != nil {
+		return fmt.Errorf("%w: %w", ErrNotSynced, why)
 	}
 	trackers, _ := f.awaited()
 	awaited := len(trackers)
@@ -79,21 +82,6 @@ func (f *Factory) Ready() error {
 	return err
 }
 
-// whyNoSource returns nil once the source has answered.
-func (f *Factory) whyNoSource() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	switch {
-	case !f.started:
-		return &trouble.Error{Reason: trouble.SourcePending, Err: progress.ErrNotStarted}
-	case !f.shards.Answered:
-		return &trouble.Error{Reason: trouble.SourcePending, Err: f.shards.WhyUnanswered()}
-	case f.replica != nil:
-		return f.replica.whyOutside()
-	}
-	return nil
-}
-
 // awaited has the markers only if Workspaces was called. Each informer waits for those that it needs.
 func (f *Factory) awaited() (trackers []*progress.Tracker, _ *Workspaces) {
 	f.mu.Lock()
@@ -105,15 +93,10 @@ func (f *Factory) awaited() (trackers []*progress.Tracker, _ *Workspaces) {
 	return trackers, f.workspaces
 }
 
-func (f *Factory) whyNotSynced() error {
-	trackers, _ := f.awaited()
-	return pending(trackers)
-}
-
 func pending(trackers []*progress.Tracker) error {
 	var causes []error
 	for _, t := range trackers {
-		if !isClosed(t.Stopped()) {
+		if !wakeup.IsClosed(t.Stopped()) {
 			causes = append(causes, t.WhyNotSynced()...)
 		}
 	}
@@ -121,13 +104,4 @@ func pending(trackers []*progress.Tracker) error {
 		return nil
 	}
 	return fmt.Errorf("%w: %w", ErrNotSynced, errors.Join(causes...))
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/internal/share"
@@ -20,7 +21,7 @@ import (
 
 // ReplicaGroup is a *replicas.Group. It is an interface so that only programs that use
 // that package link it.
-type ReplicaGroup interface{ share.Group }
+type ReplicaGroup interface{ sealed.Holder[share.Member] }
 
 // replica connects a factory to its group. It is the group's [share.Host].
 type replica struct {
@@ -40,10 +41,10 @@ type replica struct {
 }
 
 func newReplica(f *Factory, group ReplicaGroup) (*replica, error) {
-	if isNil(group) || share.MemberOf(group) == nil {
+	if sealed.Of(group) == nil {
 		return nil, errors.New("the group of replicas is nil, or not from replicas.New")
 	}
-	r := &replica{factory: f, member: share.MemberOf(group), changed: wakeup.NewSignal(), allowed: dispatch.New[struct{}](&f.running), stop: func() {}}
+	r := &replica{factory: f, member: sealed.Of(group), changed: wakeup.NewSignal(), allowed: dispatch.New[struct{}](&f.running), stop: func() {}}
 	r.gate = share.NewGate(r.member.Divides(), r.changed, r.allow)
 	r.announced.Store(new(sets.New[string]()))
 	if r.member.Divides() {
@@ -91,12 +92,12 @@ func (r *replica) Changed() wakeup.Signal { return r.changed }
 
 func (r *replica) SetOutside(why error) { r.outside.Store(&why) }
 
-// whyOutside returns nil once the replica has joined its group.
+// whyOutside returns nil once the replica has joined its group, and for a nil replica.
 func (r *replica) whyOutside() error {
-	if why := r.outside.Load(); why != nil {
-		return *why
+	if r == nil || r.outside.Load() == nil {
+		return nil
 	}
-	return nil
+	return *r.outside.Load()
 }
 
 func (r *replica) Shards() (shards []share.Shard, answered bool) {

@@ -2,7 +2,6 @@ package informer
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"reflect"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/codec/pack"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/net/transport"
 	"github.com/shardwatch/shardwatch/internal/saved"
 )
@@ -21,7 +21,7 @@ const saveEvery = 3 * time.Second
 
 // SavedCache is a *disk.Cache. It is an interface so that only programs that use that
 // package link its database.
-type SavedCache interface{ saved.Cache }
+type SavedCache interface{ sealed.Holder[saved.File] }
 
 // SavedCacheStatus is the state of a factory's saved cache.
 type SavedCacheStatus struct {
@@ -37,13 +37,6 @@ type SavedCacheStatus struct {
 func (s SavedCacheStatus) MarshalJSON() ([]byte, error) {
 	type fields SavedCacheStatus
 	return json.Marshal(fields(s), statusJSON)
-}
-
-func fileOf(cache SavedCache) (saved.File, error) {
-	if isNil(cache) || saved.FileOf(cache) == nil {
-		return nil, errors.New("the saved cache is nil, or not from disk.Open")
-	}
-	return saved.FileOf(cache), nil
 }
 
 // savedPart is what one informer, or the directory, has of the saved cache.

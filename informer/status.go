@@ -11,6 +11,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -129,10 +131,9 @@ func (i *Informer[T]) Status() ResourceStatus {
 }
 
 func resourceStatus(t *progress.Tracker) ResourceStatus {
-	status := t.Status()
-	resource := ResourceStatus{Resource: t.Name, Synced: status.Synced, Missing: status.Missing}
-	for _, s := range status.Shards {
-		resource.Shards = append(resource.Shards, shardStatus(s))
+	resource := ResourceStatus{Resource: t.Name, Synced: t.HasSynced(), Missing: t.Missing()}
+	for _, p := range t.All() {
+		resource.Shards = append(resource.Shards, shardStatus(p.Status()))
 	}
 	return resource
 }
@@ -156,9 +157,9 @@ func (f *Factory) OnStatus(ctx context.Context, handler func(ShardStatus)) error
 	e := f.events
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	var replay []store.Item[ShardStatus]
-	for _, key := range slices.Sorted(maps.Keys(e.last)) {
-		replay = append(replay, store.Item[ShardStatus]{Key: key, Object: e.last[key]})
+	var replay []dispatch.Note[ShardStatus]
+	for _, key := range slices.Sorted(maps.Keys(e.last.M)) {
+		replay = append(replay, dispatch.Note[ShardStatus]{Key: key, Object: e.last.M[key]})
 	}
 	if _, err := e.dispatcher.Listen(ctx, store.Scope{}, replay, func(note dispatch.Note[ShardStatus]) { handler(note.Object) }); err != nil {
 		return errFactoryStopped
@@ -170,12 +171,8 @@ func (f *Factory) OnStatus(ctx context.Context, handler func(ShardStatus)) error
 type statusEvents struct {
 	dispatcher *dispatch.Dispatcher[ShardStatus]
 	mu         sync.Mutex
-	last       map[string]ShardStatus
-	from       map[string]*progress.Tracker // who sent each of last
-}
-
-func newStatusEvents(running *sync.WaitGroup) *statusEvents {
-	return &statusEvents{dispatcher: dispatch.New[ShardStatus](running), last: map[string]ShardStatus{}, from: map[string]*progress.Tracker{}}
+	last       shrink.Map[string, ShardStatus]
+	from       shrink.Map[string, *progress.Tracker] // who sent each of last
 }
 
 func (e *statusEvents) publish(t *progress.Tracker, s progress.ShardStatus) {
@@ -183,12 +180,14 @@ func (e *statusEvents) publish(t *progress.Tracker, s progress.ShardStatus) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	key := status.Resource + " " + status.Shard
-	if from := e.from[key]; from != nil && from != t && isClosed(t.Stopped()) {
+	if from := e.from.M[key]; from != nil && from != t && wakeup.IsClosed(t.Stopped()) {
 		return // A new informer has taken the name.
 	}
-	if e.last[key], e.from[key] = status, t; status.State == watchlist.Stopped {
-		delete(e.last, key)
-		delete(e.from, key)
+	e.last.Put(key, status)
+	e.from.Put(key, t)
+	if status.State == watchlist.Stopped {
+		e.last.Delete(key)
+		e.from.Delete(key)
 	}
 	e.dispatcher.Send(dispatch.Note[ShardStatus]{Kind: dispatch.Update, Key: key, Object: status})
 	e.dispatcher.Flush()

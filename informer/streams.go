@@ -25,12 +25,12 @@ func openStream[T watchlist.Object](wrapper *saved.Stream[T], o options, limits 
 	client := wrapper.Link.Streams
 	if !o.pack && wrapper.Shelf == nil {
 		stream, err := newStream[T](client, wrapper.Resource, o, limits)
-		return progress.Decoded[T]{Stream: stream}, err
+		return progress.Direct[T, T]{Stream: stream}, err
 	}
 	o.example = &wire.Raw{Of: wrapper.Codec.New()}
 	var err error
 	if wrapper.Stream, err = newStream[*wire.Raw](client, wrapper.Resource, o, limits); wrapper.Shelf == nil {
-		return wrapper.Raw, err
+		return wrapper.Direct, err
 	}
 	return wrapper, err
 }
@@ -39,7 +39,7 @@ func (i *Informer[T]) open(shard *shardset.Shard, link *shardset.Link) (progress
 	o := i.options
 	return openStream(&saved.Stream[T]{
 		Shelf: i.saved.shelf, Packer: &i.saved.packer, Shard: shard, Link: link, Resource: i.tracker().Resource, Codec: i.codec,
-		Keeps: i.filter.keeper(), Selects: o.labels != "" || o.fields != "" || len(i.filter.namespaces) > 0,
+		Keeps: i.filter.keeps, Selects: o.labels != "" || o.fields != "" || len(i.filter.namespaces) > 0,
 		Vanished: func(event *progress.Event[T]) { i.cache.Remember(shard, event) }, Holds: i.cache.Holds,
 	}, o, i.factory.options.limits)
 }

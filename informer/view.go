@@ -15,6 +15,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -106,8 +107,8 @@ func (v *view[T]) GetStore() cache.Store           { return v.GetIndexer() }
 func (v *view[T]) GetIndexer() cache.Indexer       { return indexer[T]{v.informer, v.scope} }
 func (v *view[T]) GetController() cache.Controller { return v }
 func (v *view[T]) LastSyncResourceVersion() string { return "" }
-func (v *view[T]) HasSynced() bool                 { return isClosed(v.synced()) }
-func (v *view[T]) IsStopped() bool                 { return isClosed(v.informer.tracker().Stopped()) }
+func (v *view[T]) HasSynced() bool                 { return wakeup.IsClosed(v.synced()) }
+func (v *view[T]) IsStopped() bool                 { return wakeup.IsClosed(v.informer.tracker().Stopped()) }
 
 func (v *view[T]) HasSyncedChecker() cache.DoneChecker {
 	return checker{v.informer.tracker().Name, v.synced()}

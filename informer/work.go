@@ -13,6 +13,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/share"
 )
@@ -27,8 +28,8 @@ type Work struct {
 	shared *share.Work // nil without replicas
 }
 
-// spread is for the queue of package controller.
-type spread = share.Spread
+// spread is the factory's number of shards, for the queue of package controller.
+type spread = sealed.Value[int]
 
 // Context ends when the work must stop: a Lease was lost, the workspace has moved to
 // another replica, or the factory is stopping. Its cause is then [ErrNotOwned]. Without
@@ -59,7 +60,7 @@ func (w *Work) End() {
 func (f *Factory) BeginWork(workspace logicalcluster.Path) (*Work, error) {
 	p, state := f.directory.Find(workspace.String()), f.state()
 	shard := cmp.Or(p.Home, f.shardOf(p))
-	w := &Work{spread: share.Spread(len(state.Shards))}
+	w := &Work{spread: sealed.New(len(state.Shards))}
 	if shard != nil {
 		w.Shard = shard.Name
 	}

@@ -71,10 +71,9 @@ func (w *Workspaces) awaitSync() {
 	await := func(done <-chan struct{}) bool {
 		select {
 		case <-done:
-			return true
 		case <-w.factory.ctx.Done():
-			return false
 		}
+		return wakeup.IsClosed(done)
 	}
 	if !await(w.directory.Markers.Synced()) {
 		return
@@ -202,10 +201,10 @@ func (w *Workspaces) AddHandler(ctx context.Context, handler Handler[Workspace])
 	var listener *dispatch.Listener[Workspace]
 	var err error
 	w.directory.WithMembers(func(members []*place.Member) {
-		replay := convert(members, func(m *place.Member) store.Item[Workspace] {
-			return store.Item[Workspace]{Key: m.Name, Object: w.of(m)}
+		replay := convert(members, func(m *place.Member) dispatch.Note[Workspace] {
+			return dispatch.Note[Workspace]{Key: m.Name, Object: w.of(m)}
 		})
-		if listener, err = w.dispatcher.Listen(ctx, store.Scope{}, replay, handler.handle); err == nil && isClosed(w.synced) {
+		if listener, err = w.dispatcher.Listen(ctx, store.Scope{}, replay, handler.handle); err == nil && wakeup.IsClosed(w.synced) {
 			listener.EndInitial()
 		}
 	})

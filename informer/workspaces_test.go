@@ -3,6 +3,7 @@ package informer_test
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 )
 
@@ -211,6 +213,29 @@ func TestAnUnbindThatWasMissedIsNoDeleteWhileAShardThatCouldHaveTheWorkspaceIsDo
 				pass(time.Minute)
 				r.absent(errorOf(r.widgets.Lister().GetByKey("wa|ns/x")))
 			})
+		})
+	}
+}
+
+func TestAWorkspaceIsNeverGoneWhileItMovesBetweenShardsThatAreWatchedDirectly(t *testing.T) {
+	for _, arriveFirst := range []bool{true, false} {
+		bubble(t, func(r *rig) {
+			r.source = shards.All()
+			r.start()
+			workspaces := r.factory.Workspaces()
+			pass(time.Minute)
+			move := r.wa.BeginMove(r.b)
+			halves := []func(){move.Leave, move.Arrive}
+			if arriveFirst {
+				slices.Reverse(halves)
+			}
+			for _, half := range halves {
+				half()
+				for range 60 {
+					pass(time.Second)
+					equal(r, "the error", errorOf(workspaces.Get(r.wa.Path())), nil)
+				}
+			}
 		})
 	}
 }

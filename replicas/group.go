@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/share"
 	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
@@ -20,7 +21,7 @@ import (
 // factory, by informer.WithReplicas. It runs for as long as that factory does.
 type Group struct{ handle }
 
-type handle = share.Handle
+type handle = sealed.Value[share.Member]
 
 // Option configures a [Group].
 type Option func(*options)
@@ -75,13 +76,13 @@ func New(config *rest.Config, namespace, name string, opts ...Option) (*Group, e
 	}
 	base := &member{client: client, names: names{name}}
 	if o.singleLeader {
-		return &Group{share.NewHandle(&candidate{member: base, lock: client.Lock(leases.Spec{Name: name})})}, nil
+		return &Group{sealed.New[share.Member](&candidate{member: base, lock: client.Lock(leases.Spec{Name: name})})}, nil
 	}
 	s, err := newSharer(base)
 	if err != nil {
 		return nil, err
 	}
-	return &Group{share.NewHandle(s)}, nil
+	return &Group{sealed.New[share.Member](s)}, nil
 }
 
 func (o options) check(namespace, name string) error {

@@ -13,13 +13,14 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/saved"
 )
 
 // Cache is an open file. Give it to a factory, or to several, by informer.WithSavedCache.
 type Cache struct{ handle }
 
-type handle = saved.Handle
+type handle = sealed.Value[saved.File]
 
 // Option configures a [Cache].
 type Option func(*options)
@@ -59,7 +60,7 @@ func Open(path string, opts ...Option) (*Cache, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening the saved cache %q: %w", f.path, err)
 	}
-	return &Cache{saved.NewHandle(f)}, nil
+	return &Cache{sealed.New[saved.File](f)}, nil
 }
 
 // cleanPath follows a link, so that the file stays on its volume when it is started afresh.
@@ -85,10 +86,10 @@ func cleanPath(path string) (string, error) {
 // Close writes the last changes and closes the file. Its error says if they could not be
 // written. Factories that still run go on, and save nothing more.
 func (c *Cache) Close() error {
-	if c == nil || saved.FileOf(c) == nil {
+	if sealed.Of(c) == nil {
 		return nil
 	}
-	return saved.FileOf(c).(*file).close()
+	return sealed.Of(c).(*file).close()
 }
 
 const damagedEnding = ".damaged"

@@ -26,7 +26,7 @@ import (
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/disk"
 	"github.com/shardwatch/shardwatch/informer/shards"
-	"github.com/shardwatch/shardwatch/internal/saved"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 )
 
 // These tests run the test binary again, in the role that a variable names.
@@ -61,10 +61,10 @@ func writeWithoutPause(path, kubeconfig string) {
 	must(informer.For[object](f, gvr))
 	f.Start(context.Background())
 	check(f.WaitForSync(context.Background()))
-	saved.FileOf(cache).Flush(klog.Background())
+	sealed.Of(cache).Flush(klog.Background())
 	fmt.Println("saved")
 	for {
-		saved.FileOf(cache).Flush(klog.Background())
+		sealed.Of(cache).Flush(klog.Background())
 	}
 }
 

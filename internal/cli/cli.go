@@ -30,13 +30,13 @@ type Program string
 const (
 	Shardwatch Program = "shardwatch"
 	Plugin     Program = "kubectl-shardwatch"
-	// PluginCompletion is what kubectl runs to complete the plugin's arguments.
-	PluginCompletion Program = "kubectl_complete-shardwatch"
+	// pluginCompletion is what kubectl runs to complete the plugin's arguments.
+	pluginCompletion Program = "kubectl_complete-shardwatch"
 )
 
 // ProgramOf tells from the path of the executable, which may be a link, how it was called.
 func ProgramOf(path string) Program {
-	if name := Program(strings.TrimSuffix(filepath.Base(path), ".exe")); name == Plugin || name == PluginCompletion {
+	if name := Program(strings.TrimSuffix(filepath.Base(path), ".exe")); name == Plugin || name == pluginCompletion {
 		return name
 	}
 	return Shardwatch
@@ -60,7 +60,7 @@ var errReported = errors.New("reported")
 // Run is the whole program. The exit code is 2 for a bad command line, and 1 for any other failure.
 func Run(ctx context.Context, program Program, args []string, stdout, stderr io.Writer) (exitCode int) {
 	root := newCommand(program)
-	if program == PluginCompletion {
+	if program == pluginCompletion {
 		args = slices.Concat([]string{cobra.ShellCompRequestCmd}, args)
 	}
 	root.SetArgs(args)
@@ -92,7 +92,7 @@ func newCommand(program Program) *cobra.Command {
 		Run: func(cmd *cobra.Command, _ []string) { cmd.Printf("%s %s\n", Shardwatch, version()) },
 	})
 	root.SetVersionTemplate(string(Shardwatch) + " {{.Version}}\n")
-	if program == Plugin || program == PluginCompletion {
+	if program == Plugin || program == pluginCompletion {
 		root.Use, root.Annotations = string(Plugin), map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl shardwatch"}
 	}
 	root.SilenceErrors, root.SilenceUsage = true, true

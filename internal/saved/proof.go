@@ -47,7 +47,7 @@ type present struct {
 
 // prove runs beside the stream, until ctx ends or it has asked for a snapshot.
 func (r *resume[T]) prove(ctx context.Context) {
-	err := r.proof.run(ctx, r.Raw, r.look)
+	err := r.proof.run(ctx, r.Direct, r.look)
 	if ctx.Err() == nil {
 		klog.FromContext(ctx).Info("Taking a snapshot, as a shard gives no proof that the saved cache has caught up",
 			"resource", r.Resource.GroupResource().String(), "shard", printable.String(r.Shard.Name), "cause", err)

@@ -36,20 +36,6 @@ type Status struct {
 	Damage   error
 }
 
-// Cache is a public type that has a File, and no exported method for it.
-type Cache interface{ file() File }
-
-// Handle makes a [Cache] of the type that embeds it.
-type Handle struct{ f File }
-
-// NewHandle returns the handle of a file.
-func NewHandle(f File) Handle { return Handle{f} }
-
-func (h *Handle) file() File { return h.f }
-
-// FileOf returns a cache's file, or nil if it has none.
-func FileOf(c Cache) File { return c.file() }
-
 // Shelf is what one informer has saved, or the markers of one factory.
 type Shelf interface {
 	// URLs returns those of the shards that have a log.

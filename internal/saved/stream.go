@@ -18,7 +18,7 @@ import (
 // Stream wraps one shard's stream. It starts from the shard's log, and adds to the log what the
 // stream sends. Its consumer gets the saved objects as an ordinary snapshot.
 type Stream[T watchlist.Object] struct {
-	progress.Raw[T]
+	progress.Direct[T, *wire.Raw]
 	Shelf    Shelf
 	Shard    *shardset.Shard
 	Link     *shardset.Link
@@ -42,7 +42,7 @@ func (s *Stream[T]) Events(ctx context.Context) iter.Seq[*progress.Event[T]] {
 	return func(yield func(*progress.Event[T]) bool) {
 		log, contents := s.Shelf.Open(s.Link.URL, s.Packer, s.Holds)
 		w := &writer[T]{Stream: s, log: log, at: contents.Position, yield: yield}
-		raw := s.Raw
+		raw := s.Direct
 		raw.From = contents.Checkpoint
 		r := newResume(ctx, w, contents)
 		for event := range raw.Events(ctx) {

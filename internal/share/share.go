@@ -25,28 +25,6 @@ type Member interface {
 	Status() Status
 }
 
-// Group is a public type that has a Member, and no exported method for it.
-type Group interface{ member() Member }
-
-// Handle makes a [Group] of the type that embeds it.
-type Handle struct{ m Member }
-
-// NewHandle returns the handle of a member.
-func NewHandle(m Member) Handle { return Handle{m} }
-
-func (h *Handle) member() Member { return h.m }
-
-// MemberOf returns a group's member, or nil if it has none.
-func MemberOf(g Group) Member { return g.member() }
-
-// Spread is a factory's number of shards. A public type embeds it without exporting it.
-type Spread int
-
-func (s Spread) shards() int { return int(s) }
-
-// HasOtherShards reports whether the factory of some work has more than one.
-func HasOtherShards(work interface{ shards() int }) bool { return work.shards() > 1 }
-
 // Host is what a member needs of its factory. The member calls it under no lock.
 type Host interface {
 	Gate() *Gate

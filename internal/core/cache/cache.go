@@ -41,7 +41,7 @@ type Config[T watchlist.Object] struct {
 	Open   func(*shardset.Shard, *shardset.Link) (progress.Stream[T], error)
 	Codec  *wire.Codec[T]
 	Packer *pack.Packer
-	// Keeps says which keys are cached. If it is nil, all are.
+	// Keeps says which keys are cached.
 	Keeps         func(key string) bool
 	Compact, Pack bool
 }
@@ -51,7 +51,7 @@ type Config[T watchlist.Object] struct {
 type Hooks[T watchlist.Object] struct {
 	Transform func(T) (T, error)
 	Ignore    func(T) bool
-	OnError   func(shard string, err error)
+	OnError   func(ctx context.Context, shard string, err error)
 }
 
 // Cache is one resource on all shards. It is safe for concurrent use.
@@ -72,7 +72,7 @@ type Cache[T watchlist.Object] struct {
 	workspaces workspaces[T]
 	held       atomic.Int64 // the removals of all workspaces
 	remembered sync.Map     // the objects of calls of remember, until every shard has answered
-	skipped    skipped
+	skipped    skipped[T]
 	unsettled  unsettled
 	reviews    reviews
 	views      views
@@ -103,10 +103,7 @@ func New[T watchlist.Object](ctx context.Context, config Config[T]) *Cache[T] {
 }
 
 // Start must be called once, before SetShards.
-func (c *Cache[T]) Start(hooks Hooks[T]) {
-	c.hooks = hooks
-	c.Tracker.Start()
-}
+func (c *Cache[T]) Start(hooks Hooks[T]) { c.hooks = hooks }
 
 // SetShards takes a new state of the source, and returns what starts the readers
 // of the shards that are new.
@@ -146,9 +143,6 @@ func (c *Cache[T]) readerOn(shard *shardset.Shard) *reader[T] {
 
 // Streams returns the Tracker, for callers that do not know T.
 func (c *Cache[T]) Streams() *progress.Tracker { return c.Tracker }
-
-// Context ends when the cache stops.
-func (c *Cache[T]) Context() context.Context { return c.ctx }
 
 // Stop ends the streams and removes the listeners. The store stays as it is.
 func (c *Cache[T]) Stop() {

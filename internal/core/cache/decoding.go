@@ -39,7 +39,8 @@ func (d *decoding[T]) take(in dispatch.Note[*Entry[T]]) {
 	removal := in.Kind.IsRemoval()
 	if last, skipped := d.lastGood.M[in.Key]; skipped {
 		d.lastGood.Delete(in.Key)
-		if in.Old = last; last == nil && removal {
+		in.Old = last
+		if last == nil && removal {
 			return
 		} else if last == nil {
 			out.Kind = dispatch.Add

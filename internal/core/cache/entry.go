@@ -35,10 +35,8 @@ type Entry[T watchlist.Object] struct {
 	sentLabels labels.Set
 }
 
-// isSame reports whether two entries are one state, as two shards can both have it.
-func (e *Entry[T]) isSame(other *Entry[T]) bool {
-	return e == other || e.uid == other.uid && e.version == other.version && e.checksum == other.checksum && e.failure == other.failure
-}
+// Key returns the object's.
+func (e *Entry[T]) Key() string { return e.key }
 
 // labels returns them as the server has sent them.
 func (e *Entry[T]) labels() labels.Labels {
@@ -61,9 +59,6 @@ func (e *Entry[T]) weigh() int {
 	}
 	return len(e.key) + entryOverhead + weigh.Value(e.object)
 }
-
-// NewObject returns an empty object.
-func (c *Cache[T]) NewObject() T { return c.config.Codec.New() }
 
 // unpack does to a packed object what a reader does to one that is not.
 func (c *Cache[T]) unpack(e *Entry[T]) (obj T, err error) {

@@ -1,21 +1,16 @@
 package cache
 
 import (
-	"sync"
-	"sync/atomic"
+	"slices"
 
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
-	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
-	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
-	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// This file keeps the objects whose fate is not known: those that have left their shard, and
-// those whose present state does not decode.
+// This file keeps the objects that have left their shard, until their fate is known.
 
 // removal is a held delete.
 type removal[T watchlist.Object] struct {
@@ -32,7 +27,8 @@ type removal[T watchlist.Object] struct {
 
 // note takes a nil final for an object that a snapshot lacks.
 func (r *removal[T]) note(by *reader[T], at place.Version, final *Entry[T]) {
-	if r.reader, r.since = by, at; r.final == nil && final != nil && final.failure == nil {
+	r.reader, r.since = by, at
+	if r.final == nil && final != nil && final.failure == nil {
 		r.final = final
 	}
 }
@@ -112,12 +108,11 @@ func (c *Cache[T]) remember(ws *workspace[T], shard *shardset.Shard, e *Entry[T]
 func (c *Cache[T]) Holds(key string) (holds bool) {
 	c.workspaces.with(keys.Cluster(key), func(ws *workspace[T]) {
 		shown := c.stored(ws, key)
-		holds = shown != nil || ws.held.M[key] != nil
-		for _, held := range ws.copies {
-			if e := held.entries.M[key]; e != nil && shown != nil && e.isSame(shown) && !held.reader.progress.Shard.Removed() {
-				holds = false
-			}
+		hasShown := func(held *shardCopy[T]) bool {
+			e := held.entries.M[key]
+			return e != nil && e.uid == shown.uid && e.version == shown.version && !held.reader.progress.Shard.Removed()
 		}
+		holds = shown == nil && ws.held.M[key] != nil || shown != nil && !slices.ContainsFunc(ws.copies, hasShown)
 	})
 	return holds
 }
@@ -150,70 +145,4 @@ func (all *workspaces[T]) mayHold(cluster string) bool {
 	}
 	defer ws.mu.Unlock()
 	return len(ws.held.M) > 0
-}
-
-// skipped has the objects whose present state does not decode. The store may still have an
-// earlier one. It is safe for concurrent use, and takes no lock while it is empty.
-type skipped struct {
-	count     atomic.Int64
-	mu        sync.Mutex
-	byCluster shrink.Map[string, map[string]*watchlist.Error]
-}
-
-// set takes nil for an object that decodes, or is gone.
-func (s *skipped) set(key string, failure *watchlist.Error) {
-	if failure == nil && s.count.Load() == 0 {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	cluster := keys.Cluster(key)
-	byKey := s.byCluster.M[cluster]
-	before := len(byKey)
-	switch {
-	case failure == nil:
-		if delete(byKey, key); len(byKey) == 0 {
-			s.byCluster.Delete(cluster)
-		}
-	case byKey == nil:
-		byKey = map[string]*watchlist.Error{key: failure}
-		s.byCluster.Put(cluster, byKey)
-	default:
-		byKey[key] = failure
-	}
-	s.count.Add(int64(len(byKey) - before))
-}
-
-func (s *skipped) why(key string) *trouble.Error {
-	if s.count.Load() == 0 {
-		return nil
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if failure := s.byCluster.M[keys.Cluster(key)][key]; failure != nil {
-		return &trouble.Error{Reason: trouble.Undecodable, Err: failure}
-	}
-	return nil
-}
-
-func (s *skipped) keysOf(cluster string) []string { return s.keysIn(store.InCluster(cluster)) }
-
-func (s *skipped) keysIn(scope store.Scope) (found []string) {
-	if s.count.Load() == 0 {
-		return nil
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	all := s.byCluster.M
-	if cluster, scoped := scope.Cluster(); scoped {
-		all = map[string]map[string]*watchlist.Error{cluster: all[cluster]}
-	}
-	for _, byKey := range all {
-		for key := range byKey {
-			if scope.Has(key) {
-				found = append(found, key)
-			}
-		}
-	}
-	return found
 }

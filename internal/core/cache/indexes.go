@@ -3,86 +3,98 @@ package cache
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/shardwatch/shardwatch/internal/core/store"
-	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// indexes has the user's index functions, in the order in which they were added.
-type indexes[T any] struct {
+// Index is one of the user's indexes.
+type Index[T watchlist.Object] struct {
+	*store.Index[*Entry[T]]
+	Name string
+	Of   func(T) []string
+
+	fill  func()
+	ready atomic.Bool
+}
+
+// indexes has them in the order in which they were added.
+type indexes[T watchlist.Object] struct {
 	mu  sync.RWMutex
-	all []index[T]
+	all []*Index[T]
 }
 
-type index[T any] struct {
-	name   string
-	values func(T) []string
-}
-
-// add returns the place of the index with that name.
-func (x *indexes[T]) add(name string, values func(T) []string) int {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if at := slices.IndexFunc(x.all, func(ix index[T]) bool { return ix.name == name }); at >= 0 {
-		return at
-	}
-	x.all = append(x.all, index[T]{name, values})
-	return len(x.all) - 1
-}
-
-func (x *indexes[T]) list() []index[T] {
+func (x *indexes[T]) list() []*Index[T] {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	return x.all
 }
 
-// Indexes returns the function of each index that can be used, by name.
-func (c *Cache[T]) Indexes() map[string]func(T) []string {
-	usable, ready := map[string]func(T) []string{}, c.Store.Indexes()
+// Indexes yields those that can be used.
+func (c *Cache[T]) Indexes(yield func(*Index[T]) bool) {
 	for _, ix := range c.indexes.list() {
-		if ready[ix.name] != nil {
-			usable[ix.name] = ix.values
+		if ix.ready.Load() && !yield(ix) {
+			return
 		}
 	}
-	return usable
+}
+
+// AddIndex adds an index, unless there is one of that name. It returns when the index can be used.
+func (c *Cache[T]) AddIndex(name string, of func(T) []string) {
+	c.indexes.mu.Lock()
+	at := slices.IndexFunc(c.indexes.all, func(ix *Index[T]) bool { return ix.Name == name })
+	if at < 0 {
+		at = len(c.indexes.all)
+		ix := &Index[T]{Name: name, Of: of}
+		values := func(e *Entry[T]) []string {
+			if e.packed != nil {
+				return c.packedValues(e, at)
+			}
+			return of(e.object)
+		}
+		ix.Index, ix.fill = c.Store.AddIndex(values), sync.OnceFunc(func() { c.fill(ix, values) })
+		c.indexes.all = append(c.indexes.all, ix)
+	}
+	ix := c.indexes.all[at]
+	c.indexes.mu.Unlock()
+	ix.fill()
+}
+
+// fill runs the user's function under no lock.
+func (c *Cache[T]) fill(ix *Index[T], values func(*Entry[T]) []string) {
+	for _, cluster := range c.workspaces.names() {
+		var entries []*Entry[T]
+		// This waits for a write that began before the index was added.
+		c.workspaces.with(cluster, func(*workspace[T]) { entries = c.Store.List(store.InCluster(cluster)) })
+		for _, e := range entries {
+			found := values(e)
+			c.workspaces.with(cluster, func(ws *workspace[T]) {
+				if c.stored(ws, e.key) == e {
+					ix.File(e, found)
+				}
+			})
+		}
+	}
+	ix.ready.Store(true)
 }
 
 // packedValues decodes an object once for all indexes, and never again to take it out
 // of them. One that does not decode is in none.
-func (c *Cache[T]) packedValues(v *Entry[T], at int) []string {
+func (c *Cache[T]) packedValues(e *Entry[T], at int) []string {
 	for {
-		known, values := v.packed.Values.Load(), [][]string(nil)
+		known, values := e.packed.Values.Load(), [][]string(nil)
 		if known != nil {
 			if values = slices.Clip(*known); at < len(values) {
 				return values[at]
 			}
 		}
-		obj, err := c.unpack(v)
+		obj, err := c.unpack(e)
 		for _, ix := range c.indexes.list()[len(values):] {
 			if values = append(values, nil); err == nil {
-				values[len(values)-1] = ix.values(obj)
+				values[len(values)-1] = ix.Of(obj)
 			}
 		}
-		v.packed.Values.CompareAndSwap(known, &values)
+		e.packed.Values.CompareAndSwap(known, &values)
 	}
-}
-
-// AddIndex adds an index to the store, unless it has one of that name. It returns
-// when the index can be used.
-func (c *Cache[T]) AddIndex(name string, values func(T) []string) {
-	at := c.indexes.add(name, values)
-	values = c.indexes.list()[at].values
-	added := c.Store.AddIndex(name, func(v *Entry[T]) []string {
-		if v.packed != nil {
-			return c.packedValues(v, at)
-		}
-		return values(v.object)
-	})
-	added.Fill(c.eachItem, func(item store.Item[*Entry[T]], do func()) {
-		c.workspaces.with(keys.Cluster(item.Key), func(*workspace[T]) {
-			if v, ok := c.Store.Get(keys.Split(item.Key)); ok && v == item.Object {
-				do()
-			}
-		})
-	})
 }

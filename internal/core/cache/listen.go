@@ -6,42 +6,15 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
-// This file has what must see every object while the cache changes. Each goes a
-// cluster at a time, and so holds up only that one.
-
-// withClusters calls do with the clusters in a scope that have objects, or are about
-// to. Until it returns, no other cluster gets any.
-func (c *Cache[T]) withClusters(scope store.Scope, do func(clusters []string)) {
-	if cluster, scoped := scope.Cluster(); scoped {
-		do([]string{cluster})
-		return
-	}
-	c.workspaces.freeze(do)
-}
-
-func (c *Cache[T]) clusters(scope store.Scope) (clusters []string) {
-	c.withClusters(scope, func(found []string) { clusters = found })
-	return clusters
-}
-
-// eachItem waits, for each cluster, for the write that is under way there.
-func (c *Cache[T]) eachItem(yield func(store.Item[*Entry[T]]) bool) {
-	for _, cluster := range c.clusters(store.Scope{}) {
-		var items []store.Item[*Entry[T]]
-		c.workspaces.with(cluster, func(*workspace[T]) { items = c.Store.Items(store.InCluster(cluster)) })
-		for _, item := range items {
-			if !yield(item) {
-				return
-			}
-		}
-	}
-}
+// This file tells listeners of every object while the cache changes. It goes a workspace at a
+// time, and so holds up only that one.
 
 // Resend sends the listeners an update for each object of the clusters that are chosen.
 func (c *Cache[T]) Resend(chosen func(cluster string) bool) {
-	for _, cluster := range c.clusters(store.Scope{}) {
+	for _, cluster := range c.workspaces.names() {
 		if chosen(cluster) {
 			c.change(cluster, func(*workspace[T]) { c.resend(cluster) })
 		}
@@ -50,9 +23,22 @@ func (c *Cache[T]) Resend(chosen func(cluster string) bool) {
 
 // resend needs the workspace's lock.
 func (c *Cache[T]) resend(cluster string) {
-	for _, item := range c.Store.Items(store.InCluster(cluster)) {
-		c.dispatcher.Send(dispatch.Note[*Entry[T]]{Kind: dispatch.Update, Key: item.Key, Old: item.Object, Object: item.Object})
+	for _, note := range c.notes(cluster, dispatch.Update) {
+		c.dispatcher.Send(note)
 	}
+}
+
+// notes returns an Add or an Update for each object of a workspace, whose lock it needs.
+func (c *Cache[T]) notes(cluster string, kind dispatch.Kind) []dispatch.Note[*Entry[T]] {
+	entries := c.Store.List(store.InCluster(cluster))
+	notes := make([]dispatch.Note[*Entry[T]], len(entries))
+	for n, e := range entries {
+		notes[n] = dispatch.Note[*Entry[T]]{Kind: kind, Key: e.key, Object: e}
+		if kind == dispatch.Update {
+			notes[n].Old = e
+		}
+	}
+	return notes
 }
 
 // Listen calls handle with an add for each object in a scope, and then with each
@@ -60,7 +46,7 @@ func (c *Cache[T]) resend(cluster string) {
 // The scope is a cluster, or everything.
 func (c *Cache[T]) Listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[*Entry[T]])) (listener *dispatch.Listener[*Entry[T]], err error) {
 	var clusters []string
-	c.withClusters(scope, func(found []string) {
+	c.workspaces.freeze(scope, func(found []string) {
 		clusters = found
 		listener, err = c.dispatcher.Join(ctx, scope, clusters, handle)
 	})
@@ -68,17 +54,15 @@ func (c *Cache[T]) Listen(ctx context.Context, scope store.Scope, resync time.Du
 		return nil, c.Tracker.StoppedError()
 	}
 	for _, cluster := range clusters {
-		c.workspaces.with(cluster, func(*workspace[T]) { listener.Replay(cluster, c.Store.Items(store.InCluster(cluster))) })
+		c.workspaces.with(cluster, func(*workspace[T]) { listener.Replay(cluster, c.notes(cluster, dispatch.Add)) })
 	}
-	select {
-	case <-c.Synced(scope):
+	if wakeup.IsClosed(c.Synced(scope)) {
 		listener.EndInitial()
-	default:
 	}
 	if resync > 0 {
 		listener.Every(resync, func() {
-			for _, cluster := range c.clusters(scope) {
-				c.workspaces.with(cluster, func(*workspace[T]) { listener.Resend(c.Store.Items(store.InCluster(cluster))) })
+			for _, cluster := range c.workspaces.namesIn(scope) {
+				c.workspaces.with(cluster, func(*workspace[T]) { listener.Send(c.notes(cluster, dispatch.Update)) })
 			}
 		})
 	}

@@ -83,11 +83,11 @@ func (c *Cache[T]) WhyIncomplete(scope store.Scope) error {
 	if err := c.whyUnlisted(scope); err != nil {
 		return err
 	}
-	skipped := c.skipped.keysIn(scope)
+	skipped := c.skipped.in(scope)
 	if len(skipped) == 0 {
 		return nil
 	}
-	why := c.skipped.why(slices.Min(skipped))
+	why := c.skipped.why(slices.MinFunc(skipped, func(a, b *Entry[T]) int { return cmp.Compare(a.key, b.key) }).key)
 	if why != nil && len(skipped) > 1 {
 		why = trouble.New(why.Reason, "%w, and %d more objects do not decode", why.Err, len(skipped)-1)
 	}

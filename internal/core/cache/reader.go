@@ -50,7 +50,8 @@ type snapshot[T watchlist.Object] struct {
 }
 
 func (r *reader[T]) Open(link *shardset.Link) (stream progress.Stream[T], _ schema.GroupVersionResource, err error) {
-	if r.staged, err = nil, link.Refused; err == nil {
+	r.staged, err = nil, link.Refused
+	if err == nil {
 		stream, err = r.cache.config.Open(r.progress.Shard, link)
 	}
 	return stream, r.cache.config.Resource, err
@@ -58,7 +59,7 @@ func (r *reader[T]) Open(link *shardset.Link) (stream progress.Stream[T], _ sche
 
 func (r *reader[T]) Failed(err error) {
 	if onError := r.cache.hooks.OnError; onError != nil {
-		onError(r.progress.Shard.Name, err)
+		onError(r.cache.ctx, r.progress.Shard.Name, err)
 	}
 }
 
@@ -72,14 +73,14 @@ func (r *reader[T]) Close() {
 
 func (r *reader[T]) Handle(event *progress.Event[T]) {
 	c := r.cache
-	switch keeps := c.config.Keeps; {
+	switch {
 	case event.Type == watchlist.SnapshotBegin:
 		r.staged = &snapshot[T]{clusters: map[string][]*Entry[T]{}, skipped: map[string]error{}}
 	case event.Type == watchlist.SnapshotAbort:
 		r.staged = nil
 	case event.Type == watchlist.SnapshotEnd:
 		r.endSnapshot(event)
-	case event.Type == watchlist.Bookmark, keeps != nil && !keeps(event.Key):
+	case event.Type == watchlist.Bookmark, !c.config.Keeps(event.Key):
 		r.passOver(event)
 	case r.staged != nil:
 		r.stage(event)
@@ -175,7 +176,8 @@ func (r *reader[T]) newEntry(event *progress.Event[T]) *Entry[T] {
 		e.failure = c.decodeError(r.progress.Shard.Name, e.key, err)
 		return e
 	}
-	if e.object = obj; c.config.Compact {
+	e.object = obj
+	if c.config.Compact {
 		r.compactor.Metadata(obj)
 	}
 	return e
@@ -214,7 +216,8 @@ func (r *reader[T]) copyOf(ws *workspace[T], size int) *shardCopy[T] {
 		held = &shardCopy[T]{reader: r}
 		held.entries.M = make(map[string]*Entry[T], size)
 		r.copies.Put(ws.name, held)
-		if ws.copies = append(ws.copies, held); isChecked(r.progress.Shard, ws.name) {
+		ws.copies = append(ws.copies, held)
+		if isChecked(r.progress.Shard, ws.name) {
 			r.cache.directory.Sighted(ws.name, r.progress.Shard)
 		}
 	}
@@ -234,7 +237,8 @@ func (r *reader[T]) put(held *shardCopy[T], e *Entry[T]) {
 func (r *reader[T]) remove(ws *workspace[T], e, final *Entry[T], at place.Version) {
 	c, held := r.cache, r.copies.M[ws.name]
 	r.objects--
-	if held.entries.Delete(e.key); len(held.entries.M) == 0 {
+	held.entries.Delete(e.key)
+	if len(held.entries.M) == 0 {
 		r.copies.Delete(ws.name)
 		ws.copies = slices.DeleteFunc(ws.copies, func(other *shardCopy[T]) bool { return other == held })
 	}
@@ -264,9 +268,11 @@ func (r *reader[T]) stage(event *progress.Event[T]) {
 	if event.Type == watchlist.Deleted {
 		entries = slices.DeleteFunc(entries, func(e *Entry[T]) bool { return e.key == event.Key })
 	}
-	if delete(s.skipped, event.Key); event.Type != watchlist.Deleted {
+	delete(s.skipped, event.Key)
+	if event.Type != watchlist.Deleted {
 		if e := r.entryOf(event); e != nil {
-			if entries, s.objects = append(entries, e), s.objects+1; e.failure != nil {
+			entries, s.objects = append(entries, e), s.objects+1
+			if e.failure != nil {
 				s.skipped[e.key] = e.failure
 			}
 		}

@@ -203,17 +203,20 @@ func (c *Cache[T]) settle(ws *workspace[T], v *view[T], seen doubt) (last bool) 
 	case !v.Known && hasLeftovers && c.isCheckedAnywhere(ws):
 		c.directory.Sighted(ws.name, nil)
 	case !v.Known, v.Phase == place.Believed, v.HasEnded():
-		if verdict.Action = place.Delete; hasLeftovers {
+		verdict.Action = place.Delete
+		if hasLeftovers {
 			verdict.Action = place.Hold
 		}
 	case verdict.Action == place.Reach:
-		if c.pursue(ws.name, v, needs{version: verdict.Version}); v.stream.Works {
+		c.pursue(ws.name, v, needs{version: verdict.Version})
+		if v.stream.Works {
 			outlook = underWay
 		}
 	case verdict.Action == place.Ask && seen.lack == missing && c.awaitsCensus():
 		outlook = counting
 	case verdict.Action == place.Ask && v.Bound:
-		if c.directory.Want(ws.name, urgencyOf(seen)); v.Err == nil {
+		c.directory.Want(ws.name, seen.urgency())
+		if v.Err == nil {
 			outlook = underWay
 		}
 	case v.Asking && v.Err == nil:
@@ -236,13 +239,6 @@ func (c *Cache[T]) settle(ws *workspace[T], v *view[T], seen doubt) (last bool) 
 		c.reviewLater(v.Home, review{cluster: ws.name})
 	}
 	return last
-}
-
-func urgencyOf(d doubt) place.Urgency {
-	if d.lack == missing && !d.demanded {
-		return place.Eventually
-	}
-	return place.Soon
 }
 
 // isCheckedAnywhere reports whether the directory has to find a workspace before its objects can go.

@@ -36,8 +36,10 @@ func (c *Cache[T]) viewOf(ws *workspace[T], applying *reader[T], at place.Versio
 	if v.Home == nil || !v.Home.Checked() || v.Home.Removed() {
 		return v
 	}
-	if v.home = applying; applying == nil || applying.progress.Shard != v.Home {
-		if v.home = c.readerOn(v.Home); v.home == nil {
+	v.home = applying
+	if applying == nil || applying.progress.Shard != v.Home {
+		v.home = c.readerOn(v.Home)
+		if v.home == nil {
 			v.stream.Works = true // It is about to start.
 			return v
 		}
@@ -80,11 +82,9 @@ func (c *Cache[T]) update(ws *workspace[T], v *view[T], changed ...string) {
 }
 
 func (c *Cache[T]) allKeys(ws *workspace[T]) []string {
-	all := slices.AppendSeq(c.skipped.keysOf(ws.name), maps.Keys(ws.held.M))
-	if ws.shown > 0 {
-		for _, e := range c.Store.List(store.InCluster(ws.name)) {
-			all = append(all, e.key)
-		}
+	all, scope := slices.Collect(maps.Keys(ws.held.M)), store.InCluster(ws.name)
+	for _, e := range append(c.Store.List(scope), c.skipped.in(scope)...) {
+		all = append(all, e.key)
 	}
 	for _, held := range ws.copies {
 		all = slices.AppendSeq(all, maps.Keys(held.entries.M))
@@ -145,18 +145,18 @@ func (c *Cache[T]) show(ws *workspace[T], e *Entry[T], from *reader[T]) {
 		}
 	}
 	if e.failure != nil {
-		c.skipped.set(e.key, e.failure)
+		c.skipped.add(e)
 		return
 	}
 	if old != e {
 		note := dispatch.Note[*Entry[T]]{Kind: dispatch.Update, Key: e.key, Old: old, Object: e}
-		if c.Store.Put(e.key, e); old == nil {
+		if !c.Store.Put(e) {
 			note.Kind = dispatch.Add
 			ws.shown++
 		}
 		c.dispatcher.Send(note)
 	}
-	c.skipped.set(e.key, nil)
+	c.skipped.remove(e.key)
 }
 
 // drop takes a key out of the cache.
@@ -170,7 +170,8 @@ func (c *Cache[T]) drop(ws *workspace[T], key string, kind dispatch.Kind) {
 		note.Object, note.Inferred = r.final, false
 	}
 	c.unhold(ws, key)
-	if c.skipped.set(key, nil); note.Object != nil {
+	c.skipped.remove(key)
+	if note.Object != nil {
 		c.dispatcher.Send(note)
 	}
 }
@@ -196,15 +197,13 @@ func (c *Cache[T]) judge(ws *workspace[T], v *view[T], key string) place.Verdict
 	if r != nil && r.reader != v.home && ws.lastSource != nil && v.IsPlaced() {
 		r.final = nil // The object may have changed on its new shard.
 	}
+	if last != nil {
+		o.Deleted, o.Hidden = r != nil && c.directory.WasDeleted(last.uid), v.claim.Hides(last.labels())
+	}
 
 	verdict := v.Judge(o, v.stream, v.claim.Access)
-	switch {
-	case v.Phase == place.Believed, ws.lastSource == nil && (r == nil || !r.checked):
+	if v.Phase == place.Believed || ws.lastSource == nil && (r == nil || !r.checked) {
 		verdict = c.judgeBelieved(r)
-	case o.AbsentSince != 0 && last != nil && r != nil && c.directory.WasDeleted(last.uid):
-		verdict.Action = place.Delete
-	case verdict.Action == place.Delete && last != nil && v.claim.Hides(last.labels()):
-		verdict.Action = place.Release
 	}
 	switch {
 	case verdict.Action == place.Delete:

@@ -51,7 +51,7 @@ func (c *Cache[T]) whyUnknown(cluster string, need purpose) error {
 	}
 	p := c.directory.Locate(cluster)
 	access := c.directory.ClaimOn(p.State, c.claimName).Access
-	if why := c.whyBelievedUnknown(p, need); why != nil {
+	if why := progress.FirstProblem(c.believedStreams(p), need.isMetBy); why != nil {
 		return need.wrap(why)
 	}
 	switch checked := p.Home != nil && p.Home.Checked(); {
@@ -71,7 +71,8 @@ func (c *Cache[T]) whyUnknown(cluster string, need purpose) error {
 	if why := c.directory.WhyMayExist(cluster); why != nil {
 		return need.wrap(why)
 	}
-	if p.Phase = place.Gone; c.Tracker.Source().Partial {
+	p.Phase = place.Gone
+	if c.Tracker.Source().Partial {
 		p.Phase = place.Left
 	}
 	return c.whyEnded(p, c.directory.ClaimOn(p.State, c.claimName).Access, need)
@@ -83,12 +84,8 @@ func (c *Cache[T]) isOnlyBelieved(cluster string) bool {
 	return !c.directory.Checks() || len(source.Believed) > 0 && (len(source.Believed) == len(source.Shards) || c.Store.HasCluster(cluster))
 }
 
-// whyBelievedUnknown looks at the shards that cannot be asked. Of those that are alike, only the
+// believedStreams returns those of the shards that cannot be asked. Of those that are alike, only the
 // workspace's home counts, if it has one.
-func (c *Cache[T]) whyBelievedUnknown(p place.Place, need purpose) *trouble.Error {
-	return progress.FirstProblem(c.believedStreams(p), need.isMetBy)
-}
-
 func (c *Cache[T]) believedStreams(p place.Place) (streams []*progress.Progress) {
 	isAlike := func(shard *shardset.Shard) bool {
 		return p.Phase == place.Believed && shard.Priority() == p.Home.Priority() && shard.Link().Service == p.Home.Link().Service
@@ -158,7 +155,8 @@ func (c *Cache[T]) whyMissing() *trouble.Error {
 	if stream := c.Tracker.On(p.Home); p.IsPlaced() && p.Err == nil && stream != nil {
 		why = c.whyBehind(p, stream)
 	}
-	if why.Brief = awaited; count > 1 {
+	why.Brief = awaited
+	if count > 1 {
 		why.Err = fmt.Errorf("%d workspaces are missing, such as this one: %w", count, why.Err)
 	}
 	return why

@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
@@ -44,6 +45,13 @@ type doubt struct {
 	changes uint32
 }
 
+func (d doubt) urgency() place.Urgency {
+	if d.lack == missing && !d.demanded {
+		return place.Eventually
+	}
+	return place.Soon
+}
+
 // unsettled has the workspaces for which [place.State.Settle] has yet to succeed since their state
 // last changed. An object that the store lacks may exist in them. It is safe for concurrent use.
 type unsettled struct {
@@ -77,7 +85,8 @@ func (u *unsettled) add(cluster string, home *shardset.Shard, ifSettled, ifUnset
 		case d.lack != moving || ifUnsettled == arriving:
 			d.lack = max(d.lack, ifUnsettled)
 		}
-		if d.outlook, d.changes = underWay, d.changes+1; home != nil {
+		d.outlook, d.changes = underWay, d.changes+1
+		if home != nil {
 			d.home = home
 		}
 	})
@@ -91,7 +100,8 @@ func (u *unsettled) edit(cluster string, change func(*doubt)) (last bool) {
 	d, missingBefore, awaitedBefore := u.byCluster.M[cluster], u.missing, u.awaited
 	u.count(cluster, d, -1)
 	change(&d)
-	if u.count(cluster, d, +1); d.lack == 0 {
+	u.count(cluster, d, +1)
+	if d.lack == 0 {
 		u.byCluster.Delete(cluster)
 	} else {
 		u.byCluster.Put(cluster, d)
@@ -105,7 +115,8 @@ func (u *unsettled) count(cluster string, d doubt, delta int) {
 		return
 	}
 	if d.lack == missing {
-		if u.missing += delta; d.outlook != stuck {
+		u.missing += delta
+		if d.outlook != stuck {
 			u.awaited += delta
 		}
 	}
@@ -113,7 +124,8 @@ func (u *unsettled) count(cluster string, d doubt, delta int) {
 		u.counted += delta
 	}
 	if delta < 0 {
-		if delete(u.byHome.M[d.home], cluster); len(u.byHome.M[d.home]) == 0 {
+		delete(u.byHome.M[d.home], cluster)
+		if len(u.byHome.M[d.home]) == 0 {
 			u.byHome.Delete(d.home)
 		}
 	} else if clusters := u.byHome.M[d.home]; clusters != nil {

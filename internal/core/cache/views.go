@@ -53,7 +53,8 @@ func (c *Cache[T]) syncView(cluster string) {
 	}
 	c.views.mu.Lock()
 	synced := c.views.waiting.M[cluster]
-	if c.views.waiting.Delete(cluster); synced != nil {
+	c.views.waiting.Delete(cluster)
+	if synced != nil {
 		close(synced)
 	}
 	c.views.mu.Unlock()

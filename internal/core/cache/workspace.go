@@ -7,6 +7,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -53,24 +54,31 @@ func (all *workspaces[T]) with(cluster string, do func(*workspace[T])) {
 	defer func() {
 		all.mu.Lock()
 		defer all.mu.Unlock()
-		if ws.users--; ws.users == 0 && len(ws.copies)+ws.shown+len(ws.held.M) == 0 {
+		ws.users--
+		if ws.users == 0 && len(ws.copies)+ws.shown+len(ws.held.M) == 0 {
 			all.byName.Delete(cluster)
 		}
 	}()
 	do(ws)
 }
 
-// freeze calls do with the clusters that have objects, or are about to. Until it returns, no other gets any.
-func (all *workspaces[T]) freeze(do func(clusters []string)) {
+// freeze calls do with the clusters in a scope that have objects, or are about to. Until it returns, no other gets any.
+func (all *workspaces[T]) freeze(scope store.Scope, do func(clusters []string)) {
+	if cluster, scoped := scope.Cluster(); scoped {
+		do([]string{cluster})
+		return
+	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	do(slices.Collect(maps.Keys(all.byName.M)))
 }
 
-func (all *workspaces[T]) names() (clusters []string) {
-	all.freeze(func(found []string) { clusters = found })
+func (all *workspaces[T]) namesIn(scope store.Scope) (clusters []string) {
+	all.freeze(scope, func(found []string) { clusters = found })
 	return clusters
 }
+
+func (all *workspaces[T]) names() []string { return all.namesIn(store.Scope{}) }
 
 // change is with for a step that may send notes to the listeners.
 func (c *Cache[T]) change(cluster string, step func(*workspace[T])) {

@@ -17,6 +17,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
 // ErrClosed is the answer to Listen after Close.
@@ -43,9 +44,9 @@ func New[T any](running *sync.WaitGroup) *Dispatcher[T] {
 	return &Dispatcher[T]{running: running}
 }
 
-// Listen adds a listener for a cluster or for everything. It hears an Add for
-// each item of replay, and then each note sent, until ctx ends.
-func (d *Dispatcher[T]) Listen(ctx context.Context, scope store.Scope, replay []store.Item[T], handle func(Note[T])) (*Listener[T], error) {
+// Listen adds a listener for a cluster or for everything. It hears the adds
+// of replay, and then each note sent, until ctx ends.
+func (d *Dispatcher[T]) Listen(ctx context.Context, scope store.Scope, replay []Note[T], handle func(Note[T])) (*Listener[T], error) {
 	const all = "*"
 	l, err := d.Join(ctx, scope, []string{all}, handle)
 	if err == nil {
@@ -132,12 +133,7 @@ func (d *Dispatcher[T]) Starting() bool {
 	return slices.ContainsFunc(d.all(), func(l *Listener[T]) bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		select {
-		case <-l.synced:
-			return false
-		default:
-			return l.active
-		}
+		return l.active && !wakeup.IsClosed(l.synced)
 	})
 }
 

@@ -41,7 +41,7 @@ type ear struct {
 	gate  chan struct{} // if set, each call waits for it before it returns
 }
 
-func (r *rig) listen(ctx context.Context, scope store.Scope, gate chan struct{}, replay ...store.Item[int]) *ear {
+func (r *rig) listen(ctx context.Context, scope store.Scope, gate chan struct{}, replay ...dispatch.Note[int]) *ear {
 	e := &ear{t: r.t, gate: gate}
 	var err error
 	e.Listener, err = r.Listen(ctx, scope, replay, func(n note) {
@@ -119,7 +119,7 @@ func TestListenersHearTheirClustersInOrderAndWaitForNoOther(t *testing.T) {
 
 func TestAListenerSyncsWhenItHasReturnedFromItsFirstList(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		e := r.listen(t.Context(), store.InCluster("alpha"), make(chan struct{}), store.Item[int]{Key: "alpha|x", Object: 1})
+		e := r.listen(t.Context(), store.InCluster("alpha"), make(chan struct{}), dispatch.Note[int]{Key: "alpha|x", Object: 1})
 		other := r.listen(t.Context(), store.InCluster("beta"), nil)
 		r.send(added("alpha|y", 2), updated("alpha|x", 1, 3))
 		r.EndInitial(store.InCluster("alpha"))
@@ -200,7 +200,7 @@ func TestNothingIsHeardAfterTheEnd(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
-		r.listen(ctx, store.Scope{}, nil, store.Item[int]{Key: "alpha|x"}).expect()
+		r.listen(ctx, store.Scope{}, nil, dispatch.Note[int]{Key: "alpha|x"}).expect()
 		r.Close()
 		if _, err := r.Listen(t.Context(), store.Scope{}, nil, func(note) {}); !errors.Is(err, dispatch.ErrClosed) {
 			t.Errorf("Listen after Close gave %v", err)
@@ -213,7 +213,7 @@ func TestResyncRepeatsWithoutPilingUpUntilRemoval(t *testing.T) {
 		e, rounds := r.listen(t.Context(), store.Scope{}, make(chan struct{})), 0
 		e.Every(time.Minute, func() {
 			rounds++
-			e.Resend([]store.Item[int]{{Key: "alpha|x", Object: rounds}})
+			e.Send([]dispatch.Note[int]{{Kind: dispatch.Update, Key: "alpha|x", Old: rounds, Object: rounds}})
 		})
 		time.Sleep(time.Minute - time.Millisecond)
 		e.expect()

@@ -51,22 +51,18 @@ func (l *Listener[T]) push(note Note[T]) bool {
 	return !l.active && l.queue.length == 1
 }
 
-// Replay sends an Add for each item, and then lets the cluster's notes through.
-func (l *Listener[T]) Replay(cluster string, items []store.Item[T]) {
+// Replay sends a cluster's adds, and then lets its other notes through.
+func (l *Listener[T]) Replay(cluster string, adds []Note[T]) {
 	l.mu.Lock()
 	l.toReplay.Delete(cluster)
 	l.mu.Unlock()
-	// The lock is taken for each, so that other clusters' notes pass in between.
-	for _, item := range items {
-		l.push(Note[T]{Kind: Add, Key: item.Key, Object: item.Object})
-	}
+	l.Send(adds)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.replays--; l.replays == 0 {
 		l.toReplay = nil
 	}
 	l.endInitial()
-	l.start()
 }
 
 // EndInitial says that the first list is all queued, apart from the replay. Only the
@@ -104,10 +100,10 @@ func (l *Listener[T]) Every(period time.Duration, round func()) {
 	})
 }
 
-// Resend sends an Update for each item.
-func (l *Listener[T]) Resend(items []store.Item[T]) {
-	for _, item := range items {
-		l.push(Note[T]{Kind: Update, Key: item.Key, Old: item.Object, Object: item.Object})
+// Send gives notes to this listener alone. It takes the lock for each, so that others pass in between.
+func (l *Listener[T]) Send(notes []Note[T]) {
+	for _, note := range notes {
+		l.push(note)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -9,7 +9,6 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
@@ -164,7 +163,8 @@ func (d *Directory) stopAsking(ws *workspace) {
 }
 
 func (q *question) drop() {
-	if q.dropped = true; q.timer != nil {
+	q.dropped = true
+	if q.timer != nil {
 		q.timer.Stop()
 	}
 }
@@ -188,7 +188,8 @@ func (d *Directory) enqueue(q *question, after time.Duration) {
 		kind = bulkLane
 	}
 	l := &q.shard.lanes[kind]
-	if l.queue = append(l.queue, q); l.running < laneWidth[kind] && !d.closed {
+	l.queue = append(l.queue, q)
+	if l.running < laneWidth[kind] && !d.closed {
 		l.running++
 		d.config.Shared.Running.Go(func() { d.drain(l, kind == failingLane) })
 	}
@@ -205,12 +206,7 @@ func (d *Directory) drain(l *lane, rests bool) {
 			continue
 		}
 		rest := max(failingRound/time.Duration(len(l.queue)+1), leastRest)
-		d.unlocked(func() {
-			select {
-			case <-time.After(wait.Jitter(rest, 0.25)):
-			case <-d.ctx.Done():
-			}
-		})
+		d.unlocked(func() { d.sleep(time.Now().Add(wait.Jitter(rest, 0.25)), nil) })
 	}
 	l.running--
 }
@@ -236,7 +232,8 @@ func (d *Directory) send(q *question) (ended bool) {
 		d.retry(q, err)
 		return false
 	}
-	if ws.inARow = min(ws.inARow+1, freeAnswers+8); !inARow {
+	ws.inARow = min(ws.inARow+1, freeAnswers+8)
+	if !inARow {
 		ws.inARow = 1
 	}
 	ws.answer, ws.answeredAt, ws.wanted = answer, time.Now(), notWanted
@@ -256,7 +253,7 @@ func (d *Directory) retry(q *question, cause error) {
 	d.enqueue(q, after)
 	switch q.failures {
 	case 1:
-		d.tell(ws, Change{Cluster: ws.name, Before: ws.state, After: ws.state})
+		d.touch(ws)
 	case loggedTry:
 		err := ws.err
 		d.unlocked(func() {
@@ -268,12 +265,16 @@ func (d *Directory) retry(q *question, cause error) {
 
 // ask needs no lock. It also notices a shard that was restored, or replaced by another at its URL.
 func (d *Directory) ask(shard *shardset.Shard, cluster string) (marker *Marker, version Version, err error) {
-	markers := d.Markers.On(shard)
+	markers, link := d.Markers.On(shard), shard.Link()
 	if markers == nil {
 		return nil, 0, errNoMarker // The shard has been removed.
 	}
+	fetchMarker := fetch[apisv1alpha2.APIBinding]
+	if link.Service.Kind == shardset.Direct {
+		fetchMarker = fetch[corev1alpha1.LogicalCluster]
+	}
 	version, err = markers.ReadVersion(func() (version Version, err error) {
-		marker, version, err = d.fetch(shard.Link(), cluster)
+		marker, version, err = fetchMarker(d, link, cluster)
 		return version, err
 	})
 	return marker, version, err
@@ -283,17 +284,11 @@ var errNoMarker = errors.New("it lists no marker there")
 
 // fetch needs no lock. An administrator gets an empty list for any workspace, so only a
 // marker is an answer.
-func (d *Directory) fetch(link *shardset.Link, cluster string) (*Marker, Version, error) {
-	if link.Service.Kind == shardset.Direct {
-		return fetch[corev1alpha1.LogicalCluster](d, link, cluster, shardset.LogicalClusters)
-	}
-	return fetch[apisv1alpha2.APIBinding](d, link, cluster, shardset.Bindings)
-}
-
 func fetch[T any, P interface {
 	*T
 	watchlist.Object
-}](d *Directory, link *shardset.Link, cluster string, resource schema.GroupVersionResource) (*Marker, Version, error) {
+}](d *Directory, link *shardset.Link, cluster string) (*Marker, Version, error) {
+	resource := link.Service.Markers()
 	// A workspace nearly always shows one, and a server answers a list of one soonest.
 	page, err := shardset.List[T](d.ctx, link, logicalcluster.NewPath(cluster), resource, 1, "")
 	if err == nil && page.Metadata.Continue != "" {

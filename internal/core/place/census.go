@@ -40,18 +40,17 @@ type counting struct {
 	// countsWanted counts the calls of Count, and countsDone those that a census has served.
 	countsWanted, countsDone uint64
 	// graceEnds is when a workspace that was never seen may be called absent. It is zero until the
-	// source has answered. counted says that a census has succeeded since the start.
+	// source has answered. grace fires then, and as long after each shard has joined.
 	graceEnds time.Time
-	counted   bool
+	grace     *time.Timer
 	// joined says that a checked shard has joined since the last census that succeeded.
 	joined bool
 	// lost has the workspaces that need a census as no shard shows their marker, with the ends of their
 	// graces. The first is lostDue, or later.
 	lost    shrink.Map[*workspace, time.Time]
 	lostDue time.Time
-	// censusErr is why the last census failed, and failedOn the shard to blame, or nil.
+	// censusErr is why the last census failed.
 	censusErr error
-	failedOn  *shardset.Shard
 }
 
 // census is one attempt.
@@ -115,7 +114,8 @@ func (d *Directory) planCensus(ws *workspace) {
 		d.lost.Delete(ws)
 	} else if _, known := d.lost.M[ws]; !known {
 		due := time.Now().Add(d.config.Grace)
-		if d.lost.Put(ws, due); d.lostDue.IsZero() {
+		d.lost.Put(ws, due)
+		if d.lostDue.IsZero() {
 			d.lostDue = due
 			d.due.Send()
 		}
@@ -124,37 +124,27 @@ func (d *Directory) planCensus(ws *workspace) {
 
 // count runs one census after another, whenever one is needed and can succeed.
 func (d *Directory) count() {
-	newBackoff := func() wait.Backoff {
-		return wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.25, Steps: math.MaxInt32, Cap: 16 * time.Second}
-	}
-	retry, graceOver := newBackoff(), false
-	for d.ctx.Err() == nil {
-		c, wakeAt, graceEnds := d.beginCensus()
-		if c != nil {
-			failedOn, err := d.take(c)
-			if d.endCensus(c, failedOn, err); err == nil {
-				retry = newBackoff()
-			} else if !errors.Is(err, errGap) {
-				d.sleep(time.Now().Add(retry.Step()), nil)
-			}
+	first := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.25, Steps: math.MaxInt32, Cap: 16 * time.Second}
+	for retry := first; d.ctx.Err() == nil; {
+		c, next := d.beginCensus()
+		if c == nil {
+			d.sleep(next, d.due)
 			continue
 		}
-		switch {
-		case graceOver || graceEnds.IsZero():
-		case !time.Now().Before(graceEnds):
-			graceOver = true
-			d.endStartGrace()
-		case wakeAt.IsZero() || graceEnds.Before(wakeAt):
-			wakeAt = graceEnds
+		err := d.take(c)
+		d.endCensus(c, err)
+		if err == nil {
+			retry = first
+		} else if !errors.Is(err, errGap) {
+			d.sleep(time.Now().Add(retry.Step()), nil)
 		}
-		d.sleep(wakeAt, d.due)
 	}
 }
 
-// endStartGrace lets reads call a workspace absent that was never seen. That needs one census.
-func (d *Directory) endStartGrace() {
+// endGrace takes the census that a new shard needs, if no informer has asked for it.
+func (d *Directory) endGrace() {
 	d.mu.Lock()
-	if !d.counted {
+	if d.joined {
 		d.countsWanted++
 	}
 	d.mu.Unlock()
@@ -175,38 +165,39 @@ func (d *Directory) sleep(until time.Time, signal wakeup.Signal) {
 }
 
 // beginCensus returns nil if none is to be taken now, and then the time at which one will be, if that is known.
-func (d *Directory) beginCensus() (_ *census, next, graceEnds time.Time) {
+func (d *Directory) beginCensus() (_ *census, next time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(d.lost.M) == 0 {
 		d.lostDue = time.Time{}
 	}
-	c := &census{beganAt: time.Now(), gaps: d.gaps, serves: d.countsWanted, counts: d.countsDone < d.countsWanted}
+	c := &census{began: d.Now(), beganAt: time.Now(), gaps: d.gaps, serves: d.countsWanted, counts: d.countsDone < d.countsWanted}
 	if d.WhyUnwatched() != nil {
-		return nil, time.Time{}, d.graceEnds
+		return nil, time.Time{}
 	}
 	if !c.counts && (d.lostDue.IsZero() || d.lostDue.After(c.beganAt)) {
 		d.censusErr = nil
-		return nil, d.lostDue, d.graceEnds
+		return nil, d.lostDue
 	}
-	c.began = d.Now()
 	for _, p := range d.Markers.All() {
-		if r := (&reading{markers: p}); p.Shard.Checked() {
-			r.base = d.shards[p.Shard].gap
-			if c.readings = append(c.readings, r); p.Shard == d.failedOn {
-				c.readings[0], c.readings[len(c.readings)-1] = r, c.readings[0]
-			}
+		if p.Shard.Checked() {
+			c.readings = append(c.readings, &reading{markers: p, base: d.shards[p.Shard].gap})
 		}
 	}
-	return c, time.Time{}, d.graceEnds
+	return c, time.Time{}
 }
 
 var errGap = errors.New("a watch of markers has begun again")
 
-// take returns the shard that has failed, if one has.
-func (d *Directory) take(c *census) (*shardset.Shard, error) {
-	if failedOn, err := d.readVersions(c); err != nil {
-		return failedOn, err
+// shardFailure is an error with the shard that has caused it.
+type shardFailure struct {
+	error
+	shard *shardset.Shard
+}
+
+func (d *Directory) take(c *census) error {
+	if err := d.readVersions(c); err != nil {
+		return err
 	}
 	for deadline := time.Now().Add(censusTimeout); ; d.sleep(deadline, d.due) {
 		var behind *progress.Progress
@@ -220,61 +211,64 @@ func (d *Directory) take(c *census) (*shardset.Shard, error) {
 		d.mu.RUnlock()
 		switch {
 		case gaps != c.gaps:
-			return nil, errGap
+			return errGap
 		case behind == nil:
-			return nil, nil
+			return nil
 		case d.ctx.Err() != nil || !behind.Standing().Works() || !time.Now().Before(deadline):
-			return behind.Shard, fmt.Errorf("the watch of workspaces on shard %s does not reach the present", printable.String(behind.Shard.Name))
+			return shardFailure{fmt.Errorf("the watch of workspaces on shard %s does not reach the present", printable.String(behind.Shard.Name)), behind.Shard}
 		}
 	}
 }
 
 // readVersions spares the other shards their requests while the one that failed last still fails.
-func (d *Directory) readVersions(c *census) (*shardset.Shard, error) {
-	type failure struct {
-		error
-		shard *shardset.Shard
-	}
-	read := func(ctx context.Context, r *reading) (err error) {
-		shard := r.markers.Shard
-		if r.present, err = r.markers.Present(ctx); err != nil {
-			return failure{fmt.Errorf("shard %s does not tell its present version: %s", printable.String(shard.Name), err.Error()), shard}
+func (d *Directory) readVersions(c *census) error {
+	last, _ := errors.AsType[shardFailure](d.censusErr) // Only this goroutine writes it.
+	for _, failedLast := range []bool{true, false} {
+		group, ctx := errgroup.WithContext(d.ctx)
+		group.SetLimit(64)
+		for _, r := range c.readings {
+			if (r.markers.Shard == last.shard) == failedLast {
+				group.Go(func() error { return d.readVersion(ctx, c, r) })
+			}
 		}
-		if c.counts {
-			d.config.Listener.Expect(shard, r.present)
-		}
-		return nil
-	}
-	group, ctx := errgroup.WithContext(d.ctx)
-	group.SetLimit(64)
-	for _, r := range c.readings {
-		if r.markers.Shard != d.failedOn {
-			group.Go(func() error { return read(ctx, r) })
-		} else if err := read(ctx, r); err != nil {
-			return r.markers.Shard, err
+		if err := group.Wait(); err != nil {
+			return err
 		}
 	}
-	failed, _ := errors.AsType[failure](group.Wait())
-	return failed.shard, failed.error
+	return nil
 }
 
-func (d *Directory) endCensus(c *census, failedOn *shardset.Shard, err error) {
+func (d *Directory) readVersion(ctx context.Context, c *census, r *reading) (err error) {
+	shard := r.markers.Shard
+	r.present, err = r.markers.Present(ctx)
+	if err != nil {
+		return shardFailure{fmt.Errorf("shard %s does not tell its present version: %s", printable.String(shard.Name), err.Error()), shard}
+	}
+	if c.counts {
+		d.config.Listener.Expect(shard, r.present)
+	}
+	return nil
+}
+
+func (d *Directory) endCensus(c *census, err error) {
 	defer d.coverageChanged()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if errors.Is(err, errGap) || d.gaps != c.gaps {
 		return
 	}
-	if d.censusErr, d.failedOn = err, failedOn; err != nil {
+	d.censusErr = err
+	if err != nil {
 		return
 	}
 	present := map[*shardset.Shard]Version{}
 	for _, r := range c.readings {
-		if present[r.markers.Shard] = r.present; c.counts {
+		present[r.markers.Shard] = r.present
+		if c.counts {
 			d.countOn(c, r)
 		}
 	}
-	d.countsDone, d.counted, d.joined, d.lostDue = c.serves, true, false, time.Time{}
+	d.countsDone, d.joined, d.lostDue = c.serves, false, time.Time{}
 	for ws := range d.lost.Keys() {
 		due := d.lost.M[ws]
 		if ws.news < c.began && !due.After(c.beganAt) {

@@ -2,6 +2,7 @@ package place
 
 import (
 	"context"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/lru"
 
 	"github.com/shardwatch/shardwatch/internal/codec/wire"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
@@ -107,9 +109,9 @@ type shard struct {
 
 // New returns an empty directory, which works from Start until ctx ends.
 func New(ctx context.Context, config Config) *Directory {
-	d := &Directory{ctx: ctx, config: config, writes: newWrites(), shards: map[*shardset.Shard]*shard{}}
+	d := &Directory{ctx: ctx, config: config, writes: writes{lru.New(rememberedWrites), lru.New(rememberedWrites)}, shards: map[*shardset.Shard]*shard{}}
 	d.claimed.Store(new(sets.Set[string]))
-	d.due = wakeup.NewSignal()
+	d.due, d.grace = wakeup.NewSignal(), time.AfterFunc(math.MaxInt64, d.endGrace)
 	d.Markers = progress.New(ctx, config.Shared, "workspaces", shardset.Bindings, progress.Hooks{
 		OnChange: d.markersChanged, OnReach: func(*progress.Progress, string) { d.due.Send() },
 		Pending: func() *trouble.Error { return nil }, OnSync: func() {},
@@ -118,16 +120,14 @@ func New(ctx context.Context, config Config) *Directory {
 }
 
 // Start must be called once, before SetShards.
-func (d *Directory) Start() {
-	d.Markers.Start()
-	d.config.Shared.Running.Go(d.count)
-}
+func (d *Directory) Start() { d.config.Shared.Running.Go(d.count) }
 
 // Close keeps the directory from starting any more goroutines.
 func (d *Directory) Close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closed = true
+	d.grace.Stop()
 }
 
 // Now returns a tick that is later than all before it.
@@ -150,10 +150,12 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 			d.shards[given] = &shard{Shard: given}
 			d.joined = d.joined || given.Checked()
 			d.gaps++
+			d.grace.Reset(d.config.Grace)
 		}
 	}
 	if source.Answered && d.graceEnds.IsZero() {
 		d.graceEnds = time.Now().Add(d.config.Grace)
+		d.grace.Reset(d.config.Grace)
 	}
 	source.Shards = slices.DeleteFunc(slices.Clone(source.Shards), func(s *shardset.Shard) bool {
 		return s.Link().Service.Kind == shardset.Other && d.config.Custom == nil
@@ -162,9 +164,7 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 	for given, s := range d.shards {
 		if s.Removed() {
 			delete(d.shards, given)
-			if d.gaps++; d.joined {
-				d.countsWanted++ // No informer asks for the census of a shard that never answered.
-			}
+			d.gaps++
 			for ws := range s.workspaces.Keys() {
 				d.setMarkers(ws, s, markerNews{at: ^Version(0), bySnapshot: true})
 			}

@@ -112,18 +112,13 @@ func (d *Directory) WhyMayBeBack(s State) *trouble.Error {
 // WhyMayExist returns nil if a workspace that was never seen is on no shard. A start can fall
 // into a move, to a shard that the source has yet to name.
 func (d *Directory) WhyMayExist(cluster string) *trouble.Error {
-	if why := d.WhyUnwatched(); why != nil {
-		return why
-	}
 	d.mu.RLock()
-	defer d.mu.RUnlock()
-	if left := time.Until(d.graceEnds); left > 0 {
-		return trouble.New(trouble.Waiting, "no shard has shown workspace %q since the start, and one may do so for another %v", cluster, left.Round(time.Second))
+	left := time.Until(d.graceEnds)
+	d.mu.RUnlock()
+	if why := d.WhyUnwatched(); why != nil || left <= 0 {
+		return cmp.Or(why, d.WhyOneMayBeUnseen())
 	}
-	if !d.counted {
-		return &trouble.Error{Reason: trouble.Waiting, Err: cmp.Or(d.censusErr, fmt.Errorf("the shards have yet to confirm that none has workspace %q", cluster)), Brief: d.censusErr == nil}
-	}
-	return nil
+	return trouble.New(trouble.Waiting, "no shard has shown workspace %q since the start, and one may do so for another %v", cluster, left.Round(time.Second))
 }
 
 // WhyUnsure explains a workspace for which no shard has answered yet.

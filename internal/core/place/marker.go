@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 )
 
 // Marker is what is kept of the object that stands for a workspace, out of some kilobytes.
@@ -32,7 +33,7 @@ type Marker struct {
 
 func readMarker(obj metav1.Object) *Marker {
 	m := &Marker{
-		Name: markerName(obj.GetNamespace(), obj.GetName()), UID: obj.GetUID(), Version: shardset.ParseVersion(obj.GetResourceVersion()),
+		Name: keys.Join("", obj.GetNamespace(), obj.GetName()), UID: obj.GetUID(), Version: shardset.ParseVersion(obj.GetResourceVersion()),
 		Path: obj.GetAnnotations()[core.LogicalClusterPathAnnotationKey], Bound: true, Ready: true,
 	}
 	emptied := false
@@ -97,11 +98,4 @@ func chief(markers []*Marker) *Marker {
 		return 2
 	}
 	return slices.MinFunc(markers, func(a, b *Marker) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Name, b.Name)) })
-}
-
-func markerName(namespace, name string) string {
-	if namespace == "" {
-		return name
-	}
-	return namespace + "/" + name
 }

@@ -2,6 +2,7 @@ package place
 
 import (
 	"errors"
+	"reflect"
 	"slices"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
@@ -32,30 +33,24 @@ var errCustomMarker = errors.New("on a shard or an export's virtual workspace, o
 func (r *markerReader) Open(link *shardset.Link) (stream progress.Stream[watchlist.Object], resource schema.GroupVersionResource, err error) {
 	r.service, r.staged = link.Service, nil
 	custom := r.directory.config.Custom
-	var example watchlist.Object
+	resource = link.Service.Markers()
+	var example watchlist.Object = new(metav1.PartialObjectMetadata)
 	switch kind := link.Service.Kind; {
 	case kind == shardset.Direct:
-		resource, example = shardset.LogicalClusters, new(corev1alpha1.LogicalCluster)
+		example = new(corev1alpha1.LogicalCluster)
 	case kind == shardset.Export:
-		resource, example = shardset.Bindings, new(apisv1alpha2.APIBinding)
+		example = new(apisv1alpha2.APIBinding)
 	case custom != nil:
 		resource, example = custom.Resource, custom.Example
-	default:
-		resource, example = shardset.LogicalClusters, new(metav1.PartialObjectMetadata)
 	}
 	switch {
 	case link.Refused != nil:
 		return nil, resource, link.Refused
-	case custom != nil && link.Service.CanBeAsked() && !isBinding(custom.Example):
+	case custom != nil && link.Service.CanBeAsked() && reflect.TypeOf(custom.Example) != reflect.TypeFor[*apisv1alpha2.APIBinding]():
 		return nil, custom.Resource, errCustomMarker
 	}
 	stream, r.codec, err = r.directory.config.Open(r.progress.Shard, link, resource, example)
 	return stream, resource, err
-}
-
-func isBinding(obj watchlist.Object) bool {
-	_, is := obj.(*apisv1alpha2.APIBinding)
-	return is
 }
 
 func (r *markerReader) Failed(error) {}
@@ -99,7 +94,7 @@ func (r *markerReader) Handle(event *progress.Event[watchlist.Object]) {
 func (r *markerReader) change(event *progress.Event[watchlist.Object]) {
 	d := r.directory
 	cluster, namespace, name := keys.Split(event.Key)
-	name = markerName(namespace, name)
+	name = keys.Join("", namespace, name)
 	var marker *Marker
 	skipped := event.Err
 	if skipped == nil && !IsFixed(cluster) {
@@ -180,7 +175,8 @@ func (r *markerReader) endSnapshot(version Version) (markers int) {
 	news := markerNews{at: version, bySnapshot: true, first: !r.progress.Standing().Listed}
 	for cluster, markers := range r.staged {
 		on(func(s *shard) {
-			if news.markers = markers; len(markers) > 0 || d.workspaces.M[cluster] != nil {
+			news.markers = markers
+			if len(markers) > 0 || d.workspaces.M[cluster] != nil {
 				d.setMarkers(d.findOrAdd(cluster), s, news)
 			}
 		})
@@ -205,7 +201,8 @@ func (d *Directory) Remember(on *shardset.Shard, cluster string, obj watchlist.O
 	}
 	if marker.Ready && ws.announced.marker == nil {
 		ws.announced = announcement{marker: marker, shard: on, unheard: true}
-		if ws.path = marker.Path; ws.path != "" && d.paths.M[ws.path] == nil {
+		ws.path = marker.Path
+		if ws.path != "" && d.paths.M[ws.path] == nil {
 			d.paths.Put(ws.path, ws)
 		}
 	}

@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
 
 // Member is a workspace whose marker has been ready. It stays one until it has ended, also if
@@ -24,7 +23,7 @@ type membership struct {
 	onMember func(old, now *Member, left bool) // nil until someone listens
 	// admitted has the workspaces that may be members on a shard itself, where every workspace
 	// has a marker.
-	admitted sets.Set[string]
+	admitted shrink.Map[string, bool]
 }
 
 // announcement is what the listener knows of a workspace. It is zero for one that is no member.
@@ -74,24 +73,22 @@ func (d *Directory) announce(ws *workspace) {
 }
 
 func (d *Directory) admits(ws *workspace) bool {
-	return ws.state.Home.Link().Service.Kind != shardset.Direct || d.admitted.Has(ws.name)
+	return ws.state.Home.Link().Service.Kind != shardset.Direct || d.admitted.M[ws.name]
 }
 
 // Admit says whether a workspace on a shard itself may be a member.
 func (d *Directory) Admit(cluster string, admitted bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.admitted == nil {
-		d.admitted = sets.New[string]()
-	}
-	if d.admitted.Delete(cluster); admitted {
-		d.admitted.Insert(cluster)
+	if admitted {
+		d.admitted.Put(cluster, true)
+	} else {
+		d.admitted.Delete(cluster)
 	}
 	if ws := d.workspaces.M[cluster]; ws != nil {
 		ws.dismissed = !admitted
 		d.announce(ws)
-		d.waiters.Wake(ws.name)
-		d.waiters.Wake(ws.path)
+		d.touch(ws)
 	}
 }
 

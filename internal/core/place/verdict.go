@@ -23,6 +23,9 @@ type Object struct {
 	Version Version
 	// AbsentSince is a version at which Home's stream first lacked it. It is zero if the stream has it.
 	AbsentSince Version
+	// Deleted says that the factory itself has deleted it. Hidden says that its last labels do not
+	// match the selector with which the tenant has accepted the claim.
+	Deleted, Hidden bool
 }
 
 // Action is what an informer does next.
@@ -57,6 +60,17 @@ func (s State) Shows(shard *shardset.Shard, at Version, access Access) bool {
 // Judge is the second rule. An absence is a delete only if it was first seen while Home had the
 // whole workspace.
 func (s State) Judge(o Object, stream Stream, access Access) Verdict {
+	if o.Deleted && o.AbsentSince != 0 {
+		return Verdict{Action: Delete}
+	}
+	verdict := s.judge(o, stream, access)
+	if verdict.Action == Delete && o.Hidden {
+		verdict.Action = Release
+	}
+	return verdict
+}
+
+func (s State) judge(o Object, stream Stream, access Access) Verdict {
 	switch {
 	case s.Phase == Gone:
 		return s.judgeGone(o, stream, access)

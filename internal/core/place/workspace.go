@@ -102,7 +102,8 @@ func (d *Directory) setMarkers(ws *workspace, s *shard, news markerNews) {
 		d.finish(ws)
 		return
 	}
-	if in.Kind = markerAdded; old != nil && old.UID == now.UID && !news.bySnapshot {
+	in.Kind = markerAdded
+	if old != nil && old.UID == now.UID && !news.bySnapshot {
 		in.Kind = markerChanged
 	}
 	d.apply(ws, in, now, news.first)
@@ -160,7 +161,8 @@ func (d *Directory) believe(ws *workspace) {
 
 func (d *Directory) publish(ws *workspace, state State, old bool) {
 	change := Change{Cluster: ws.name, Before: ws.state, After: state, Old: old}
-	if ws.state = state; state.HasEnded() && change.Before != state {
+	ws.state = state
+	if state.HasEnded() && change.Before != state {
 		ws.marker = nil
 	}
 	if m := ws.marker; m != nil && m.Path != "" && m.Path != ws.path {
@@ -178,9 +180,13 @@ func (d *Directory) publish(ws *workspace, state State, old bool) {
 
 func (d *Directory) tell(ws *workspace, change Change) {
 	d.config.Listener.Changed(change)
-	if d.waiters.Wake(ws.name); ws.path != "" {
-		d.waiters.Wake(ws.path)
-	}
+	d.waiters.Wake(ws.name)
+	d.waiters.Wake(ws.path)
+}
+
+// touch has everyone look again at a workspace whose state is the same.
+func (d *Directory) touch(ws *workspace) {
+	d.tell(ws, Change{Cluster: ws.name, Before: ws.state, After: ws.state})
 }
 
 // finish follows every change to a workspace.
@@ -197,7 +203,8 @@ func (d *Directory) finish(ws *workspace) {
 }
 
 func (d *Directory) remember(ws *workspace) {
-	if d.ended = append(d.ended, ending{ws, ws.news}); len(d.ended) <= remembered {
+	d.ended = append(d.ended, ending{ws, ws.news})
+	if len(d.ended) <= remembered {
 		return
 	}
 	oldest := d.ended[0]

@@ -34,8 +34,6 @@ type objectVersion struct {
 	version string
 }
 
-func newWrites() writes { return writes{lru.New(rememberedWrites), lru.New(rememberedWrites)} }
-
 // NoteWrite takes a write as proof of where it happened and, if it ended its object, that the
 // object's removal is a delete.
 func (d *Directory) NoteWrite(w Write) {
@@ -51,7 +49,7 @@ func (d *Directory) NoteWrite(w Write) {
 		d.mu.RLock()
 		defer d.mu.RUnlock()
 		if ws := d.workspaces.M[w.Cluster]; ws != nil {
-			d.tell(ws, Change{Cluster: ws.name, Before: ws.state, After: ws.state})
+			d.touch(ws)
 		}
 	}
 }

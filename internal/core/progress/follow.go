@@ -133,7 +133,8 @@ func (f *follower[T]) followLink(link *shardset.Link) {
 
 func (f *follower[T]) report(state watchlist.State, err error) {
 	f.unserved = unserved{}
-	if f.setState(state, err, nil); err != nil {
+	f.setState(state, err, nil)
+	if err != nil {
 		f.consumer.Failed(err)
 	}
 }
@@ -149,7 +150,7 @@ func (f *follower[T]) explain(ctx context.Context, err error) {
 	u := &f.unserved
 	if early || u.finding.Reason == trouble.Unexplained || Cause(err) != Cause(u.err) || !time.Now().Before(u.checkAt) {
 		u.finding = Diagnose(ctx, stream.link, stream.link.Service.Kind, stream.resource, err)
-		u.checkAt = time.Now().Add(checkEvery * time.Duration(u.finding.Pages))
+		u.checkAt = time.Now().Add(checkEvery * time.Duration(u.finding.pages))
 		if ctx.Err() != nil || stream.link.Context().Err() != nil {
 			return
 		}

@@ -72,9 +72,7 @@ func (p *Progress) warnIfServedNowhere(status ShardStatus) {
 		return
 	}
 	for _, other := range t.All() {
-		other.mu.Lock()
-		s := other.status
-		other.mu.Unlock()
+		s := other.Status()
 		if s.State != watchlist.Unserved || s.Snapshots > 0 || time.Since(s.Since) < warnAfter {
 			return
 		}

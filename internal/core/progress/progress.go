@@ -91,16 +91,6 @@ func (p *Progress) Standing() *Standing { return p.standing.Load() }
 // At returns the version up to which the stream has delivered every change.
 func (p *Progress) At() shardset.Version { return shardset.Version(p.at.Load()) }
 
-// ShowsObjects reports whether the stream is current and has any. p may be nil.
-func (p *Progress) ShowsObjects() bool {
-	if p == nil {
-		return false
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.Standing().IsCurrent() && p.status.Objects > 0
-}
-
 // edit needs the lock. The caller must then call announce, without the lock.
 func (p *Progress) edit(change func(*Standing)) {
 	standing := *p.Standing()
@@ -258,6 +248,13 @@ func (p *Progress) Problem() *trouble.Error {
 		}
 	}
 	return why
+}
+
+// Status returns the present one.
+func (p *Progress) Status() ShardStatus {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.copyStatus()
 }
 
 // copyStatus needs the lock.

@@ -178,7 +178,8 @@ func (p *Progress) reachPresent() error {
 	var present shardset.Version
 	var err error
 	p.unlocked(func() { present, err = p.Present(p.tracker.ctx) })
-	if p.setReachErr(err); err != nil {
+	p.setReachErr(err)
+	if err != nil {
 		return err
 	}
 	if present < lowest {
@@ -201,7 +202,8 @@ func (p *Progress) reachPresent() error {
 		}
 		before := p.At()
 		stream.RequestBookmark(present.String())
-		if p.await(time.After(bookmarkWait), over); p.At() != before {
+		p.await(time.After(bookmarkWait), over)
+		if p.At() != before {
 			idle = -1
 		}
 	}

@@ -33,14 +33,12 @@ type Event[T watchlist.Object] struct {
 	Origin Origin
 }
 
-// Origin is where a snapshot comes from.
+// Origin is where a snapshot comes from. It is zero for one that the shard has sent.
 type Origin uint8
 
 const (
-	// FromShard is one that the shard has sent.
-	FromShard Origin = iota
 	// FromFile is one that a wrapper has put together.
-	FromFile
+	FromFile Origin = iota + 1
 	// FromFinding is an empty one, for a shard on which nothing binds the resource.
 	FromFinding
 )
@@ -73,35 +71,23 @@ func Unpack[T watchlist.Object](codec *wire.Codec[T], packed *pack.Object) (obj 
 	return obj, err
 }
 
-// Decoded is a stream that decodes its objects.
-type Decoded[T watchlist.Object] struct{ *watchlist.Stream[T] }
-
-// Events is [watchlist.Stream.Events].
-func (s Decoded[T]) Events(ctx context.Context) iter.Seq[*Event[T]] {
-	return func(yield func(*Event[T]) bool) {
-		var event Event[T]
-		for e := range s.Stream.Events(ctx) {
-			if event = (Event[T]{Event: e}); !yield(&event) {
-				return
-			}
-		}
-	}
-}
-
-// Raw is a stream that does not decode. It starts at a checkpoint, if that is not zero.
-type Raw[T watchlist.Object] struct {
-	*watchlist.Stream[*wire.Raw]
+// Direct passes on the events of a stream whose objects are of type S. That is T, or *wire.Raw for
+// one that does not decode. It starts at a checkpoint, if that is not zero.
+type Direct[T, S watchlist.Object] struct {
+	*watchlist.Stream[S]
 	From watchlist.Checkpoint
 }
 
 // Events is [watchlist.Stream.Resume].
-func (s Raw[T]) Events(ctx context.Context) iter.Seq[*Event[T]] {
+func (s Direct[T, S]) Events(ctx context.Context) iter.Seq[*Event[T]] {
 	return func(yield func(*Event[T]) bool) {
 		var event Event[T]
 		for e := range s.Resume(ctx, s.From) {
-			event = Event[T]{Raw: e.Object, Event: watchlist.Event[T]{
+			event = Event[T]{Event: watchlist.Event[T]{
 				Type: e.Type, Key: e.Key, UID: e.UID, Version: e.Version, State: e.State, Err: e.Err, Checksum: e.Checksum, Checkpoint: e.Checkpoint,
 			}}
+			event.Raw, _ = watchlist.Object(e.Object).(*wire.Raw)
+			event.Object, _ = watchlist.Object(e.Object).(T)
 			if !yield(&event) {
 				return
 			}

@@ -4,7 +4,6 @@ package progress
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -34,7 +34,9 @@ type Shared struct {
 	Policy
 	// Running counts the goroutines.
 	Running *sync.WaitGroup
-	// Log is first called after [Tracker.Start].
+	// Started says that the factory runs, so that the source's answer can be expected.
+	Started atomic.Bool
+	// Log is not called before that.
 	Log func() klog.Logger
 	// OnStatus hears each change of a stream's state or cause, in order.
 	OnStatus func(*Tracker, ShardStatus)
@@ -66,7 +68,6 @@ type Tracker struct {
 	hooks   Hooks
 	streams atomic.Pointer[streams]
 
-	started   atomic.Bool
 	impatient atomic.Bool // the wait of a partial sync is over
 	warned    atomic.Bool // that no shard serves the resource
 	synced    chan struct{}
@@ -89,9 +90,6 @@ func New(ctx context.Context, shared *Shared, name string, resource schema.Group
 	t.streams.Store(new(streams))
 	return t
 }
-
-// Start notes that the factory runs, so that the source's answer can be expected.
-func (t *Tracker) Start() { t.started.Store(true) }
 
 // Stopped is closed once the tracker has stopped.
 func (t *Tracker) Stopped() <-chan struct{} { return t.ctx.Done() }
@@ -142,7 +140,7 @@ func (t *Tracker) endPartialWait() {
 	case <-time.After(t.shared.PartialWait):
 	}
 	t.impatient.Store(true)
-	if missing := t.missing(); len(missing) > 0 {
+	if missing := t.Missing(); len(missing) > 0 {
 		t.shared.Log().Info("Going on without some shards", "resource", t.Name, "missing", printable.String(fmt.Sprint(missing)))
 	}
 	t.CheckSync()
@@ -169,14 +167,7 @@ func (t *Tracker) IsImpatient() bool { return t.impatient.Load() }
 func (t *Tracker) Synced() <-chan struct{} { return t.synced }
 
 // HasSynced reports whether Synced is closed.
-func (t *Tracker) HasSynced() bool {
-	select {
-	case <-t.synced:
-		return true
-	default:
-		return false
-	}
-}
+func (t *Tracker) HasSynced() bool { return wakeup.IsClosed(t.synced) }
 
 // CheckSync ends the sync if nothing holds it up.
 func (t *Tracker) CheckSync() {
@@ -233,19 +224,17 @@ func (t *Tracker) WhyNotSynced() (causes []error) {
 	return causes
 }
 
-// ErrNotStarted is the cause of everything until the factory runs.
-var ErrNotStarted = errors.New("the factory has not been started")
-
 // WhyNoSource returns nil once the source has answered.
 func (t *Tracker) WhyNoSource() *trouble.Error {
-	source, cause := t.Source(), ErrNotStarted
-	if source.Answered {
+	switch source := t.Source(); {
+	case source.Answered:
 		return nil
+	case !t.shared.Started.Load():
+		return trouble.New(trouble.SourcePending, "%s: the factory has not been started", t.Name)
+	case source.Err != nil:
+		return trouble.New(trouble.SourcePending, "%s: the source of shards has not answered: %w", t.Name, source.Err)
 	}
-	if t.started.Load() {
-		cause = source.WhyUnanswered()
-	}
-	return &trouble.Error{Reason: trouble.SourcePending, Err: fmt.Errorf("%s: %w", t.Name, cause), Brief: t.started.Load() && source.Err == nil}
+	return &trouble.Error{Reason: trouble.SourcePending, Err: fmt.Errorf("%s: the source of shards has not answered", t.Name), Brief: true}
 }
 
 // FirstProblem returns that of a stream which fails a test, or nil if there is none. It prefers one
@@ -267,13 +256,6 @@ func FirstProblem(streams []*Progress, test func(*Standing) bool) *trouble.Error
 	return failing.Problem()
 }
 
-// Status is the state of one tracker.
-type Status struct {
-	Synced  bool
-	Missing []string
-	Shards  []ShardStatus
-}
-
 // ShardStatus is the state of one stream. The public type of the same name describes the fields.
 type ShardStatus struct {
 	Shard, URL, Resource              string
@@ -289,18 +271,8 @@ type ShardStatus struct {
 	Events, Retries, Snapshots        uint64
 }
 
-// Status returns the present state, with the shards by name.
-func (t *Tracker) Status() Status {
-	status := Status{Synced: t.HasSynced(), Missing: t.missing()}
-	for _, p := range t.All() {
-		p.mu.Lock()
-		status.Shards = append(status.Shards, p.copyStatus())
-		p.mu.Unlock()
-	}
-	return status
-}
-
-func (t *Tracker) missing() (names []string) {
+// Missing names the shards that have yet to say what they hold.
+func (t *Tracker) Missing() (names []string) {
 	for _, p := range t.All() {
 		if !p.Standing().IsAnswered() {
 			names = append(names, p.Shard.Name)

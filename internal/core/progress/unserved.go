@@ -28,8 +28,8 @@ type Finding struct {
 	Reason trouble.Reason
 	// Detail is what was found, as a part of a sentence.
 	Detail string
-	// Pages is how many pages of bindings it took to find out, and Version the shard's at the first.
-	Pages   int
+	// pages is how many pages of bindings it took to find out, and Version the shard's at the first.
+	pages   int
 	Version shardset.Version
 }
 
@@ -105,7 +105,7 @@ func (f Finding) with(reason trouble.Reason, format string, args ...any) Finding
 
 func (f *Finding) eachBinding(ctx context.Context, server Server, look func(*apisv1alpha2.APIBinding) (goOn bool)) error {
 	for token := ""; ; {
-		f.Pages++
+		f.pages++
 		page, err := server.Bindings(ctx, token)
 		if err != nil {
 			return err
@@ -120,7 +120,7 @@ func (f *Finding) eachBinding(ctx context.Context, server Server, look func(*api
 		case "":
 			return nil
 		case token:
-			return fmt.Errorf("page %d continues with itself", f.Pages)
+			return fmt.Errorf("page %d continues with itself", f.pages)
 		}
 		token = page.Metadata.Continue
 	}

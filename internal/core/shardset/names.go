@@ -18,7 +18,8 @@ func nameEndpoints(endpoints []shards.Endpoint, known map[string]*Shard) (map[st
 		if clean, err := kcpurl.Normalize(e.URL); err == nil {
 			e.URL = clean
 		}
-		if e.Name = strings.TrimSpace(e.Name); e.Name == "" {
+		e.Name = strings.TrimSpace(e.Name)
+		if e.Name == "" {
 			unnamed = append(unnamed, e)
 			continue
 		}

@@ -5,12 +5,13 @@ import (
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // The resources that tell which workspaces an endpoint has.
 var (
 	Bindings        = apisv1alpha2.SchemeGroupVersion.WithResource("apibindings")
-	LogicalClusters = corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters")
+	logicalClusters = corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters")
 )
 
 // Kind is the sort of server behind a URL.
@@ -38,6 +39,14 @@ type Service struct {
 
 // CanBeAsked reports whether such an endpoint can say that it has a workspace.
 func (s Service) CanBeAsked() bool { return s.Kind == Direct || s.Kind == Export }
+
+// Markers returns the resource that tells which workspaces such an endpoint has.
+func (s Service) Markers() schema.GroupVersionResource {
+	if s.Kind == Export {
+		return Bindings
+	}
+	return logicalClusters
+}
 
 // Owns reports whether a binding makes its workspace one of this service's. An
 // export that claims APIBindings is also shown the bindings to other exports.

@@ -9,7 +9,6 @@ package shardset
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -40,14 +39,6 @@ type State struct {
 	Named int
 	// Partial says that the source names only some of kcp's shards, as for a Partition.
 	Partial bool
-}
-
-// WhyUnanswered explains a state in which the source has not answered.
-func (s State) WhyUnanswered() error {
-	if s.Err != nil {
-		return fmt.Errorf("the source of shards has not answered: %w", s.Err)
-	}
-	return errors.New("the source of shards has not answered")
 }
 
 // Config is what a [Set] needs.
@@ -170,7 +161,8 @@ func (s *Set) publish() {
 	state := State{Answered: s.answered, Err: s.err, Named: len(s.shards) - len(s.removals), Partial: s.config.Source.Partial.Load()}
 	for _, name := range slices.Sorted(maps.Keys(s.shards)) {
 		shard := s.shards[name]
-		if state.Shards = append(state.Shards, shard); !shard.Checked() {
+		state.Shards = append(state.Shards, shard)
+		if !shard.Checked() {
 			state.Believed = append(state.Believed, shard)
 		}
 	}

@@ -124,7 +124,7 @@ func TestAFailureOrABadAnswerChangesNoShard(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		set, state := newSet(t, 0)
 		set.Report(nil, errors.New("red \x1b"))
-		equal(t, state().WhyUnanswered().Error(), `the source of shards has not answered: red \x1b`)
+		equal(t, state().Err.Error(), `red \x1b`)
 		set.Report(urls("a"), nil)
 		set.Report([]shards.Endpoint{{Name: "x", URL: "https://b"}, {Name: "x", URL: "https://c"}}, nil)
 		time.Sleep(time.Hour)

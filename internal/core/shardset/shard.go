@@ -88,10 +88,12 @@ func (s *Set) connect(url string) *Link {
 }
 
 func (l *Link) open(pool *roundtripper.Pool, warnings rest.WarningHandlerWithContext) (err error) {
-	if l.Conn, err = pool.Open(l.URL); err != nil {
+	l.Conn, err = pool.Open(l.URL)
+	if err != nil {
 		return err
 	}
-	if l.client, err = newRESTClient(l.Conn.Config()); err != nil {
+	l.client, err = newRESTClient(l.Conn.Config())
+	if err != nil {
 		return err
 	}
 	config := l.Conn.Config()

@@ -15,11 +15,11 @@ type gate struct {
 // read calls find under the read lock, and then collect, while the objects that were
 // found cannot change. If they are many and of one cluster, only its writers wait. So
 // what find returns for a cluster must share no map with another.
-func read[T, Found any](s *Store[T], scope Scope, find func() (_ Found, size int), collect func(_ Found, size int)) {
+func (s *Store[T]) read(scope Scope, find func(Scope) []map[string]T, collect func(parts []map[string]T, size int)) {
 	s.mu.RLock()
-	if found, size := find(); !scope.inCluster || size <= fewObjects {
+	if parts := find(scope); !scope.inCluster || sizeOf(parts) <= fewObjects {
 		defer s.mu.RUnlock()
-		collect(found, size)
+		collect(parts, sizeOf(parts))
 		return
 	}
 	s.mu.RUnlock()
@@ -29,9 +29,17 @@ func read[T, Found any](s *Store[T], scope Scope, find func() (_ Found, size int
 	g.RLock()
 	defer g.RUnlock()
 	s.mu.RLock() // This waits for a writer that found no gate.
-	found, size := find()
+	parts := find(scope)
+	size := sizeOf(parts)
 	s.mu.RUnlock()
-	collect(found, size)
+	collect(parts, size)
+}
+
+func sizeOf[T any](parts []map[string]T) (size int) {
+	for _, part := range parts {
+		size += len(part)
+	}
+	return size
 }
 
 // write calls do under the store's lock, once no read of the cluster is under way.

@@ -14,8 +14,11 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
 
-// Store holds objects under kcp's keys. Its zero value is ready.
-type Store[T any] struct {
+// Keyed is an object that knows its key, which is kcp's.
+type Keyed interface{ Key() string }
+
+// Store holds objects. Its zero value is ready.
+type Store[T Keyed] struct {
 	mu sync.RWMutex
 	// The nesting is itself the index by cluster and by cluster and namespace.
 	clusters shrink.Map[string, shrink.Map[string, shrink.Map[string, T]]]
@@ -53,8 +56,9 @@ func (s Scope) Has(key string) bool {
 	return cluster == s.cluster && (!s.inNamespace || namespace == s.namespace)
 }
 
-// Put stores an object, and returns the one it replaced.
-func (s *Store[T]) Put(key string, obj T) (old T, existed bool) {
+// Put stores an object, and reports whether it has replaced one.
+func (s *Store[T]) Put(obj T) (existed bool) {
+	key := obj.Key()
 	cluster, namespace, name := keys.Split(key)
 	old, existed, indexes := s.beforeWrite(cluster, namespace, name)
 	var moves []indexMove[T]
@@ -77,7 +81,7 @@ func (s *Store[T]) Put(key string, obj T) (old T, existed bool) {
 			move.apply(key, obj)
 		}
 	})
-	return old, existed
+	return existed
 }
 
 func (s *Store[T]) beforeWrite(cluster, namespace, name string) (old T, existed bool, _ []*Index[T]) {
@@ -124,6 +128,37 @@ func (s *Store[T]) Get(cluster, namespace, name string) (T, bool) {
 	return obj, ok
 }
 
+// List returns the objects in a scope, in no order.
+func (s *Store[T]) List(scope Scope) (list []T) {
+	s.read(scope, s.namespaces, func(parts []map[string]T, size int) { list = flatten(parts, size) })
+	return list
+}
+
+// namespaces needs the lock. It returns the objects of each one in a scope.
+func (s *Store[T]) namespaces(scope Scope) (parts []map[string]T) {
+	if scope.inNamespace {
+		return []map[string]T{s.clusters.M[scope.cluster].M[scope.namespace].M}
+	}
+	clusters := s.clusters.M
+	if scope.inCluster {
+		clusters = map[string]shrink.Map[string, shrink.Map[string, T]]{scope.cluster: clusters[scope.cluster]}
+	}
+	for _, namespaces := range clusters {
+		for _, objects := range namespaces.M {
+			parts = append(parts, objects.M)
+		}
+	}
+	return parts
+}
+
+func flatten[T any](parts []map[string]T, size int) []T {
+	list := make([]T, 0, size)
+	for _, part := range parts {
+		list = slices.AppendSeq(list, maps.Values(part))
+	}
+	return list
+}
+
 // HasClusters reports whether any object's key has a cluster.
 func (s *Store[T]) HasClusters() bool {
 	s.mu.RLock()
@@ -136,11 +171,4 @@ func (s *Store[T]) HasCluster(cluster string) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.clusters.M[cluster].M != nil
-}
-
-// Clusters returns the clusters that have any object, in no order.
-func (s *Store[T]) Clusters() []string {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return slices.AppendSeq(make([]string, 0, len(s.clusters.M)), maps.Keys(s.clusters.M))
 }

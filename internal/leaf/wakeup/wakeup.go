@@ -1,7 +1,13 @@
 // Package wakeup wakes only those who wait for what has changed.
 package wakeup
 
-import "sync"
+import (
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+)
 
 // Signal tells one goroutine to look again. Wake-ups that come before it looks merge.
 type Signal chan struct{}
@@ -17,31 +23,36 @@ func (s Signal) Send() {
 	}
 }
 
+// IsClosed is for a channel on which nothing is sent.
+func IsClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
 // Set has signals by the keys that they wait for. Its zero value is ready, and it
 // is safe for concurrent use under any lock.
 type Set struct {
 	mu    sync.Mutex
-	byKey map[string]map[Signal]struct{}
+	byKey shrink.Map[string, sets.Set[Signal]]
 }
 
 // Add sends a signal at each Wake of a key and each WakeAll, until remove is called.
 func (s *Set) Add(key string, signal Signal) (remove func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.byKey == nil {
-		s.byKey = map[string]map[Signal]struct{}{}
+	if s.byKey.M[key] == nil {
+		s.byKey.Put(key, sets.New[Signal]())
 	}
-	if s.byKey[key] == nil {
-		s.byKey[key] = map[Signal]struct{}{}
-	}
-	s.byKey[key][signal] = struct{}{}
+	s.byKey.M[key].Insert(signal)
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if delete(s.byKey[key], signal); len(s.byKey[key]) == 0 {
-			if delete(s.byKey, key); len(s.byKey) == 0 {
-				s.byKey = nil
-			}
+		if s.byKey.M[key].Delete(signal).Len() == 0 {
+			s.byKey.Delete(key)
 		}
 	}
 }
@@ -50,7 +61,7 @@ func (s *Set) Add(key string, signal Signal) (remove func()) {
 func (s *Set) Wake(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for signal := range s.byKey[key] {
+	for signal := range s.byKey.M[key] {
 		signal.Send()
 	}
 }
@@ -59,7 +70,7 @@ func (s *Set) Wake(key string) {
 func (s *Set) WakeAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, signals := range s.byKey {
+	for _, signals := range s.byKey.M {
 		for signal := range signals {
 			signal.Send()
 		}

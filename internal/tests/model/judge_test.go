@@ -47,7 +47,7 @@ func (w *world) judgeEvents() {
 		ws, key := w.workspaces[logicalcluster.From(e.old).String()], keyOf(e.old)
 		switch {
 		case e.released:
-			if !ws.hasMoved || w.calm(ws, e.at) {
+			if isUnseenEnd := ws.leftUnread && !ws.bound; !ws.hasMoved && !isUnseenEnd || w.calm(ws, e.at) {
 				w.failf("only a workspace that has moved out of sight is released", "%s", key)
 			}
 		case e.new == nil:

@@ -83,6 +83,7 @@ func (w *world) settle() {
 	for _, ws := range w.workspaces {
 		if !w.waitsForAMove(ws) {
 			ws.settled = time.Now()
+			ws.leftUnread = ws.leftUnread || w.Saved && ws.hasMoved && slices.ContainsFunc(ws.visited.UnsortedList(), func(s *shard) bool { return !s.inSource && !ws.isOn(s) })
 			ws.outOfSight, ws.reborn, ws.hasMoved = false, false, ws.hasMoved && !ws.visible()
 			maps.DeleteFunc(ws.visited, func(s *shard, _ sets.Empty) bool { return !ws.isOn(s) })
 		}

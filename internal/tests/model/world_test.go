@@ -109,6 +109,9 @@ type workspace struct {
 	unnamed time.Time
 	// hasMoved says that the informer may have seen it leave a shard, and arrive on none.
 	hasMoved bool
+	// leftUnread says that it has moved away from a shard that the source then did not name. That
+	// shard's saved log shows it leave whenever it is read, even long after an unbind.
+	leftUnread bool
 	// settled is when the informer last had all its objects as the servers did. Since then:
 	settled    time.Time
 	visited    sets.Set[*shard]
