@@ -13,6 +13,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
+	"github.com/shardwatch/shardwatch/internal/private"
 )
 
 // Controller is a queue and its workers. Make one with [New].
@@ -22,14 +24,19 @@ type Controller struct {
 	reconcile func(context.Context, string) error
 
 	queue func() *Queue[string]
+	keys  keyStates
+	stats stats
 	ran   atomic.Bool
+	// running has the workers, and the goroutines of the sources.
+	running sync.WaitGroup
 }
 
-// New returns a controller, and starts nothing. The name is for logs and for client-go's
-// workqueue metrics.
+// New returns a controller, and starts nothing. The name is for logs, the status and metrics.
+//
+// Its informers go on until Run has returned, whoever else stops them.
 func New(f *informer.Factory, name string, reconcile func(ctx context.Context, key string) error, opts ...Option) (*Controller, error) {
 	c := &Controller{settings: settings{factory: f, workers: 4, timeout: time.Minute}, name: strings.TrimSpace(name), reconcile: reconcile}
-	if f == nil || c.name == "" || reconcile == nil {
+	if sealed.Of(f) == nil || c.name == "" || reconcile == nil {
 		return nil, errors.New("a controller needs a factory, a name and a reconcile function")
 	}
 	for _, opt := range opts {
@@ -43,8 +50,12 @@ func New(f *informer.Factory, name string, reconcile func(ctx context.Context, k
 	if c.needsOwners && len(c.owners) == 0 {
 		return nil, fmt.Errorf("controller %q: Owns needs For, to know the owners", c.name)
 	}
+	for _, open := range c.openers {
+		c.sources = append(c.sources, open(c))
+	}
 	c.queue = sync.OnceValue(func() *Queue[string] {
-		return newQueue(f, QueueConfig[string]{Name: c.name, Workspace: workspaceOf, Workers: c.workers, RateLimiter: c.limiter})
+		config := QueueConfig[string]{Name: c.name, Workspace: c.workspaceOf, Workers: c.workers, RateLimiter: c.limiter}
+		return newQueue(f, config, queueHooks[string]{knowsOwnChanges: true, onDrop: c.keys.drop})
 	})
 	return c, nil
 }
@@ -52,36 +63,62 @@ func New(f *informer.Factory, name string, reconcile func(ctx context.Context, k
 // Queue returns the controller's queue, to add keys from a source of your own. Run shuts it down.
 func (c *Controller) Queue() *Queue[string] { return c.queue() }
 
-// Run reconciles until ctx ends, and returns when the last reconcile has. Their contexts
-// come from ctx, and so does the logger. It can be called once.
+// Run reconciles until ctx ends, and returns when the last reconcile has. It can be called once. Reconciles get the values
+// and the logger of ctx. Those in flight when it ends have 5 s to finish, before their own contexts end.
 //
-// It neither starts nor stops the factory. With replicas, shut that down too, as it
-// would keep its shards.
+// It neither starts nor stops the factory. With replicas, shut that down too, as it would keep its shards. If the
+// factory stops first, Run returns [informer.ErrStopped].
 func (c *Controller) Run(ctx context.Context) error {
 	if c.ran.Swap(true) {
 		return fmt.Errorf("controller %q has already been run", c.name)
 	}
-	ctx, stop := context.WithCancel(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("controller", c.name)))
-	defer c.running.Wait()
-	defer c.queue().ShutDown()
-	defer stop()
-	for _, start := range c.sources {
-		// A factory that shares ctx stops with it.
-		if err := start(ctx, c.queue()); err != nil && ctx.Err() == nil {
-			return fmt.Errorf("controller %q: %w", c.name, err)
+	factory := sealed.Of(c.factory)
+	run, stop := context.WithCancel(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("controller", c.name)))
+	lasting, cancelReconciles := context.WithCancel(context.WithoutCancel(run))
+	removeStatus := factory.Report(c.status)
+
+	err := c.start(run, lasting)
+	if err == nil {
+		select {
+		case <-ctx.Done():
+		case <-factory.Stopping():
+			err = fmt.Errorf("its factory has %w", informer.ErrStopped)
+		}
+	}
+
+	stop()
+	c.queue().ShutDown()
+	grace := time.AfterFunc(private.StopGrace, cancelReconciles)
+	c.running.Wait()
+	grace.Stop()
+	cancelReconciles()
+	removeStatus()
+	for _, s := range c.sources {
+		s.close()
+	}
+	if err == nil || ctx.Err() != nil { // A factory that shares ctx stops with it.
+		return nil
+	}
+	return fmt.Errorf("controller %q: %w", c.name, err)
+}
+
+// start takes the context that ends at a stop, and the one that lasts a little longer.
+func (c *Controller) start(run, lasting context.Context) error {
+	for _, s := range c.sources {
+		if err := s.start(run); err != nil {
+			return err
 		}
 	}
 	for range c.workers {
 		c.running.Go(func() {
-			for ctx.Err() == nil && c.workOnce(ctx) {
+			for run.Err() == nil && c.workOnce(run, lasting) {
 			}
 		})
 	}
-	<-ctx.Done()
 	return nil
 }
 
-func (c *Controller) workOnce(run context.Context) (goOn bool) {
+func (c *Controller) workOnce(run, lasting context.Context) (goOn bool) {
 	queue := c.queue()
 	key, shutDown := queue.Get()
 	if shutDown {
@@ -92,43 +129,55 @@ func (c *Controller) workOnce(run context.Context) (goOn bool) {
 		return false
 	}
 	log, work := klog.FromContext(run).WithValues("key", key), queue.Context(key)
-	err := c.call(klog.NewContext(run, log), work, key)
+	journal, began := private.JournalOf(work), time.Now()
+	c.keys.begin(key)
+	err := c.call(private.WithJournal(klog.NewContext(lasting, log), journal), work, key)
 
-	later, isLater := asRequeue(err)
-	switch {
-	case run.Err() != nil, work.Err() != nil: // The queue keeps the key, in case the shard comes back.
-	case err == nil:
-		queue.Forget(key)
-	case isLater && later <= 0:
-		queue.AddRateLimited(key)
-	case isLater:
-		queue.Forget(key)
-		queue.AddAfter(key, time.Duration(later))
-	default:
-		c.handleError(log, key, err)
+	result := c.resultOf(err, key)
+	if isCut := work.Err() != nil || lasting.Err() != nil; isCut && err != nil {
+		result = interrupted // The queue keeps the key, in case the shard comes back.
+	}
+	c.stats.add(result, time.Since(began))
+	end := c.keys.end(key, result, err, journal)
+	c.follow(log, key, result, err, end.overdue)
+	if end.changed {
+		queue.Add(key)
 	}
 	return true
 }
 
-func (c *Controller) handleError(log klog.Logger, key string, err error) {
-	switch queue := c.queue(); outcomeOf(err, key, c.factory, c.owners...) {
-	case misplaced:
-		log.Error(err, "A reconcile needs a workspace that another replica owns, or that has left the source; dropping the key")
-		queue.Forget(key)
-	case ended:
-		log.V(2).Info("Dropped a key", "cause", err)
-		queue.Forget(key)
-	case postponed:
-		log.V(2).Info("Postponed a key", "cause", err)
+// follow logs a result, and tells the queue when the key comes again.
+func (c *Controller) follow(log klog.Logger, key string, result result, err error, overdue time.Duration) {
+	queue := c.queue()
+	later, _ := asRequeue(err)
+	switch {
+	case result == interrupted:
+	case result == requeued && later <= 0:
 		queue.AddRateLimited(key)
-	case failed:
+	case result == requeued:
+		queue.Forget(key)
+		queue.AddAfter(key, time.Duration(later))
+	case result.isRetried():
+		queue.AddRateLimited(key)
+	default:
+		queue.Forget(key)
+	}
+	switch {
+	case result == failed:
 		log.Error(err, "A reconcile failed; will retry")
-		queue.AddRateLimited(key)
+	case result == terminal:
+		log.Error(err, "A reconcile failed; will not retry until the object changes")
+	case result == postponed && overdue > 0:
+		log.Error(err, "A key keeps being postponed; will retry", "for", overdue.Round(time.Second))
+	case result == postponed:
+		log.V(2).Info("Postponed a key", "cause", err)
+	case result == dropped:
+		log.V(2).Info("Dropped a key", "cause", err)
 	}
 }
 
-func (c *Controller) call(run, work context.Context, key string) (err error) {
-	ctx, cancel := context.WithCancelCause(run)
+func (c *Controller) call(lasting, work context.Context, key string) (err error) {
+	ctx, cancel := context.WithCancelCause(lasting)
 	defer cancel(nil)
 	defer context.AfterFunc(work, func() { cancel(context.Cause(work)) })()
 	ctx, stop := context.WithTimeout(ctx, c.timeout)

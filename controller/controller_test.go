@@ -38,17 +38,21 @@ func TestAResultDecidesWhatHappensToItsKey(t *testing.T) {
 		calls  int // in a second: retries come after 50, 150, 350 and 750 ms
 		logged string
 	}{
-		"done":      {func() error { return nil }, 1, ""},
-		"later":     {wrapped(controller.RequeueAfter(400 * time.Millisecond)), 3, ""},
-		"overdue":   {wrapped(controller.RequeueAfter(-time.Second)), 5, ""},
-		"joined":    {wrapped(errors.Join(errors.New("no stock"), controller.RequeueAfter(time.Hour))), 5, "no stock"},
-		"gone":      {wrapped(informer.ErrWorkspaceGone), 1, ""},
-		"unknown":   {wrapped(informer.ErrWorkspaceUnknown), 5, ""},
-		"not known": {wrapped(informer.ErrNotSynced), 5, ""},
-		"conflict":  {wrapped(apierrors.NewConflict(widgets.GVR.GroupResource(), "x", errors.New("old"))), 5, ""},
-		"elsewhere": {wrapped(informer.ErrNotOwned), 1, "another replica owns"},
-		"failed":    {wrapped(errors.New("no stock")), 5, "no stock"},
-		"panic":     {func() error { panic("no stock") }, 5, "panic: no stock"},
+		"done":                      {func() error { return nil }, 1, ""},
+		"later":                     {wrapped(controller.RequeueAfter(400 * time.Millisecond)), 3, ""},
+		"overdue":                   {wrapped(controller.RequeueAfter(-time.Second)), 5, ""},
+		"joined":                    {wrapped(errors.Join(errors.New("no stock"), controller.RequeueAfter(time.Hour))), 5, "no stock"},
+		"another workspace is gone": {wrapped(informer.ErrWorkspaceGone), 5, ""},
+		"unknown":                   {wrapped(informer.ErrWorkspaceUnknown), 5, ""},
+		"not known":                 {wrapped(informer.ErrNotSynced), 5, ""},
+		"conflict":                  {wrapped(apierrors.NewConflict(widgets.GVR.GroupResource(), "x", errors.New("old"))), 5, ""},
+		"elsewhere":                 {wrapped(informer.ErrNotOwned), 5, ""},
+		"terminal":                  {wrapped(controller.Terminal(errors.New("no such size"))), 1, "no such size"},
+		"terminal, with a failure":  {wrapped(errors.Join(controller.Terminal(errors.New("no such size")), errors.New("no stock"))), 5, "no stock"},
+		"terminal, of two errors":   {wrapped(controller.Terminal(errors.Join(errors.New("no such size"), informer.ErrNotSynced))), 1, "no such size"},
+		"terminal, of none":         {func() error { return controller.Terminal(nil) }, 1, ""},
+		"failed":                    {wrapped(errors.New("no stock")), 5, "no stock"},
+		"panic":                     {func() error { panic("no stock") }, 5, "panic: no stock"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(r *rig) {
@@ -111,7 +115,7 @@ func TestRunEndsItsReconcilesAndWaitsForThem(t *testing.T) {
 		defer cancel()
 		began := time.Now()
 		equal(r, "Run", c.Run(ctx), nil)
-		equal(r, "its time", time.Since(began), 2*time.Second)
+		equal(r, "its time", time.Since(began), (1+5+1)*time.Second)
 		equal(r, "logs", r.logs.take(), nil)
 		mentions(r, c.Run(r.ctx), "already been run")
 	})

@@ -3,59 +3,65 @@ package controller
 import (
 	"cmp"
 	"context"
-	"math"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
 
-// fair is the plain queue below client-go's delays and backoff. An item is in one of three
-// places: waiting for its turn, running, or parked.
+// fair is the plain queue below client-go's delays and backoff. An item is in one of four places: waiting
+// for its turn, running, withheld until its writes are cached, or parked.
 type fair[T comparable] struct {
 	factory *informer.Factory
 	config  QueueConfig[T]
+	hooks   queueHooks[T]
 	meter   *meter[T]
+	ctx     context.Context // ends with the shutdown
 	stop    context.CancelFunc
 
-	mu            sync.Mutex
-	ready, idle   sync.Cond
-	turns         turns[T]
-	running       map[T]*running[T]
-	parked        shrink.Map[logicalcluster.Path, *parking[T]]
-	getters, most int // the callers of Get, and the most workers so far
-	otherShards   bool
-	shut, drains  bool
+	mu           sync.Mutex
+	ready, idle  sync.Cond
+	turns        turns[T]
+	load         *load
+	running      map[T]*running
+	withheld     shrink.Map[T, *running]
+	parked       shrink.Map[logicalcluster.Path, *parking[T]]
+	priorities   shrink.Map[T, int] // for the next turn of each item
+	getters      int                // the callers of Get
+	shut, drains bool
 }
 
-// cause is why an item is added.
-type cause int
-
-const (
-	change cause = iota
-	// retry is an item that comes again after a time.
-	retry
-	replay
-)
-
-// running is an item between Get and Done.
-type running[T comparable] struct {
-	work *informer.Work
-	lane *lane[T]
-	// It has been added again meanwhile, as a change or as a replay.
-	changed, replayed bool
+// queueHooks are for the queue of a [Controller].
+type queueHooks[T comparable] struct {
+	// knowsOwnChanges says that the caller itself keeps a failing item's own writes from adding it.
+	knowsOwnChanges bool
+	// onDrop hears, under the lock, of an item that is left to another replica.
+	onDrop func(T)
 }
 
-func newFair[T comparable](f *informer.Factory, config QueueConfig[T]) *fair[T] {
-	q := &fair[T]{factory: f, config: config, meter: newMeter[T](config.Name), turns: turns[T]{lanes: map[string]*lane[T]{}}, running: map[T]*running[T]{}}
+// running is an item between Get and Done, and then while it is withheld.
+type running struct {
+	job
+	work     *informer.Work
+	priority int
+	// added has the causes for which it has been added again meanwhile.
+	added  [causes]bool
+	failed bool
+}
+
+func newFair[T comparable](f *informer.Factory, config QueueConfig[T], hooks queueHooks[T]) *fair[T] {
+	q := &fair[T]{factory: f, config: config, hooks: hooks, meter: newMeter[T](config.Name), load: newLoad(), running: map[T]*running{}}
+	q.turns = turns[T]{lanes: map[laneName]*lane[T]{}, load: q.load}
 	q.ready.L, q.idle.L = &q.mu, &q.mu
-	ctx, stop := context.WithCancel(context.Background())
-	q.stop = stop
-	_ = f.OnWorkAllowed(ctx, q.unpark) // A factory that has stopped has nothing to tell.
-	go q.sweepUntil(ctx)
+	q.ctx, q.stop = context.WithCancel(context.Background())
+	_ = f.OnWorkAllowed(q.ctx, q.unpark) // A factory that has stopped has nothing to tell.
+	go wait.UntilWithContext(q.ctx, q.sweep, sweepEvery)
 	return q
 }
 
@@ -63,52 +69,59 @@ func (q *fair[T]) add(item T, why cause) {
 	workspace := q.config.Workspace(item)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.shut {
-		return
-	}
-	if q.put(workspace, item, why == replay); why != replay {
-		q.turns.setRetry(item, why == retry)
+	if !q.shut {
+		q.put(workspace, item, why)
 	}
 }
 
-// put, begin and move need the lock.
-func (q *fair[T]) put(workspace logicalcluster.Path, item T, isReplay bool) {
-	if r := q.running[item]; r != nil {
-		r.changed, r.replayed = r.changed || !isReplay, r.replayed || isReplay
+// put, move and next need the lock.
+func (q *fair[T]) put(workspace logicalcluster.Path, item T, why cause) {
+	if r := cmp.Or(q.running[item], q.withheld.M[item]); r != nil {
+		r.added[why] = true
 		return
 	}
 	t := q.turns.tenants.M[workspace]
 	if t == nil && q.parked.M[workspace] == nil {
-		if work, err := q.begin(workspace); err == nil {
+		if work, err := q.factory.BeginWork(workspace); err == nil {
 			work.End()
 			t = q.turns.addTenant(workspace, work.Shard)
 		}
 	}
 	if t == nil {
-		q.park(workspace, item, isReplay)
-	} else if q.turns.push(t, item, isReplay) {
+		q.park(workspace, item, why)
+		return
+	}
+	if q.turns.push(t, item, why, q.priorities.M[item]) {
 		q.meter.Add(item)
-		q.ready.Signal()
 	}
-}
-
-func (q *fair[T]) begin(workspace logicalcluster.Path) (*informer.Work, error) {
-	work, err := q.factory.BeginWork(workspace)
-	if err == nil && (sealed.Of(work) > 1) != q.otherShards {
-		q.otherShards = !q.otherShards
-		q.ready.Broadcast()
-	}
-	return work, err
+	q.ready.Signal()
 }
 
 // move is for a workspace that has changed its shard or its owner.
 func (q *fair[T]) move(t *tenant[T]) {
-	changes, replays := q.turns.takeAll(t)
-	for n, item := range append(changes, replays...) {
-		q.meter.take(item)
-		q.meter.Done(item)
-		q.put(t.name, item, n >= len(changes))
+	for why, all := range q.turns.takeAll(t) {
+		for _, w := range all {
+			q.meter.take(w.item)
+			q.meter.Done(w.item)
+			q.put(t.name, w.item, cause(why))
+		}
 	}
+}
+
+func (q *fair[T]) next() (*line[T], rank) {
+	if len(q.turns.lines.M) == 0 {
+		return nil, 0
+	}
+	q.load.shards, q.load.workspaces = sealed.Of(q.factory).Spread()
+	// A source need not tell its workspaces.
+	q.load.workspaces = max(q.load.workspaces, len(q.turns.tenants.M), len(q.load.inWorkspace))
+	if q.shut { // No others will come.
+		q.load.shards, q.load.workspaces = 0, 0
+	}
+	for _, workspace := range q.load.measure() {
+		q.turns.rejoin(workspace)
+	}
+	return q.turns.next()
 }
 
 func (q *fair[T]) Get() (item T, shutDown bool) {
@@ -116,13 +129,9 @@ func (q *fair[T]) Get() (item T, shutDown bool) {
 	defer q.mu.Unlock()
 	q.getters++
 	defer func() { q.getters-- }()
-	q.most = cmp.Or(q.config.Workers, max(q.most, q.getters+len(q.running)))
+	q.load.workers = cmp.Or(q.config.Workers, max(q.load.workers, q.getters+len(q.running)))
 	for {
-		limit := math.MaxInt
-		if q.otherShards && !q.shut {
-			limit = max(q.most/2, 1)
-		}
-		line, rank := q.turns.next(limit)
+		line, rank := q.next()
 		switch {
 		case line == nil && q.shut:
 			return item, true
@@ -131,13 +140,9 @@ func (q *fair[T]) Get() (item T, shutDown bool) {
 			continue
 		}
 		t := line.tenant
-		work, err := q.begin(t.name)
-		if err == nil && work.Shard == t.lane.shard {
-			item = q.turns.take(line, rank)
-			q.meter.take(item)
-			q.running[item] = &running[T]{work: work, lane: t.lane}
-			t.lane.running++
-			return item, false
+		work, err := q.factory.BeginWork(t.name)
+		if err == nil && work.Shard == t.shard {
+			return q.start(q.turns.take(line, rank), t, work), false
 		}
 		if err == nil {
 			work.End()
@@ -146,8 +151,20 @@ func (q *fair[T]) Get() (item T, shutDown bool) {
 	}
 }
 
+// start needs the lock.
+func (q *fair[T]) start(w waiting[T], t *tenant[T], work *informer.Work) T {
+	r := &running{job: job{t.name, t.shard, time.Now()}, work: work, priority: w.priority}
+	q.running[w.item] = r
+	q.load.begin(&r.job)
+	q.priorities.Delete(w.item)
+	q.meter.take(w.item)
+	if len(q.turns.lines.M) > 0 {
+		q.ready.Signal() // One Done can free several workers.
+	}
+	return w.item
+}
+
 func (q *fair[T]) Done(item T) {
-	workspace := q.config.Workspace(item)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	r := q.running[item]
@@ -156,26 +173,42 @@ func (q *fair[T]) Done(item T) {
 	}
 	delete(q.running, item)
 	// Work that was cut short is not done. It is dropped if another replica has it now.
-	cut := r.work.Context().Err() != nil
+	r.added[change] = r.added[change] || r.work.Context().Err() != nil
 	r.work.End()
-	r.lane.running--
-	if q.meter.Done(item); r.changed || r.replayed || cut {
-		q.put(workspace, item, !r.changed && !cut)
+	q.load.end(&r.job)
+	q.turns.rejoin(r.workspace)
+	q.meter.Done(item)
+	if !q.withhold(item, r) {
+		q.putBack(item, r)
 	}
-	if q.ready.Signal(); len(q.running) == 0 {
+	q.ready.Signal()
+	if len(q.running) == 0 {
 		q.idle.Broadcast()
 	}
 }
 
-func (q *fair[T]) context(item T) context.Context {
+// putBack needs the lock.
+func (q *fair[T]) putBack(item T, r *running) {
+	if why := slices.Index(r.added[:], true); why >= 0 {
+		q.put(r.workspace, item, cause(why))
+	}
+}
+
+// withRunning calls do under the lock, if the item is between Get and Done.
+func (q *fair[T]) withRunning(item T, do func(*running)) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if r := q.running[item]; r != nil {
-		return r.work.Context()
+		do(r)
 	}
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ended
+}
+
+func (q *fair[T]) prioritize(item T, priority int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if priority > q.priorities.M[item] && !q.shut {
+		q.priorities.Put(item, priority)
+	}
 }
 
 func (q *fair[T]) Len() int {
@@ -191,6 +224,12 @@ func (q *fair[T]) shutDown(drain bool) {
 	q.stop()
 	q.mu.Lock()
 	q.shut, q.drains = true, drain
+	for item := range q.withheld.Keys() {
+		q.release(item)
+	}
+	for workspace := range q.load.inWorkspace {
+		q.turns.rejoin(workspace)
+	}
 	q.ready.Broadcast()
 	q.idle.Broadcast()
 	for q.drains && len(q.running) > 0 {

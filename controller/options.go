@@ -1,14 +1,16 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 )
 
 // Option configures a [Controller].
@@ -19,16 +21,28 @@ type settings struct {
 	workers int
 	timeout time.Duration
 	limiter workqueue.TypedRateLimiter[string]
+	// openers make the sources, once all options have passed.
+	openers []func(*Controller) source
 	sources []source
-	// running has the workers, and the goroutines of the sources.
-	running sync.WaitGroup
 	// owners reads the informers of For.
 	owners      []getter
 	needsOwners bool
+	// ofWorkspaces says that a key is the name of a workspace.
+	ofWorkspaces bool
 }
 
-// source adds keys to a queue until ctx ends.
-type source func(context.Context, *Queue[string]) error
+// source adds keys to a controller's queue, from start until its context ends.
+type source struct {
+	start func(context.Context) error
+	close func()
+}
+
+func (s *settings) workspaceOf(key string) logicalcluster.Path {
+	if s.ofWorkspaces {
+		return logicalcluster.NewPath(cmp.Or(keys.Cluster(key), key))
+	}
+	return workspaceOf(key)
+}
 
 // WithWorkers sets how many keys are reconciled at once. The default is 4.
 func WithWorkers(n int) Option {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
@@ -28,21 +27,24 @@ const (
 type parking[T comparable] struct{ shrink.Map[T, parked] }
 
 type parked struct {
-	changed bool
-	order   uint64
-	last    time.Time // when it was last added
+	cause cause
+	order uint64
+	last  time.Time // when it was last added
 }
 
 // park needs the lock.
-func (q *fair[T]) park(workspace logicalcluster.Path, item T, isReplay bool) {
+func (q *fair[T]) park(workspace logicalcluster.Path, item T, why cause) {
 	p := q.parked.M[workspace]
 	if p == nil {
 		p = new(parking[T])
 		q.parked.Put(workspace, p)
 	}
 	q.turns.clock++
-	old := p.M[item]
-	p.Put(item, parked{old.changed || !isReplay, cmp.Or(old.order, q.turns.clock), time.Now()})
+	old, waits := p.M[item]
+	if waits {
+		why = min(why, old.cause)
+	}
+	p.Put(item, parked{why, cmp.Or(old.order, q.turns.clock), time.Now()})
 }
 
 // unpark tries one workspace again, or all of them if the path is empty.
@@ -65,18 +67,20 @@ func (q *fair[T]) retry(workspace logicalcluster.Path) {
 	if p == nil {
 		return
 	}
-	switch work, err := q.begin(workspace); {
+	switch work, err := q.factory.BeginWork(workspace); {
 	case err == nil:
 		work.End()
 		q.parked.Delete(workspace)
 		for _, item := range slices.SortedFunc(maps.Keys(p.M), func(a, b T) int { return cmp.Compare(p.M[a].order, p.M[b].order) }) {
-			q.put(workspace, item, !p.M[item].changed)
+			q.put(workspace, item, p.M[item].cause)
 		}
 	case errors.Is(err, informer.ErrNotOwned):
 		for item := range p.Keys() {
 			if time.Since(p.M[item].last) > parkFor {
 				p.Delete(item)
+				q.priorities.Delete(item)
 				q.config.RateLimiter.Forget(item)
+				q.hooks.onDrop(item)
 			}
 		}
 		if len(p.M) == 0 {
@@ -85,6 +89,12 @@ func (q *fair[T]) retry(workspace logicalcluster.Path) {
 	}
 }
 
-func (q *fair[T]) sweepUntil(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(context.Context) { q.unpark(logicalcluster.Path{}) }, sweepEvery)
+func (q *fair[T]) sweep(context.Context) {
+	q.unpark(logicalcluster.Path{})
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, workspace := range q.load.forgive() {
+		q.turns.rejoin(workspace)
+	}
+	q.ready.Signal() // The others may have gone, for whom workers were kept.
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
+	"github.com/shardwatch/shardwatch/internal/private"
 )
 
 // QueueConfig configures a [Queue].
@@ -33,6 +35,9 @@ type QueueConfig[T comparable] struct {
 // AddAfter, AddRateLimited, ShutDown and the rest. Workspaces take turns, as the package's
 // comment describes. Get returns only items that this replica may work on, and a handover
 // waits until they are Done. Len and the metrics count only such items.
+//
+// After Done, an item does not come again until the cache shows what was written in its workspace meanwhile.
+// If it has failed, and nobody else has changed anything there, those writes do not cut its backoff short.
 type Queue[T comparable] struct {
 	rateLimiting[T]
 	fair *fair[T]
@@ -43,8 +48,8 @@ type rateLimiting[T comparable] = workqueue.TypedRateLimitingInterface[T]
 
 // NewQueue returns a queue for the workspaces of a factory. It runs until its ShutDown.
 func NewQueue[T comparable](f *informer.Factory, config QueueConfig[T]) (*Queue[T], error) {
-	if f == nil {
-		return nil, errors.New("the factory is nil")
+	if sealed.Of(f) == nil {
+		return nil, errors.New("the factory is nil, or not from NewFactory")
 	}
 	if config.Workspace == nil {
 		var areKeys bool
@@ -52,7 +57,7 @@ func NewQueue[T comparable](f *informer.Factory, config QueueConfig[T]) (*Queue[
 			return nil, fmt.Errorf("the queue needs the function Workspace, to find the workspace of a %T", *new(T))
 		}
 	}
-	return newQueue(f, config), nil
+	return newQueue(f, config, queueHooks[T]{onDrop: func(T) {}}), nil
 }
 
 func workspaceOf(key string) logicalcluster.Path { return logicalcluster.NewPath(keys.Cluster(key)) }
@@ -61,11 +66,11 @@ func defaultBackoff[T comparable]() workqueue.TypedRateLimiter[T] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[T](50*time.Millisecond, 30*time.Second)
 }
 
-func newQueue[T comparable](f *informer.Factory, config QueueConfig[T]) *Queue[T] {
+func newQueue[T comparable](f *informer.Factory, config QueueConfig[T], hooks queueHooks[T]) *Queue[T] {
 	if config.RateLimiter == nil {
 		config.RateLimiter = defaultBackoff[T]()
 	}
-	fair := newFair(f, config)
+	fair := newFair(f, config, hooks)
 	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[T]{Name: config.Name, Queue: delayed[T]{fair}})
 	return &Queue[T]{workqueue.NewTypedRateLimitingQueueWithConfig(config.RateLimiter, workqueue.TypedRateLimitingQueueConfig[T]{DelayingQueue: delaying}), fair}
 }
@@ -81,6 +86,30 @@ func (q *Queue[T]) Add(item T) { q.fair.add(item, change) }
 // AddReplay is Add for an item that has not changed, as at a start. It waits behind changes.
 func (q *Queue[T]) AddReplay(item T) { q.fair.add(item, replay) }
 
+// AddRateLimited queues an item after its backoff. Call it before Done.
+func (q *Queue[T]) AddRateLimited(item T) {
+	q.fair.withRunning(item, func(r *running) { r.failed = true })
+	q.rateLimiting.AddRateLimited(item)
+}
+
+// Prioritize gives an item's next turn a priority above zero, which is the default. The item then counts as changed,
+// and comes before those of its workspace that have a lower one. Call it before you add the item.
+func (q *Queue[T]) Prioritize(item T, priority int) { q.fair.prioritize(item, priority) }
+
+// Priority returns the one with which Get has returned an item, until it is Done.
+func (q *Queue[T]) Priority(item T) (priority int) {
+	q.fair.withRunning(item, func(r *running) { priority = r.priority })
+	return priority
+}
+
 // Context returns the context of an item that Get has returned, until it is Done. It is
 // that of [informer.Work], and so ends when a Lease is lost.
-func (q *Queue[T]) Context(item T) context.Context { return q.fair.context(item) }
+func (q *Queue[T]) Context(item T) (ctx context.Context) {
+	q.fair.withRunning(item, func(r *running) { ctx = private.WithJournal(r.work.Context(), sealed.Of(r.work)) })
+	if ctx != nil {
+		return ctx
+	}
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ended
+}

@@ -28,30 +28,38 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
+	"github.com/shardwatch/shardwatch/internal/private"
 )
 
 const (
 	// eventBacklog is how many Events may wait for one workspace.
-	eventBacklog = 1000
-	eventTimeout = 10 * time.Second
+	eventBacklog   = 1000
+	eventTimeout   = 10 * time.Second
+	mostTries      = 6
+	forbiddenTries = 3
 )
 
 // NewEventRecorder returns a recorder that writes each Event, of the core group, to the
 // workspace of its object. The export must claim events, with the verbs create and patch.
 //
-// kinds gives the kind of objects that do not carry theirs, as typed ones from the cache
-// do not. nil means client-go's scheme. component names the controller in the Events.
+// It knows the kind of each Go type that the factory has an informer of, and of client-go's types. For any other
+// object that does not carry its kind, give a scheme as kinds. component names the controller in the Events.
 //
-// Events are sent in the background until ctx ends, and merged and limited as by client-go.
-// One workspace's never wait for another's. One that cannot be sent is logged and dropped.
+// Events are sent in the background, and merged and limited as by client-go. One workspace's never wait for
+// another's. One that cannot be sent is logged and dropped. So that those of the last reconciles are not lost, the
+// recorder goes on for 10 s after ctx has ended, and the factory's shutdown waits for it.
 func NewEventRecorder(ctx context.Context, f *informer.Factory, kinds *runtime.Scheme, component string) (record.EventRecorder, error) {
-	if f == nil || component == "" {
+	if sealed.Of(f) == nil || component == "" {
 		return nil, errors.New("a recorder needs a factory and the name of a component")
 	}
 	r := &recorder{
-		ctx: ctx, config: f.Config(), scheme: cmp.Or(kinds, scheme.Scheme), component: component,
+		factory: f, config: f.Config(), scheme: cmp.Or(kinds, scheme.Scheme), component: component,
 		correlator: record.NewEventCorrelator(clock.RealClock{}), waiting: map[logicalcluster.Name][]*corev1.Event{},
 	}
+	var stop context.CancelFunc
+	r.ctx, stop = context.WithCancel(context.WithoutCancel(ctx))
+	context.AfterFunc(ctx, func() { time.AfterFunc(2*private.StopGrace, stop) })
 	r.config.ContentType = runtime.ContentTypeJSON // A virtual workspace speaks nothing else.
 	var err error
 	if r.client, err = rest.HTTPClientFor(r.config); err != nil {
@@ -64,6 +72,7 @@ func NewEventRecorder(ctx context.Context, f *informer.Factory, kinds *runtime.S
 // is down, and of which one for each workspace would cost five goroutines for good.
 type recorder struct {
 	ctx       context.Context
+	factory   *informer.Factory
 	config    *rest.Config
 	client    *http.Client
 	scheme    *runtime.Scheme
@@ -92,11 +101,16 @@ func (r *recorder) AnnotatedEventf(obj runtime.Object, annotations map[string]st
 }
 
 func (r *recorder) record(obj runtime.Object, annotations map[string]string, eventType, reason, message string) error {
-	about, err := reference.GetReference(r.scheme, obj)
+	object, err := meta.Accessor(obj)
 	if err != nil {
 		return err
 	}
-	object, err := meta.Accessor(obj)
+	about, err := reference.GetReference(r.scheme, obj)
+	if kind := sealed.Of(r.factory).KindOf(obj); err != nil && !kind.Empty() {
+		obj = obj.DeepCopyObject()
+		obj.GetObjectKind().SetGroupVersionKind(kind)
+		about, err = reference.GetReference(r.scheme, obj)
+	}
 	if err != nil {
 		return err
 	}
@@ -104,7 +118,9 @@ func (r *recorder) record(obj runtime.Object, annotations map[string]string, eve
 		return fmt.Errorf("the type is %q: want Normal or Warning", eventType)
 	}
 	cluster, now := logicalcluster.From(object), metav1.Now()
-	if cluster == "" {
+	if sealed.Of(r.factory).IsOneCluster() {
+		cluster = ""
+	} else if cluster == "" {
 		return fmt.Errorf("the object %q has no annotation %s to name its workspace", about.Name, logicalcluster.AnnotationKey)
 	}
 	event := &corev1.Event{
@@ -121,8 +137,9 @@ func (r *recorder) record(obj runtime.Object, annotations map[string]string, eve
 	if len(waiting) >= eventBacklog {
 		return fmt.Errorf("%d are waiting for workspace %q already", len(waiting), cluster)
 	}
-	if r.waiting[cluster] = append(waiting, event); !sending {
-		go r.sendAll(cluster)
+	r.waiting[cluster] = append(waiting, event)
+	if !sending {
+		go r.sendAll(cluster, sealed.Of(r.factory).Hold())
 	}
 	return nil
 }
@@ -131,7 +148,7 @@ func (r *recorder) next(cluster logicalcluster.Name) *corev1.Event {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	waiting := r.waiting[cluster]
-	if len(waiting) == 0 || r.ctx.Err() != nil {
+	if len(waiting) == 0 {
 		delete(r.waiting, cluster)
 		return nil
 	}
@@ -139,24 +156,41 @@ func (r *recorder) next(cluster logicalcluster.Name) *corev1.Event {
 	return waiting[0]
 }
 
-func (r *recorder) sendAll(cluster logicalcluster.Name) {
+func (r *recorder) sendAll(cluster logicalcluster.Name, release func()) {
+	defer release()
 	config := rest.CopyConfig(r.config)
-	config.Host += cluster.Path().RequestPath()
+	if cluster != "" {
+		config.Host += cluster.Path().RequestPath()
+	}
 	client, clientErr := coreclient.NewForConfigAndClient(config, r.client)
 	for event := r.next(cluster); event != nil; event = r.next(cluster) {
 		err := clientErr
 		if err == nil {
 			err = r.send(client.Events(event.Namespace), event)
 		}
-		if err != nil && r.ctx.Err() == nil && !isPointless(err) {
+		if err != nil && !isPointless(err) {
 			klog.FromContext(r.ctx).Error(err, "Cannot send an Event", "cluster", cluster, "object", event.InvolvedObject.Name, "reason", event.Reason)
 		}
 	}
 }
 
-// isPointless is for a workspace that is no longer this replica's business.
+// isPointless is for a workspace that is no longer this replica's business, and a namespace that is being deleted or is gone.
 func isPointless(err error) bool {
-	return errors.Is(err, informer.ErrWorkspaceGone) || errors.Is(err, informer.ErrNotOwned) || errors.Is(err, informer.ErrStopped)
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	namespaceIsGone := answered && apierrors.IsNotFound(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "namespaces"
+	return isEnd(err) || namespaceIsGone || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+}
+
+// isWorthRepeating takes the number of tries so far. kcp refuses writes for a moment after it shows a new binding's objects.
+func isWorthRepeating(err error, tries int) bool {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	switch {
+	case isPointless(err), errors.Is(err, informer.ErrStopped), errors.Is(err, informer.ErrClaimNotAccepted):
+		return false
+	case apierrors.IsForbidden(err):
+		return tries < forbiddenTries
+	}
+	return tries < mostTries && (!answered || status.ErrStatus.Code >= http.StatusTooManyRequests)
 }
 
 func (r *recorder) send(client coreclient.EventInterface, event *corev1.Event) error {
@@ -164,13 +198,19 @@ func (r *recorder) send(client coreclient.EventInterface, event *corev1.Event) e
 	if err != nil || merged.Skip {
 		return err
 	}
-	var last error
-	_ = wait.ExponentialBackoffWithContext(r.ctx, wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 0.2, Steps: 6}, func(ctx context.Context) (bool, error) {
-		last = r.write(ctx, client, merged)
-		status, answered := errors.AsType[*apierrors.StatusError](last)
-		return last == nil || isPointless(last) || answered && status.ErrStatus.Code < http.StatusTooManyRequests, nil
-	}) // Its own error says less than the last attempt's.
-	return last
+	backoff := wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 0.2, Steps: mostTries}
+	for tries := 1; ; tries++ {
+		if err = r.write(r.ctx, client, merged); err == nil || !isWorthRepeating(err, tries) {
+			return err
+		}
+		select {
+		case <-time.After(backoff.Step()):
+		case <-r.ctx.Done():
+			return err
+		case <-sealed.Of(r.factory).Stopped():
+			return err
+		}
+	}
 }
 
 func (r *recorder) write(ctx context.Context, client coreclient.EventInterface, merged *record.EventCorrelateResult) (err error) {

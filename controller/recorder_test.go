@@ -48,6 +48,7 @@ func TestAnEventThatCannotBeSentIsLogged(t *testing.T) {
 		recorder.Event(widgets.New("default", "y"), corev1.EventTypeNormal, "Done", "done")
 		mentions(r, r.logs.take(), "no annotation kcp.io/cluster")
 		recorder.Event(x, corev1.EventTypeNormal, "Done", "the export claims no Events")
+		pass(5 * time.Second) // A refusal can be that of a binding which is not ready yet.
 		mentions(r, r.logs.take(), "Cannot send an Event", "alpha")
 	})
 }

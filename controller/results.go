@@ -11,6 +11,7 @@ import (
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 )
 
 // This file tells what the errors of the user's functions mean.
@@ -39,29 +40,77 @@ func asRequeue(err error) (requeue, bool) {
 
 func (r requeue) Error() string { return fmt.Sprintf("requeue after %v", time.Duration(r)) }
 
-// outcome is what an error means for the key whose work has returned it.
-type outcome int
+// Terminal is for a reconcile to return when trying again cannot help, as for a spec that is not valid. The error is logged,
+// and the key is not reconciled again until its object changes. Terminal(nil) is nil.
+func Terminal(err error) error {
+	if err == nil {
+		return nil
+	}
+	return terminalError{err}
+}
+
+type terminalError struct{ error }
+
+func (e terminalError) Unwrap() error { return e.error }
+
+// isTerminal is true of joined errors only if it is of each, so that no failure is given up by mistake.
+func isTerminal(err error) bool {
+	for ; err != nil; err = errors.Unwrap(err) {
+		if _, is := err.(terminalError); is { //nolint:errorlint // errors.As would look into joined errors.
+			return true
+		}
+		if _, wrapsOne := err.(interface{ Unwrap() error }); !wrapsOne { //nolint:errorlint // As above.
+			break
+		}
+	}
+	if parts := partsOf(err); parts != nil {
+		return !slices.ContainsFunc(parts, func(part error) bool { return !isTerminal(part) })
+	}
+	_, is := errors.AsType[terminalError](err)
+	return is
+}
+
+// result is what an error means for the key whose work has returned it. The values are those of the metrics.
+type result string
 
 const (
+	succeeded result = "success"
+	requeued  result = "requeue"
 	// failed is logged and retried, and postponed is retried quietly.
-	failed outcome = iota
-	postponed
-	// ended leaves this process nothing to do. So does misplaced, which is logged: the key is
-	// this process's, and its work needs a workspace that is another's.
-	ended
-	misplaced
+	failed    result = "error"
+	postponed result = "postponed"
+	terminal  result = "terminal"
+	// dropped leaves this process nothing to do.
+	dropped result = "dropped"
+	// interrupted is a reconcile whose context has ended for a stop or a handover.
+	interrupted result = "interrupted"
 )
 
-// outcomeOf takes the informers that the key is of.
-func outcomeOf(err error, key string, f *informer.Factory, informers ...getter) outcome {
-	switch final := eachIs(err, isFinal); {
-	case eachIs(err, isOutOfSight) && isReleased(key, informers):
-		return ended
-	case final && errors.Is(err, informer.ErrNotOwned) && mayWorkOn(f, key):
-		return misplaced
-	case final:
-		return ended
-	case eachIs(err, isExpected, isFinal):
+func (r result) isRetried() bool { return r == failed || r == postponed }
+
+// isFinal reports whether nothing is left to do for the key.
+func (r result) isFinal() bool { return r == succeeded || r == terminal || r == dropped }
+
+func (c *Controller) resultOf(err error, key string) result {
+	switch {
+	case err == nil:
+		return succeeded
+	case IsRequeue(err):
+		return requeued
+	case isTerminal(err):
+		return terminal
+	case c.ofWorkspaces && errors.Is(err, informer.ErrWorkspaceGone): // Its clean-up has yet to succeed.
+		return failed
+	}
+	return failureOf(err, c.workspaceOf(key).String(), key, c.factory, c.owners...)
+}
+
+// failureOf takes the informers that the key is of.
+func failureOf(err error, cluster, key string, f *informer.Factory, informers ...getter) result {
+	switch {
+	case eachIs(err, isOutOfSight) && isReleased(key, informers), eachIs(err, isEnd) && sealed.Of(f).WhyEnded(cluster) != nil:
+		return dropped
+	case eachIs(err, isExpected, isEnd):
 		return postponed
 	}
 	return failed
@@ -78,21 +127,13 @@ func isReleased(key string, informers []getter) bool {
 	return len(informers) > 0
 }
 
-func mayWorkOn(f *informer.Factory, key string) bool {
-	work, err := f.BeginWork(workspaceOf(key))
-	if err == nil {
-		work.End()
-	}
-	return err == nil
-}
-
 // isOutOfSight reports whether an error is about objects that this process can no longer see.
 func isOutOfSight(err error) bool {
-	return isFinal(err) || errors.Is(err, informer.ErrClaimNotAccepted)
+	return isEnd(err) || errors.Is(err, informer.ErrClaimNotAccepted)
 }
 
-// isFinal reports whether an error shows that this process has nothing more to do.
-func isFinal(err error) bool {
+// isEnd reports whether an error says that some workspace is gone, or is not for this process.
+func isEnd(err error) bool {
 	return errors.Is(err, informer.ErrNotOwned) || errors.Is(err, informer.ErrWorkspaceGone)
 }
 

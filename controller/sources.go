@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -13,50 +14,87 @@ import (
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+	"github.com/shardwatch/shardwatch/internal/private"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // getter reads one informer's cache.
 type getter func(key string) (metav1.Object, error)
 
+// getterOf does not wait for own writes, as handlers use it.
 func getterOf[T watchlist.Object](objects *informer.Informer[T]) getter {
-	return func(key string) (metav1.Object, error) { return objects.Lister().GetByKey(key) }
+	return func(key string) (metav1.Object, error) { return sealed.Of(objects).Peek(key) }
 }
 
 // For reconciles each object of an informer, when it is added, changed or deleted. It does not
 // reconcile one that is released, which may well exist: see [informer.Handler].
-func For[T watchlist.Object](objects *informer.Informer[T]) Option {
-	return func(c *settings) error {
-		if objects == nil {
+//
+// The informer may be of another factory, which you have to start as well.
+func For[T watchlist.Object](objects *informer.Informer[T], filters ...Filter) Option {
+	return func(s *settings) error {
+		if sealed.Of(objects) == nil {
 			return errors.New("the informer given to For is nil")
 		}
-		c.sources = append(c.sources, func(ctx context.Context, queue *Queue[string]) error {
-			_, err := objects.Enqueue(ctx, queue)
-			return err
+		passes, err := combine[T](filters)
+		s.owners = append(s.owners, getterOf(objects))
+		s.openers = append(s.openers, func(c *Controller) source {
+			return sourceOf(c, sealed.Of(objects).Feed(), len(filters) > 0, passes)
 		})
-		c.owners = append(c.owners, getterOf(objects))
-		return nil
+		return err
+	}
+}
+
+// sourceOf adds the key of each change of a feed that passes.
+func sourceOf[T any](c *Controller, feed private.Feed[T], decode bool, passes func(private.Change[T]) bool) source {
+	return source{close: feed.Close, start: func(ctx context.Context) error {
+		return feed.Listen(ctx, decode, func(change private.Change[T]) {
+			switch {
+			case change.Kind.IsRelease():
+				c.keys.noteRelease(change.Key)
+			case passes(change):
+				c.add(change.Key, change.Replay, change.Stamp, change.Finish)
+			case change.Finish != nil:
+				change.Finish()
+			}
+		})
+	}}
+}
+
+// add takes the stamp of the state that is the cause. finish, if set, is called once the key has been reconciled.
+func (c *Controller) add(key string, isReplay bool, stamp private.Stamp, finish func()) {
+	if c.ofWorkspaces {
+		key = c.workspaceOf(strings.TrimSpace(key)).String()
+	}
+	switch {
+	case isReplay:
+		c.queue().AddReplay(key)
+	case c.keys.noteChange(key, stamp, finish):
+		c.queue().Add(key)
 	}
 }
 
 // Owns reconciles an object of [For] when one that it owns is added, changed or deleted.
 // The owner is found by the name and UID in an owner reference, so no kind is needed.
-func Owns[T watchlist.Object](owned *informer.Informer[T]) Option {
-	return func(c *settings) error {
-		c.needsOwners = true
-		return Watches(owned, func(_ context.Context, obj T) ([]string, error) { return c.ownersOf(obj), nil })(c)
+func Owns[T watchlist.Object](owned *informer.Informer[T], filters ...Filter) Option {
+	return func(s *settings) error {
+		s.needsOwners = true
+		ownersOf := func(_ context.Context, obj T) ([]string, error) {
+			return s.ownersOf(sealed.Of(owned).KeyOf(obj), obj), nil
+		}
+		return Watches(owned, ownersOf, filters...)(s)
 	}
 }
 
 // ownersOf leaves out an owner that is not cached. Its own add will queue it.
-func (c *settings) ownersOf(obj metav1.Object) (found []string) {
-	cluster := logicalcluster.From(obj).String()
+func (s *settings) ownersOf(ownedKey string, obj metav1.Object) (found []string) {
+	cluster := keys.Cluster(ownedKey)
 	for _, reference := range obj.GetOwnerReferences() {
 		// An owner is in the same namespace, or in none.
 		for _, namespace := range []string{obj.GetNamespace(), ""} {
 			key := keys.Join(cluster, namespace, reference.Name)
-			for _, get := range c.owners {
+			for _, get := range s.owners {
 				if owner, err := get(key); err == nil && owner.GetUID() == reference.UID {
 					found = append(found, key)
 				}
@@ -72,26 +110,30 @@ func (c *settings) ownersOf(obj metav1.Object) (found []string) {
 //
 // Where replicas divide the shards, a workspace that is on no shard has no owner, so its keys
 // are dropped. A finalizer keeps a workspace from unbinding before you have cleaned up.
+//
+// For a controller of [NewForWorkspaces], a key is the name of a workspace, or the key of any object in it.
 func ExternalKeys(list func(context.Context) (keys []string, err error)) Option {
-	return func(c *settings) error {
+	return func(s *settings) error {
 		if list == nil {
 			return errors.New("the function given to ExternalKeys is nil")
 		}
-		c.sources = append(c.sources, func(ctx context.Context, queue *Queue[string]) error {
-			due := wakeup.NewSignal()
-			due.Send()
-			c.running.Go(func() { listWhenDue(ctx, due, list, queue) })
-			return c.factory.OnWorkAllowed(ctx, func(workspace logicalcluster.Path) {
-				if workspace.Empty() {
-					due.Send()
-				}
-			})
+		s.openers = append(s.openers, func(c *Controller) source {
+			return source{close: func() {}, start: func(ctx context.Context) error {
+				due := wakeup.NewSignal()
+				due.Send()
+				c.running.Go(func() { c.listWhenDue(ctx, due, list) })
+				return c.factory.OnWorkAllowed(ctx, func(workspace logicalcluster.Path) {
+					if workspace.Empty() {
+						due.Send()
+					}
+				})
+			}}
 		})
 		return nil
 	}
 }
 
-func listWhenDue(ctx context.Context, due wakeup.Signal, list func(context.Context) ([]string, error), queue *Queue[string]) {
+func (c *Controller) listWhenDue(ctx context.Context, due wakeup.Signal, list func(context.Context) ([]string, error)) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -105,7 +147,7 @@ func listWhenDue(ctx context.Context, due wakeup.Signal, list func(context.Conte
 				klog.FromContext(ctx).Error(err, "Cannot list the external keys; will retry")
 			}
 			for _, key := range found {
-				queue.AddReplay(key)
+				c.add(key, true, private.Stamp{}, nil)
 			}
 			return err == nil, nil
 		})

@@ -1,6 +1,9 @@
 package controller
 
 import (
+	"slices"
+	"sort"
+
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
@@ -8,13 +11,24 @@ import (
 
 // This file decides whose turn it is. It has no lock, and knows nothing of replicas.
 
-// replayEvery is how many changes may pass a waiting replay. Without a bound, one busy
+// unchangedEvery is how many changes may pass a waiting retry or replay. Without a bound, one busy
 // workspace could keep all others from their first reconcile.
-const replayEvery = 100
+const unchangedEvery = 100
 
 // firstsInARow is how many first turns may pass the others. Without a bound, a stream of
 // workspaces with one change each would get every turn.
 const firstsInARow = 8
+
+// cause is why an item is added. If it has several, the first of these counts.
+type cause int
+
+const (
+	change cause = iota
+	// retry is an item that comes again after a time.
+	retry
+	replay
+	causes
+)
 
 // rank is a kind of turn.
 type rank int
@@ -24,107 +38,132 @@ const (
 	first rank = iota
 	// again is for one that has had its turn, and has more changes.
 	again
-	// last is for a replay.
+	// last is for a retry or a replay.
 	last
 )
 
 // turns has the items that wait for a worker.
 type turns[T comparable] struct {
 	tenants shrink.Map[logicalcluster.Path, *tenant[T]]
-	lanes   map[string]*lane[T]
+	lanes   map[laneName]*lane[T]
 	lines   shrink.Map[T, *line[T]] // where each item waits
-	retries shrink.Map[T, struct{}] // those among the changes that are no news
+	load    *load
 
 	clock  uint64
 	firsts int // first turns since the last of another kind
-	passed int // changes that have been taken since the last replay
+	passed int // changes that have been taken since the last turn of the rank last
 }
 
 // tenant is a workspace that has items waiting.
 type tenant[T comparable] struct {
-	name             logicalcluster.Path
-	lane             *lane[T]
-	changes, replays line[T]
+	name  logicalcluster.Path
+	shard string
+	lines [causes]line[T]
 }
 
-// line is a tenant's items of one kind. Those that have left it stay in the slice until
-// they come to its front.
+// line is a tenant's items of one cause, by priority and then by age. Those that have left it stay in the
+// slice until they come to its front.
 type line[T comparable] struct {
 	tenant *tenant[T]
-	items  []T
+	cause  cause
+	items  []waiting[T]
 	length int
-	joined uint64 // the clock when it joined its lane, or zero while it is not there
+	// joined is the clock when it joined its lane, or zero while it is in none.
+	joined uint64
+	lane   laneName
 }
 
-// lane is one shard's lines, in the order of their turns.
-type lane[T comparable] struct {
-	shard   string
-	ranks   [last + 1][]*line[T]
-	running int
+type waiting[T comparable] struct {
+	item     T
+	priority int
+}
+
+// laneName groups the workspaces that are let through or held back together.
+type laneName struct {
+	shard string
+	slow  bool
+}
+
+// lane has lines in the order of their turns. A ticket is void once its line has left or joined again.
+type lane[T comparable] [last + 1][]ticket[T]
+
+type ticket[T comparable] struct {
+	line   *line[T]
+	joined uint64
 }
 
 func (s *turns[T]) addTenant(name logicalcluster.Path, shard string) *tenant[T] {
-	if s.lanes[shard] == nil {
-		s.lanes[shard] = &lane[T]{shard: shard}
+	t := &tenant[T]{name: name, shard: shard}
+	for why := range t.lines {
+		t.lines[why] = line[T]{tenant: t, cause: cause(why)}
 	}
-	t := &tenant[T]{name: name, lane: s.lanes[shard]}
-	t.changes.tenant, t.replays.tenant = t, t
 	s.tenants.Put(name, t)
 	return t
 }
 
-// push reports whether the item is new. A change moves it out of the replay.
-func (s *turns[T]) push(t *tenant[T], item T, isReplay bool) bool {
-	to, r := &t.changes, first
-	if isReplay {
-		to, r = &t.replays, last
+// push reports whether the item is new. A better cause or a priority moves it forward.
+func (s *turns[T]) push(t *tenant[T], item T, why cause, priority int) bool {
+	if priority > 0 {
+		why = change
 	}
-	from := s.lines.M[item]
-	if from != nil && (isReplay || from == to) {
+	from, to := s.lines.M[item], &t.lines[why]
+	if from != nil && from.cause <= why && priority == 0 {
 		return false
 	}
 	if from != nil {
 		from.length--
 	}
-	to.items, to.length = append(to.items, item), to.length+1
+	at := sort.Search(len(to.items), func(n int) bool { return to.items[n].priority < priority })
+	to.items, to.length = slices.Insert(to.items, at, waiting[T]{item, priority}), to.length+1
 	s.lines.Put(item, to)
 	if to.joined == 0 {
-		s.join(to, r)
+		s.join(to, first)
 	}
 	return from == nil
 }
 
-func (s *turns[T]) setRetry(item T, isRetry bool) {
-	if isRetry && s.lines.M[item] != nil {
-		s.retries.Put(item, struct{}{})
-	} else {
-		s.retries.Delete(item)
+// join takes the rank for a line of changes.
+func (s *turns[T]) join(l *line[T], r rank) {
+	if l.cause != change {
+		r = last
+	}
+	s.clock++
+	l.joined, l.lane = s.clock, s.load.laneOf(l.tenant.name, l.tenant.shard)
+	if s.lanes[l.lane] == nil {
+		s.lanes[l.lane] = new(lane[T])
+	}
+	s.lanes[l.lane][r] = append(s.lanes[l.lane][r], ticket[T]{l, l.joined})
+}
+
+// rejoin is for a workspace whose reconcile has ended. It may have had too many to be in a lane, or be in the wrong one now.
+func (s *turns[T]) rejoin(name logicalcluster.Path) {
+	if t := s.tenants.M[name]; t != nil {
+		for n := range t.lines {
+			if l := &t.lines[n]; l.length > 0 && (l.joined == 0 || l.lane != s.load.laneOf(name, t.shard)) {
+				s.join(l, again)
+			}
+		}
 	}
 }
 
-func (s *turns[T]) join(l *line[T], r rank) {
-	s.clock++
-	l.joined, l.tenant.lane.ranks[r] = s.clock, append(l.tenant.lane.ranks[r], l)
-}
-
-// next returns the line whose turn it is, among the lanes that run fewer than limit items,
-// or nil.
-func (s *turns[T]) next(limit int) (*line[T], rank) {
+// next returns the line whose turn it is, among those that may have another worker, or nil.
+func (s *turns[T]) next() (*line[T], rank) {
 	var heads [last + 1]*line[T]
-	for shard, lane := range s.lanes {
-		empty := true
+	for name, lane := range s.lanes {
+		if !s.load.admitsLane(name) {
+			continue
+		}
 		for r := range heads {
-			head := lane.head(rank(r))
-			if empty = empty && head == nil; head != nil && lane.running < limit && (heads[r] == nil || head.joined < heads[r].joined) {
+			if head := s.head(lane, rank(r)); head != nil && (heads[r] == nil || head.joined < heads[r].joined) {
 				heads[r] = head
 			}
 		}
-		if empty && lane.running == 0 {
-			delete(s.lanes, shard)
+		if len(lane[first])+len(lane[again])+len(lane[last]) == 0 {
+			delete(s.lanes, name)
 		}
 	}
 	other := again
-	if s.passed >= replayEvery {
+	if s.passed >= unchangedEvery {
 		other = last
 	}
 	order := [...]rank{first, other, again, last}
@@ -142,65 +181,56 @@ func (s *turns[T]) next(limit int) (*line[T], rank) {
 	return nil, 0
 }
 
-func (l *lane[T]) head(r rank) *line[T] {
-	for len(l.ranks[r]) > 0 {
-		if head := l.ranks[r][0]; head.length > 0 {
-			return head
+// head takes the lines out of the lane that are empty, or whose workspace has all the workers that it may have.
+func (s *turns[T]) head(in *lane[T], r rank) *line[T] {
+	for len(in[r]) > 0 {
+		l := in[r][0].line
+		if isValid := l.joined == in[r][0].joined; isValid && l.length > 0 && s.load.admitsWorkspace(l.tenant.name) {
+			return l
+		} else if isValid {
+			l.joined = 0
 		}
-		l.drop(r)
+		in[r][0], in[r] = ticket[T]{}, in[r][1:]
 	}
 	return nil
 }
 
-func (l *lane[T]) drop(r rank) {
-	l.ranks[r][0].joined = 0
-	l.ranks[r][0], l.ranks[r] = nil, l.ranks[r][1:]
-}
-
 // take uses up the turn that next returned.
-func (s *turns[T]) take(l *line[T], r rank) T {
-	item := s.front(l)
-	// Retries can keep coming for good, so a replay waits behind one only.
-	if _, isRetry := s.retries.M[item]; isRetry {
-		s.passed += replayEvery
+func (s *turns[T]) take(l *line[T], r rank) waiting[T] {
+	taken := s.pop(l)
+	l.joined = 0
+	if l.length > 0 {
+		s.join(l, again)
 	}
-	s.pop(l)
-	if l.tenant.lane.drop(r); l.length > 0 {
-		s.join(l, max(r, again))
-	}
-	if s.firsts++; r != first {
+	s.firsts, s.passed = s.firsts+1, s.passed+1
+	if r != first {
 		s.firsts = 0
 	}
-	if s.passed++; r == last {
+	if r == last {
 		s.passed = 0
 	}
-	return item
+	return taken
 }
 
-func (s *turns[T]) front(l *line[T]) T {
-	for s.lines.M[l.items[0]] != l {
+func (s *turns[T]) pop(l *line[T]) waiting[T] {
+	for s.lines.M[l.items[0].item] != l {
 		l.items = l.items[1:]
 	}
-	return l.items[0]
-}
-
-func (s *turns[T]) pop(l *line[T]) T {
-	item, t := s.front(l), l.tenant
-	s.retries.Delete(item)
+	taken, t := l.items[0], l.tenant
 	l.items, l.length = l.items[1:], l.length-1
-	if s.lines.Delete(item); t.changes.length+t.replays.length == 0 {
+	s.lines.Delete(taken.item)
+	if t.lines[change].length+t.lines[retry].length+t.lines[replay].length == 0 {
 		s.tenants.Delete(t.name)
 	}
-	return item
+	return taken
 }
 
-// takeAll removes a tenant, and returns its items.
-func (s *turns[T]) takeAll(t *tenant[T]) (changes, replays []T) {
-	for t.changes.length > 0 {
-		changes = append(changes, s.pop(&t.changes))
+// takeAll removes a tenant, and returns its items by cause.
+func (s *turns[T]) takeAll(t *tenant[T]) (all [causes][]waiting[T]) {
+	for why := range t.lines {
+		for t.lines[why].length > 0 {
+			all[why] = append(all[why], s.pop(&t.lines[why]))
+		}
 	}
-	for t.replays.length > 0 {
-		replays = append(replays, s.pop(&t.replays))
-	}
-	return changes, replays
+	return all
 }

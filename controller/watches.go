@@ -3,79 +3,98 @@ package controller
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+	"github.com/shardwatch/shardwatch/internal/private"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // Watches reconciles the keys that a function returns for each object that is added or
 // deleted, and for both states of one that is changed. kcp's cache.ToClusterAwareKey makes
 // a key. With replicas, a key in another workspace is dropped unless this replica owns it.
-// The function runs as an informer's handler, so it must be quick and must not panic.
-// Calls come one at a time, with the context of [Controller.Run]. An object that is released
+// The informer may be of another factory, which you have to start as well. An object that is released
 // is not deleted, so it queues no keys, and its latest state is not tried again.
+//
+// The function runs as an informer's handler, so it must be quick and must not panic. Calls come one at a time, with
+// a context that ends after 5 s. If a call takes that long, its workspace gets no more for a minute, so that others go on.
 //
 // Return no error where there are no keys, as for a lister's NotFound. Keys that come with an
 // error are reconciled too, and the error decides what else happens:
 //
-//   - [informer.ErrWorkspaceGone] and [informer.ErrNotOwned] mean that there are no more keys.
+//   - [informer.ErrWorkspaceGone] and [informer.ErrNotOwned] mean that there are no more keys, if the object's own workspace has ended.
 //   - After [informer.ErrNotSynced], the function is called again with that state until it succeeds.
 //   - After any other, it is called again until an hour after the object has changed or been deleted.
 //
 // The backoff of those calls doubles from 50 ms to 30 s, and holds up no other object. If several
 // states of an object fail in a row with no keys, only the first and the latest are tried again.
 // At most 16 states of one object wait for that. Giving one up, for that limit or after the hour, is logged.
-func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx context.Context, obj T) (keys []string, err error)) Option {
-	return func(c *settings) error {
-		if objects == nil || keysOf == nil {
+func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx context.Context, obj T) (keys []string, err error), filters ...Filter) Option {
+	return func(s *settings) error {
+		if sealed.Of(objects) == nil || keysOf == nil {
 			return errors.New("the informer or the function given to Owns or Watches is nil")
 		}
-		c.sources = append(c.sources, func(ctx context.Context, queue *Queue[string]) error {
-			m := &mapper[T]{
-				keysOf: keysOf, factory: c.factory, get: getterOf(objects), queue: queue,
-				retries: workqueue.NewTypedRateLimitingQueue(defaultBackoff[string]()), turn: make(chan struct{}, 1),
-			}
-			context.AfterFunc(ctx, m.retries.ShutDown)
-			c.running.Go(func() { m.retry(ctx) })
-			_, err := objects.AddHandler(ctx, m.handler(ctx))
-			return err
+		passes, err := combine[T](filters)
+		s.openers = append(s.openers, func(c *Controller) source {
+			feed := sealed.Of(objects).Feed()
+			return source{close: feed.Close, start: func(ctx context.Context) error {
+				m := &mapper[T]{
+					keysOf: keysOf, passes: passes, controller: c, objects: objects,
+					retries: workqueue.NewTypedRateLimitingQueue(defaultBackoff[string]()), turn: make(chan struct{}, 1),
+				}
+				context.AfterFunc(ctx, m.retries.ShutDown)
+				c.running.Go(func() { m.retry(ctx) })
+				return feed.Listen(ctx, true, func(change private.Change[T]) { m.inTurn(ctx, func() { m.take(ctx, change) }) })
+			}}
 		})
-		return nil
+		return err
 	}
 }
 
-// These keep states that always fail from piling up.
 const (
+	// These keep states that always fail from piling up.
 	retryOutdatedFor = time.Hour
 	mostStates       = 16
+	// A workspace in which a call takes callTimeout gets none for hangPause.
+	callTimeout = 5 * time.Second
+	hangPause   = time.Minute
 )
 
 // mapper turns the objects of one informer into keys.
 type mapper[T watchlist.Object] struct {
-	keysOf  func(context.Context, T) ([]string, error)
-	factory *informer.Factory
-	get     getter
-	queue   *Queue[string]
-	retries workqueue.TypedRateLimitingInterface[string] // has the keys of failed
+	keysOf     func(context.Context, T) ([]string, error)
+	passes     func(private.Change[T]) bool
+	controller *Controller
+	objects    *informer.Informer[T]
+	retries    workqueue.TypedRateLimitingInterface[string] // has the keys of failed
 
 	// turn is full while keysOf runs, and guards failed. Waiting for a mutex would stop the
 	// clock of a test under synctest.
 	turn chan struct{}
 	// failed has the states of each object that must be tried again, oldest first.
 	failed shrink.Map[string, []state[T]]
+	// paused has until when each workspace gets no call.
+	paused shrink.Map[string, time.Time]
 }
 
 // state is an object at one time.
 type state[T watchlist.Object] struct {
+	key      string
 	obj      T
 	isReplay bool
+	// stamp is that of the change which has brought or ended it. finish is [private.Change.Finish].
+	stamp  private.Stamp
+	finish func()
 	// wasMapped says that its keys were found while it was new. They must hear that it has changed.
 	// wasPartlyMapped says the same of keys that came with an error.
 	wasMapped, wasPartlyMapped bool
@@ -86,24 +105,30 @@ type state[T watchlist.Object] struct {
 	failingSince time.Time
 }
 
-func (m *mapper[T]) handler(ctx context.Context) informer.Handler[T] {
-	return informer.Handler[T]{
-		OnAdd: func(obj T, initial bool) {
-			m.inTurn(ctx, func() { m.handle(ctx, state[T]{obj: obj, isReplay: initial}) })
-		},
-		OnUpdate: func(old, obj T) {
-			m.inTurn(ctx, func() {
-				switch resync := watchlist.Object(old) == watchlist.Object(obj); {
-				case !resync:
-					m.outdate(ctx, old)
-					m.handle(ctx, state[T]{obj: obj})
-				case m.failedLatest(obj) == nil:
-					m.handle(ctx, state[T]{obj: obj, isReplay: true, wasMapped: true})
-				}
-			})
-		},
-		OnDelete:  func(obj T) { m.inTurn(ctx, func() { m.outdate(ctx, obj) }) },
-		OnRelease: func(obj T) { m.inTurn(ctx, func() { m.takeFailedLatest(obj) }) },
+func (m *mapper[T]) take(ctx context.Context, change private.Change[T]) {
+	s := state[T]{key: change.Key, obj: change.Object, stamp: change.Stamp, isReplay: change.Replay, finish: change.Finish}
+	switch {
+	case change.Kind.IsRelease():
+		m.takeFailedLatest(s.key)
+	case !m.passes(change):
+		s.done()
+	case change.Kind == dispatch.Delete:
+		m.outdate(ctx, s)
+	case change.Kind == dispatch.Add:
+		m.handle(ctx, s)
+	case !change.Replay:
+		m.outdate(ctx, state[T]{key: s.key, obj: change.Old, stamp: s.stamp})
+		m.handle(ctx, s)
+	case m.failedLatest(s.key) == nil:
+		s.wasMapped = true
+		m.handle(ctx, s)
+	}
+}
+
+// done is for a state that has no more keys to wait for.
+func (s *state[T]) done() {
+	if s.finish != nil {
+		s.finish()
 	}
 }
 
@@ -117,30 +142,26 @@ func (m *mapper[T]) inTurn(ctx context.Context, work func()) {
 }
 
 // failedLatest returns the object's latest state if that waits to be tried again, or nil.
-func (m *mapper[T]) failedLatest(obj T) *state[T] {
-	if len(m.failed.M) == 0 {
-		return nil
-	}
-	if states := m.failed.M[keys.Of(obj)]; len(states) > 0 && !states[len(states)-1].isOutdated {
+func (m *mapper[T]) failedLatest(key string) *state[T] {
+	if states := m.failed.M[key]; len(states) > 0 && !states[len(states)-1].isOutdated {
 		return &states[len(states)-1]
 	}
 	return nil
 }
 
 // takeFailedLatest is failedLatest, and also ends that state's retries.
-func (m *mapper[T]) takeFailedLatest(obj T) *state[T] {
-	latest := m.failedLatest(obj)
+func (m *mapper[T]) takeFailedLatest(key string) *state[T] {
+	latest := m.failedLatest(key)
 	if latest != nil {
-		key := keys.Of(obj)
 		m.failed.Put(key, m.failed.M[key][:len(m.failed.M[key])-1])
 	}
 	return latest
 }
 
 // outdate handles the state that an object had before a change, or at its delete.
-func (m *mapper[T]) outdate(ctx context.Context, old T) {
-	s := state[T]{obj: old, wasMapped: true, isOutdated: true}
-	if latest := m.takeFailedLatest(old); latest != nil {
+func (m *mapper[T]) outdate(ctx context.Context, s state[T]) {
+	s.wasMapped, s.isOutdated = true, true
+	if latest := m.takeFailedLatest(s.key); latest != nil {
 		s.wasMapped, s.wasPartlyMapped = latest.wasMapped, latest.wasPartlyMapped
 	}
 	m.handle(ctx, s)
@@ -150,7 +171,7 @@ func (m *mapper[T]) handle(ctx context.Context, s state[T]) {
 	if m.try(ctx, &s) {
 		return
 	}
-	key := keys.Of(s.obj)
+	key := s.key
 	states, waits := m.failed.M[key]
 	if !waits {
 		m.retries.AddRateLimited(key)
@@ -196,33 +217,70 @@ func (m *mapper[T]) retryObject(ctx context.Context, key string) {
 	}
 }
 
+var errPaused = fmt.Errorf("%w: the function has just taken too long in this workspace", informer.ErrNotSynced)
+
+func (m *mapper[T]) call(ctx context.Context, s *state[T]) ([]string, error) {
+	cluster := keys.Cluster(s.key)
+	if time.Now().Before(m.paused.M[cluster]) {
+		return nil, errPaused
+	}
+	m.paused.Delete(cluster)
+	limited, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	// This also speaks for a function that ignores its context, and never returns.
+	defer context.AfterFunc(limited, func() {
+		if ctx.Err() == nil {
+			klog.FromContext(ctx).Error(limited.Err(), "Finding the keys of an object takes too long, and holds up all other objects", "object", s.key)
+		}
+	})()
+	found, err := m.keysOf(limited, s.obj)
+	if limited.Err() != nil && err != nil {
+		m.paused.Put(cluster, time.Now().Add(hangPause))
+	}
+	return found, err
+}
+
 // try queues the keys of one state, and reports false if that must be repeated.
 func (m *mapper[T]) try(ctx context.Context, s *state[T]) (done bool) {
-	found, err := m.keysOf(ctx, s.obj)
-	for _, key := range found {
-		if s.isReplay {
-			m.queue.AddReplay(key)
-		} else {
-			m.queue.Add(key)
-		}
-	}
-	if err == nil || ctx.Err() != nil {
+	found, err := m.call(ctx, s)
+	if ctx.Err() != nil {
 		return true
 	}
-	s.wasPartlyMapped = s.wasPartlyMapped || len(found) > 0 && !s.isOutdated
+	s.wasPartlyMapped = s.wasPartlyMapped || err != nil && len(found) > 0 && !s.isOutdated
+	done = err == nil || m.givesUp(ctx, s, err)
+	var finish func()
+	if done && s.finish != nil {
+		finish = afterCalls(len(found)+1, s.finish)
+		defer finish()
+	}
+	for _, key := range found {
+		m.controller.add(key, s.isReplay, s.stamp, finish)
+	}
+	return done
+}
+
+// afterCalls returns a function whose last of so many calls runs do.
+func afterCalls(calls int, do func()) func() {
+	var made atomic.Int64
+	return func() {
+		if made.Add(1) == int64(calls) {
+			do()
+		}
+	}
+}
+
+// givesUp logs a failure, and reports whether the state is not to be tried again.
+func (m *mapper[T]) givesUp(ctx context.Context, s *state[T], err error) bool {
 	if s.failingSince.IsZero() || errors.Is(err, informer.ErrNotSynced) {
 		s.failingSince = time.Now()
 	}
-	key := keys.Of(s.obj)
-	log := klog.FromContext(ctx).WithValues("object", key)
-	switch outcome := outcomeOf(err, key, m.factory, m.get); {
-	case outcome == misplaced:
-		log.Error(err, "Finding the keys of an object needs a workspace that another replica owns, or that has left the source; dropping them")
-	case outcome == ended:
+	log := klog.FromContext(ctx).WithValues("object", s.key)
+	switch result := failureOf(err, keys.Cluster(s.key), s.key, m.controller.factory, getterOf(m.objects)); {
+	case result == dropped:
 		log.V(2).Info("An object has no more keys", "cause", err)
 	case s.isOutdated && time.Since(s.failingSince) > retryOutdatedFor:
 		log.Error(err, "Cannot find the keys of a former state of an object; giving up")
-	case outcome == postponed:
+	case result == postponed:
 		log.V(2).Info("Postponed finding the keys of an object", "cause", err)
 		return false
 	default:

@@ -63,12 +63,12 @@ func TestTheErrorOfWatchesDecidesOnRetriesAndLogs(t *testing.T) {
 	}{
 		"any error":            {errors.New("the warehouse is closed"), true, true},
 		"not synced":           {informer.ErrNotSynced, true, false},
-		"another replica's":    {informer.ErrNotOwned, false, true},
+		"another replica's":    {informer.ErrNotOwned, true, false},
 		"not found":            {apierrors.NewNotFound(widgets.GVR.GroupResource(), "x"), true, true},
 		"gone, and not synced": {errors.Join(informer.ErrWorkspaceGone, informer.ErrNotSynced), true, false},
 		"gone, and a failure":  {utilerrors.NewAggregate([]error{informer.ErrWorkspaceGone, errors.ErrUnsupported}), true, true},
-		"gone, with a cause":   {fmt.Errorf("%w: %w", informer.ErrWorkspaceGone, errors.ErrUnsupported), false, false},
-		"gone":                 {informer.ErrWorkspaceGone, false, false},
+		"gone, with a cause":   {fmt.Errorf("%w: %w", informer.ErrWorkspaceGone, errors.ErrUnsupported), true, false},
+		"gone":                 {informer.ErrWorkspaceGone, true, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(r *rig) {

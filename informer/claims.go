@@ -60,7 +60,7 @@ func (w *Workspaces) Binding(ctx context.Context, path logicalcluster.Path) (bin
 		if !p.Home.Link().Service.CanBeAsked() {
 			return nil, errors.New("only a shard or an export's virtual workspace has APIBindings")
 		}
-		all, err := For[*apisv1alpha2.APIBinding](w.factory, shardset.Bindings)
+		all, err := w.allBindings()
 		if err != nil {
 			return nil, err
 		}

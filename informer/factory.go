@@ -26,6 +26,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/sourcectx"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+	"github.com/shardwatch/shardwatch/internal/private"
 	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/roundtripper"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -37,16 +39,21 @@ var errFactoryStopped = fmt.Errorf("the factory has %w", ErrStopped)
 // with [NewFactory]. It is safe for concurrent use, and is not started again after
 // it has stopped.
 type Factory struct {
-	options    factoryOptions
-	source     shards.Source
-	pool       *roundtripper.Pool
-	endpoints  *shardset.Set
-	directory  *place.Directory
-	shared     progress.Shared
-	sourceInfo sourcectx.Info
-	events     *statusEvents
-	replica    *replica   // nil without WithReplicas
-	saved      saved.File // nil without WithSavedCache
+	factorySeal
+	options     factoryOptions
+	source      shards.Source
+	pool        *roundtripper.Pool
+	endpoints   *shardset.Set
+	directory   *place.Directory
+	shared      progress.Shared
+	sourceInfo  sourcectx.Info
+	events      *statusEvents
+	works       works
+	controllers controllers
+	// workspaceEvents is the dispatcher of the Workspaces.
+	workspaceEvents *dispatch.Dispatcher[Workspace]
+	replica         *replica   // nil without WithReplicas
+	saved           saved.File // nil without WithSavedCache
 
 	ctx     context.Context // ends with the factory
 	cancel  context.CancelFunc
@@ -78,7 +85,9 @@ type Factory struct {
 
 // member is an informer of any type.
 type member interface {
-	Stop()
+	stop()
+	kind() (goType reflect.Type, name string)
+	noteWrite(ownWrite) []private.Awaited
 	Status() ResourceStatus
 	start()
 	merged() mergedCache
@@ -93,6 +102,7 @@ type mergedCache interface {
 	Refresh(store.Scope)
 	Restored(*shardset.Shard, shardset.Version)
 	ShardOf(cluster string) *shardset.Shard
+	ChangedByOthers(cluster string, since place.Tick) bool
 }
 
 // NewFactory returns a factory for the endpoints of source. The config is for
@@ -120,6 +130,9 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 	if m := f.options.marker; err == nil && m != nil {
 		err = checkStream[watchlist.Object](f, m.Resource, options{example: m.Example})
 	}
+	if one, isOne := source.(sealed.Holder[func(*rest.Config) (*sourcectx.OneCluster, error)]); isOne && err == nil {
+		f.sourceInfo.One, err = sealed.Of(one)(f.pool.Base())
+	}
 	f.options.identities = f.pool.Base().Transport.(interface{ Resolver() *identity.Resolver }).Resolver()
 	if f.options.saved != nil {
 		if f.saved = sealed.Of(*f.options.saved); f.saved == nil {
@@ -141,6 +154,11 @@ func (f *Factory) assemble() {
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.informers.Store(new([]member))
 	f.events = &statusEvents{dispatcher: dispatch.New[ShardStatus](&f.running)}
+	f.factorySeal = sealed.New[private.Factory[ControllerStatus, Workspace]](privateFactory{f})
+	f.works.stopping, f.works.idle = make(chan struct{}), wakeup.NewSignal()
+	f.workspaceEvents = dispatch.New[Workspace](&f.running)
+	// Get can find a workspace before a slow handler has heard of it. Whoever acts on that needs to hear that it has gone.
+	f.workspaceEvents.KeepDeletes = true
 	f.sourceInfo.Limits = f.ownLimits()
 	f.shared = progress.Shared{
 		Policy: f.options.policy, Running: &f.running,
@@ -341,19 +359,25 @@ func (f *Factory) uniqueName(resource schema.GroupVersionResource) string {
 // Shutdown stops everything, and returns when every goroutine has ended and
 // every connection is closed. That includes calls in progress of handlers,
 // transforms, index functions and the source, so none of those may call it.
-// Requests made with [Factory.Config] are cut short. The caches stay readable.
+// The caches stay readable.
 //
-// With [WithReplicas] it first cancels this replica's work, waits for it for as long as
+// It first lets no more [Work] begin, and waits up to 10 s for the work, the writes and the Events that are under
+// way. So a reconcile in flight can still write. After that, requests made with [Factory.Config] are cut short.
+//
+// With [WithReplicas], it cancels this replica's work after the first 5 s, waits for it for as long as
 // a Lease lasts, and releases the Leases. With [WithSavedCache] it saves the last changes.
 func (f *Factory) Shutdown() {
-	f.mu.Lock()
-	again := f.stopped
-	f.stopped = true
-	f.mu.Unlock()
-	if again {
+	if !f.works.refuseMore() {
 		<-f.done
 		return
 	}
+	f.works.drain()
+	if f.replica == nil {
+		f.works.drain()
+	}
+	f.mu.Lock()
+	f.stopped = true
+	f.mu.Unlock()
 	// With stopped set, nothing writes the fields below any more.
 	if f.unhook != nil {
 		f.unhook()
@@ -364,9 +388,7 @@ func (f *Factory) Shutdown() {
 	f.endpoints.Close()
 	f.directory.Close()
 	f.events.dispatcher.Close()
-	if f.workspaces != nil {
-		f.workspaces.dispatcher.Close()
-	}
+	f.workspaceEvents.Close()
 	// Start and WaitForSync may share a context, and stopping forgets the causes.
 	f.whyStopped = errFactoryStopped
 	trackers, _ := f.awaited()
@@ -374,9 +396,11 @@ func (f *Factory) Shutdown() {
 		f.whyStopped = fmt.Errorf("%w: %w", f.whyStopped, causes)
 	}
 	f.cancel()
+	f.mu.Lock()
 	for _, m := range f.members() {
-		m.Stop()
+		m.stop()
 	}
+	f.mu.Unlock()
 	f.pool.Close() // A handler may be waiting for a request.
 	f.running.Wait()
 	f.markers.release()

@@ -82,13 +82,19 @@ func TestEachFormOfObjectIsCachedByInformersAskedForAfterStart(t *testing.T) {
 	})
 }
 
-func TestEqualCallsShareAnInformerUntilItStops(t *testing.T) {
+func TestEqualCallsShareAnInformerUntilEachHasStoppedIt(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
 		equal(r, "the same", must(informer.For[*Widget](r.factory, gvr)) == r.widgets, true)
 		other := must(informer.For[*Widget](r.factory, gvr, informer.WithNamespaces("ns")))
 		otherEvents := record(other.Informer())
 		r.heard(otherEvents, "add wa|ns/x", "add wb|ns/x", "add wc|ns/x")
+
+		r.widgets.Stop()
+		r.wb.Delete(gvr, "ns", "x")
+		r.wb.Create(widgets.New("ns", "x"))
+		r.expect(0, "delete wb|ns/x", "add wb|ns/x")
+		r.heard(otherEvents, "delete wb|ns/x", "add wb|ns/x")
 
 		r.widgets.Stop()
 		r.wa.Delete(gvr, "ns", "x")

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -12,11 +13,13 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 )
 
-// keyFilter is the part of an informer's options that leaves objects out by their
-// keys alone. What it leaves out may well exist.
+// keyFilter is the part of an informer's options that leaves objects out. What it leaves out by their
+// keys alone may well exist.
 type keyFilter struct {
 	namespaces sets.Set[string] // empty for all
 	terms      fields.Requirements
+	// labels is nil if the informer has no label selector.
+	labels labels.Selector
 }
 
 func newKeyFilter(o options) (keyFilter, error) {
@@ -30,6 +33,9 @@ func newKeyFilter(o options) (keyFilter, error) {
 	}
 	if f.namespaces.Has("") {
 		f.namespaces.Clear()
+	}
+	if selector, err := labels.Parse(o.labels); err == nil && !selector.Empty() { // The stream reports one that does not parse.
+		f.labels = selector
 	}
 	selector, err := fields.ParseSelector(strings.TrimSpace(o.fields))
 	if err == nil {

@@ -110,7 +110,7 @@ func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key stri
 	return i.listen(ctx, store.Scope{}, i.options.resync, func(note dispatch.Note[*merged.Entry[T]]) {
 		switch {
 		case note.Kind.IsRelease():
-		case note.Initial, note.Kind == dispatch.Update && note.Old == note.Object:
+		case isReplay(note):
 			replay(note.Key)
 		default:
 			queue.Add(note.Key)
@@ -118,10 +118,11 @@ func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key stri
 	})
 }
 
+func isReplay[T comparable](note dispatch.Note[T]) bool {
+	return note.Initial || note.Kind == dispatch.Update && note.Old == note.Object
+}
+
 func (i *Informer[T]) listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[*merged.Entry[T]])) (*Registration, error) {
-	if resync > 0 {
-		resync = max(resync, time.Second)
-	}
 	listener, err := i.cache.Listen(ctx, scope, resync, handle)
 	if err != nil {
 		return nil, err

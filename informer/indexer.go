@@ -1,7 +1,6 @@
 package informer
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -52,18 +51,10 @@ func (i *Informer[T]) indexed(scope store.Scope, index, value string) (_ store.S
 	return part, func() []*merged.Entry[T] { return i.cache.Store.List(part) }, nil
 }
 
-func (i *Informer[T]) byIndex(scope store.Scope, index, value string) ([]T, error) {
-	scope, take, err := i.indexed(scope, index, value)
-	if err != nil {
-		return nil, err
-	}
-	return i.collect(scope, take)
-}
-
 // indexer is a store, or one cluster of it, as client-go's Indexer.
 type indexer[T watchlist.Object] struct {
-	informer *Informer[T]
-	scope    store.Scope
+	reader[T]
+	scope store.Scope
 }
 
 func (x indexer[T]) Add(any) error                        { return errReadOnly }
@@ -76,7 +67,7 @@ func (x indexer[T]) LastStoreSyncResourceVersion() string { return "" }
 
 // List cannot say that it lacks something.
 func (x indexer[T]) List() []any {
-	list, _ := x.informer.cache.List(x.scope, nil)
+	list, _ := x.list(x.scope, nil)
 	return untyped(list)
 }
 
@@ -85,7 +76,14 @@ func untyped[T watchlist.Object](objects []T) []any {
 }
 
 func (x indexer[T]) ListKeys() []string {
-	return convert(x.informer.cache.Store.List(x.scope), (*merged.Entry[T]).Key)
+	found, _ := x.keys(x.scope, func() []*merged.Entry[T] { return x.informer.cache.Store.List(x.scope) })
+	return found
+}
+
+func (x indexer[T]) keys(scope store.Scope, take func() []*merged.Entry[T]) ([]string, error) {
+	return readList(x.reader, scope, func() ([]string, error) {
+		return convert(take(), (*merged.Entry[T]).Key), x.informer.cache.WhyIncomplete(scope)
+	})
 }
 
 func (x indexer[T]) Get(obj any) (any, bool, error) {
@@ -106,7 +104,7 @@ func (x indexer[T]) GetByKey(key string) (any, bool, error) {
 		cluster = only
 		namespace, name = keys.SplitLocal(key)
 	}
-	obj, found, err := x.informer.find(cluster, namespace, name)
+	obj, found, err := x.find(cluster, namespace, name)
 	if !found && namespace == "" && name != key {
 		if barred, ok, _ := x.informer.cache.Get(only, "", key); ok {
 			return barred, true, nil
@@ -127,17 +125,24 @@ func (x indexer[T]) Index(index string, obj any) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, covered := sets.New[*merged.Entry[T]](), x.scope
+	var takers []func() []*merged.Entry[T]
+	covered := x.scope
 	for _, value := range values {
 		scope, take, err := x.informer.indexed(x.scope, index, value)
 		if err != nil {
 			return nil, err
 		}
-		if found.Insert(take()...); len(values) == 1 {
+		if takers = append(takers, take); len(values) == 1 {
 			covered = scope
 		}
 	}
-	list, err := x.informer.collect(covered, found.UnsortedList)
+	list, err := x.collect(covered, func() []*merged.Entry[T] {
+		found := sets.New[*merged.Entry[T]]()
+		for _, take := range takers {
+			found.Insert(take()...)
+		}
+		return found.UnsortedList()
+	})
 	return untyped(list), err
 }
 
@@ -146,11 +151,11 @@ func (x indexer[T]) IndexKeys(index, value string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return convert(take(), (*merged.Entry[T]).Key), cmp.Or(x.informer.whyUnlistable(scope), x.informer.cache.WhyIncomplete(scope))
+	return x.keys(scope, take)
 }
 
 func (x indexer[T]) ByIndex(index, value string) ([]any, error) {
-	list, err := x.informer.byIndex(x.scope, index, value)
+	list, err := x.byIndex(x.scope, index, value)
 	return untyped(list), err
 }
 

@@ -13,7 +13,10 @@ import (
 	"github.com/shardwatch/shardwatch/internal/codec/wire"
 	"github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+	"github.com/shardwatch/shardwatch/internal/private"
 	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -21,6 +24,7 @@ import (
 // Informer is the merged cache of one resource on every shard. Get one with [For].
 // It is safe for concurrent use.
 type Informer[T watchlist.Object] struct {
+	informerSeal[T]
 	factory *Factory
 	options options
 	filter  keyFilter
@@ -33,14 +37,17 @@ type Informer[T watchlist.Object] struct {
 	// The factory's lock guards these.
 	started bool
 	hooks   hooks[T]
+	// users counts the calls of For that have had no Stop, and feeds the controllers that have not ended.
+	users, feeds int
 }
 
 // For returns the informer of a resource, decoded into T: a pointer to the
 // resource's Go type, *unstructured.Unstructured, or *metav1.PartialObjectMetadata
 // for metadata alone. T needs no scheme.
 //
-// Calls with the same T, resource and options return the same informer, unless
-// they have a transform. If the factory is running, the informer starts at once.
+// Calls with the same T, resource and options return the same informer, unless they have
+// a transform. It runs until each of them has called [Informer.Stop], or the factory stops.
+// If the factory is running, the informer starts at once.
 func For[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, opts ...Option) (*Informer[T], error) {
 	if f == nil || f.ctx == nil {
 		return nil, errors.New("the factory is nil, or not from NewFactory")
@@ -84,6 +91,7 @@ func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResou
 		i, ok := m.(*Informer[T])
 		if ok && i.tracker().Resource == resource && i.options.sharing == o.sharing && i.filter.namespaces.Equal(filter.namespaces) &&
 			i.options.transforms == nil && transforms == nil && !wakeup.IsClosed(i.tracker().Stopped()) {
+			i.users++
 			return i, nil
 		}
 	}
@@ -91,7 +99,8 @@ func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResou
 	if err != nil {
 		return nil, err
 	}
-	i := &Informer[T]{factory: f, options: o, filter: filter, codec: codec, hooks: hooks[T]{transforms: transforms}}
+	i := &Informer[T]{factory: f, options: o, filter: filter, codec: codec, hooks: hooks[T]{transforms: transforms}, users: 1}
+	i.informerSeal = sealed.New[private.Informer[T]](privateInformer[T]{i})
 	i.saved.packer.NoDictionary = resource.GroupResource() == saved.Secrets
 	i.cache = cache.New(f.ctx, cache.Config[T]{
 		Name: f.uniqueName(resource), Resource: resource, Shared: &f.shared, Directory: f.directory,
@@ -121,13 +130,34 @@ func (i *Informer[T]) start() {
 	i.cache.Start(i.hooks.typed(i.tracker().Name))
 }
 
-// Stop ends this informer, for all who share it, and removes its handlers. It
-// does not wait for their calls in progress. The cache stays readable as it is,
-// and the next call of [For] makes a new informer.
-func (i *Informer[T]) Stop() {
-	i.cache.Stop()
+// Stop says that one caller of [For] no longer needs the informer. Call it once at most for each.
+//
+// The informer ends when all of them have called it, and no controller uses it. That removes its handlers, and
+// does not wait for their calls in progress. The cache stays readable as it is, and the next call of For makes a
+// new informer. To remove your own handlers from one that goes on, end their context.
+func (i *Informer[T]) Stop() { i.release(&i.users) }
+
+// release takes one off a count of users.
+func (i *Informer[T]) release(count *int) {
 	i.factory.mu.Lock()
 	defer i.factory.mu.Unlock()
+	*count = max(*count-1, 0)
+	if i.users+i.feeds == 0 {
+		i.stop()
+	}
+}
+
+// stop needs the factory's lock.
+func (i *Informer[T]) stop() {
+	i.cache.Stop()
 	i.saved.release() // The next informer of its kind is to get the same shelf.
 	i.factory.remove(i)
+}
+
+// keyOf leaves the cluster out if the source is one cluster.
+func (i *Informer[T]) keyOf(obj T) string {
+	if i.factory.sourceInfo.One != nil {
+		return keys.Join("", obj.GetNamespace(), obj.GetName())
+	}
+	return keys.Of(obj)
 }

@@ -1,17 +1,13 @@
 package informer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -19,41 +15,49 @@ import (
 
 // Lister reads the cache across all workspaces; [Informer.Lister] returns one. Lists
 // are in no order, and their objects are shared: copy one before changing it.
-type Lister[T watchlist.Object] struct {
-	informer *Informer[T]
-}
+//
+// A read shows each write through [Factory.Config] that had returned when the read began, or a later state. If
+// the watch has yet to bring one, the read waits for up to 3 s, and then gives [ErrNotSynced].
+type Lister[T watchlist.Object] struct{ reader[T] }
 
 // Lister returns the informer's lister.
-func (i *Informer[T]) Lister() Lister[T] { return Lister[T]{i} }
+func (i *Informer[T]) Lister() Lister[T] { return Lister[T]{reader[T]{informer: i}} }
+
+// WithContext returns a lister whose reads wait until ctx ends for an answer that is on its way: for
+// your own writes, and as [ScopedLister.Wait] does. They do not wait for a shard that is failing.
+func (l Lister[T]) WithContext(ctx context.Context) Lister[T] {
+	l.patience.Context = ctx
+	return l
+}
 
 // Cluster narrows the lister to one workspace. Reads fail for a path or the
 // wildcard in place of a name.
 func (l Lister[T]) Cluster(cluster logicalcluster.Name) ScopedLister[T] {
-	return ScopedLister[T]{informer: l.informer, cluster: cluster.String()}
+	return ScopedLister[T]{reader: l.reader, cluster: cluster.String()}
 }
 
 // List returns the objects that match; a nil selector matches all. If it may lack some, it
 // returns what it has with [ErrIncomplete]: a shard has yet to say what it holds, say, or an
 // object does not decode. A stale shard's objects are listed as they were last seen.
 func (l Lister[T]) List(selector labels.Selector) ([]T, error) {
-	return l.informer.list(store.Scope{}, selector)
+	return l.list(store.Scope{}, selector)
 }
 
 // GetByKey is [ScopedLister.Get] for a key, cluster|namespace/name.
 func (l Lister[T]) GetByKey(key string) (T, error) {
 	cluster, namespace, name := keys.Split(key)
-	if cached := l.informer.cache; name != key && namespace == "" && !cached.Store.HasClusters() {
+	if name != key && namespace == "" && !l.informer.cache.Store.HasClusters() {
 		// On a server without clusters, a bar is part of the name.
-		if obj, found, _ := cached.Get("", "", key); found {
+		if obj, found, _ := l.informer.cache.Get("", "", key); found {
 			return obj, nil
 		}
 	}
-	return l.informer.get(cluster, namespace, name)
+	return l.get(cluster, namespace, name)
 }
 
 // ByIndex returns the objects that have a value in an index, with List's errors.
 func (l Lister[T]) ByIndex(index, value string) ([]T, error) {
-	return l.informer.byIndex(store.Scope{}, index, value)
+	return l.byIndex(store.Scope{}, index, value)
 }
 
 // Wait is [ScopedLister.Wait] for all workspaces.
@@ -63,7 +67,7 @@ func (l Lister[T]) Wait(ctx context.Context) error { return l.informer.waitToLis
 // It answers as soon as that workspace's shard has, whatever the others do. A
 // workspace of which the factory has seen nothing could be on any shard.
 type ScopedLister[T watchlist.Object] struct {
-	informer           *Informer[T]
+	reader[T]
 	cluster, namespace string
 }
 
@@ -84,18 +88,18 @@ func (l ScopedLister[T]) Namespace(namespace string) ScopedLister[T] {
 //   - [ErrWorkspaceGone]: the resource is a claimed one, and its workspace has unbound.
 //   - [ErrNotOwned]: its workspace has moved to a shard outside the source.
 func (l ScopedLister[T]) Get(name string) (T, error) {
-	return l.informer.get(l.cluster, l.namespace, name)
+	return l.get(l.cluster, l.namespace, name)
 }
 
 // List is [Lister.List] for this workspace. Like Get, it can fail with [ErrNotCached],
 // [ErrClaimNotAccepted], [ErrWorkspaceGone] or [ErrNotOwned].
 func (l ScopedLister[T]) List(selector labels.Selector) ([]T, error) {
-	return l.informer.list(l.scope(), selector)
+	return l.list(l.scope(), selector)
 }
 
 // ByIndex returns the objects that have a value in an index, with List's errors.
 func (l ScopedLister[T]) ByIndex(index, value string) ([]T, error) {
-	return l.informer.byIndex(l.scope(), index, value)
+	return l.byIndex(l.scope(), index, value)
 }
 
 // Wait returns nil once Get and List can answer. It is for a worker that reads from an
@@ -119,58 +123,6 @@ func (l ScopedLister[T]) scope() store.Scope {
 		return store.InCluster(l.cluster)
 	}
 	return store.InNamespace(l.cluster, l.namespace)
-}
-
-func (i *Informer[T]) get(cluster, namespace, name string) (T, error) {
-	obj, found, err := i.find(cluster, namespace, name)
-	if !found && err == nil {
-		err = apierrors.NewNotFound(i.tracker().Resource.GroupResource(), name)
-	}
-	return obj, err
-}
-
-// find returns no error for an object that does not exist.
-func (i *Informer[T]) find(cluster, namespace, name string) (obj T, found bool, err error) {
-	if obj, found, err = i.cache.Get(cluster, namespace, name); !found {
-		err = cmp.Or(i.checkCluster(cluster), i.filter.whyExcluded(namespace, name), err)
-	}
-	return obj, found, err
-}
-
-// checkCluster refuses what is no cluster's name, which would otherwise make every
-// object look deleted.
-func (i *Informer[T]) checkCluster(cluster string) error {
-	switch {
-	case cluster == "" && i.cache.Store.HasClusters():
-		return errors.New("no cluster was given: a key is cluster|namespace/name")
-	case cluster == logicalcluster.Wildcard.String():
-		return errors.New("the wildcard is not a cluster: to read all workspaces, leave out Cluster")
-	case strings.Contains(cluster, ":") && !strings.HasPrefix(cluster, "system:"):
-		return fmt.Errorf("%q is a path, not a cluster's name: Workspaces.Get finds the name", cluster)
-	}
-	return nil
-}
-
-// whyUnlistable returns an error for a scope that no cache of this informer could list.
-func (i *Informer[T]) whyUnlistable(scope store.Scope) error {
-	if cluster, scoped := scope.Cluster(); scoped {
-		return cmp.Or(i.checkCluster(cluster), i.filter.whyExcluded(scope.Namespace(), ""))
-	}
-	return nil
-}
-
-func (i *Informer[T]) list(scope store.Scope, selector labels.Selector) ([]T, error) {
-	if err := i.whyUnlistable(scope); err != nil {
-		return nil, err
-	}
-	return i.cache.List(scope, selector)
-}
-
-func (i *Informer[T]) collect(scope store.Scope, take func() []*cache.Entry[T]) ([]T, error) {
-	if err := i.whyUnlistable(scope); err != nil {
-		return nil, err
-	}
-	return i.cache.Collect(scope, take)
 }
 
 // AddIndex adds an index at any time. If the name is taken, the index that has

@@ -191,7 +191,7 @@ func WithResync(period time.Duration) Option {
 // WithTransform runs once on each state of each object, or again if the server sends
 // it in another encoding. With [WithPacking] it runs at each read instead. It may change
 // the object in place. Shards call it concurrently. An error skips that state as if it had
-// not decoded. Several run in the order given.
+// not decoded. Several run in the order given. The annotation kcp.io/cluster is put back if they remove it.
 func WithTransform[T watchlist.Object](transform func(T) (T, error)) Option {
 	return func(o *options) {
 		if transform != nil {

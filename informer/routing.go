@@ -2,11 +2,11 @@ package informer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
@@ -19,20 +19,6 @@ import (
 // moveWait is how long a request waits for the first answer about a workspace that may be moving.
 const moveWait = 2 * time.Second
 
-// Config returns a config that sends /clusters/<name or path>/… to the shard
-// that holds that workspace now. Its Host has no /clusters/…, as kcp's cluster
-// clientsets expect; for a plain client, add one with kcp's client.SetCluster.
-//
-// A request for a workspace that no shard holds, or that is moving, fails with
-// [ErrWorkspaceUnknown] or [ErrWorkspaceGone], and is not sent. It fails with [ErrNotOwned] if the
-// workspace has moved to a shard outside the source, and so does a write to a shard that another
-// replica owns.
-func (f *Factory) Config() *rest.Config {
-	config := f.pool.Routed(f.locate)
-	config.Transport = ownWrites{f.directory, config.Transport}
-	return config
-}
-
 func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logicalcluster.Name, *roundtripper.Conn, error) {
 	name, shard, err := f.findShard(path)
 	if trouble.IsBrief(err) {
@@ -41,7 +27,9 @@ func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logical
 	if err != nil {
 		return "", nil, err
 	}
-	if isWrite := noteDestination(ctx, name, shard); isWrite && f.replica != nil && !f.replica.owns(shard.Name) {
+	r := ctx.Value(routeKey{}).(*route) // ownRequests is in front.
+	r.destination = destination{name, shard}
+	if r.isWrite && f.replica != nil && !f.replica.owns(shard.Name) {
 		return "", nil, fmt.Errorf("workspace %q is on shard %s, which is %w by this replica", name, printable.String(shard.Name), ErrNotOwned)
 	}
 	link := shard.Link()
@@ -120,6 +108,26 @@ func (f *Factory) whyEnded(path logicalcluster.Path, p place.Place) error {
 		return place.LeftError(path.String())
 	}
 	return goneWorkspace(path)
+}
+
+// whyAbsent returns nil unless the source is known not to have a workspace. That can be one which it has never shown.
+func (f *Factory) whyAbsent(cluster string) error {
+	path, p := logicalcluster.NewPath(cluster), f.directory.Locate(cluster)
+	if !p.Known && !place.IsFixed(cluster) && len(f.directory.Markers.All()) == len(f.state().Shards) && f.directory.WhyMayExist(cluster) == nil {
+		if p = f.directory.Locate(cluster); !p.Known { // A census may have found it just before.
+			p.Phase = place.Gone
+			if f.directory.Markers.Source().Partial {
+				p.Phase = place.Left
+			}
+		}
+	}
+	if !p.HasEnded() {
+		return nil
+	}
+	if err := f.whyEnded(path, p); !errors.Is(err, ErrWorkspaceUnknown) {
+		return err
+	}
+	return nil
 }
 
 func goneWorkspace(path logicalcluster.Path) error {

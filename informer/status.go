@@ -20,6 +20,8 @@ import (
 type Status struct {
 	Source    SourceStatus     `json:"source"`
 	Resources []ResourceStatus `json:"resources"`
+	// Controllers has those of package controller that are running.
+	Controllers []ControllerStatus `json:"controllers,omitzero"`
 	// Replicas is nil without [WithReplicas].
 	Replicas *ReplicaStatus `json:"replicas,omitzero"`
 	// SavedCache is nil without [WithSavedCache].
@@ -110,6 +112,7 @@ func (f *Factory) Status() Status {
 	f.mu.Unlock()
 	status.Resources = convert(f.members(), func(m member) ResourceStatus { return f.withShardNames(m.Status()) })
 	status.Resources = append(status.Resources, f.withShardNames(resourceStatus(f.directory.Markers)))
+	status.Controllers = f.controllers.statuses()
 	if f.replica != nil {
 		status.Replicas = replicaStatus(f.replica.member.Status())
 	}

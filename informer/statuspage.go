@@ -85,6 +85,9 @@ func table(status Status) []byte {
 	if status.Replicas != nil {
 		status.Replicas.writeTable(&out)
 	}
+	for _, c := range status.Controllers {
+		c.writeTable(&out)
+	}
 	for _, r := range status.Resources {
 		fmt.Fprintf(&out, "\n%s: synced %t, %d handlers, backlog %d\n", r.Resource, r.Synced, r.Handlers, r.Backlog)
 		var rows bytes.Buffer

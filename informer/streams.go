@@ -25,7 +25,7 @@ func openStream[T watchlist.Object](wrapper *saved.Stream[T], o options, limits 
 	client := wrapper.Link.Streams
 	if !o.pack && wrapper.Shelf == nil {
 		stream, err := newStream[T](client, wrapper.Resource, o, limits)
-		return progress.Direct[T, T]{Stream: stream}, err
+		return progress.Direct[T, T]{Stream: stream, Link: wrapper.Link}, err
 	}
 	o.example = &wire.Raw{Of: wrapper.Codec.New()}
 	var err error
@@ -38,7 +38,7 @@ func openStream[T watchlist.Object](wrapper *saved.Stream[T], o options, limits 
 func (i *Informer[T]) open(shard *shardset.Shard, link *shardset.Link) (progress.Stream[T], error) {
 	o := i.options
 	return openStream(&saved.Stream[T]{
-		Shelf: i.saved.shelf, Packer: &i.saved.packer, Shard: shard, Link: link, Resource: i.tracker().Resource, Codec: i.codec,
+		Shelf: i.saved.shelf, Packer: &i.saved.packer, Shard: shard, Direct: progress.Direct[T, *wire.Raw]{Link: link}, Resource: i.tracker().Resource, Codec: i.codec,
 		Keeps: i.filter.keeps, Selects: o.labels != "" || o.fields != "" || len(i.filter.namespaces) > 0,
 		Vanished: func(event *progress.Event[T]) { i.cache.Remember(shard, event) }, Holds: i.cache.Holds,
 	}, o, i.factory.options.limits)
@@ -55,8 +55,8 @@ func (f *Factory) openMarkers(shard *shardset.Shard, link *shardset.Link, resour
 		}
 	}
 	stream, err := openStream(&saved.Stream[watchlist.Object]{
-		Shelf: f.markers.shelf, Packer: &f.markers.packer, Shard: shard, Link: link, Resource: resource, Codec: codec,
-		Vanished: vanished, Holds: f.directory.Holds,
+		Shelf: f.markers.shelf, Packer: &f.markers.packer, Shard: shard, Direct: progress.Direct[watchlist.Object, *wire.Raw]{Link: link}, Resource: resource, Codec: codec,
+		Vanished: vanished, Holds: func(key string) bool { return f.directory.Holds(key) || f.workspaceEvents.Owes(keys.Cluster(key)) },
 	}, options{example: example}, f.ownLimits())
 	return stream, codec, err
 }

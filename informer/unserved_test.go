@@ -187,3 +187,27 @@ func TestMetadataOnAShardHasOneIdentitysObjects(t *testing.T) {
 		r.heard(events, "add wa|ns/y")
 	})
 }
+
+func TestA404ForTheBindingsNeverSaysThatAShardHasNoWorkspaces(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		bindings := schema.GroupVersionResource{Group: "apis.kcp.io", Version: "v1alpha2", Resource: "apibindings"}
+		// As behind a balancer with one server that has no route: only the search for the cause gets through.
+		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			if req.URL.Query().Get("limit") == "500" {
+				next.ServeHTTP(w, req)
+			} else {
+				http.NotFound(w, req)
+			}
+		}, fake.Only(bindings))
+		r.a.Cut(fake.Only(bindings))
+		r.expect(10 * time.Minute)
+		resources := r.factory.Status().Resources
+		for _, s := range resources[len(resources)-1].Shards {
+			if strings.HasPrefix(s.URL, r.a.URL()) {
+				equal(r, "the reason", s.Reason, informer.ReasonUnexplained)
+				equal(r, "its workspaces", s.Objects, 1)
+			}
+		}
+	})
+}

@@ -103,8 +103,10 @@ func (v *view[T]) RemoveEventHandler(handle cache.ResourceEventHandlerRegistrati
 	return nil
 }
 
-func (v *view[T]) GetStore() cache.Store           { return v.GetIndexer() }
-func (v *view[T]) GetIndexer() cache.Indexer       { return indexer[T]{v.informer, v.scope} }
+func (v *view[T]) GetStore() cache.Store { return v.GetIndexer() }
+func (v *view[T]) GetIndexer() cache.Indexer {
+	return indexer[T]{reader[T]{informer: v.informer}, v.scope}
+}
 func (v *view[T]) GetController() cache.Controller { return v }
 func (v *view[T]) LastSyncResourceVersion() string { return "" }
 func (v *view[T]) HasSynced() bool                 { return wakeup.IsClosed(v.synced()) }

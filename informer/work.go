@@ -15,6 +15,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/internal/private"
 	"github.com/shardwatch/shardwatch/internal/share"
 )
 
@@ -24,12 +25,14 @@ type Work struct {
 	// Shard is the name of the workspace's shard, or empty if that is not known.
 	Shard string
 
-	spread
-	shared *share.Work // nil without replicas
+	workSeal
+	factory *Factory
+	cluster string
+	shared  *share.Work // nil without replicas
 }
 
-// spread is the factory's number of shards, for the queue of package controller.
-type spread = sealed.Value[int]
+// workSeal is for package controller.
+type workSeal = sealed.Value[*private.Journal]
 
 // Context ends when the work must stop: a Lease was lost, the workspace has moved to
 // another replica, or the factory is stopping. Its cause is then [ErrNotOwned]. Without
@@ -41,8 +44,11 @@ func (w *Work) Context() context.Context {
 	return w.shared.Context
 }
 
-// End lets a handover go on. Calling it again does nothing.
+// End lets a handover or a shutdown go on. Calling it again does nothing.
 func (w *Work) End() {
+	if w.factory != nil {
+		w.factory.works.end(w)
+	}
 	if w.shared != nil {
 		w.shared.End()
 	}
@@ -54,13 +60,17 @@ func (w *Work) End() {
 // It is for those who write a queue of their own: that of package controller calls it
 // for each key.
 //
-// Without [WithReplicas] it always succeeds. Otherwise the error is [ErrNotOwned] if the
+// Once the factory has begun to shut down, the error is [ErrStopped]. With [WithReplicas], it is [ErrNotOwned] if the
 // workspace is another replica's, and [ErrNotSynced] while that is being settled.
 // [Factory.OnWorkAllowed] tells when to ask again.
 func (f *Factory) BeginWork(workspace logicalcluster.Path) (*Work, error) {
 	p, state := f.directory.Find(workspace.String()), f.state()
 	shard := cmp.Or(p.Home, f.shardOf(p))
-	w := &Work{spread: sealed.New(len(state.Shards))}
+	began := f.directory.Now()
+	journal := &private.Journal{ChangedByOthers: func() bool {
+		return slices.ContainsFunc(f.members(), func(m member) bool { return m.merged().ChangedByOthers(p.Name, began) })
+	}}
+	w := &Work{workSeal: sealed.New(journal), factory: f, cluster: p.Name}
 	if shard != nil {
 		w.Shard = shard.Name
 	}
@@ -74,6 +84,10 @@ func (f *Factory) BeginWork(workspace logicalcluster.Path) (*Work, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if !f.works.begin(w) {
+		w.End()
+		return nil, errFactoryStopped
 	}
 	return w, nil
 }

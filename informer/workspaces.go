@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/core/place"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
@@ -42,6 +45,8 @@ type Workspaces struct {
 	synced     chan struct{} // closed under the directory's lock
 	// bindings is nil unless the source names shards themselves.
 	bindings atomic.Pointer[boundWorkspaces]
+	// allBindings is for Binding.
+	allBindings func() (*Informer[*apisv1alpha2.APIBinding], error)
 }
 
 // Workspaces returns the bound workspaces. Its first call makes [Factory.WaitForSync] wait for them.
@@ -51,12 +56,11 @@ func (f *Factory) Workspaces() *Workspaces {
 	if f.workspaces != nil {
 		return f.workspaces
 	}
-	w := &Workspaces{factory: f, directory: f.directory, replica: f.replica, dispatcher: dispatch.New[Workspace](&f.running), synced: make(chan struct{})}
-	// Get can find a workspace before a slow handler has heard of it. Whoever acts on
-	// that needs to hear that it has gone.
-	w.dispatcher.KeepDeletes = true
+	w := &Workspaces{factory: f, directory: f.directory, replica: f.replica, dispatcher: f.workspaceEvents, synced: make(chan struct{})}
+	w.allBindings = sync.OnceValues(func() (*Informer[*apisv1alpha2.APIBinding], error) {
+		return For[*apisv1alpha2.APIBinding](f, shardset.Bindings)
+	})
 	if f.stopped {
-		w.dispatcher.Close()
 		return w
 	}
 	f.workspaces = w
@@ -101,7 +105,7 @@ func (w *Workspaces) send(old, now *place.Member, left bool) {
 	case now == nil && left:
 		note.Kind = dispatch.Release
 	case now == nil:
-		note.Kind = dispatch.Delete
+		note.Kind, note.Earlier = dispatch.Delete, old.Earlier
 	case old != nil:
 		note.Kind, note.Old = dispatch.Update, w.of(old)
 	}
@@ -198,18 +202,24 @@ func (w *Workspaces) List() (list []Workspace) {
 // OnDelete that it is gone, and OnRelease that it has moved to a shard outside the source. No delete
 // counts as inferred.
 func (w *Workspaces) AddHandler(ctx context.Context, handler Handler[Workspace]) (*Registration, error) {
-	var listener *dispatch.Listener[Workspace]
-	var err error
+	listener, err := w.listen(ctx, handler.handle)
+	if err != nil {
+		return nil, err
+	}
+	return register(w.directory.Markers, "workspaces", listener), nil
+}
+
+func (w *Workspaces) listen(ctx context.Context, handle func(dispatch.Note[Workspace])) (listener *dispatch.Listener[Workspace], err error) {
 	w.directory.WithMembers(func(members []*place.Member) {
 		replay := convert(members, func(m *place.Member) dispatch.Note[Workspace] {
 			return dispatch.Note[Workspace]{Key: m.Name, Object: w.of(m)}
 		})
-		if listener, err = w.dispatcher.Listen(ctx, store.Scope{}, replay, handler.handle); err == nil && wakeup.IsClosed(w.synced) {
+		if listener, err = w.dispatcher.Listen(ctx, store.Scope{}, replay, handle); err == nil && wakeup.IsClosed(w.synced) {
 			listener.EndInitial()
 		}
 	})
 	if err != nil {
 		return nil, errFactoryStopped
 	}
-	return register(w.directory.Markers, "workspaces", listener), nil
+	return listener, nil
 }

@@ -5,12 +5,13 @@ import (
 	"errors"
 
 	"github.com/shardwatch/shardwatch/internal/core/cache"
-	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 )
 
 // WaitForWrite waits until the cache has caught up with a write: it shows that
 // state of the object or a later one, which may be its deletion. Pass the object
 // that the server returned.
+//
+// It is for writes of other clients. Reads wait by themselves for those made through [Factory.Config].
 //
 // Usually the write's own event ends the wait. If none comes, as for an object that a selector
 // excludes, the factory asks the workspace's shard how far it is, which takes up to about six
@@ -24,7 +25,7 @@ func (i *Informer[T]) WaitForWrite(ctx context.Context, written T) error {
 		return nil
 	}
 	return i.cache.WaitForWrite(ctx, cache.Write{
-		Key: keys.Of(written), UID: written.GetUID(), Version: written.GetResourceVersion(),
+		Key: i.keyOf(written), UID: written.GetUID(), Version: written.GetResourceVersion(),
 		Final: written.GetDeletionTimestamp() != nil && len(written.GetFinalizers()) == 0,
 	})
 }

@@ -1,8 +1,8 @@
 // Package metrics exports an informer factory's status to Prometheus. It is a
 // package of its own so that only its importers link Prometheus.
 //
-// Series are labelled by resource and shard, never by workspace, and go away
-// with their shard or informer. For several factories, use [NewCollectorForFactories].
+// Series are labelled by resource, shard and controller, never by workspace, and go away
+// with their shard, informer or controller. For several factories, use [NewCollectorForFactories].
 //
 // The resource "workspaces" is the factory's own watch of which workspaces each shard has. It has
 // only the series that are labelled by shard. Its objects are APIBindings on an export's endpoints,
@@ -67,6 +67,15 @@ var (
 	resumed    = describe("shard_resumed", "Whether the informer started from the saved cache on the shard. Absent without one.", "resource", "shard")
 	savedUp    = describe("saved_cache_up", "Whether the last write of the saved cache worked. Absent without one.")
 
+	reconciles    = describe("reconciles_total", "Reconciles that have ended, by result.", "controller", "result")
+	durations     = describe("reconcile_duration_seconds", "How long reconciles took.", "controller")
+	queueDepth    = describe("queue_depth", "Keys that wait for a worker.", "controller")
+	busyWorkers   = describe("busy_workers", "Workers that are reconciling.", "controller")
+	failingKeys   = describe("failing_keys", "Keys whose last reconcile failed, and that are tried again.", "controller")
+	terminalKeys  = describe("terminal_keys", "Keys whose last reconcile failed, and that wait for their object to change.", "controller")
+	oldestFailure = describe("oldest_failing_key_timestamp_seconds",
+		"Unix time since when the oldest failing key has failed. Absent while none does. The status page names the key.", "controller")
+
 	replicas      = describe("replicas", "Running replicas that this one knows of.")
 	replicaReason = describe("replica_reason", "1 for the reason why this replica cannot use the Leases. Absent while nothing is wrong.", "reason")
 	owner         = describe("shard_owner", "1 for the replica that owns the shard.", "shard", "replica")
@@ -115,6 +124,21 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	}
 	if status.SavedCache != nil {
 		gauge(savedUp, oneIf(status.SavedCache.Err == nil))
+	}
+	for _, s := range status.Controllers {
+		name, total := printable.String(s.Name), uint64(0)
+		for result, count := range s.Reconciles {
+			counter(reconciles, count, name, result)
+			total += count
+		}
+		out <- prometheus.MustNewConstHistogram(durations, total, s.Seconds, s.Durations, name)
+		gauge(queueDepth, float64(s.Queued), name)
+		gauge(busyWorkers, float64(s.Running), name)
+		gauge(failingKeys, float64(s.Failing), name)
+		gauge(terminalKeys, float64(s.Terminal), name)
+		if s.Failing > 0 {
+			gauge(oldestFailure, float64(s.Stuck[0].Since.UnixMilli())/1000, name)
+		}
 	}
 	informers := status.Resources[:len(status.Resources)-1] // The last is the watch of workspaces.
 	for _, r := range informers {

@@ -7,12 +7,14 @@
 //	Terminating   its terminating ones
 //	All           the shards themselves, from the Shard objects
 //	CacheServer   kcp's cache server
+//	Cluster       one plain Kubernetes cluster, or the config's own workspace
+//	Workspace     one other workspace
 //	Static        a fixed list
 //	Func          your own
 //
 // # Following a server
 //
-// All but the last three watch their objects through the base config, which needs
+// The first five watch their objects through the base config, which needs
 // the verbs list and watch on them, and retry for as long as they run.
 //
 //   - They report when the answer changes, and again after a failure.

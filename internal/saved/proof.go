@@ -132,7 +132,7 @@ func (r *resume[T]) agreesWith(present *present) bool {
 	if err != nil {
 		return true
 	}
-	key := keys.Of(shown)
+	key := r.Link.Key(keys.Of(shown))
 	record := r.records[key]
 	switch {
 	case r.changed[key] != nil:

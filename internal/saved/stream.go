@@ -21,7 +21,6 @@ type Stream[T watchlist.Object] struct {
 	progress.Direct[T, *wire.Raw]
 	Shelf    Shelf
 	Shard    *shardset.Shard
-	Link     *shardset.Link
 	Resource schema.GroupVersionResource
 	Codec    *wire.Codec[T]
 	Packer   *pack.Packer

@@ -76,7 +76,8 @@ type Cache[T watchlist.Object] struct {
 	unsettled  unsettled
 	reviews    reviews
 	views      views
-	waiters    wakeup.Set // by cluster and by key
+	writes     pendingWrites
+	waiters    wakeup.Set // by cluster
 	// countsDue counts the first snapshots that need a census. It is taken once every shard has been tried.
 	countsDue atomic.Int64
 	// demands counts the workspaces that reads have missed meanwhile.
@@ -161,6 +162,9 @@ func (c *Cache[T]) Refresh(scope store.Scope) {
 		}
 	}
 }
+
+// NewLedger is [dispatch.Dispatcher.NewLedger].
+func (c *Cache[T]) NewLedger() *dispatch.Ledger[*Entry[T]] { return c.dispatcher.NewLedger() }
 
 // Backlog returns the number of listeners, and of notes that wait for them.
 func (c *Cache[T]) Backlog() (listeners, notes int) { return c.dispatcher.Backlog() }

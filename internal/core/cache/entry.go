@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -34,6 +35,9 @@ type Entry[T watchlist.Object] struct {
 	// sentLabels are the server's, if a transform has changed them.
 	sentLabels labels.Set
 }
+
+// State returns the object's UID and resource version.
+func (e *Entry[T]) State() (types.UID, string) { return e.uid, e.version }
 
 // Key returns the object's.
 func (e *Entry[T]) Key() string { return e.key }
@@ -75,10 +79,15 @@ func (c *Cache[T]) unpack(e *Entry[T]) (obj T, err error) {
 }
 
 func (c *Cache[T]) transform(obj T) (_ T, err error) {
-	if c.hooks.Transform != nil {
-		if obj, err = c.hooks.Transform(obj); err != nil {
-			return obj, fmt.Errorf("transform: %w", err)
-		}
+	if c.hooks.Transform == nil {
+		return obj, nil
+	}
+	cluster := logicalcluster.From(obj)
+	if obj, err = c.hooks.Transform(obj); err != nil {
+		return obj, fmt.Errorf("transform: %w", err)
+	}
+	if cluster != "" && logicalcluster.From(obj) != cluster { // Without it, nobody could tell the object's workspace.
+		obj.SetAnnotations(labels.Merge(obj.GetAnnotations(), labels.Set{logicalcluster.AnnotationKey: cluster.String()}))
 	}
 	return obj, nil
 }

@@ -104,7 +104,7 @@ func (c *Cache[T]) remember(ws *workspace[T], shard *shardset.Shard, e *Entry[T]
 	c.reviewLater(shard, review{cluster: ws.name})
 }
 
-// Holds reports whether listeners have yet to hear what became of an object that has left a shard.
+// Holds reports whether listeners have yet to hear what became of an object that has left a shard, or to finish with its delete.
 func (c *Cache[T]) Holds(key string) (holds bool) {
 	c.workspaces.with(keys.Cluster(key), func(ws *workspace[T]) {
 		shown := c.stored(ws, key)
@@ -114,7 +114,7 @@ func (c *Cache[T]) Holds(key string) (holds bool) {
 		}
 		holds = shown == nil && ws.held.M[key] != nil || shown != nil && !slices.ContainsFunc(ws.copies, hasShown)
 	})
-	return holds
+	return holds || c.dispatcher.Owes(key)
 }
 
 // Held returns the number of held deletes, and why one of them is held.

@@ -42,8 +42,8 @@ func (c *Cache[T]) notes(cluster string, kind dispatch.Kind) []dispatch.Note[*En
 }
 
 // Listen calls handle with an add for each object in a scope, and then with each
-// change, until ctx ends. With a resync period, it also sends each object again.
-// The scope is a cluster, or everything.
+// change, until ctx ends. With a resync period, it also sends each object again,
+// at most once a second. The scope is a cluster, or everything.
 func (c *Cache[T]) Listen(ctx context.Context, scope store.Scope, resync time.Duration, handle func(dispatch.Note[*Entry[T]])) (listener *dispatch.Listener[*Entry[T]], err error) {
 	var clusters []string
 	c.workspaces.freeze(scope, func(found []string) {
@@ -60,7 +60,7 @@ func (c *Cache[T]) Listen(ctx context.Context, scope store.Scope, resync time.Du
 		listener.EndInitial()
 	}
 	if resync > 0 {
-		listener.Every(resync, func() {
+		listener.Every(max(resync, time.Second), func() {
 			for _, cluster := range c.workspaces.namesIn(scope) {
 				c.workspaces.with(cluster, func(*workspace[T]) { listener.Send(c.notes(cluster, dispatch.Update)) })
 			}

@@ -204,9 +204,11 @@ func (r *reader[T]) apply(event *progress.Event[T]) {
 			c.update(ws, c.viewOf(ws, r, at), e.key)
 		})
 	}
-	r.recent.add(event.Key, event.Version)
+	r.recent.add(recentEvent{event.Key, event.Version, event.UID, event.Type == watchlist.Deleted, c.directory.Now()})
 	r.progress.Advanced(event.Version, event.Key, true, r.objects, skipped)
-	c.waiters.Wake(event.Key)
+	if writes := c.writes.of(event.Key); writes != nil {
+		c.change(cluster, func(ws *workspace[T]) { c.checkWrites(ws, writes...) })
+	}
 }
 
 // copyOf makes a copy with room for so many objects, if the reader has none of the workspace.
@@ -291,6 +293,7 @@ func (r *reader[T]) endSnapshot(end *progress.Event[T]) {
 		c.countsDue.Add(1)
 		c.directory.WorkspacesOn(r.progress.Shard, func(cluster string) { c.unsettled.add(cluster, r.progress.Shard, missing, missing) })
 	}
+	r.recent.skip(c.directory.Now())
 	r.commit(s, at)
 	r.staged = nil
 	r.progress.Snapshotted(end.Version, end.Origin, r.objects, s.skipped)

@@ -23,6 +23,8 @@ type review struct {
 	resend bool
 	// unreadable is the key of a packed object that did not decode, or empty.
 	unreadable string
+	// write, if set, is all that is looked at.
+	write *PendingWrite
 }
 
 // reviews has a queue for each shard, so that an index function which blocks holds up no other.
@@ -42,6 +44,15 @@ func (all *reviews) close() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	all.closed = true
+}
+
+// spawn runs a function on a goroutine that the factory waits for, unless the cache has stopped.
+func (c *Cache[T]) spawn(run func()) {
+	c.reviews.mu.Lock()
+	defer c.reviews.mu.Unlock()
+	if !c.reviews.closed {
+		c.config.Shared.Running.Go(run)
+	}
 }
 
 // reviewLater does not block, and may be called under any lock. The shard may be nil.
@@ -98,7 +109,7 @@ func (c *Cache[T]) Changed(change place.Change) {
 		c.unsettled.add(change.Cluster, after.Home, ifSettled, ifUnsettled)
 	}
 	r := review{cluster: change.Cluster, resend: hadHome && !after.HasEnded() && before.Claims != after.Claims}
-	if r.resend || c.held.Load() > 0 || c.unsettled.has(r.cluster) || c.views.has(r.cluster) {
+	if r.resend || c.held.Load() > 0 || c.unsettled.has(r.cluster) || c.views.has(r.cluster) || c.writes.pursuedIn(r.cluster) != nil {
 		c.reviewLater(after.Home, r)
 	}
 	c.waiters.Wake(change.Cluster)
@@ -146,6 +157,9 @@ func (c *Cache[T]) reviewAll(homes map[string]*shardset.Shard) {
 // wakeAll leaves out the views of unsettled workspaces, which their reviews look at.
 func (c *Cache[T]) wakeAll() {
 	c.waiters.WakeAll()
+	for _, cluster := range c.writes.pursuedClusters() {
+		c.reviewLater(nil, review{cluster: cluster})
+	}
 	for _, cluster := range c.views.clusters() {
 		if d, found := c.unsettled.get(cluster); !found || d.lack == moving {
 			c.reviewLater(nil, review{cluster: cluster})
@@ -159,6 +173,11 @@ func (c *Cache[T]) awaitsCensus() bool {
 }
 
 func (c *Cache[T]) review(r review) {
+	if r.write != nil {
+		c.change(r.cluster, func(ws *workspace[T]) { c.checkWrites(ws, r.write) })
+		c.waiters.Wake(r.cluster)
+		return
+	}
 	var last bool
 	c.change(r.cluster, func(ws *workspace[T]) {
 		if r.unreadable != "" {
@@ -177,6 +196,7 @@ func (c *Cache[T]) review(r review) {
 		if isUnsettled {
 			last = c.settle(ws, v, d)
 		}
+		c.checkWrites(ws, c.writes.pursuedIn(r.cluster)...)
 	})
 	if last {
 		c.Tracker.CheckSync()

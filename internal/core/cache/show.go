@@ -144,6 +144,7 @@ func (c *Cache[T]) show(ws *workspace[T], e *Entry[T], from *reader[T]) {
 			same.inherited = false
 		}
 	}
+	c.writes.noteShown(e.key)
 	if e.failure != nil {
 		c.skipped.add(e)
 		return
@@ -165,7 +166,7 @@ func (c *Cache[T]) drop(ws *workspace[T], key string, kind dispatch.Kind) {
 	if old != nil {
 		ws.shown--
 	}
-	note := dispatch.Note[*Entry[T]]{Kind: kind, Key: key, Old: old, Object: ws.lastState(key, old), Inferred: true}
+	note := dispatch.Note[*Entry[T]]{Kind: kind, Key: key, Old: old, Object: ws.lastState(key, old), Inferred: true, Earlier: old == nil}
 	if r := ws.held.M[key]; r != nil && r.final != nil && note.Object != nil && r.final.uid == note.Object.uid {
 		note.Object, note.Inferred = r.final, false
 	}

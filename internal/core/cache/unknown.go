@@ -58,7 +58,7 @@ func (c *Cache[T]) whyUnknown(cluster string, need purpose) error {
 	case p.HasEnded() && (checked || p.Home == nil):
 		return c.whyEnded(p, access, need)
 	case access.IsRefused() && !p.HasEnded():
-		return fmt.Errorf("%w: %w", trouble.ErrClaimNotAccepted, &trouble.Error{Reason: trouble.ClaimNotAccepted, Err: access.Explain(cluster, c.config.Resource.GroupResource())})
+		return access.Refusal(cluster, c.config.Resource.GroupResource())
 	case access == place.Unapplied:
 		return need.wrap(&trouble.Error{Reason: trouble.Waiting, Err: access.Explain(cluster, c.config.Resource.GroupResource())})
 	case checked:

@@ -36,6 +36,7 @@ type Dispatcher[T any] struct {
 	listeners shrink.Map[store.Scope, []*Listener[T]]
 	woken     []*Listener[T] // given notes since the last Flush
 	closed    bool
+	ledgers[T]
 }
 
 // New returns a dispatcher whose goroutines count in running. None starts after
@@ -79,6 +80,9 @@ func (d *Dispatcher[T]) Join(ctx context.Context, scope store.Scope, clusters []
 func (d *Dispatcher[T]) Send(note Note[T]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if note.Kind == Delete {
+		d.enter(&note)
+	}
 	for _, scope := range [...]store.Scope{{}, store.InCluster(keys.Cluster(note.Key))} {
 		for _, l := range d.listeners.M[scope] {
 			if l.push(note) {

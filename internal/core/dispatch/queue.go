@@ -34,6 +34,10 @@ type Note[T any] struct {
 	Initial bool
 	// Inferred marks a Delete whose Object may not be the final state.
 	Inferred bool
+	// Earlier marks the Delete of something that only an earlier process has seen.
+	Earlier bool
+	// serial tells two deletes of one key apart.
+	serial uint64
 }
 
 type node[T any] struct {

@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 )
 
 // Access is whether a workspace lets the export see a resource.
@@ -35,6 +37,11 @@ const (
 
 // IsRefused reports whether the workspace hides the resource's objects from the export.
 func (a Access) IsRefused() bool { return a == ineffective || a == rejected || a == unanswered }
+
+// Refusal is the error for a read or a write under a claim that is refused.
+func (a Access) Refusal(cluster string, resource schema.GroupResource) error {
+	return fmt.Errorf("%w: %w", trouble.ErrClaimNotAccepted, &trouble.Error{Reason: trouble.ClaimNotAccepted, Err: a.Explain(cluster, resource)})
+}
 
 // Explain describes a claim that is not in force.
 func (a Access) Explain(cluster string, resource schema.GroupResource) error {

@@ -73,6 +73,16 @@ func (d *Directory) WorkspacesOn(on *shardset.Shard, each func(cluster string)) 
 	}
 }
 
+// CountOn returns the number of markers on a shard.
+func (d *Directory) CountOn(on *shardset.Shard) int {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if s := d.shards[on]; s != nil {
+		return s.markers
+	}
+	return 0
+}
+
 // ClaimOn returns what a workspace says about the resource with a [ClaimName]. If other workspaces
 // have a claim on it and this one has none, the export has no access here either.
 func (d *Directory) ClaimOn(s State, name string) Claim {

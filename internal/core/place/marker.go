@@ -23,8 +23,9 @@ type Marker struct {
 	UID     types.UID
 	Version Version
 	// Path is the workspace's. It is empty until kcp has set it.
-	Path   string
-	Claims Claims
+	Path      string
+	Claims    Claims
+	resources boundResources
 	// Bound says that the workspace can have objects, and Ready that it can be worked on.
 	Bound, Ready bool
 	// ending is what a delete with this last state means.
@@ -39,7 +40,7 @@ func readMarker(obj metav1.Object) *Marker {
 	emptied := false
 	switch typed := obj.(type) {
 	case *apisv1alpha2.APIBinding:
-		m.Claims, m.Ready = claimsOf(typed), IsReady(typed)
+		m.Claims, m.resources, m.Ready = claimsOf(typed), resourcesOf(typed), IsReady(typed)
 		m.Bound = m.Ready || typed.Status.Phase == apisv1alpha2.APIBindingPhaseBound
 		emptied = condition(typed.Status.Conditions, apisv1alpha2.BindingResourceDeleteSuccess) == metav1.ConditionTrue
 	case *corev1alpha1.LogicalCluster:

@@ -16,6 +16,8 @@ type Member struct {
 	Shard string
 	// Marker is the one that counts, at this version or a later one.
 	Marker *Marker
+	// Earlier says that it was a member only for an earlier process.
+	Earlier bool
 }
 
 // membership is the part of the directory that this file keeps.
@@ -24,6 +26,8 @@ type membership struct {
 	// admitted has the workspaces that may be members on a shard itself, where every workspace
 	// has a marker.
 	admitted shrink.Map[string, bool]
+	// resources counts the members that have each list of resources.
+	resources shrink.Map[boundResources, int]
 }
 
 // announcement is what the listener knows of a workspace. It is zero for one that is no member.
@@ -38,7 +42,7 @@ func (ws *workspace) member() *Member {
 	if ws.announced.marker == nil {
 		return nil
 	}
-	return &Member{Name: ws.name, Path: cmp.Or(ws.announced.marker.Path, ws.path), Shard: ws.announced.shard.Name, Marker: ws.announced.marker}
+	return &Member{Name: ws.name, Path: cmp.Or(ws.announced.marker.Path, ws.path), Shard: ws.announced.shard.Name, Marker: ws.announced.marker, Earlier: ws.announced.unheard}
 }
 
 // announce needs the lock.
@@ -57,6 +61,7 @@ func (d *Directory) announce(ws *workspace) {
 	}
 	old := ws.member()
 	ws.announced = now
+	d.countResources(before, now)
 	if d.onMember == nil {
 		return
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/codec/pack"
 	"github.com/shardwatch/shardwatch/internal/codec/wire"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -75,6 +76,7 @@ func Unpack[T watchlist.Object](codec *wire.Codec[T], packed *pack.Object) (obj 
 // one that does not decode. It starts at a checkpoint, if that is not zero.
 type Direct[T, S watchlist.Object] struct {
 	*watchlist.Stream[S]
+	Link *shardset.Link
 	From watchlist.Checkpoint
 }
 
@@ -84,7 +86,7 @@ func (s Direct[T, S]) Events(ctx context.Context) iter.Seq[*Event[T]] {
 		var event Event[T]
 		for e := range s.Resume(ctx, s.From) {
 			event = Event[T]{Event: watchlist.Event[T]{
-				Type: e.Type, Key: e.Key, UID: e.UID, Version: e.Version, State: e.State, Err: e.Err, Checksum: e.Checksum, Checkpoint: e.Checkpoint,
+				Type: e.Type, Key: s.Link.Key(e.Key), UID: e.UID, Version: e.Version, State: e.State, Err: e.Err, Checksum: e.Checksum, Checkpoint: e.Checkpoint,
 			}}
 			event.Raw, _ = watchlist.Object(e.Object).(*wire.Raw)
 			event.Object, _ = watchlist.Object(e.Object).(T)

@@ -61,6 +61,8 @@ func Diagnose(ctx context.Context, server Server, kind shardset.Kind, resource s
 		return f.with(trouble.GatewayNotFound, "APIBindings get a 404 too, although kcp always serves them, so the answer is not from kcp")
 	case err != nil:
 		return f.with(trouble.Unexplained, "its APIBindings cannot be listed: %v", err)
+	case resource == (shardset.Service{Kind: kind}).Markers():
+		return f.with(trouble.Unexplained, "kcp always serves it") // It needs no binding, so none tells that there are no objects.
 	}
 
 	// A virtual workspace that knows the resource passes the request on to its shard,

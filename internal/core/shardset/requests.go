@@ -87,7 +87,7 @@ func getAs[T any](ctx context.Context, l *Link, accept string, cluster logicalcl
 			timeout.Expired(limit)
 		}
 	}()
-	request := l.client.Get().AbsPath(cluster.RequestPath(), below).SetHeader("Accept", accept).MaxRetries(0)
+	request := l.client.Get().AbsPath(l.pathOf(cluster), below).SetHeader("Accept", accept).MaxRetries(0)
 	for pair := range slices.Chunk(query, 2) {
 		if pair[1] != "" {
 			request.Param(pair[0], pair[1])
@@ -169,7 +169,7 @@ func (l *Link) Metadata(ctx context.Context, resource schema.GroupVersionResourc
 		selector["metadata.namespace"] = namespace
 	}
 	workspace := logicalcluster.NewPath(cluster)
-	if err := kcpurl.CheckCluster(workspace); err != nil {
+	if err := kcpurl.CheckCluster(workspace); err != nil && l.one == nil {
 		return nil, err
 	}
 	type item struct {

@@ -14,6 +14,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/identity"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/sourcectx"
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 	"github.com/shardwatch/shardwatch/internal/net/transport"
 	"github.com/shardwatch/shardwatch/roundtripper"
@@ -57,6 +59,7 @@ type Link struct {
 	Streams *watchlist.Client
 
 	checked    bool
+	one        *sourcectx.OneCluster // nil unless the source is one cluster
 	ctx        context.Context
 	cancel     context.CancelFunc
 	client     *rest.RESTClient
@@ -76,11 +79,29 @@ func (l *Link) Identity(ctx context.Context, resource schema.GroupResource) (str
 	return l.identities.Hash(ctx, resource)
 }
 
+// Key returns the cache's key for one that was made from an object's annotation.
+func (l *Link) Key(key string) string {
+	if l.one == nil || key == "" {
+		return key
+	}
+	return keys.Local(key)
+}
+
+func (l *Link) pathOf(cluster logicalcluster.Path) string {
+	if l.one != nil {
+		return l.one.Path
+	}
+	return cluster.RequestPath()
+}
+
 // User stands for the user and the CA of this link's requests.
 func (l *Link) User() string { return transport.UserOf(l.Conn.Config()) }
 
 func (s *Set) connect(url string) *Link {
-	l := &Link{URL: url, Service: ServiceOf(url), timeouts: timeouts{least: s.config.Timeout}, identities: s.config.Identities}
+	l := &Link{URL: url, Service: ServiceOf(url), one: s.config.Source.One, timeouts: timeouts{least: s.config.Timeout}, identities: s.config.Identities}
+	if l.one != nil {
+		l.Service = Service{Kind: Other}
+	}
 	l.checked = s.config.Grace > 0 && l.Service.CanBeAsked() && l.Service == s.service
 	l.ctx, l.cancel = context.WithCancel(s.ctx)
 	l.Refused = l.open(s.config.Pool, s.warnings)
@@ -97,7 +118,7 @@ func (l *Link) open(pool *roundtripper.Pool, warnings rest.WarningHandlerWithCon
 		return err
 	}
 	config := l.Conn.Config()
-	config.Host += logicalcluster.Wildcard.RequestPath()
+	config.Host += l.pathOf(logicalcluster.Wildcard)
 	config.Transport, config.WarningHandlerWithContext = identityCheck{l, config.Transport}, warnings
 	l.Streams, err = watchlist.NewClient(config)
 	return err

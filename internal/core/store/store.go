@@ -166,6 +166,16 @@ func (s *Store[T]) HasClusters() bool {
 	return len(s.clusters.M) > 1 || len(s.clusters.M) == 1 && s.clusters.M[""].M == nil
 }
 
+// HasNamespaces reports whether the objects are in namespaces. An empty store does not know.
+func (s *Store[T]) HasNamespaces() (has, known bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, namespaces := range s.clusters.M {
+		return namespaces.M[""].M == nil, true
+	}
+	return false, false
+}
+
 // HasCluster reports whether a cluster has any object.
 func (s *Store[T]) HasCluster(cluster string) bool {
 	s.mu.RLock()

@@ -28,6 +28,12 @@ func Split(key string) (cluster, namespace, name string) {
 	return cluster, namespace, name
 }
 
+// Local returns a key without its cluster.
+func Local(key string) string {
+	_, namespace, name := Split(key)
+	return Join("", namespace, name)
+}
+
 // SplitLocal returns the parts of one of client-go's keys, which have no cluster.
 func SplitLocal(key string) (namespace, name string) {
 	if i := strings.IndexByte(key, '/'); i > 0 {

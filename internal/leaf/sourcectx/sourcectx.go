@@ -15,6 +15,14 @@ type Info struct {
 	Limits watchlist.Limits
 	// Partial is set by a source that names only some of kcp's shards, before it reports them.
 	Partial atomic.Bool
+	// One is set before the source runs, if that is one cluster.
+	One *OneCluster
+}
+
+// OneCluster is a source that has no other clusters, so that its keys name none.
+type OneCluster struct {
+	// Path is what follows the endpoint's URL: /clusters/… for a workspace, and otherwise nothing.
+	Path string
 }
 
 type key struct{}

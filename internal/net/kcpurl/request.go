@@ -84,6 +84,15 @@ func (r Request) String() string {
 	return strings.Join(slices.Concat(s, r.scope, []string{resource}, r.rest), "/")
 }
 
+// Object returns the parts that the path has. A request for a collection has no name.
+func (r Request) Object() (namespace, name, subresource string) {
+	if n := len(r.scope); n >= 2 {
+		namespace = r.scope[n-1]
+	}
+	rest := append(slices.Clone(r.rest), "", "")
+	return namespace, rest[0], rest[1]
+}
+
 // TakesIdentity reports whether r is a wildcard request to a shard or to the
 // cache server. All else under /services/ is a virtual workspace, which
 // answers 404 to an identity.

@@ -16,6 +16,7 @@ import (
 // step, once the informer has nothing more to do.
 func (w *world) judge() {
 	w.observe()
+	w.judgeOwnWrites()
 	w.judgeEvents()
 	w.judgeWaits()
 	for _, name := range workspaceNames {
@@ -47,7 +48,7 @@ func (w *world) judgeEvents() {
 		ws, key := w.workspaces[logicalcluster.From(e.old).String()], keyOf(e.old)
 		switch {
 		case e.released:
-			if isUnseenEnd := ws.leftUnread && !ws.bound; !ws.hasMoved && !isUnseenEnd || w.calm(ws, e.at) {
+			if leftLongAgo := ws.leftUnread && !ws.visible(); !ws.hasMoved && !leftLongAgo || w.calm(ws, e.at) {
 				w.failf("only a workspace that has moved out of sight is released", "%s", key)
 			}
 		case e.new == nil:

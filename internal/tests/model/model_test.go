@@ -1,6 +1,7 @@
 // Package model_test plays random histories of writes and faults on the fake,
 // and holds an informer with the default move grace to its guarantees: after each step, every delete, release, NotFound,
-// complete list, "gone" and finished wait must have been true at an allowed time.
+// complete list, "gone" and finished wait must have been true at an allowed time, and no
+// read may be older than a write through the factory that had returned.
 // Once the faults end, the informer must equal the servers.
 //
 // A plain run is a quick sample with a fixed seed. With -rapid.checks=N the seed

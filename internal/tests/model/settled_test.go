@@ -57,6 +57,7 @@ func (w *world) settle() {
 	for n := range w.shards {
 		w.heal(step{Shard: n})
 	}
+	w.endLateServing()
 	w.logf("settle")
 	// A deaf stream can look right and not be, so it always gets its whole time.
 	if w.remade || slices.ContainsFunc(w.shards, func(s *shard) bool { return s.deaf }) {
@@ -86,6 +87,21 @@ func (w *world) settle() {
 			ws.leftUnread = ws.leftUnread || w.Saved && ws.hasMoved && slices.ContainsFunc(ws.visited.UnsortedList(), func(s *shard) bool { return !s.inSource && !ws.isOn(s) })
 			ws.outOfSight, ws.reborn, ws.hasMoved = false, false, ws.hasMoved && !ws.visible()
 			maps.DeleteFunc(ws.visited, func(s *shard, _ sets.Empty) bool { return !ws.isOn(s) })
+		}
+	}
+}
+
+// endLateServing finishes a move whose destination does not serve widgets, if a workspace has unbound there.
+// That is a fault like any other, as the shard cannot send that workspace's deletes until it serves again.
+func (w *world) endLateServing() {
+	for _, name := range workspaceNames {
+		ws := w.workspaces[name]
+		hasUnboundThere := func(other string) bool {
+			return !w.workspaces[other].bound && w.workspaces[other].visited.Has(ws.move.to)
+		}
+		if ws.move != nil && ws.move.left && ws.move.to.servingSince.IsZero() && slices.ContainsFunc(workspaceNames[:], hasUnboundThere) {
+			w.finishMove(ws)
+			w.observe()
 		}
 	}
 }

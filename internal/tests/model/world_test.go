@@ -69,6 +69,7 @@ type world struct {
 	started   bool
 	startedAt time.Time
 	waits     []*wait
+	ownWrites []*ownWrite
 	indexes   sets.Set[string]
 	witness   *handler // there from first to last, and never slow
 	handlers  []*handler
@@ -168,7 +169,7 @@ func (w *world) selects(labels map[string]string) bool {
 func (w *world) build() {
 	h, t, record := w.history, w.t, w.transcript
 	w.started, w.handlers, w.waits, w.indexes = false, nil, nil, sets.New[string]()
-	w.released = new(sync.Map)
+	w.released, w.ownWrites = new(sync.Map), nil
 	source := shards.Source(shards.Func(w.list.run))
 	if h.FromSlice {
 		source = shards.APIExport(w.export.Path(), w.export.Name())

@@ -59,6 +59,9 @@ func (w *world) routedWrite(s step) {
 	if wasCalm && err != nil && (apierrors.IsForbidden(err) || !w.anyTrouble()) {
 		w.failf("a write goes to its workspace's shard", "%v", err)
 	}
+	if err == nil {
+		w.noteOwnWrite(ws, name, written)
+	}
 	if err == nil && written != nil {
 		w.await(ws, written)
 	}

@@ -1,0 +1,49 @@
+package diff
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+)
+
+// MergePatch is not safe if it would replace a list whose items may have unknown fields. If a transform may
+// have changed the object, no list is known well enough to be replaced.
+func (d *Diff) MergePatch(version string, transformed bool) (_ []byte, isSafe bool) {
+	m := &merger{transformed: transformed}
+	patch := m.diff(d.before, d.after)
+	var metadata object
+	if patch["metadata"] == nil || json.Unmarshal(patch["metadata"], &metadata) != nil || metadata == nil {
+		metadata = object{}
+	}
+	metadata["resourceVersion"] = encode(version)
+	patch["metadata"] = encode(metadata)
+	return encode(patch), !m.unsafe
+}
+
+type merger struct{ transformed, unsafe bool }
+
+func (m *merger) diff(before, after object) object {
+	patch := object{}
+	for _, name := range changedFields(before, after) {
+		was, now := before[name], after[name]
+		switch {
+		case asObject(now) != nil, now == nil && keepsMembers(name, was, m.transformed):
+			patch[name] = encode(m.diff(asObject(was), asObject(now)))
+		case now == nil:
+			m.unsafe = m.unsafe || m.transformed && isList(was)
+			patch[name] = value("null")
+		default:
+			m.unsafe = m.unsafe || isList(now) && (m.transformed || len(asList(now)) > 0 && slices.ContainsFunc(asList(was), hasParts))
+			patch[name] = now
+		}
+	}
+	return patch
+}
+
+func hasParts(item value) bool { return isList(item) || bytes.HasPrefix(item, []byte("{")) }
+
+// keepsMembers reports whether an object that is gone from the JSON has only lost the members that it had there.
+// Otherwise it is removed whole. A Go map is left out once it is empty, and a transform may have hidden some of it.
+func keepsMembers(name string, was value, transformed bool) bool {
+	return transformed && (name == "labels" || name == "annotations") && asObject(was) != nil
+}

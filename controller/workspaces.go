@@ -1,0 +1,59 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
+	"github.com/shardwatch/shardwatch/internal/private"
+)
+
+// NewForWorkspaces returns a controller whose keys are the names of the factory's workspaces. It is for what a
+// provider keeps for each tenant, such as an account in a backend.
+//
+// setUp is called for each workspace that is bound, and again when its path, shard or permission claims change.
+// cleanUp is called once it has unbound or was deleted, so it can no longer read or write there. A move calls no cleanUp,
+// even to a shard outside the source. Both may return what any reconcile may, and must be safe to call again.
+//
+// To find the tenants that unbound while the process was down, use [ExternalKeys] with the names that your backend
+// has, or informer.WithSavedCache. Their cleanUp comes about 30 s after the start, when all shards have confirmed that
+// they are gone. If the source is a Partition, a name that was never seen may be in another one, and is dropped.
+func NewForWorkspaces(f *informer.Factory, name string, setUp func(context.Context, informer.Workspace) error,
+	cleanUp func(context.Context, logicalcluster.Name) error, opts ...Option,
+) (*Controller, error) {
+	if setUp == nil || cleanUp == nil {
+		return nil, errors.New("a controller of workspaces needs the functions setUp and cleanUp")
+	}
+	reconcile := func(ctx context.Context, key string) error {
+		cluster := logicalcluster.Name(cmp.Or(keys.Cluster(key), key))
+		if !cluster.Path().IsValid() || strings.ContainsAny(cluster.String(), ":*") {
+			return Terminal(fmt.Errorf("%q is not the name of a workspace's logical cluster, as in informer.Workspace.Name", key))
+		}
+		workspace, err := f.Workspaces().Wait(ctx, cluster.Path())
+		if err == nil {
+			return setUp(ctx, workspace)
+		}
+		if err = cmp.Or(sealed.Of(f).WhyEnded(cluster.String()), err); errors.Is(err, informer.ErrWorkspaceGone) {
+			return cleanUp(ctx, cluster)
+		}
+		return err
+	}
+	return New(f, name, reconcile, append(slices.Clip(opts), func(s *settings) error {
+		if sealed.Of(f).IsOneCluster() {
+			return errors.New("the factory's source is one cluster, and so has no workspaces")
+		}
+		s.ofWorkspaces = true
+		s.openers = append(s.openers, func(c *Controller) source {
+			return sourceOf(c, sealed.Of(f).Workspaces(), false, func(private.Change[informer.Workspace]) bool { return true })
+		})
+		return nil
+	})...)
+}

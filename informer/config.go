@@ -1,0 +1,126 @@
+package informer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/shardwatch/shardwatch/internal/core/place"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
+)
+
+// Config returns a config that sends /clusters/<name or path>/… to the shard
+// that holds that workspace now. Its Host has no /clusters/…, as kcp's cluster
+// clientsets expect; for a plain client, add one with kcp's client.SetCluster. If the source
+// is one cluster, the config is for that cluster as it is.
+//
+// The factory's informers show each write through it to the reads that follow. If the base config
+// has no QPS, it has no rate limit.
+//
+// A request for a workspace that no shard holds, or that is moving, fails with
+// [ErrWorkspaceUnknown] or [ErrWorkspaceGone], and is not sent. It fails with [ErrNotOwned] if the
+// workspace has moved to a shard outside the source, and so does a write to a shard that another
+// replica owns. If kcp refuses it as a permission claim is not in force, the error is also
+// [ErrClaimNotAccepted].
+func (f *Factory) Config() *rest.Config {
+	config := f.pool.Routed(f.locate)
+	t := &ownRequests{factory: f, next: config.Transport}
+	if one := f.sourceInfo.One; one != nil {
+		base := f.pool.Base()
+		host, _ := kcpurl.Normalize(base.Host) // NewFactory has checked it.
+		parsed, _ := url.Parse(host + one.Path)
+		config.Host, t.next, t.prefix = parsed.String(), base.Transport, parsed.Path
+	}
+	if config.QPS == 0 {
+		config.QPS = -1 // One client serves all workspaces, and client-go would allow it five requests a second.
+	}
+	config.Transport = t
+	return config
+}
+
+// ownRequests is in front of the router.
+type ownRequests struct {
+	factory *Factory
+	next    http.RoundTripper
+	// prefix is the path of a source that is one cluster.
+	prefix string
+}
+
+// destination is where the router has sent a request.
+type destination struct {
+	cluster string
+	shard   *shardset.Shard
+}
+
+// route goes from ownRequests to the router, in the request's context.
+type route struct {
+	destination
+	isWrite bool
+}
+
+type routeKey struct{}
+
+// CancelRequest keeps client-go from logging a warning at each timeout. The context cancels the request.
+func (*ownRequests) CancelRequest(*http.Request) {}
+
+func (t *ownRequests) RoundTrip(req *http.Request) (*http.Response, error) {
+	f, r := t.factory, &route{isWrite: isWrite(req)}
+	below := strings.TrimPrefix(req.URL.Path, t.prefix)
+	if f.sourceInfo.One != nil {
+		if cluster, _, named := kcpurl.CutCluster(below); named || !strings.HasPrefix(req.URL.Path, t.prefix+"/") {
+			return transport.Refuse(req, fmt.Errorf("the source is one cluster, so a request must name no other, and this one names %q", cmp.Or(cluster, req.URL.Path)))
+		}
+		if shards := f.state().Shards; len(shards) > 0 {
+			r.shard = shards[0]
+		}
+	}
+	req = req.WithContext(context.WithValue(req.Context(), routeKey{}, r))
+	if r.isWrite {
+		defer f.works.hold()()
+		acceptJSON(req)
+	}
+	began := f.directory.Now()
+	resp, err := t.next.RoundTrip(req)
+	path, isResource := kcpurl.ParseRequest(below)
+	switch {
+	case err != nil || !isResource:
+	case resp.StatusCode == http.StatusForbidden, resp.StatusCode == http.StatusNotFound:
+		if why := f.whyRefused(r.cluster, path, resp); why != nil {
+			_ = resp.Body.Close() // The error has what it said.
+			return nil, why
+		}
+	case r.isWrite && resp.StatusCode/100 == 2:
+		if w, ok := readWrite(req, path, r.destination, resp); ok {
+			w.Began = began
+			f.noteWrite(req.Context(), path, w)
+		}
+	}
+	return resp, err
+}
+
+// whyRefused returns nil unless the workspace hides the resource. A 403 stays one, but a 404 would
+// say that the object does not exist.
+func (f *Factory) whyRefused(cluster string, path kcpurl.Request, resp *http.Response) error {
+	resource := path.Resource.GroupResource()
+	access := f.directory.ClaimOn(f.directory.Locate(cluster).State, place.ClaimName(resource)).Access
+	if !access.IsRefused() {
+		return nil
+	}
+	why := access.Refusal(cluster, resource)
+	if resp.StatusCode != http.StatusForbidden {
+		return why
+	}
+	status := metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: resp.Status}
+	_ = json.Unmarshal(peekBody(resp), &status) // Without a Status in the body, those values stay.
+	return fmt.Errorf("%w: %w", why, &apierrors.StatusError{ErrStatus: status})
+}

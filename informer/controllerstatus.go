@@ -1,0 +1,91 @@
+package informer
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+)
+
+// ControllerStatus is the state of one running controller of package controller.
+type ControllerStatus struct {
+	// Name is the controller's. Further controllers with that name get #2, #3 and so on.
+	Name    string `json:"name"`
+	Workers int    `json:"workers"`
+	// Queued counts the keys that wait for a worker, and Running those that are being reconciled.
+	Queued  int `json:"queued"`
+	Running int `json:"running"`
+	// Reconciles counts those that have ended, by result: success, requeue, error, postponed, terminal or dropped.
+	Reconciles map[string]uint64 `json:"reconciles"`
+	// Seconds is how long they took together. Durations counts those that took at most each number of seconds.
+	Seconds   float64            `json:"seconds"`
+	Durations map[float64]uint64 `json:"-"`
+	// Failing counts the keys whose last reconcile failed and that are tried again, and Terminal those that are not.
+	Failing  int `json:"failing"`
+	Terminal int `json:"terminal"`
+	// Stuck has up to 20 of each kind. The failing keys come first, and among them the oldest.
+	Stuck []StuckKey `json:"stuck,omitzero"`
+}
+
+// StuckKey is a key whose last reconcile failed.
+type StuckKey struct {
+	Key string `json:"key"`
+	// Since is the first of the failures in a row, and Attempts their number.
+	Since    time.Time `json:"since"`
+	Attempts int       `json:"attempts"`
+	// Message is the last error's text.
+	Message string `json:"message"`
+	// Terminal says that it is not tried again until its object changes.
+	Terminal bool `json:"terminal,omitzero"`
+}
+
+// controllers has those that are running. It is safe for concurrent use.
+type controllers struct {
+	mu  sync.Mutex
+	all []*func() ControllerStatus
+}
+
+func (c *controllers) add(status func() ControllerStatus) (remove func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.all = append(slices.Clip(c.all), &status)
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.all = slices.DeleteFunc(slices.Clone(c.all), func(other *func() ControllerStatus) bool { return other == &status })
+	}
+}
+
+func (c *controllers) statuses() (list []ControllerStatus) {
+	c.mu.Lock()
+	all := c.all
+	c.mu.Unlock()
+	for _, of := range all {
+		status := (*of)()
+		for plain, n := status.Name, 2; slices.ContainsFunc(list, func(other ControllerStatus) bool { return other.Name == status.Name }); n++ {
+			status.Name = fmt.Sprintf("%s#%d", plain, n)
+		}
+		list = append(list, status)
+	}
+	return list
+}
+
+func (s ControllerStatus) writeTable(out *bytes.Buffer) {
+	fmt.Fprintf(out, "\nController %s: %d of %d workers busy, %d keys queued, %d failing, %d terminal\n",
+		printable.String(s.Name), s.Running, s.Workers, s.Queued, s.Failing, s.Terminal)
+	if len(s.Stuck) == 0 {
+		return
+	}
+	rows := bytes.NewBufferString("STUCK KEY\tFOR\tATTEMPTS\tERROR\n")
+	for _, key := range s.Stuck {
+		message := printable.String(key.Message)
+		if key.Terminal {
+			message = "not retried: " + message
+		}
+		fmt.Fprintf(rows, "%s\t%v\t%d\t%s\n", printable.String(key.Key), time.Since(key.Since).Round(time.Second), key.Attempts, message)
+	}
+	writeColumns(out, rows)
+}

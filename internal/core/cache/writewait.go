@@ -1,0 +1,121 @@
+package cache
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+)
+
+// This file waits for pending writes. A waiter takes no workspace's lock.
+
+// briefWait is how long reads with no context wait for one write, all together. It covers a bookmark.
+const briefWait = 3 * time.Second
+
+// Patience says for how long a read waits. With a context, that is for as long as nothing has failed.
+type Patience struct{ Context context.Context }
+
+// HasPendingWrites reports whether [Cache.AfterWrites] could have anything to wait for.
+func (c *Cache[T]) HasPendingWrites() bool { return c.writes.count.Load() > 0 }
+
+// AfterWrites calls read once the cache shows the factory's writes in a scope that have returned so far.
+// With a name, only that object's count. If it cannot wait for one, it still calls read, and returns why.
+func (c *Cache[T]) AfterWrites(patience Patience, scope store.Scope, name string, read func()) error {
+	var writes []*PendingWrite
+	if c.HasPendingWrites() {
+		writes = c.writes.bindingFor(scope, name)
+	}
+	for {
+		for _, w := range writes {
+			if err := c.awaitForRead(patience, w); err != nil {
+				read()
+				return err
+			}
+		}
+		writes = slices.DeleteFunc(writes, func(w *PendingWrite) bool { return w.absence.Load() != isAbsent && wakeup.IsClosed(w.done) })
+		read()
+		// A late event may have brought an object back that was absent.
+		if !slices.ContainsFunc(writes, func(w *PendingWrite) bool { return w.absence.Load() != isAbsent }) {
+			return nil
+		}
+	}
+}
+
+// HoldsUpReads reports whether a read of its object would wait now.
+func (w *PendingWrite) HoldsUpReads() bool {
+	return w.absence.Load() != isAbsent && !wakeup.IsClosed(w.done)
+}
+
+// awaitForRead gives up soon if the write's shard is failing.
+func (c *Cache[T]) awaitForRead(patience Patience, w *PendingWrite) error {
+	if !w.HoldsUpReads() {
+		return nil
+	}
+	since, remove := c.addWaiter(w)
+	defer remove()
+	ctx := patience.Context
+	if ctx == nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(context.Background(), since.Add(briefWait))
+		defer cancel()
+	}
+	c.await(ctx, w, func() bool { return w.HoldsUpReads() && (!w.mayAsk.Load() || trouble.IsBrief(c.whyWriteIsPending(w))) })
+	if !w.HoldsUpReads() {
+		return nil
+	}
+	err := fmt.Errorf("the cache does not show this process's own write of %s %q yet: %w", c.Tracker.Name, w.Key, c.whyWriteIsPending(w))
+	if patience.Context != nil && ctx.Err() != nil {
+		return fmt.Errorf("%w: %w", ctx.Err(), err)
+	}
+	return err
+}
+
+// AwaitWrite returns once no read has to wait for a write, or ctx has ended.
+func (c *Cache[T]) AwaitWrite(ctx context.Context, w *PendingWrite) {
+	if w.HoldsUpReads() {
+		_, remove := c.addWaiter(w)
+		defer remove()
+		c.await(ctx, w, w.HoldsUpReads)
+	}
+}
+
+// WaitForWrite waits until the cache shows any client's write, or something later.
+func (c *Cache[T]) WaitForWrite(ctx context.Context, write Write) error {
+	if c.storeHas(write) {
+		return nil
+	}
+	w := c.newPending(write)
+	_, remove := c.addWaiter(w)
+	defer remove()
+	c.await(ctx, w, func() bool { return true })
+	switch why := c.skipped.why(w.Key); {
+	case wakeup.IsClosed(w.done) && why != nil:
+		return why.Err
+	case wakeup.IsClosed(w.done):
+		return nil
+	case ctx.Err() == nil:
+		return c.Tracker.StoppedError()
+	}
+	return fmt.Errorf("waiting for %s %q at version %q: %w: %w", c.Tracker.Name, w.Key, w.Version, ctx.Err(), c.whyWriteIsPending(w))
+}
+
+// await also returns when the write is done, the cache stops or ctx ends.
+func (c *Cache[T]) await(ctx context.Context, w *PendingWrite, goOn func() bool) {
+	changed := wakeup.NewSignal()
+	defer c.waiters.Add(w.cluster, changed)()
+	for goOn() {
+		select {
+		case <-changed:
+		case <-w.done:
+			return
+		case <-c.ctx.Done():
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
