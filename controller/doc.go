@@ -1,23 +1,31 @@
 // Package controller runs a reconcile function over a factory's informers.
 //
-//	c, err := controller.New(f, "widgets", reconcile, controller.For(widgets), controller.WithWorkers(8))
+//	reconcile := controller.Finalized(client.For(widgets), "demo.example/stock", apply, cleanUp)
+//	c, err := controller.New(f, "widgets", reconcile, controller.For(widgets, controller.OnGenerationChange()))
 //	f.Start(ctx)
 //	err = c.Run(ctx)
 //
 // A key is kcp's, cluster|namespace/name, and is never reconciled twice at once. Workers
 // do not wait for the factory to sync: a read that cannot be answered yet fails with
-// informer.ErrNotSynced, which postpones only that key.
+// informer.ErrNotSynced, which postpones only that key. A key does not come again until the
+// cache shows what its last reconcile wrote.
+//
+// [NewForWorkspaces] reconciles tenants in place of objects, and [ForEachResource] runs a controller for
+// each resource of an export. The factory's status and metrics have each controller that runs.
 //
 // # What a reconcile returns
 //
 //   - nil: the key is done.
 //   - [RequeueAfter]: it is done, and comes again after that time.
-//   - informer.ErrWorkspaceGone or informer.ErrNotOwned: it is forgotten.
-//   - informer.ErrClaimNotAccepted: it is forgotten if the key's own object is hidden. If the
-//     reconcile needs some other claim, this is a failure like any other.
-//   - informer.ErrNotSynced, informer.ErrWorkspaceUnknown or a conflict: it is tried again
-//     with backoff, and logged only at level 2.
+//   - [Terminal]: the error is logged, and the key waits for its object to change.
+//   - informer.ErrWorkspaceGone, ErrNotOwned or ErrClaimNotAccepted: the key is forgotten if its own
+//     workspace has ended or its own object is hidden. Otherwise it is tried again.
+//   - informer.ErrNotSynced, informer.ErrWorkspaceUnknown or a conflict: it is tried again with
+//     backoff. That is logged once it has gone on for a minute, and then each hour.
 //   - Any other error, or a panic: it is logged, and tried again with backoff.
+//
+// A change to the object ends the backoff, unless the failed reconcile has made that change itself, with its own
+// context. So you can write an error to the status.
 //
 // # Moves and releases
 //
@@ -31,8 +39,20 @@
 //
 // Workspaces take turns, and one that had nothing waiting goes first. Changed objects come
 // before retries, and before the unchanged objects of a start or a takeover. Those get one
-// turn in a hundred while changes wait. While other shards are cached, one shard has at
-// most half of the workers, rounded down, so one that hangs stops no other.
+// turn in a hundred while changes wait.
+//
+// A reconcile cannot be interrupted, so some workers are kept free for others, even while those have no work:
+//
+//   - One workspace has at most half of the workers. Those whose reconciles take over 5 s share one half.
+//   - One shard has all but an eighth of them, and leaves at least one. Shards with such slow reconciles share that limit.
+//
+// A limit holds only while there are others that it is for. Otherwise every worker works.
+//
+// # Stopping
+//
+// When the context of [Controller.Run] ends, reconciles in flight have 5 s before their own contexts do. The
+// factory's shutdown waits for them, so they can still write. With informer.WithSavedCache, a delete that has not been
+// reconciled is kept for the next process.
 //
 // # Replicas
 //

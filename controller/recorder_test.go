@@ -2,14 +2,20 @@ package controller_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/shardwatch/shardwatch/client"
 	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
 )
 
 var events = corev1.SchemeGroupVersion.WithResource("events")
@@ -50,5 +56,58 @@ func TestAnEventThatCannotBeSentIsLogged(t *testing.T) {
 		recorder.Event(x, corev1.EventTypeNormal, "Done", "the export claims no Events")
 		pass(5 * time.Second) // A refusal can be that of a binding which is not ready yet.
 		mentions(r, r.logs.take(), "Cannot send an Event", "alpha")
+	})
+}
+
+func TestAnEventIsSentAgainToAWorkspaceThatHasJustBound(t *testing.T) {
+	bubble(t, func(r *rig) {
+		events := corev1.SchemeGroupVersion.WithResource("events")
+		r.export.Claim(events)
+		recorder, delta := must(controller.NewEventRecorder(r.ctx, r.factory, nil, "widgets")), r.kcp.Shard("a").Workspace("root:delta")
+		delta.BeginBind(r.export)
+		pass(0)
+		recorder.Event(delta.Create(secrets.New("default", "x")), corev1.EventTypeNormal, "Seen", "for the first time")
+		pass(1500 * time.Millisecond)
+		delta.Bind(r.export)
+		pass(time.Minute)
+		equal(r, "Events", len(delta.List(events)), 1)
+		equal(r, "logs", r.logs.take(), nil)
+	})
+}
+
+func TestAnEventInANamespaceThatIsBeingDeletedIsDroppedQuietly(t *testing.T) {
+	bubble(t, func(r *rig) {
+		events := corev1.SchemeGroupVersion.WithResource("events")
+		r.export.Claim(events)
+		var requests atomic.Int64
+		r.alpha.Shard().Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+			requests.Add(1)
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(http.StatusForbidden)
+			must(io.WriteString(w, `{"kind":"Status","apiVersion":"v1","status":"Failure","code":403,"reason":"Forbidden","details":{"causes":[{"reason":"NamespaceTerminating"}]}}`))
+		}, fake.Only(events))
+		must(controller.NewEventRecorder(r.ctx, r.factory, nil, "widgets")).Event(r.alpha.Create(widgets.New("default", "x")), corev1.EventTypeNormal, "Released", "done")
+		pass(time.Minute)
+		equal(r, "requests", requests.Load(), 1)
+		equal(r, "logs", r.logs.take(), nil)
+	})
+}
+
+type Widget struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+}
+
+func (w *Widget) DeepCopyObject() runtime.Object { return &Widget{w.TypeMeta, *w.DeepCopy()} }
+
+func TestAnEventAboutAGoTypeNeedsNoScheme(t *testing.T) {
+	bubble(t, func(r *rig) {
+		events := corev1.SchemeGroupVersion.WithResource("events")
+		r.export.Claim(events)
+		r.alpha.Create(widgets.New("default", "x"))
+		x := must(client.For(must(informer.For[*Widget](r.factory, widgets.GVR))).Get(r.ctx, "alpha|default/x"))
+		must(controller.NewEventRecorder(r.ctx, r.factory, nil, "widgets")).Event(x, corev1.EventTypeNormal, "Made", "done")
+		pass(time.Second)
+		mentions(r, r.alpha.List(events)[0].Object["involvedObject"], "apiVersion:demo.example/v1", "kind:Widget")
 	})
 }

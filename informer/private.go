@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"reflect"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
@@ -171,8 +173,19 @@ func (f *informerFeed[T]) Listen(ctx context.Context, decode bool, handle func(p
 	})
 	if err == nil {
 		f.catchUp(listener)
+		i.factory.logUnlessStarted(ctx)
 	}
 	return err
+}
+
+// logUnlessStarted is for a controller that would otherwise wait in silence.
+func (f *Factory) logUnlessStarted(ctx context.Context) {
+	timer := time.AfterFunc(readyPatience, func() {
+		if !f.shared.Started.Load() {
+			klog.FromContext(ctx).Error(nil, "A controller waits for a factory that has not been started")
+		}
+	})
+	context.AfterFunc(ctx, func() { timer.Stop() })
 }
 
 func (f *informerFeed[T]) Close() {
@@ -191,6 +204,7 @@ func (f *workspaceFeed) Listen(ctx context.Context, _ bool, handle func(private.
 	})
 	if err == nil {
 		f.catchUp(listener)
+		f.workspaces.factory.logUnlessStarted(ctx)
 	}
 	return err
 }

@@ -37,6 +37,7 @@ func (w *Workspaces) WatchResources(ctx context.Context, handler func([]schema.G
 	changed, check := wakeup.NewSignal(), time.NewTicker(checkResourcesEvery)
 	defer f.directory.NotifyResources(changed)()
 	defer check.Stop()
+	f.logUnlessStarted(ctx)
 	var bound sets.Set[schema.GroupVersionResource]
 	var reported []schema.GroupVersionResource
 	// misses counts the checks in a row that found a version not offered. One can fall just after it was added.

@@ -1,9 +1,11 @@
 package metrics_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/disk"
@@ -168,6 +171,62 @@ func TestOneCollectorServesSeveralFactories(t *testing.T) {
 		got := scrape(t, registry)
 		if down, found := got["shardwatch_source_up absent"]; !found || down != 0 || got["shardwatch_source_up widgets"] != 1 {
 			t.Errorf("got %v", got)
+		}
+	})
+}
+
+func TestARunningControllerHasSeriesWithNoCodeOfItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kcp := fake.New(t)
+		export := kcp.Export("root:provider", "widgets", widgets)
+		f, err := informer.NewFactory(kcp.Config(), shards.APIExport(export.Path(), export.Name()), informer.WithLogger(zap.NewNop()))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer f.Shutdown()
+		registry := prometheus.NewPedanticRegistry()
+		registry.MustRegister(metrics.NewCollector(f))
+		c, err := controller.New(f, "orders", func(_ context.Context, key string) error {
+			if time.Sleep(2 * time.Second); key == "a|bad" {
+				return informer.ErrNotSynced
+			}
+			return nil
+		}, controller.WithWorkers(1))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, key := range []string{"a|good", "a|bad", "a|running", "a|queued"} {
+			c.Queue().Add(key)
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		f.Start(t.Context())
+		var running sync.WaitGroup
+		running.Go(func() { _ = c.Run(ctx) })
+		failedAt := float64(time.Now().Unix() + 4)
+		time.Sleep(5 * time.Second)
+		series := scrape(t, registry)
+		for name, want := range map[string]float64{
+			"reconciles_total orders success": 1, "reconciles_total orders postponed": 1, "reconciles_total orders error": 0,
+			"queue_depth orders": 2, "busy_workers orders": 1, "failing_keys orders": 1, "oldest_failing_key_timestamp_seconds orders": failedAt,
+		} {
+			if got, found := series["shardwatch_"+name]; !found || got != want {
+				t.Errorf("%s is %v (found: %t), want %v", name, got, found, want)
+			}
+		}
+		families, _ := registry.Gather()
+		var count, sum float64
+		for _, family := range families {
+			if h := family.GetMetric()[0].GetHistogram(); h != nil {
+				count, sum = float64(h.GetSampleCount()), h.GetSampleSum()
+			}
+		}
+		if count != 2 || sum != 4 {
+			t.Errorf("%v reconciles took %v s, want 2 and 4", count, sum)
+		}
+		cancel()
+		running.Wait()
+		if _, found := scrape(t, registry)["shardwatch_queue_depth orders"]; found {
+			t.Error("a series has outlived its controller")
 		}
 	})
 }
