@@ -108,7 +108,9 @@ func (s *Shard) force(resource schema.GroupVersionResource, how Unserved) error 
 		return err
 	}
 	s.forced[resource.GroupResource()] = how
-	s.endUnservedWatches()
+	if how != served { // Those that are silent end too.
+		s.endWatches(func(w *watcher) bool { return w.view.api.groupResource() == resource.GroupResource() }, (*watcher).finish)
+	}
 	return nil
 }
 

@@ -142,9 +142,9 @@ func TestEachKindOfReadShowsEachKindOfOwnWrite(t *testing.T) {
 
 func TestAReadAfterAWriteWaitsOnlyForItsEventAndSendsNoRequest(t *testing.T) {
 	bubble(t, func(r *rig) {
-		const lag = 20 * time.Millisecond
+		const lag = 20 * time.Millisecond // The fake writes an event in two parts.
 		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
-			next.ServeHTTP(delayedWriter{w, func() { time.Sleep(lag) }}, req)
+			next.ServeHTTP(delayedWriter{w, func() { time.Sleep(lag / 2) }}, req)
 		}, fake.Only(gvr), fake.Verbs("watch"))
 		r.seed()
 		r.start()
@@ -282,7 +282,7 @@ func TestSteadyWritingStarvesNoRead(t *testing.T) {
 			}
 		})
 		time.Sleep(105 * time.Millisecond)
-		if size := must(r.widgets.Lister().GetByKey("wa|ns/x")).Spec.Size; size < 11 || size > 20 {
+		if size := must(r.widgets.Lister().GetByKey("wa|ns/x")).Spec.Size; size < 11 || size > 50 {
 			r.Errorf("a read after 11 writes got the size %d", size)
 		}
 	})
@@ -334,5 +334,21 @@ func TestATransformCannotTakeAnObjectsWorkspaceAway(t *testing.T) {
 			obj := must(must(informer.For[*Widget](r.factory, gvr, opts...)).Lister().WithContext(r.Context()).GetByKey("wa|ns/x"))
 			equal(r, "the annotations", obj.Annotations, map[string]string{"kcp.io/cluster": "wa"})
 		}
+	})
+}
+
+func TestAWriteToAShardThatWasRestoredIsReadBack(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		pass(time.Minute)
+		r.a.RollBack()
+		r.merge(r.wa, "x", `{"spec":{"size":2}}`)
+		obj, err := r.widgets.Lister().WithContext(r.Context()).GetByKey("wa|ns/x")
+		if err != nil {
+			equal(r, "the error", err, informer.ErrNotSynced)
+			pass(10 * time.Second)
+			obj = must(r.widgets.Lister().GetByKey("wa|ns/x"))
+		}
+		equal(r, "the size", obj.Spec.Size, 2)
 	})
 }

@@ -16,6 +16,9 @@ func baselineComparisons(objects int, program string) []comparison {
 	return []comparison{
 		{"baseline", "First sync, against the baseline", versus(typed, usual), firstSync(0, 0)},
 		{"baseline-apart", "First sync after the markers, against the baseline", versus(markersApart, usual), apart},
+		{"baseline-reads", "Reads with no own write pending, against the baseline", [2]job{
+			{Client: "this build", Work: reads, Data: usual}, {Client: "the baseline", Work: reads, Data: usual, Program: program},
+		}, []row{{metric: getTime, ratio: 1 / 1.1}, {metric: listTime}}},
 		{"baseline-scale", "The same with ten times the shards, workspaces and objects", versus(markersApart, large), apart},
 	}
 }

@@ -38,6 +38,8 @@ type job struct {
 	Busy bool
 	// Rate is how many deletes are sent a second, or zero for all at once.
 	Rate int
+	// Hidden is how many writes are made that the informer's selector hides.
+	Hidden int
 	// Believes turns off the checks of deletes.
 	Believes bool
 	// Program is another build of this command, which is to be the client.
@@ -50,7 +52,7 @@ func main() {
 	only := flag.String("only", "", "works to run, separated by commas (default all)")
 	objects := flag.Int("objects", 100_000, "objects on the four shards")
 	profiles := flag.String("profiles", "", "directory for CPU profiles of shardwatch")
-	baseline := flag.String("baseline", "", "this command as built at another commit, to compare the first sync with")
+	baseline := flag.String("baseline", "", "this command as built at another commit, to compare the first sync and reads with")
 	child := flag.String("child", "", "a job in JSON, for the benchmark's own use")
 	flag.Parse()
 

@@ -75,6 +75,9 @@ func measure(j job) (_ figures, err error) {
 	if j.Client == floor {
 		return r.figures, r.floor()
 	}
+	if j.Work == ownWrites {
+		return r.figures, r.readOwnWrites()
+	}
 	if j.Work == sharing {
 		return r.figures, r.share()
 	}

@@ -38,6 +38,10 @@ const (
 	writeP50   metric = "a routed write's p50, µs"
 	writeP99   metric = "a routed write's p99, µs"
 
+	lateP50   metric = "a read after its event, p50, µs"
+	lateP99   metric = "a read after its event, p99, µs"
+	hiddenCPU metric = "CPU, µs/hidden write"
+
 	requests      metric = "requests"
 	asks          metric = "requests for one workspace"
 	markerSize    metric = "wire, B/binding"
@@ -103,6 +107,7 @@ func comparisons(objects int) []comparison {
 		{"scale", "Ten times the shards, workspaces and objects, against once", [2]job{{Client: ours, Work: typed, Data: large}, base},
 			append(firstSync(1/1.3, 1/1.3), row{metric: requests}, row{metric: asks, most: new(0.0)})},
 		besideComparison(data),
+		ownWritesComparison(),
 		replicasComparison(objects),
 	}, deleteComparisons(), packingComparisons(data, large), growthComparisons())
 }

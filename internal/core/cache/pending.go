@@ -44,6 +44,8 @@ type PendingWrite struct {
 	Write
 	cluster string
 	noted   place.Tick
+	// doubtsVersion says that its version counts only if a stream has brought its event.
+	doubtsVersion bool
 	// done is closed once the cache shows it.
 	done    chan struct{}
 	absence atomic.Int32
@@ -81,7 +83,10 @@ func (c *Cache[T]) NoteWrite(write Write, on *shardset.Shard, hides bool) *Pendi
 		return nil
 	}
 	w := c.newPending(write)
-	if at := shardset.ParseVersion(write.Version); at != 0 && !write.Final {
+	// A stream that is past the write and does not show it may be that of a shard which was restored from a backup.
+	at, stream := shardset.ParseVersion(write.Version), c.Tracker.On(on)
+	w.doubtsVersion = stream != nil && stream.At() >= at
+	if !w.doubtsVersion && at != 0 && !write.Final {
 		w.targets[on] = writeTarget{at, true}
 	}
 	if hides || write.Final {
@@ -159,12 +164,24 @@ func (c *Cache[T]) checkWrites(ws *workspace[T], writes ...*PendingWrite) {
 		switch {
 		case wakeup.IsClosed(w.done):
 		case c.showsWrite(ws, w):
-			close(w.done)
-			c.writes.mu.Lock()
-			c.writes.drop(w)
-			c.writes.mu.Unlock()
+			c.writes.finish(w)
 		case !c.knows(ws, w.Key):
 			w.absence.CompareAndSwap(expectsAbsence, isAbsent)
+		}
+	}
+}
+
+// finish needs the workspace's lock. It also ends the other waits for the same write, so that a read
+// which follows any of them does not wait.
+func (all *pendingWrites) finish(w *PendingWrite) {
+	others := all.of(w.Key)
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, same := range append(slices.Clip(others), w) {
+		isSame := same == w || w.Version != "" && same.UID == w.UID && same.Version == w.Version && same.Final == w.Final && !same.doubtsVersion
+		if isSame && !wakeup.IsClosed(same.done) {
+			close(same.done)
+			all.drop(same)
 		}
 	}
 }

@@ -106,7 +106,7 @@ func (c *Cache[T]) targetOn(shard *shardset.Shard, w *PendingWrite) (writeTarget
 		return target, found
 	}
 	var at place.Version
-	if !w.Final && c.directory.WrittenOn(w.UID, w.Version) == shard {
+	if !w.Final && !w.doubtsVersion && c.directory.WrittenOn(w.UID, w.Version) == shard {
 		at = shardset.ParseVersion(w.Version)
 	} else if r := c.readerOn(shard); r != nil {
 		at = r.recent.versionOf(w.Write)
