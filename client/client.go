@@ -47,6 +47,11 @@ func Key(workspace logicalcluster.Name, namespace, name string) string {
 	return keys.Join(workspace.String(), namespace, name)
 }
 
+// KeyOf returns the key of an object that has come from the server.
+func (c *Client[T]) KeyOf(obj T) string {
+	return Key(c.workspaceOf(obj), obj.GetNamespace(), obj.GetName())
+}
+
 func (c *Client[T]) check(ctx context.Context) error {
 	switch {
 	case c == nil || c.informer == nil:

@@ -24,8 +24,8 @@ import (
 // If the object has changed on the server since you read it, the error is a conflict.
 //
 // Fields that your Go type lacks stay as they are, also in the items of a list. An item counts as the same one if it
-// is unchanged, or keeps its name, type, key, uid or id. One that has none of those is matched with the item that
-// it is most like. To keep such fields, a change to a list sometimes needs one more request, which reads the object.
+// is unchanged, or keeps the first of uid, id, name, key and type that it has. Where that does not decide, it is matched with the
+// item that it is most like. To keep such fields, a change to a list sometimes needs one more request, which reads the object.
 //
 // If the resource has a status subresource, change the status with [Client.PatchStatus].
 func (c *Client[T]) Patch(ctx context.Context, obj T, change func(T)) (T, error) {

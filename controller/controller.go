@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -31,9 +32,10 @@ type Controller struct {
 	running sync.WaitGroup
 }
 
-// New returns a controller, and starts nothing. The name is for logs, the status and metrics.
+// New returns a controller, whose work begins with [Controller.Run]. The name is for logs, the status and metrics.
 //
-// Its informers go on until Run has returned, whoever else stops them.
+// From now until Run has returned, its informers go on whoever else stops them, and a saved cache keeps their deletes
+// for it. So run each controller that you make.
 func New(f *informer.Factory, name string, reconcile func(ctx context.Context, key string) error, opts ...Option) (*Controller, error) {
 	c := &Controller{settings: settings{factory: f, workers: 4, timeout: time.Minute}, name: strings.TrimSpace(name), reconcile: reconcile}
 	if sealed.Of(f) == nil || c.name == "" || reconcile == nil {
@@ -67,26 +69,20 @@ func (c *Controller) Queue() *Queue[string] { return c.queue() }
 // and the logger of ctx. Those in flight when it ends have 5 s to finish, before their own contexts end.
 //
 // It neither starts nor stops the factory. With replicas, shut that down too, as it would keep its shards. If the
-// factory stops first, Run returns [informer.ErrStopped].
+// factory of the controller or of one of its informers stops, and ctx goes on, Run returns [informer.ErrStopped].
 func (c *Controller) Run(ctx context.Context) error {
 	if c.ran.Swap(true) {
 		return fmt.Errorf("controller %q has already been run", c.name)
 	}
-	factory := sealed.Of(c.factory)
-	run, stop := context.WithCancel(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("controller", c.name)))
+	run, stop := context.WithCancelCause(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("controller", c.name)))
 	lasting, cancelReconciles := context.WithCancel(context.WithoutCancel(run))
-	removeStatus := factory.Report(c.status)
-
-	err := c.start(run, lasting)
-	if err == nil {
-		select {
-		case <-ctx.Done():
-		case <-factory.Stopping():
-			err = fmt.Errorf("its factory has %w", informer.ErrStopped)
-		}
+	removeStatus := sealed.Of(c.factory).Report(c.status)
+	release := c.holdFactories(run, stop)
+	if err := c.start(run, lasting); err != nil {
+		stop(err)
 	}
+	<-run.Done()
 
-	stop()
 	c.queue().ShutDown()
 	grace := time.AfterFunc(private.StopGrace, cancelReconciles)
 	c.running.Wait()
@@ -96,10 +92,29 @@ func (c *Controller) Run(ctx context.Context) error {
 	for _, s := range c.sources {
 		s.close()
 	}
-	if err == nil || ctx.Err() != nil { // A factory that shares ctx stops with it.
+	release()
+	select {
+	case <-ctx.Done(): // Many programs shut the factory down just before they end ctx.
 		return nil
+	case <-time.After(time.Second):
+		return fmt.Errorf("controller %q: %w", c.name, context.Cause(run))
 	}
-	return fmt.Errorf("controller %q: %w", c.name, err)
+}
+
+// holdFactories keeps each factory that the controller uses working until release is called. If one begins to shut down, it calls stop.
+func (c *Controller) holdFactories(run context.Context, stop context.CancelCauseFunc) (release func()) {
+	var releases []func()
+	for _, f := range append(c.factories, sealed.Of(c.factory)) {
+		releases = append(releases, f.Hold())
+		c.running.Go(func() {
+			select {
+			case <-f.Stopping():
+				stop(fmt.Errorf("a factory has %w", informer.ErrStopped))
+			case <-run.Done():
+			}
+		})
+	}
+	return func() { finishAll(releases) }
 }
 
 // start takes the context that ends at a stop, and the one that lasts a little longer.
@@ -138,12 +153,30 @@ func (c *Controller) workOnce(run, lasting context.Context) (goOn bool) {
 		result = interrupted // The queue keeps the key, in case the shard comes back.
 	}
 	c.stats.add(result, time.Since(began))
-	end := c.keys.end(key, result, err, journal)
+	end := c.keys.end(key, result, err, result.isFinal() || result == requeued && !c.isDeleted(key), journal)
 	c.follow(log, key, result, err, end.overdue)
-	if end.changed {
-		queue.Add(key)
-	}
+	c.bringBack(key, end.comeback)
 	return true
+}
+
+// isDeleted tells a reconcile that is still cleaning up from one that comes at regular times.
+func (c *Controller) isDeleted(key string) bool {
+	exists := func(get getter) bool {
+		_, err := get(key)
+		return err == nil
+	}
+	if c.ofWorkspaces {
+		return sealed.Of(c.factory).WhyEnded(key) != nil
+	}
+	return len(c.owners) > 0 && !slices.ContainsFunc(c.owners, exists)
+}
+
+func (c *Controller) bringBack(key string, when comeback) {
+	if when == atOnce {
+		c.queue().Add(key)
+	} else if when == afterBackoff {
+		c.queue().AddRateLimited(key)
+	}
 }
 
 // follow logs a result, and tells the queue when the key comes again.
@@ -151,7 +184,7 @@ func (c *Controller) follow(log klog.Logger, key string, result result, err erro
 	queue := c.queue()
 	later, _ := asRequeue(err)
 	switch {
-	case result == interrupted:
+	case result == interrupted, result == terminal:
 	case result == requeued && later <= 0:
 		queue.AddRateLimited(key)
 	case result == requeued:

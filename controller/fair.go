@@ -22,8 +22,10 @@ type fair[T comparable] struct {
 	config  QueueConfig[T]
 	hooks   queueHooks[T]
 	meter   *meter[T]
-	ctx     context.Context // ends with the shutdown
-	stop    context.CancelFunc
+	// addAfter is that of the queue above.
+	addAfter func(T, time.Duration)
+	ctx      context.Context // ends with the shutdown
+	stop     context.CancelFunc
 
 	mu           sync.Mutex
 	ready, idle  sync.Cond
@@ -50,8 +52,8 @@ type running struct {
 	job
 	work     *informer.Work
 	priority int
-	// added has the causes for which it has been added again meanwhile.
-	added  [causes]bool
+	// added counts how often it has been added again meanwhile.
+	added  [causes]int
 	failed bool
 }
 
@@ -77,7 +79,7 @@ func (q *fair[T]) add(item T, why cause) {
 // put, move and next need the lock.
 func (q *fair[T]) put(workspace logicalcluster.Path, item T, why cause) {
 	if r := cmp.Or(q.running[item], q.withheld.M[item]); r != nil {
-		r.added[why] = true
+		r.added[why]++
 		return
 	}
 	t := q.turns.tenants.M[workspace]
@@ -129,7 +131,10 @@ func (q *fair[T]) Get() (item T, shutDown bool) {
 	defer q.mu.Unlock()
 	q.getters++
 	defer func() { q.getters-- }()
-	q.load.workers = cmp.Or(q.config.Workers, max(q.load.workers, q.getters+len(q.running)))
+	if workers := cmp.Or(q.config.Workers, q.getters+len(q.running)); workers > q.load.workers {
+		q.load.workers = workers
+		q.rejoinBusy()
+	}
 	for {
 		line, rank := q.next()
 		switch {
@@ -148,6 +153,13 @@ func (q *fair[T]) Get() (item T, shutDown bool) {
 			work.End()
 		}
 		q.move(t)
+	}
+}
+
+// rejoinBusy needs the lock. It is for when a workspace may have more workers than before.
+func (q *fair[T]) rejoinBusy() {
+	for workspace := range q.load.inWorkspace {
+		q.turns.rejoin(workspace)
 	}
 }
 
@@ -173,7 +185,9 @@ func (q *fair[T]) Done(item T) {
 	}
 	delete(q.running, item)
 	// Work that was cut short is not done. It is dropped if another replica has it now.
-	r.added[change] = r.added[change] || r.work.Context().Err() != nil
+	if r.work.Context().Err() != nil {
+		r.added[change], r.failed = 1, false
+	}
 	r.work.End()
 	q.load.end(&r.job)
 	q.turns.rejoin(r.workspace)
@@ -189,7 +203,7 @@ func (q *fair[T]) Done(item T) {
 
 // putBack needs the lock.
 func (q *fair[T]) putBack(item T, r *running) {
-	if why := slices.Index(r.added[:], true); why >= 0 {
+	if why := slices.IndexFunc(r.added[:], func(count int) bool { return count > 0 }); why >= 0 {
 		q.put(r.workspace, item, cause(why))
 	}
 }
@@ -227,9 +241,7 @@ func (q *fair[T]) shutDown(drain bool) {
 	for item := range q.withheld.Keys() {
 		q.release(item)
 	}
-	for workspace := range q.load.inWorkspace {
-		q.turns.rejoin(workspace)
-	}
+	q.rejoinBusy()
 	q.ready.Broadcast()
 	q.idle.Broadcast()
 	for q.drains && len(q.running) > 0 {

@@ -129,3 +129,25 @@ func TestAHigherPriorityComesFirstInItsWorkspace(t *testing.T) {
 		equal(r, "the order", order, []string{"alpha|urgent 100", "alpha|raised 1", "alpha|plain 0"})
 	})
 }
+
+func TestAQueueThatLearnsItsWorkersUsesThoseThatComeLate(t *testing.T) {
+	bubble(t, func(r *rig) {
+		q := must(controller.NewQueue(r.factory, controller.QueueConfig[string]{}))
+		for n := range 20 {
+			q.Add(fmt.Sprint("alpha|", n))
+		}
+		var busy atomic.Int64
+		for range 16 {
+			go func() {
+				if key, shut := q.Get(); !shut {
+					defer q.Done(key)
+					busy.Add(1)
+					<-r.Context().Done()
+				}
+			}()
+			pass(0)
+		}
+		equal(r, "busy workers", busy.Load(), 8)
+		q.ShutDown()
+	})
+}

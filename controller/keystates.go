@@ -45,12 +45,37 @@ type attempt struct {
 type failure struct {
 	informer.StuckKey
 	logAt time.Time
-	// wrote has what that reconcile wrote.
-	wrote []private.Stamp
+	// wrote has what that reconcile wrote with its own context.
+	wrote []private.Write
 }
 
-// noteChange reports whether the key is to be added now. finish may be nil.
-func (s *keyStates) noteChange(key string, stamp private.Stamp, finish func()) (add bool) {
+// comeback is when a change brings its key back.
+type comeback int
+
+const (
+	// never is for a failure's own change.
+	never comeback = iota
+	// afterBackoff is for a change that may be a terminal failure's own. No retry would come otherwise.
+	afterBackoff
+	atOnce
+)
+
+// comebackOf takes a nil failure for a key that has none.
+func (f *failure) comebackOf(change private.Stamp) comeback {
+	if f == nil {
+		return atOnce
+	}
+	switch at := slices.IndexFunc(f.wrote, func(write private.Write) bool { return write.Stamp == change }); {
+	case at < 0:
+		return atOnce
+	case f.Terminal && !f.wrote[at].Certain:
+		return afterBackoff
+	}
+	return never
+}
+
+// noteChange takes a finish that may be nil. If the key is being reconciled, end decides.
+func (s *keyStates) noteChange(key string, stamp private.Stamp, finish func()) comeback {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if finish != nil {
@@ -58,10 +83,9 @@ func (s *keyStates) noteChange(key string, stamp private.Stamp, finish func()) (
 	}
 	if a := s.running.M[key]; a != nil && len(a.changes) < mostChanges {
 		a.changes = append(a.changes, stamp)
-		return false
+		return never
 	}
-	f := s.failing.M[key]
-	return f == nil || !slices.Contains(f.wrote, stamp)
+	return s.failing.M[key].comebackOf(stamp)
 }
 
 func (s *keyStates) begin(key string) {
@@ -73,27 +97,36 @@ func (s *keyStates) begin(key string) {
 
 // ending is what is left to do after a reconcile.
 type ending struct {
-	// changed says that the key is to be added again.
-	changed bool
+	// comeback is that of the changes which came meanwhile.
+	comeback comeback
 	// overdue is how long the key has failed, if it is time to log that.
 	overdue time.Duration
 }
 
-func (s *keyStates) end(key string, result result, err error, journal *private.Journal) (end ending) {
+// end takes isDone for a reconcile that has dealt with the deletes before it.
+func (s *keyStates) end(key string, result result, err error, isDone bool, journal *private.Journal) (end ending) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	a := s.running.M[key]
 	s.running.Delete(key)
-	if !result.isFinal() && len(a.deletes) > 0 {
+	if !isDone && len(a.deletes) > 0 {
 		s.deletes.Put(key, append(a.deletes, s.deletes.M[key]...))
 	} else {
 		finishAll(a.deletes)
 	}
-	if !result.isRetried() && result != terminal {
+	if result.isRetried() || result == terminal {
+		end.overdue = s.noteFailure(key, result, err, journal)
+	} else {
 		s.failing.Delete(key)
-		return ending{changed: len(a.changes) > 0}
 	}
+	for _, change := range a.changes {
+		end.comeback = max(end.comeback, s.failing.M[key].comebackOf(change))
+	}
+	return end
+}
 
+// noteFailure needs the lock, and returns [ending.overdue].
+func (s *keyStates) noteFailure(key string, result result, err error, journal *private.Journal) time.Duration {
 	f := s.failing.M[key]
 	if f == nil {
 		f = &failure{StuckKey: informer.StuckKey{Key: key, Since: time.Now()}, logAt: time.Now().Add(quietFor)}
@@ -102,14 +135,14 @@ func (s *keyStates) end(key string, result result, err error, journal *private.J
 	f.Attempts, f.Message, f.Terminal, f.wrote = f.Attempts+1, fmt.Sprintf("%.*s", longestMessage, err), result == terminal, nil
 	for _, write := range journal.Writes() {
 		if write.Direct && write.Stamp.UID != "" {
-			f.wrote = append(f.wrote, write.Stamp)
+			f.wrote = append(f.wrote, private.Write{Stamp: write.Stamp, Certain: write.Certain})
 		}
 	}
-	end.changed = slices.ContainsFunc(a.changes, func(stamp private.Stamp) bool { return !slices.Contains(f.wrote, stamp) })
-	if !time.Now().Before(f.logAt) {
-		end.overdue, f.logAt = time.Since(f.Since), time.Now().Add(repeatEvery)
+	if time.Now().Before(f.logAt) {
+		return 0
 	}
-	return end
+	f.logAt = time.Now().Add(repeatEvery)
+	return time.Since(f.Since)
 }
 
 func finishAll(deletes []func()) {

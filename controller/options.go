@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
+	"github.com/shardwatch/shardwatch/internal/private"
 )
 
 // Option configures a [Controller].
@@ -24,6 +25,8 @@ type settings struct {
 	// openers make the sources, once all options have passed.
 	openers []func(*Controller) source
 	sources []source
+	// factories are those of the informers.
+	factories []private.Lifetime
 	// owners reads the informers of For.
 	owners      []getter
 	needsOwners bool

@@ -9,9 +9,13 @@ import (
 	"testing"
 	"time"
 
+	kcpclient "github.com/kcp-dev/apimachinery/v2/pkg/client"
 	"github.com/kcp-dev/logicalcluster/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/shardwatch/shardwatch/client"
 	"github.com/shardwatch/shardwatch/controller"
@@ -155,4 +159,50 @@ func TestATerminalKeyWaitsForSomeoneElsesChange(t *testing.T) {
 		pass(time.Hour)
 		equal(r, "after a change, and another during that reconcile", calls.Load(), 3)
 	})
+}
+
+func TestAWriteThatChangesNothingDoesNotHideATenantsFixFromATerminalKey(t *testing.T) {
+	bubble(t, func(r *rig) {
+		plain := must(dynamic.NewForConfig(kcpclient.SetCluster(r.factory.Config(), r.alpha.Path()))).Resource(widgets.GVR).Namespace("default")
+		var seen atomic.Int64
+		r.run(func(ctx context.Context, key string) error {
+			seen.Store(must(r.widgets.Lister().GetByKey(key)).GetGeneration())
+			time.Sleep(time.Second)
+			must(plain.Patch(ctx, "x", types.MergePatchType, []byte(`{"status":{"message":"not valid"}}`), metav1.PatchOptions{}, "status"))
+			return controller.Terminal(errors.New("not valid"))
+		})
+		r.alpha.Create(widgets.New("default", "x"))
+		pass(time.Minute)
+		r.resize("x")
+		pass(time.Second / 2)
+		r.resize("x")
+		pass(time.Minute)
+		equal(r, "the last generation that was reconciled", seen.Load(), 3)
+		r.reconciled.take()
+		pass(time.Hour)
+		equal(r, "later reconciles", r.reconciled.take(), nil)
+	})
+}
+
+func TestAnAddThatAQueueTakesForAnOwnWritesWaitsHalfAMinuteAtMost(t *testing.T) {
+	for adds, want := range map[int]time.Duration{1: 30 * time.Second, 2: 0} {
+		bubble(t, func(r *rig) {
+			r.alpha.Create(widgets.New("default", "x"))
+			pass(0)
+			q := must(controller.NewQueue(r.factory, controller.QueueConfig[string]{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[string](time.Hour, time.Hour)}))
+			defer q.ShutDown()
+			q.Add("alpha|default/x")
+			key, _ := q.Get()
+			equal(r, "the write", setMessage(r.ctx, client.For(r.widgets), key, "failed"), nil)
+			for range adds {
+				q.Add(key)
+			}
+			q.AddRateLimited(key)
+			q.Done(key)
+			began := time.Now()
+			key, _ = q.Get()
+			q.Done(key)
+			equal(r, "the wait", time.Since(began).Truncate(time.Second), want)
+		})
+	}
 }

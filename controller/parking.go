@@ -96,5 +96,6 @@ func (q *fair[T]) sweep(context.Context) {
 	for _, workspace := range q.load.forgive() {
 		q.turns.rejoin(workspace)
 	}
-	q.ready.Signal() // The others may have gone, for whom workers were kept.
+	q.rejoinBusy() // The others may have gone, for whom workers were kept.
+	q.ready.Signal()
 }

@@ -37,7 +37,8 @@ type QueueConfig[T comparable] struct {
 // waits until they are Done. Len and the metrics count only such items.
 //
 // After Done, an item does not come again until the cache shows what was written in its workspace meanwhile.
-// If it has failed, and nobody else has changed anything there, those writes do not cut its backoff short.
+// If it has failed, as many adds as there were such writes are taken to come from those. They wait for the
+// item's backoff, but for 30 s at most.
 type Queue[T comparable] struct {
 	rateLimiting[T]
 	fair *fair[T]
@@ -72,6 +73,7 @@ func newQueue[T comparable](f *informer.Factory, config QueueConfig[T], hooks qu
 	}
 	fair := newFair(f, config, hooks)
 	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[T]{Name: config.Name, Queue: delayed[T]{fair}})
+	fair.addAfter = delaying.AddAfter
 	return &Queue[T]{workqueue.NewTypedRateLimitingQueueWithConfig(config.RateLimiter, workqueue.TypedRateLimitingQueueConfig[T]{DelayingQueue: delaying}), fair}
 }
 

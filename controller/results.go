@@ -99,8 +99,10 @@ func (c *Controller) resultOf(err error, key string) result {
 		return requeued
 	case isTerminal(err):
 		return terminal
-	case c.ofWorkspaces && errors.Is(err, informer.ErrWorkspaceGone): // Its clean-up has yet to succeed.
-		return failed
+	case errors.Is(err, errLeft):
+		return dropped
+	case c.ofWorkspaces: // Whatever its workspace has become, its clean-up has yet to succeed.
+		return failureOf(err, "", key, c.factory)
 	}
 	return failureOf(err, c.workspaceOf(key).String(), key, c.factory, c.owners...)
 }

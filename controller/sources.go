@@ -38,9 +38,9 @@ func For[T watchlist.Object](objects *informer.Informer[T], filters ...Filter) O
 			return errors.New("the informer given to For is nil")
 		}
 		passes, err := combine[T](filters)
-		s.owners = append(s.owners, getterOf(objects))
+		s.owners, s.factories = append(s.owners, getterOf(objects)), append(s.factories, sealed.Of(objects).Factory())
 		s.openers = append(s.openers, func(c *Controller) source {
-			return sourceOf(c, sealed.Of(objects).Feed(), len(filters) > 0, passes)
+			return sourceOf(c, sealed.Of(objects).Feed(c.name), len(filters) > 0, passes)
 		})
 		return err
 	}
@@ -67,11 +67,10 @@ func (c *Controller) add(key string, isReplay bool, stamp private.Stamp, finish 
 	if c.ofWorkspaces {
 		key = c.workspaceOf(strings.TrimSpace(key)).String()
 	}
-	switch {
-	case isReplay:
+	if isReplay {
 		c.queue().AddReplay(key)
-	case c.keys.noteChange(key, stamp, finish):
-		c.queue().Add(key)
+	} else {
+		c.bringBack(key, c.keys.noteChange(key, stamp, finish))
 	}
 }
 

@@ -184,3 +184,57 @@ func TestAControllerThatComesAfterTheSyncHearsWhatWasDeletedWhileItWasDown(t *te
 		}
 	})
 }
+
+func TestADeleteThatComesWhileTheFactoryShutsDownIsKeptForTheNextProcess(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "cache.db")
+	bubble(t, func(r *rig) {
+		r.alpha.Create(widgets.New("default", "x"))
+		for _, isLast := range []bool{false, true} {
+			p := r.newProcess(file)
+			p.run(r, must(controller.New(p.Factory, "c", r.note(nil), controller.For(p.widgets))))
+			equal(r, "keys", r.reconciled.take(), []string{"alpha|default/x"})
+			if !isLast {
+				time.AfterFunc(4*time.Second, must(p.BeginWork(r.beta.Path())).End)
+				time.AfterFunc(time.Second, func() { r.alpha.Delete(widgets.GVR, "default", "x") })
+			}
+			p.stop()
+		}
+	})
+}
+
+func TestAnOwnerThatComesAtRegularTimesFinishesItsChildrensDeletes(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "cache.db")
+	bubble(t, func(r *rig) {
+		owner := r.alpha.Create(widgets.New("default", "x"))
+		for range 2 {
+			p := r.newProcess(file)
+			children := must(informer.For[object](p.Factory, parts.GVR))
+			var deletes journal
+			must(children.AddHandler(p.ctx, informer.Handler[object]{OnDelete: func(obj object) { deletes.add(obj.GetName()) }}))
+			p.run(r, must(controller.New(p.Factory, "c", r.note(controller.RequeueAfter(10*time.Second)), controller.For(p.widgets), controller.Owns(children))))
+			equal(r, "deletes at the start", deletes.take(), nil)
+			r.alpha.Create(ownedBy(owner, "part"))
+			r.alpha.Delete(parts.GVR, "default", "part")
+			pass(time.Minute)
+			p.stop()
+		}
+	})
+}
+
+func TestAtAStopAReconcileCanWriteThroughASecondFactory(t *testing.T) {
+	bubble(t, func(r *rig) {
+		p, second := r.newProcess(""), must(informer.NewFactory(r.beta.Config(), shards.Cluster()))
+		defer second.Shutdown()
+		copies := must(informer.For[object](second, parts.GVR))
+		second.Start(p.ctx)
+		p.run(r, must(controller.New(p.Factory, "c", func(ctx context.Context, _ string) error {
+			time.Sleep(time.Second)
+			_, err := client.For(copies).Create(ctx, "", parts.New("default", "copy"))
+			return err
+		}, controller.For(p.widgets), controller.Owns(copies))))
+		r.alpha.Create(widgets.New("default", "x"))
+		pass(0)
+		p.stop()
+		equal(r, "copies", len(r.beta.List(parts.GVR)), 1)
+	})
+}

@@ -70,6 +70,8 @@ type line[T comparable] struct {
 	length int
 	// joined is the clock when it joined its lane, or zero while it is in none.
 	joined uint64
+	// served is the clock at its last turn.
+	served uint64
 	lane   laneName
 }
 
@@ -137,11 +139,17 @@ func (s *turns[T]) join(l *line[T], r rank) {
 
 // rejoin is for a workspace whose reconcile has ended. It may have had too many to be in a lane, or be in the wrong one now.
 func (s *turns[T]) rejoin(name logicalcluster.Path) {
-	if t := s.tenants.M[name]; t != nil {
-		for n := range t.lines {
-			if l := &t.lines[n]; l.length > 0 && (l.joined == 0 || l.lane != s.load.laneOf(name, t.shard)) {
-				s.join(l, again)
-			}
+	t := s.tenants.M[name]
+	if t == nil {
+		return
+	}
+	order := [...]cause{change, retry, replay}
+	if t.lines[replay].served < t.lines[retry].served { // Those two take turns.
+		order = [...]cause{change, replay, retry}
+	}
+	for _, why := range order {
+		if l := &t.lines[why]; l.length > 0 && (l.joined == 0 || l.lane != s.load.laneOf(name, t.shard)) {
+			s.join(l, again)
 		}
 	}
 }
@@ -198,7 +206,7 @@ func (s *turns[T]) head(in *lane[T], r rank) *line[T] {
 // take uses up the turn that next returned.
 func (s *turns[T]) take(l *line[T], r rank) waiting[T] {
 	taken := s.pop(l)
-	l.joined = 0
+	l.joined, l.served = 0, s.clock
 	if l.length > 0 {
 		s.join(l, again)
 	}

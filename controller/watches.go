@@ -45,8 +45,9 @@ func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx 
 			return errors.New("the informer or the function given to Owns or Watches is nil")
 		}
 		passes, err := combine[T](filters)
+		s.factories = append(s.factories, sealed.Of(objects).Factory())
 		s.openers = append(s.openers, func(c *Controller) source {
-			feed := sealed.Of(objects).Feed()
+			feed := sealed.Of(objects).Feed(c.name)
 			return source{close: feed.Close, start: func(ctx context.Context) error {
 				m := &mapper[T]{
 					keysOf: keysOf, passes: passes, controller: c, objects: objects,
@@ -178,11 +179,13 @@ func (m *mapper[T]) handle(ctx context.Context, s state[T]) {
 	}
 	switch n := len(states); {
 	case n > 1 && !states[n-1].wasMapped && !states[n-1].wasPartlyMapped:
+		states[n-1].done()
 		states = states[:n-1]
 	case n == mostStates:
 		klog.FromContext(ctx).Error(nil, "Cannot find the keys of many states of an object; giving one up", "object", key)
 		// The first goes only if all after it were mapped too.
 		at := 1 + slices.IndexFunc(states[1:], func(s state[T]) bool { return !s.wasMapped })
+		states[at].done()
 		states = slices.Delete(states, at, at+1)
 	}
 	m.failed.Put(key, append(states, s))

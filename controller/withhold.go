@@ -16,12 +16,13 @@ const (
 	withholdFor = 30 * time.Second
 	// handlerLag is the time that handlers get to add an item for a write that has been cached.
 	handlerLag = 100 * time.Millisecond
+	// doubtedFor is the longest that an add is put off, if it is taken for that of the item's own write.
+	doubtedFor = 30 * time.Second
 )
 
 // withhold needs the lock. It reports false for an item that can be put back at once.
 func (q *fair[T]) withhold(item T, r *running) bool {
-	journal := sealed.Of(r.work)
-	writes := journal.Writes()
+	writes := sealed.Of(r.work).Writes()
 	var pending []private.Awaited
 	for _, write := range writes {
 		for _, awaited := range write.Awaited {
@@ -30,9 +31,9 @@ func (q *fair[T]) withhold(item T, r *running) bool {
 			}
 		}
 	}
-	// A failure that is written to the status must not bring its item back before the backoff is over.
-	dropsOwnChanges := r.failed && len(writes) > 0 && !q.hooks.knowsOwnChanges
-	if q.shut || len(pending) == 0 && !dropsOwnChanges {
+	// A failure that is written to the status must not bring its item back at once. An add does not tell its cause, so they are counted.
+	doubtsChanges := r.failed && len(writes) > 0 && !q.hooks.knowsOwnChanges
+	if q.shut || len(pending) == 0 && !doubtsChanges {
 		return false
 	}
 	q.withheld.Put(item, r)
@@ -42,18 +43,22 @@ func (q *fair[T]) withhold(item T, r *running) bool {
 		for _, awaited := range pending {
 			awaited.Wait(ctx)
 		}
-		if dropsOwnChanges {
+		if doubtsChanges {
 			select {
 			case <-time.After(handlerLag):
 			case <-ctx.Done():
 			}
 		}
 		q.mu.Lock()
-		defer q.mu.Unlock()
-		if dropsOwnChanges && ctx.Err() == nil && !journal.ChangedByOthers() {
-			r.added[change] = false
+		putsOff := doubtsChanges && r.added[change] > 0 && r.added[change] <= len(writes) && !q.shut
+		if putsOff {
+			r.added[change] = 0
 		}
 		q.release(item)
+		q.mu.Unlock()
+		if putsOff {
+			q.addAfter(item, doubtedFor)
+		}
 	}()
 	return true
 }

@@ -16,6 +16,9 @@ import (
 	"github.com/shardwatch/shardwatch/internal/private"
 )
 
+// errLeft is the only way for the key of a workspace to be dropped.
+var errLeft = errors.New("it is neither set up nor cleaned up")
+
 // NewForWorkspaces returns a controller whose keys are the names of the factory's workspaces. It is for what a
 // provider keeps for each tenant, such as an account in a backend.
 //
@@ -25,7 +28,8 @@ import (
 //
 // To find the tenants that unbound while the process was down, use [ExternalKeys] with the names that your backend
 // has, or informer.WithSavedCache. Their cleanUp comes about 30 s after the start, when all shards have confirmed that
-// they are gone. If the source is a Partition, a name that was never seen may be in another one, and is dropped.
+// they are gone. If the source may lack shards, as a Partition, shards.Static or your own does, a name that it has
+// never shown may be elsewhere, and is dropped.
 func NewForWorkspaces(f *informer.Factory, name string, setUp func(context.Context, informer.Workspace) error,
 	cleanUp func(context.Context, logicalcluster.Name) error, opts ...Option,
 ) (*Controller, error) {
@@ -41,8 +45,11 @@ func NewForWorkspaces(f *informer.Factory, name string, setUp func(context.Conte
 		if err == nil {
 			return setUp(ctx, workspace)
 		}
-		if err = cmp.Or(sealed.Of(f).WhyEnded(cluster.String()), err); errors.Is(err, informer.ErrWorkspaceGone) {
+		switch err = cmp.Or(sealed.Of(f).WhyEnded(cluster.String()), err); {
+		case errors.Is(err, informer.ErrWorkspaceGone):
 			return cleanUp(ctx, cluster)
+		case errors.Is(err, informer.ErrNotOwned):
+			return fmt.Errorf("%w: %w", errLeft, err)
 		}
 		return err
 	}
@@ -52,7 +59,7 @@ func NewForWorkspaces(f *informer.Factory, name string, setUp func(context.Conte
 		}
 		s.ofWorkspaces = true
 		s.openers = append(s.openers, func(c *Controller) source {
-			return sourceOf(c, sealed.Of(f).Workspaces(), false, func(private.Change[informer.Workspace]) bool { return true })
+			return sourceOf(c, sealed.Of(f).Workspaces(c.name), false, func(private.Change[informer.Workspace]) bool { return true })
 		})
 		return nil
 	})...)

@@ -13,13 +13,14 @@ import (
 
 	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
 )
 
 // runTenants notes each call that succeeds. While away is set, none does.
 func (p *process) runTenants(r *rig, away *atomic.Bool, opts ...controller.Option) {
 	call := func(what string, name logicalcluster.Name) error {
 		if away.Load() {
-			return errors.Join(errors.New("the backend is away"), informer.ErrWorkspaceGone)
+			return errors.Join(informer.ErrNotOwned, informer.ErrWorkspaceGone) // as from a write in another workspace
 		}
 		r.reconciled.add(fmt.Sprint(what, " ", name))
 		return nil
@@ -99,5 +100,17 @@ func TestATenantThatUnboundStaysInTheSavedCacheUntilItIsCleanedUp(t *testing.T) 
 		away.Store(false)
 		equal(r, "calls", live(func() {}), []string{"clean up beta", "clean up gamma", "set up alpha", "set up delta"})
 		equal(r, "those of the next process", live(func() {}), []string{"set up alpha", "set up delta"})
+	})
+}
+
+func TestATenantThatAFixedListOfShardsHasNeverShownIsNotCleanedUp(t *testing.T) {
+	bubble(t, func(r *rig) {
+		p := r.newProcess("")
+		p.Shutdown()
+		p.Factory = must(informer.NewFactory(r.kcp.Config(), shards.Static(shards.Endpoint{URL: r.export.URL(r.alpha.Shard())})))
+		p.runTenants(r, new(atomic.Bool), controller.ExternalKeys(func(context.Context) ([]string, error) { return []string{"alpha", "beta"}, nil }))
+		pass(time.Hour)
+		equal(r, "calls", r.reconciled.distinct(), []string{"set up alpha"})
+		equal(r, "keys that still fail", p.Status().Controllers[0].Failing, 0)
 	})
 }

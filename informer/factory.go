@@ -102,7 +102,6 @@ type mergedCache interface {
 	Refresh(store.Scope)
 	Restored(*shardset.Shard, shardset.Version)
 	ShardOf(cluster string) *shardset.Shard
-	ChangedByOthers(cluster string, since place.Tick) bool
 }
 
 // NewFactory returns a factory for the endpoints of source. The config is for
@@ -371,9 +370,10 @@ func (f *Factory) Shutdown() {
 		<-f.done
 		return
 	}
-	f.works.drain()
 	if f.replica == nil {
-		f.works.drain()
+		f.works.drain(2 * private.StopGrace)
+	} else {
+		f.works.drain(private.StopGrace)
 	}
 	f.mu.Lock()
 	f.stopped = true

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -35,6 +36,8 @@ type ownWrite struct {
 	shard *shardset.Shard
 	// labels are the object's. They are nil if the answer does not have them.
 	labels labels.Set
+	// certain is [private.Write.Certain].
+	certain bool
 }
 
 func isWrite(req *http.Request) bool {
@@ -50,23 +53,18 @@ func acceptJSON(req *http.Request) {
 	}
 }
 
-// isDryRun looks into the body of a delete, which has its options in JSON or protobuf.
-func isDryRun(req *http.Request) (is, known bool) {
-	switch {
-	case req.URL.Query().Get("dryRun") != "":
-		return true, true
-	case req.Method != http.MethodDelete || req.Body == nil || req.Body == http.NoBody:
-		return false, true
-	case req.GetBody == nil:
-		return false, false
+// bodyOf returns a copy of the start of a request's body, if that can be had.
+func bodyOf(req *http.Request) (start []byte, known bool) {
+	if req.GetBody == nil {
+		return nil, req.Body == nil || req.Body == http.NoBody
 	}
 	body, err := req.GetBody()
 	if err != nil {
-		return false, false
+		return nil, false
 	}
 	defer func() { _ = body.Close() }() // It is a copy in memory.
-	options, err := io.ReadAll(io.LimitReader(body, maxAnswerBytes))
-	return bytes.Contains(options, []byte(metav1.DryRunAll)), err == nil // No other option can have that text.
+	start, err = io.ReadAll(io.LimitReader(body, maxAnswerBytes))
+	return start, err == nil
 }
 
 // peekBody returns the start of an answer, and leaves all of it to be read.
@@ -98,16 +96,18 @@ type writeAnswer struct {
 
 // readWrite returns what a request has written. ok is false for a dry run.
 func readWrite(req *http.Request, path kcpurl.Request, to destination, resp *http.Response) (w ownWrite, ok bool) {
-	dryRun, known := isDryRun(req)
-	if dryRun {
+	sent, known := bodyOf(req)
+	isDelete := req.Method == http.MethodDelete
+	// A delete has its options in its body, as JSON or protobuf. No other option can have that text.
+	if req.URL.Query().Get("dryRun") != "" || isDelete && bytes.Contains(sent, []byte(metav1.DryRunAll)) {
 		return w, false
 	}
 	var answer writeAnswer
-	if !known || !strings.HasPrefix(resp.Header.Get("Content-Type"), runtime.ContentTypeJSON) || json.Unmarshal(peekBody(resp), &answer) != nil {
+	if isDelete && !known || !strings.HasPrefix(resp.Header.Get("Content-Type"), runtime.ContentTypeJSON) || json.Unmarshal(peekBody(resp), &answer) != nil {
 		answer = writeAnswer{}
 	}
 	namespace, name, subresource := path.Object()
-	meta, isDelete := answer.Metadata, req.Method == http.MethodDelete
+	meta := answer.Metadata
 	switch {
 	case answer.Kind == "Status" && isDelete && name != "":
 		w.UID, w.Final = answer.Details.UID, answer.Details.UID != ""
@@ -115,6 +115,8 @@ func readWrite(req *http.Request, path kcpurl.Request, to destination, resp *htt
 		w.UID, w.Version, name = meta.UID, meta.ResourceVersion, cmp.Or(name, meta.Name)
 		// A namespace has more finalizers, in its spec.
 		w.Final = (isDelete || meta.DeletionTimestamp != "") && len(meta.Finalizers) == 0 && meta.GracePeriod == 0 && answer.Kind != "Namespace"
+		isConditional := bytes.Contains(sent, []byte("resourceVersion")) && !bytes.Contains(sent, []byte(strconv.Quote(w.Version)))
+		w.certain = !isDelete && !w.Final && (req.Method == http.MethodPost || isConditional)
 		if subresource == "" || subresource == "status" {
 			w.labels = labels.Merge(meta.Labels, nil)
 		}
@@ -133,7 +135,7 @@ func readWrite(req *http.Request, path kcpurl.Request, to destination, resp *htt
 func (f *Factory) noteWrite(ctx context.Context, path kcpurl.Request, w ownWrite) {
 	cluster := keys.Cluster(w.Key)
 	f.directory.NoteWrite(place.Write{Cluster: cluster, Shard: w.shard, UID: w.UID, Version: w.Version, Deleted: w.Final})
-	entry := private.Write{Stamp: private.Stamp{UID: w.UID, Version: w.Version}}
+	entry := private.Write{Stamp: private.Stamp{UID: w.UID, Version: w.Version}, Certain: w.certain}
 	if w.Final {
 		entry.Stamp.Version = ""
 	}

@@ -159,7 +159,7 @@ func TestAReadAfterAWriteWaitsOnlyForItsEventAndSendsNoRequest(t *testing.T) {
 		equal(r, "the wait", time.Since(began), lag)
 		equal(r, "Delete", r.writer(r.wa).Delete(r.Context(), "x", metav1.DeleteOptions{}), nil)
 		r.absent(errorOf(r.widgets.Lister().GetByKey("wa|ns/x")))
-		equal(r, "both waits", time.Since(began), 2*lag)
+		equal(r, "whether the delete has waited for no more than its event", time.Since(began) <= 2*lag, true)
 		pass(2 * time.Minute)
 		equal(r, "requests but the writes", len(slices.DeleteFunc(r.kcp.Requests(), func(req fake.Request) bool { return req.Cluster == "*" })), 2)
 	})

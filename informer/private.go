@@ -60,11 +60,11 @@ func (f privateFactory) Report(status func() ControllerStatus) func() {
 	return f.controllers.add(status)
 }
 
-func (f privateFactory) Workspaces() private.Feed[Workspace] {
+func (f privateFactory) Workspaces(controller string) private.Feed[Workspace] {
 	w := f.Factory.Workspaces()
 	feed := &workspaceFeed{workspaces: w}
 	if f.saved != nil {
-		feed.ledger = w.dispatcher.NewLedger()
+		feed.ledger = w.dispatcher.Ledger(controller)
 	}
 	return feed
 }
@@ -75,6 +75,7 @@ func (i privateInformer[T]) Resource() schema.GroupVersionResource { return i.tr
 func (i privateInformer[T]) Config() *rest.Config                  { return i.factory.Config() }
 func (i privateInformer[T]) IsOneCluster() bool                    { return i.factory.sourceInfo.One != nil }
 func (i privateInformer[T]) Decode(json []byte) (T, error)         { return i.codec.Decode(json) }
+func (i privateInformer[T]) Factory() private.Lifetime             { return privateFactory{i.factory} }
 func (i privateInformer[T]) KeyOf(obj T) string                    { return i.keyOf(obj) }
 
 func (i privateInformer[T]) Kind() string {
@@ -111,13 +112,13 @@ func (i privateInformer[T]) IsNamespaced() (namespaced, known bool) {
 	return i.cache.Store.HasNamespaces()
 }
 
-func (i privateInformer[T]) Feed() private.Feed[T] {
+func (i privateInformer[T]) Feed(controller string) private.Feed[T] {
 	i.factory.mu.Lock()
 	defer i.factory.mu.Unlock()
 	i.feeds++
 	feed := &informerFeed[T]{informer: i.Informer}
 	if i.factory.saved != nil {
-		feed.ledger = i.cache.NewLedger()
+		feed.ledger = i.cache.Ledger(controller)
 	}
 	return feed
 }

@@ -112,13 +112,15 @@ func (f *Factory) whyEnded(path logicalcluster.Path, p place.Place) error {
 
 // whyAbsent returns nil unless the source is known not to have a workspace. That can be one which it has never shown.
 func (f *Factory) whyAbsent(cluster string) error {
+	markers := f.directory.Markers
+	hasAllMarkers := len(markers.All()) == len(f.state().Shards)
+	mayExist := place.IsFixed(cluster) || !hasAllMarkers || f.directory.WhyMayExist(cluster) != nil // This comes first, as a census may find it.
 	path, p := logicalcluster.NewPath(cluster), f.directory.Locate(cluster)
-	if !p.Known && !place.IsFixed(cluster) && len(f.directory.Markers.All()) == len(f.state().Shards) && f.directory.WhyMayExist(cluster) == nil {
-		if p = f.directory.Locate(cluster); !p.Known { // A census may have found it just before.
+	if !p.Known && !mayExist {
+		// Only a source that follows kcp's own objects can be known to name every shard.
+		p.Phase = place.Left
+		if f.sourceName() != "" && !markers.Source().Partial {
 			p.Phase = place.Gone
-			if f.directory.Markers.Source().Partial {
-				p.Phase = place.Left
-			}
 		}
 	}
 	if !p.HasEnded() {

@@ -66,11 +66,7 @@ func (w *Work) End() {
 func (f *Factory) BeginWork(workspace logicalcluster.Path) (*Work, error) {
 	p, state := f.directory.Find(workspace.String()), f.state()
 	shard := cmp.Or(p.Home, f.shardOf(p))
-	began := f.directory.Now()
-	journal := &private.Journal{ChangedByOthers: func() bool {
-		return slices.ContainsFunc(f.members(), func(m member) bool { return m.merged().ChangedByOthers(p.Name, began) })
-	}}
-	w := &Work{workSeal: sealed.New(journal), factory: f, cluster: p.Name}
+	w := &Work{workSeal: sealed.New(new(private.Journal)), factory: f, cluster: p.Name}
 	if shard != nil {
 		w.Shard = shard.Name
 	}

@@ -20,7 +20,7 @@ type works struct {
 
 	mu        sync.Mutex
 	byCluster shrink.Map[string, sets.Set[*Work]]
-	// holds counts the writes in flight, and the workspaces whose Events are being sent.
+	// holds counts the controllers that run, the writes in flight, and the workspaces whose Events are being sent.
 	holds int
 }
 
@@ -83,9 +83,9 @@ func (all *works) refuseMore() (first bool) {
 	return first
 }
 
-// drain returns when nothing is under way, or after private.StopGrace.
-func (all *works) drain() {
-	timeout := time.NewTimer(private.StopGrace)
+// drain returns when nothing is under way, or after a time.
+func (all *works) drain(patience time.Duration) {
+	timeout := time.NewTimer(patience)
 	defer timeout.Stop()
 	for {
 		all.mu.Lock()

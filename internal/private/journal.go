@@ -19,10 +19,6 @@ const journalLimit = 1024
 
 // Journal has the writes that were made during one *informer.Work. It is safe for concurrent use.
 type Journal struct {
-	// ChangedByOthers reports whether the work's workspace may have changed since the work began,
-	// other than by the factory's own writes.
-	ChangedByOthers func() bool
-
 	mu     sync.Mutex
 	writes []Write
 }
@@ -32,6 +28,8 @@ type Write struct {
 	Stamp Stamp
 	// Direct says that it was made with the work's context. Otherwise it was only in the work's workspace.
 	Direct bool
+	// Certain says that it has made the stamp's state. A write that changes nothing gets someone else's state as its answer.
+	Certain bool
 	// Awaited has the informers that did not show it at once.
 	Awaited []Awaited
 }

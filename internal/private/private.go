@@ -16,13 +16,18 @@ import (
 // StopGrace is how long work may go on at a stop, before its context ends. It can write for as long again.
 const StopGrace = 5 * time.Second
 
-// Factory belongs to an *informer.Factory. Status is informer.ControllerStatus, and Workspace is informer.Workspace.
-type Factory[Status, Workspace any] interface {
+// Lifetime is that of a factory.
+type Lifetime interface {
 	// Hold delays a shutdown, for a bounded time, until release is called.
 	Hold() (release func())
 	// Stopping is closed when a shutdown begins, and Stopped once requests are no longer sent.
 	Stopping() <-chan struct{}
 	Stopped() <-chan struct{}
+}
+
+// Factory belongs to an *informer.Factory. Status is informer.ControllerStatus, and Workspace is informer.Workspace.
+type Factory[Status, Workspace any] interface {
+	Lifetime
 	// Spread counts the shards that have workspaces on which this replica works, and those workspaces.
 	Spread() (shards, workspaces int)
 	// WhyEnded returns ErrWorkspaceGone or ErrNotOwned if the source is known not to have a workspace,
@@ -34,7 +39,7 @@ type Factory[Status, Workspace any] interface {
 	// Report adds a controller to the status, until remove is called.
 	Report(status func() Status) (remove func())
 	// Workspaces returns a feed whose keys are the names of clusters.
-	Workspaces() Feed[Workspace]
+	Workspaces(controller string) Feed[Workspace]
 }
 
 // Informer belongs to an *informer.Informer.
@@ -56,7 +61,8 @@ type Informer[T any] interface {
 	// IsNamespaced can tell only while some object is cached.
 	IsNamespaced() (namespaced, known bool)
 	// Feed keeps the informer running until it is closed.
-	Feed() Feed[T]
+	Feed(controller string) Feed[T]
+	Factory() Lifetime
 }
 
 // Feed is one controller's use of an informer, from when the controller is made.

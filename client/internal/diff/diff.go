@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"reflect"
 	"slices"
 )
 
@@ -17,11 +18,14 @@ type (
 )
 
 // Diff is the difference between two states.
-type Diff struct{ before, after object }
+type Diff struct {
+	before, after object
+	shape         shape
+}
 
 // New compares the JSON of two states.
 func New[T any](before, after T) (*Diff, error) {
-	d := new(Diff)
+	d := &Diff{shape: shape{reflect.TypeOf(before)}}
 	for _, state := range []struct {
 		of   T
 		into *object

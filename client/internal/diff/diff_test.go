@@ -2,6 +2,7 @@ package diff_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -153,6 +154,52 @@ func TestItemsWithNoNameKeepTheirOwnUnknownFields(t *testing.T) {
 		got := must(must(jsonpatch.DecodePatch(must(d.JSONPatch("7", []byte(stored))))).Apply([]byte(stored)))
 		if !jsonpatch.Equal(got, []byte(`{"metadata":{"resourceVersion":"7"},"ports":`+want+`}`)) {
 			t.Errorf("got %s, want the ports %s", got, want)
+		}
+	}
+}
+
+func TestAnItemKeepsItsOwnUnknownFieldsWhateverItsIdentifiersDo(t *testing.T) {
+	type list struct {
+		Items []map[string]string `json:"items"`
+	}
+	for name, test := range map[string]struct{ stored, after, want string }{
+		"one type twice":     {`{"type":"R","of":"cpu","extra":"1"},{"type":"R","of":"mem","extra":"2"}`, `{"type":"R","of":"mem","n":"5"}`, `{"type":"R","of":"mem","n":"5","extra":"2"}`},
+		"it gains a uid":     {`{"name":"a","extra":"1"}`, `{"name":"a","uid":"u"}`, `{"name":"a","uid":"u","extra":"1"}`},
+		"it gains a name":    {`{"port":"80","extra":"1"}`, `{"port":"80","name":"web"}`, `{"port":"80","name":"web","extra":"1"}`},
+		"it keeps its id":    {`{"id":"1","name":"a","extra":"1"}`, `{"id":"1","name":"b"}`, `{"id":"1","name":"b","extra":"1"}`},
+		"only its type fits": {`{"name":"a","type":"R","extra":"1"}`, `{"name":"b","type":"R"}`, `{"name":"b","type":"R"}`},
+	} {
+		wrap := func(items string) []byte {
+			return []byte(`{"metadata":{"resourceVersion":"7"},"items":[` + items + `]}`)
+		}
+		var before, after list
+		must(0, errors.Join(json.Unmarshal(wrap(test.stored), &before), json.Unmarshal(wrap(test.after), &after)))
+		for _, item := range before.Items {
+			delete(item, "extra")
+		}
+		got := must(must(jsonpatch.DecodePatch(must(must(diff.New(before, after)).JSONPatch("7", wrap(test.stored))))).Apply(wrap(test.stored)))
+		if !jsonpatch.Equal(got, wrap(test.want)) {
+			t.Errorf("%s: got %s, want the item %s", name, got, test.want)
+		}
+	}
+}
+
+func TestAStructThatBecomesZeroStaysAndAPointerOrAMapValueGoes(t *testing.T) {
+	type backup struct {
+		Paused bool `json:"paused,omitempty"`
+	}
+	type spec struct {
+		Value   backup            `json:"value,omitzero"`
+		Pointer *backup           `json:"pointer,omitempty"`
+		ByName  map[string]backup `json:"byName"`
+	}
+	const paused, metadata = `{"paused":true,"extra":1}`, `{"metadata":{"resourceVersion":"7"},`
+	stored := []byte(metadata + `"value":` + paused + `,"pointer":` + paused + `,"byName":{"a":` + paused + `}}`)
+	d := must(diff.New(&spec{backup{true}, &backup{true}, map[string]backup{"a": {true}}}, &spec{ByName: map[string]backup{}}))
+	merge, _ := d.MergePatch("7", false)
+	for _, got := range [][]byte{must(jsonpatch.MergePatch(stored, merge)), must(must(jsonpatch.DecodePatch(must(d.JSONPatch("7", stored)))).Apply(stored))} {
+		if !jsonpatch.Equal(got, []byte(metadata+`"value":{"extra":1},"byName":{}}`)) {
+			t.Errorf("got %s", got)
 		}
 	}
 }

@@ -20,14 +20,14 @@ type operation struct {
 // but zero values: the server may lack that part, or have it with only unknown fields.
 func (d *Diff) GuessJSONPatch(version string) (_ []byte, isSafe bool) {
 	p := &patcher{guesses: true}
-	p.fields("", d.before, d.after, d.before)
+	p.fields(d.shape, "", d.before, d.after, d.before)
 	return p.finish(version), p.err == nil
 }
 
 // JSONPatch takes the server's JSON of the first state.
 func (d *Diff) JSONPatch(version string, stored []byte) ([]byte, error) {
 	p := new(patcher)
-	p.fields("", d.before, d.after, asObject(stored))
+	p.fields(d.shape, "", d.before, d.after, asObject(stored))
 	return p.finish(version), p.err
 }
 
@@ -48,36 +48,36 @@ func (p *patcher) do(op, path string, v value) {
 var escaper = strings.NewReplacer("~", "~0", "/", "~1")
 
 // fields is for an object that the server has.
-func (p *patcher) fields(path string, before, after, stored object) {
+func (p *patcher) fields(s shape, path string, before, after, stored object) {
 	for _, name := range changedFields(before, after) {
 		at, was, now := path+"/"+escaper.Replace(name), before[name], after[name]
 		switch {
 		case p.guesses && (now == nil || asObject(now) != nil) && isZero(was):
 			p.err = fmt.Errorf("the server may or may not have %s", at)
 		case now == nil && stored[name] == nil:
-		case now == nil && !keepsMembers(name, was, !p.guesses):
+		case now == nil && !s.keepsMembers(name, was, !p.guesses):
 			p.do("remove", at, nil)
 		case now == nil:
-			p.fields(at, asObject(was), nil, asObject(stored[name]))
+			p.fields(s.in(name), at, asObject(was), nil, asObject(stored[name]))
 		default:
-			p.change("add", at, was, now, stored[name])
+			p.change(s.in(name), "add", at, was, now, stored[name])
 		}
 	}
 }
 
 // change uses op if the value has to be sent whole.
-func (p *patcher) change(op, path string, was, now, stored value) {
+func (p *patcher) change(s shape, op, path string, was, now, stored value) {
 	switch {
 	case asObject(now) != nil && asObject(stored) != nil:
-		p.fields(path, asObject(was), asObject(now), asObject(stored))
+		p.fields(s, path, asObject(was), asObject(now), asObject(stored))
 	case isList(now) && len(asList(stored)) > 0:
-		p.items(path, asList(was), asList(now), asList(stored))
+		p.items(s.in(""), path, asList(was), asList(now), asList(stored))
 	default:
 		p.do(op, path, now)
 	}
 }
 
-func (p *patcher) items(path string, before, after, stored []value) {
+func (p *patcher) items(s shape, path string, before, after, stored []value) {
 	if len(before) != len(stored) {
 		p.err = fmt.Errorf("the list %s has %d items on the server and %d here: if the informer's transform changes it, it cannot be patched", path, len(stored), len(before))
 		return
@@ -111,7 +111,7 @@ func (p *patcher) items(path string, before, after, stored []value) {
 			waiting = waiting[1:]
 		}
 		if !bytes.Equal(before[origin], after[index]) {
-			p.change("replace", at(index), before[origin], after[index], stored[origin])
+			p.change(s, "replace", at(index), before[origin], after[index], stored[origin])
 		}
 	}
 }

@@ -2,6 +2,7 @@ package diff
 
 import (
 	"bytes"
+	"maps"
 	"slices"
 )
 
@@ -10,8 +11,8 @@ import (
 // isNew is the origin of an item that was not there before.
 const isNew = -1
 
-// identifiers are the fields by which Kubernetes APIs tell the items of a list apart. The first that an item has counts.
-var identifiers = []string{"uid", "name", "type", "key", "id"}
+// identifiers are the fields by which Kubernetes APIs tell the items of a list apart, the strongest first.
+var identifiers = []string{"uid", "id", "name", "key", "type"}
 
 // mostComparisons bounds the search for similar items. Beyond it, they are matched in order.
 const mostComparisons = 10_000
@@ -19,21 +20,12 @@ const mostComparisons = 10_000
 // match returns, for each item of after, its index in before.
 func match(before, after []value) (origins []int) {
 	m := &matcher{before: before, after: after, origins: slices.Repeat([]int{isNew}, len(after)), taken: make([]bool, len(before))}
-	m.matchBy(func(item value) string { return string(item) })
-	m.matchBy(identifier)
+	m.matchEqual()
+	for n, name := range identifiers {
+		m.matchBy(name, identifiers[:n])
+	}
 	m.matchSimilar()
 	return m.origins
-}
-
-// identifier is empty for an item that has none.
-func identifier(item value) string {
-	fields := asObject(item)
-	for _, name := range identifiers {
-		if !isZero(fields[name]) {
-			return name + string(fields[name])
-		}
-	}
-	return ""
 }
 
 type matcher struct {
@@ -44,76 +36,100 @@ type matcher struct {
 
 func (m *matcher) pair(index, origin int) { m.origins[index], m.taken[origin] = origin, true }
 
-// matchBy pairs the items that have the same text. Those that are still in their places come first.
-func (m *matcher) matchBy(textOf func(value) string) {
-	texts, free := make([]string, len(m.after)), map[string][]int{}
-	for index, item := range m.after {
-		if m.origins[index] == isNew {
-			texts[index] = textOf(item)
-		}
-	}
+// matchEqual lets the items that are still in their places come first.
+func (m *matcher) matchEqual() {
+	free := map[string][]int{}
 	for origin, item := range m.before {
-		if m.taken[origin] {
-			continue
-		}
-		switch text := textOf(item); {
-		case text == "":
-		case len(m.before) == len(m.after) && texts[origin] == text:
+		if len(m.before) == len(m.after) && bytes.Equal(item, m.after[origin]) {
 			m.pair(origin, origin)
-		default:
-			free[text] = append(free[text], origin)
+		} else {
+			free[string(item)] = append(free[string(item)], origin)
 		}
 	}
-	for index, text := range texts {
-		if candidates := free[text]; m.origins[index] == isNew && len(candidates) > 0 {
+	for index, item := range m.after {
+		if candidates := free[string(item)]; m.origins[index] == isNew && len(candidates) > 0 {
 			m.pair(index, candidates[0])
-			free[text] = candidates[1:]
+			free[string(item)] = candidates[1:]
 		}
 	}
 }
 
-// matchSimilar is for the items that have no identifier. If as many are left on both sides, each was changed.
-// Otherwise an item has to share a field with its origin.
-func (m *matcher) matchSimilar() {
-	var indexes, origins []int
-	for index, item := range m.after {
-		if m.origins[index] == isNew && hasParts(item) && identifier(item) == "" {
-			indexes = append(indexes, index)
-		}
-	}
+// unmatched returns the fields of the objects and lists that have no partner yet, by their places.
+func (m *matcher) unmatched() (before, after map[int]object) {
+	before, after = map[int]object{}, map[int]object{}
 	for origin, item := range m.before {
-		if !m.taken[origin] && hasParts(item) && identifier(item) == "" {
-			origins = append(origins, origin)
+		if !m.taken[origin] && hasParts(item) {
+			before[origin] = asObject(item)
 		}
 	}
+	for index, item := range m.after {
+		if m.origins[index] == isNew && hasParts(item) {
+			after[index] = asObject(item)
+		}
+	}
+	return before, after
+}
+
+// matchBy pairs two items that have the same value in a field, if no other has it, and no stronger identifier differs.
+func (m *matcher) matchBy(field string, stronger []string) {
+	byValue := func(items map[int]object) map[string][]int {
+		places := map[string][]int{}
+		for place, fields := range items {
+			if !isZero(fields[field]) {
+				places[string(fields[field])] = append(places[string(fields[field])], place)
+			}
+		}
+		return places
+	}
+	before, after := m.unmatched()
+	origins := byValue(before)
+	for text, indexes := range byValue(after) {
+		if len(indexes) == 1 && len(origins[text]) == 1 && !differIn(stronger, before[origins[text][0]], after[indexes[0]]) {
+			m.pair(indexes[0], origins[text][0])
+		}
+	}
+}
+
+// matchSimilar pairs the items that share the most fields. If as many are then left on both sides, each was changed.
+func (m *matcher) matchSimilar() {
+	before, after := m.unmatched()
+	origins, indexes := slices.Sorted(maps.Keys(before)), slices.Sorted(maps.Keys(after))
 	if len(indexes)*len(origins) <= mostComparisons {
 		type candidate struct{ index, origin, shared int }
 		var candidates []candidate
 		for _, index := range indexes {
 			for _, origin := range origins {
-				candidates = append(candidates, candidate{index, origin, sharedFields(m.before[origin], m.after[index])})
+				if shared := sharedFields(before[origin], after[index]); shared > 0 && !differIn(identifiers, before[origin], after[index]) {
+					candidates = append(candidates, candidate{index, origin, shared})
+				}
 			}
 		}
 		slices.SortStableFunc(candidates, func(a, b candidate) int { return b.shared - a.shared })
 		for _, c := range candidates {
-			if c.shared > 0 && m.origins[c.index] == isNew && !m.taken[c.origin] {
+			if m.origins[c.index] == isNew && !m.taken[c.origin] {
 				m.pair(c.index, c.origin)
 			}
 		}
 	}
 	indexes = slices.DeleteFunc(indexes, func(index int) bool { return m.origins[index] != isNew })
 	origins = slices.DeleteFunc(origins, func(origin int) bool { return m.taken[origin] })
-	if len(indexes) == len(origins) {
-		for n, index := range indexes {
+	for n, index := range indexes {
+		if len(indexes) == len(origins) && !differIn(identifiers, before[origins[n]], after[index]) {
 			m.pair(index, origins[n])
 		}
 	}
 }
 
-func sharedFields(a, b value) (count int) {
-	others := asObject(b)
-	for name, field := range asObject(a) {
-		if bytes.Equal(field, others[name]) && !isZero(field) {
+// differIn reports whether two items both have one of some fields, with different values.
+func differIn(fields []string, a, b object) bool {
+	return slices.ContainsFunc(fields, func(name string) bool {
+		return !isZero(a[name]) && !isZero(b[name]) && !bytes.Equal(a[name], b[name])
+	})
+}
+
+func sharedFields(a, b object) (count int) {
+	for name, field := range a {
+		if bytes.Equal(field, b[name]) && !isZero(field) {
 			count++
 		}
 	}

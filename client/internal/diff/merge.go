@@ -10,7 +10,7 @@ import (
 // have changed the object, no list is known well enough to be replaced.
 func (d *Diff) MergePatch(version string, transformed bool) (_ []byte, isSafe bool) {
 	m := &merger{transformed: transformed}
-	patch := m.diff(d.before, d.after)
+	patch := m.diff(d.shape, d.before, d.after)
 	var metadata object
 	if patch["metadata"] == nil || json.Unmarshal(patch["metadata"], &metadata) != nil || metadata == nil {
 		metadata = object{}
@@ -22,13 +22,13 @@ func (d *Diff) MergePatch(version string, transformed bool) (_ []byte, isSafe bo
 
 type merger struct{ transformed, unsafe bool }
 
-func (m *merger) diff(before, after object) object {
+func (m *merger) diff(s shape, before, after object) object {
 	patch := object{}
 	for _, name := range changedFields(before, after) {
 		was, now := before[name], after[name]
 		switch {
-		case asObject(now) != nil, now == nil && keepsMembers(name, was, m.transformed):
-			patch[name] = encode(m.diff(asObject(was), asObject(now)))
+		case asObject(now) != nil, now == nil && s.keepsMembers(name, was, m.transformed):
+			patch[name] = encode(m.diff(s.in(name), asObject(was), asObject(now)))
 		case now == nil:
 			m.unsafe = m.unsafe || m.transformed && isList(was)
 			patch[name] = value("null")
@@ -41,9 +41,3 @@ func (m *merger) diff(before, after object) object {
 }
 
 func hasParts(item value) bool { return isList(item) || bytes.HasPrefix(item, []byte("{")) }
-
-// keepsMembers reports whether an object that is gone from the JSON has only lost the members that it had there.
-// Otherwise it is removed whole. A Go map is left out once it is empty, and a transform may have hidden some of it.
-func keepsMembers(name string, was value, transformed bool) bool {
-	return transformed && (name == "labels" || name == "annotations") && asObject(was) != nil
-}

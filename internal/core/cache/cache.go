@@ -163,8 +163,10 @@ func (c *Cache[T]) Refresh(scope store.Scope) {
 	}
 }
 
-// NewLedger is [dispatch.Dispatcher.NewLedger].
-func (c *Cache[T]) NewLedger() *dispatch.Ledger[*Entry[T]] { return c.dispatcher.NewLedger() }
+// Ledger is [dispatch.Dispatcher.Ledger].
+func (c *Cache[T]) Ledger(consumer string) *dispatch.Ledger[*Entry[T]] {
+	return c.dispatcher.Ledger(consumer)
+}
 
 // Backlog returns the number of listeners, and of notes that wait for them.
 func (c *Cache[T]) Backlog() (listeners, notes int) { return c.dispatcher.Backlog() }

@@ -293,7 +293,6 @@ func (r *reader[T]) endSnapshot(end *progress.Event[T]) {
 		c.countsDue.Add(1)
 		c.directory.WorkspacesOn(r.progress.Shard, func(cluster string) { c.unsettled.add(cluster, r.progress.Shard, missing, missing) })
 	}
-	r.recent.skip(c.directory.Now())
 	r.commit(s, at)
 	r.staged = nil
 	r.progress.Snapshotted(end.Version, end.Origin, r.objects, s.skipped)

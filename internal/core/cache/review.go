@@ -109,7 +109,7 @@ func (c *Cache[T]) Changed(change place.Change) {
 		c.unsettled.add(change.Cluster, after.Home, ifSettled, ifUnsettled)
 	}
 	r := review{cluster: change.Cluster, resend: hadHome && !after.HasEnded() && before.Claims != after.Claims}
-	if r.resend || c.held.Load() > 0 || c.unsettled.has(r.cluster) || c.views.has(r.cluster) || c.writes.pursuedIn(r.cluster) != nil {
+	if r.resend || c.held.Load() > 0 || c.unsettled.has(r.cluster) || c.views.has(r.cluster) || c.writes.pursuesAny(r.cluster) {
 		c.reviewLater(after.Home, r)
 	}
 	c.waiters.Wake(change.Cluster)
@@ -157,8 +157,10 @@ func (c *Cache[T]) reviewAll(homes map[string]*shardset.Shard) {
 // wakeAll leaves out the views of unsettled workspaces, which their reviews look at.
 func (c *Cache[T]) wakeAll() {
 	c.waiters.WakeAll()
-	for _, cluster := range c.writes.pursuedClusters() {
-		c.reviewLater(nil, review{cluster: cluster})
+	for _, cluster := range c.writes.clusters() {
+		if c.writes.pursuesAny(cluster) {
+			c.reviewLater(nil, review{cluster: cluster})
+		}
 	}
 	for _, cluster := range c.views.clusters() {
 		if d, found := c.unsettled.get(cluster); !found || d.lack == moving {
@@ -175,7 +177,6 @@ func (c *Cache[T]) awaitsCensus() bool {
 func (c *Cache[T]) review(r review) {
 	if r.write != nil {
 		c.change(r.cluster, func(ws *workspace[T]) { c.checkWrites(ws, r.write) })
-		c.waiters.Wake(r.cluster)
 		return
 	}
 	var last bool

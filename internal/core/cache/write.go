@@ -3,6 +3,7 @@ package cache
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -30,14 +31,14 @@ type Write struct {
 	Began place.Tick
 }
 
-// showsWrite needs the workspace's lock.
-func (c *Cache[T]) showsWrite(ws *workspace[T], w *PendingWrite) bool {
+// showsWrite needs the workspace's lock. It adds to needed what it waits for.
+func (c *Cache[T]) showsWrite(ws *workspace[T], w *PendingWrite, needed reaches) bool {
 	if c.storeHas(w.Write) {
 		return true
 	}
 	v, mayAsk := c.viewOf(ws, nil, 0), w.mayAsk.Load()
 	if streams, believed := c.believedStreamsOf(v.Place); believed {
-		return c.Tracker.Source().Answered && c.believedHavePassed(w, streams)
+		return c.Tracker.Source().Answered && c.believedHavePassed(w, streams, needed)
 	}
 	c.update(ws, v) // A workspace with no objects has not kept its source.
 	target, found := c.targetOn(v.Home, w)
@@ -67,7 +68,10 @@ func (c *Cache[T]) showsWrite(ws *workspace[T], w *PendingWrite) bool {
 		c.pursue(ws.name, v, needs{answer: mayAsk && v.stream.Gap > v.Through})
 	case mayAsk && found && v.IsPlaced():
 		// Only a shard that was restored gives an answer below the target.
-		c.pursue(ws.name, v, needs{version: max(at, v.From), answer: v.Answer.Asked < w.noted})
+		c.pursue(ws.name, v, needs{answer: v.Answer.Asked < w.noted})
+		if version := max(at, v.From); v.home != nil && v.stream.At < version {
+			needed[v.home.progress] = max(needed[v.home.progress], version)
+		}
 	case mayAsk:
 		c.directory.Want(ws.name, place.Soon)
 	}
@@ -130,12 +134,15 @@ func (c *Cache[T]) believedStreamsOf(p place.Place) (_ []*progress.Progress, bel
 }
 
 // believedHavePassed needs only the shard of the write, if that is known.
-func (c *Cache[T]) believedHavePassed(w *PendingWrite, streams []*progress.Progress) bool {
+func (c *Cache[T]) believedHavePassed(w *PendingWrite, streams []*progress.Progress, needed reaches) bool {
 	mayAsk := w.mayAsk.Load()
 	passed := mayAsk
 	for _, stream := range streams {
 		target, found := c.targetOn(stream.Shard, w)
-		reached := found && (stream.At() >= target.version || mayAsk && stream.Reach(target.version, w.cluster))
+		reached := found && stream.At() >= target.version
+		if found && !reached && mayAsk {
+			needed[stream] = max(needed[stream], target.version)
+		}
 		if reached && target.exact {
 			return true
 		}
@@ -145,20 +152,29 @@ func (c *Cache[T]) believedHavePassed(w *PendingWrite, streams []*progress.Progr
 }
 
 // readBelievedVersions sends requests, and must be called under no lock.
-func (c *Cache[T]) readBelievedVersions(w *PendingWrite) {
-	streams, _ := c.believedStreamsOf(c.directory.Locate(w.cluster))
+func (c *Cache[T]) readBelievedVersions(cluster string, writes []*PendingWrite) {
+	streams, _ := c.believedStreamsOf(c.directory.Locate(cluster))
 	for _, stream := range streams {
-		var found bool
-		c.workspaces.with(w.cluster, func(*workspace[T]) { _, found = c.targetOn(stream.Shard, w) })
-		if found {
-			continue
-		}
+		var lacking []*PendingWrite
+		c.workspaces.with(cluster, func(*workspace[T]) {
+			lacking = slices.DeleteFunc(slices.Clone(writes), func(w *PendingWrite) bool {
+				_, found := c.targetOn(stream.Shard, w)
+				return found
+			})
+		})
 		from := stream
 		if markers := c.directory.Markers.On(stream.Shard); stream.Standing().Finding != nil && markers != nil {
 			from = markers // The shard has one version for all resources, and does not serve this one.
 		}
+		if len(lacking) == 0 {
+			continue
+		}
 		if present, err := from.Present(c.ctx); err == nil {
-			c.workspaces.with(w.cluster, func(*workspace[T]) { w.targets[stream.Shard] = writeTarget{version: present} })
+			c.workspaces.with(cluster, func(*workspace[T]) {
+				for _, w := range lacking {
+					w.targets[stream.Shard] = writeTarget{version: present}
+				}
+			})
 		}
 	}
 }

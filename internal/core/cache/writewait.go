@@ -45,11 +45,6 @@ func (c *Cache[T]) AfterWrites(patience Patience, scope store.Scope, name string
 	}
 }
 
-// HoldsUpReads reports whether a read of its object would wait now.
-func (w *PendingWrite) HoldsUpReads() bool {
-	return w.absence.Load() != isAbsent && !wakeup.IsClosed(w.done)
-}
-
 // awaitForRead gives up soon if the write's shard is failing.
 func (c *Cache[T]) awaitForRead(patience Patience, w *PendingWrite) error {
 	if !w.HoldsUpReads() {
@@ -63,7 +58,12 @@ func (c *Cache[T]) awaitForRead(patience Patience, w *PendingWrite) error {
 		ctx, cancel = context.WithDeadline(context.Background(), since.Add(briefWait))
 		defer cancel()
 	}
-	c.await(ctx, w, func() bool { return w.HoldsUpReads() && (!w.mayAsk.Load() || trouble.IsBrief(c.whyWriteIsPending(w))) })
+	changed := wakeup.NewSignal()
+	defer c.waiters.Add(w.cluster, changed)()
+	defer time.AfterFunc(askAfter, changed.Send).Stop()
+	isWorthWaiting := func() bool { return time.Since(since) < askAfter || trouble.IsBrief(c.whyWriteIsPending(w)) }
+	for w.HoldsUpReads() && isWorthWaiting() && c.await(ctx, w, changed) {
+	}
 	if !w.HoldsUpReads() {
 		return nil
 	}
@@ -79,7 +79,8 @@ func (c *Cache[T]) AwaitWrite(ctx context.Context, w *PendingWrite) {
 	if w.HoldsUpReads() {
 		_, remove := c.addWaiter(w)
 		defer remove()
-		c.await(ctx, w, w.HoldsUpReads)
+		for w.HoldsUpReads() && c.await(ctx, w, nil) {
+		}
 	}
 }
 
@@ -91,7 +92,7 @@ func (c *Cache[T]) WaitForWrite(ctx context.Context, write Write) error {
 	w := c.newPending(write)
 	_, remove := c.addWaiter(w)
 	defer remove()
-	c.await(ctx, w, func() bool { return true })
+	c.await(ctx, w, nil)
 	switch why := c.skipped.why(w.Key); {
 	case wakeup.IsClosed(w.done) && why != nil:
 		return why.Err
@@ -103,19 +104,21 @@ func (c *Cache[T]) WaitForWrite(ctx context.Context, write Write) error {
 	return fmt.Errorf("waiting for %s %q at version %q: %w: %w", c.Tracker.Name, w.Key, w.Version, ctx.Err(), c.whyWriteIsPending(w))
 }
 
-// await also returns when the write is done, the cache stops or ctx ends.
-func (c *Cache[T]) await(ctx context.Context, w *PendingWrite, goOn func() bool) {
-	changed := wakeup.NewSignal()
-	defer c.waiters.Add(w.cluster, changed)()
-	for goOn() {
-		select {
-		case <-changed:
-		case <-w.done:
-			return
-		case <-c.ctx.Done():
-			return
-		case <-ctx.Done():
-			return
-		}
+// await returns true at a signal, which may be nil, and when the write's object is found absent. It returns
+// false when the write is done, the cache stops or ctx ends.
+func (c *Cache[T]) await(ctx context.Context, w *PendingWrite, changed wakeup.Signal) (lookAgain bool) {
+	absent := w.absent
+	if w.absence.Load() == expectsObject {
+		absent = nil
 	}
+	select {
+	case <-changed:
+		return true
+	case <-absent:
+		return true
+	case <-w.done:
+	case <-c.ctx.Done():
+	case <-ctx.Done():
+	}
+	return false
 }

@@ -36,7 +36,7 @@ type Dispatcher[T any] struct {
 	listeners shrink.Map[store.Scope, []*Listener[T]]
 	woken     []*Listener[T] // given notes since the last Flush
 	closed    bool
-	ledgers[T]
+	bookkeeping[T]
 }
 
 // New returns a dispatcher whose goroutines count in running. None starts after

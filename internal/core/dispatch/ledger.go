@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
@@ -12,40 +13,51 @@ import (
 // The saved cache keeps those, so that the next process hears of them again.
 type Ledger[T any] struct {
 	dispatcher *Dispatcher[T]
-	open       shrink.Map[string, Note[T]] // guarded by the dispatcher's lock
+	consumer   string
+	// The dispatcher's lock guards these.
+	open     shrink.Map[string, Note[T]]
+	closedAt time.Time
 }
 
-// ledgers is the part of a dispatcher that this file keeps.
-type ledgers[T any] struct {
-	active  []*Ledger[T]
+// lingerFor is how long a closed ledger still gets deletes. It covers the rest of a shutdown.
+const lingerFor = time.Minute
+
+// bookkeeping is the part of a dispatcher that this file keeps.
+type bookkeeping[T any] struct {
+	ledgers []*Ledger[T]
 	deletes uint64
-	// A new ledger begins with these: what closed ledgers have left unfinished, and the deletes
-	// from before this process that came while there was no ledger.
-	unfinished, unheard shrink.Map[string, Note[T]]
+	// unheard has the deletes from before this process that came before any ledger. A new one begins with them.
+	unheard shrink.Map[string, Note[T]]
 }
 
-func (all *ledgers[T]) enter(note *Note[T]) {
+func (all *bookkeeping[T]) enter(note *Note[T]) {
 	all.deletes++
 	note.serial = all.deletes
-	for _, l := range all.active {
-		l.open.Put(note.Key, *note)
+	for _, l := range all.ledgers {
+		if l.closedAt.IsZero() || time.Since(l.closedAt) < lingerFor {
+			l.open.Put(note.Key, *note)
+		}
 	}
-	if note.Earlier && len(all.active) == 0 {
+	if note.Earlier && len(all.ledgers) == 0 {
 		all.unheard.Put(note.Key, *note)
 	}
 }
 
-// NewLedger returns one that gets every delete from now on, until it is closed.
-func (d *Dispatcher[T]) NewLedger() *Ledger[T] {
+// Ledger returns one that gets every delete from now on. If a consumer of that name has closed one, it goes on with that.
+func (d *Dispatcher[T]) Ledger(consumer string) *Ledger[T] {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	l := &Ledger[T]{dispatcher: d}
-	for _, inherited := range []map[string]Note[T]{d.unheard.M, d.unfinished.M} {
-		for key, note := range inherited {
-			l.open.Put(key, note)
+	for _, l := range d.ledgers {
+		if l.consumer == consumer && !l.closedAt.IsZero() {
+			l.closedAt = time.Time{}
+			return l
 		}
 	}
-	d.active = append(d.active, l)
+	l := &Ledger[T]{dispatcher: d, consumer: consumer, open: shrink.Map[string, Note[T]]{M: maps.Clone(d.unheard.M)}}
+	isSpent := func(l *Ledger[T]) bool {
+		return len(l.open.M) == 0 && !l.closedAt.IsZero() && time.Since(l.closedAt) >= lingerFor
+	}
+	d.ledgers = append(slices.DeleteFunc(d.ledgers, isSpent), l)
 	return l
 }
 
@@ -53,8 +65,7 @@ func (d *Dispatcher[T]) NewLedger() *Ledger[T] {
 func (d *Dispatcher[T]) Owes(key string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	_, owes := d.unfinished.M[key]
-	return owes || slices.ContainsFunc(d.active, func(l *Ledger[T]) bool { return l.open.M[key].serial != 0 })
+	return slices.ContainsFunc(d.ledgers, func(l *Ledger[T]) bool { return l.open.M[key].serial != 0 })
 }
 
 // Open returns the deletes that are not finished.
@@ -69,20 +80,16 @@ func (l *Ledger[T]) Finish(note Note[T]) {
 	d := l.dispatcher
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, deletes := range []*shrink.Map[string, Note[T]]{&l.open, &d.unfinished, &d.unheard} {
+	for _, deletes := range []*shrink.Map[string, Note[T]]{&l.open, &d.unheard} {
 		if deletes.M[note.Key].serial <= note.serial {
 			deletes.Delete(note.Key)
 		}
 	}
 }
 
-// Close leaves what is not finished to the next ledger, or the next process.
+// Close leaves what is not finished to the consumer's next ledger, or the next process.
 func (l *Ledger[T]) Close() {
-	d := l.dispatcher
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.active = slices.DeleteFunc(d.active, func(other *Ledger[T]) bool { return other == l })
-	for key, note := range l.open.M {
-		d.unfinished.Put(key, note)
-	}
+	l.dispatcher.mu.Lock()
+	defer l.dispatcher.mu.Unlock()
+	l.closedAt = time.Now()
 }

@@ -2,6 +2,7 @@ package model_test
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	kcpclient "github.com/kcp-dev/apimachinery/v2/pkg/client"
@@ -99,7 +100,11 @@ func (w *world) await(ws *workspace, written *unstructured.Unstructured) {
 	go func() {
 		defer close(wait.done)
 		wait.err, wait.at = informer.WaitForWrite(context.Background(), wait.written), time.Now()
-		wait.cached, _ = informer.Lister().GetByKey(keyOf(wait.written))
+		// Unlike Get, a list has what is cached even while some other own write is pending.
+		cached, _ := informer.Lister().Cluster(logicalcluster.From(wait.written)).List(nil)
+		if at := slices.IndexFunc(cached, func(obj *widget) bool { return keyOf(obj) == keyOf(wait.written) }); at >= 0 {
+			wait.cached = cached[at]
+		}
 		w.logf("    the wait for %v ended with %v, and the cache has %v", wait.written, wait.err, wait.cached)
 	}()
 }
