@@ -26,7 +26,7 @@ func (c workspaceCache) Get(ctx context.Context, key client.ObjectKey, obj clien
 	}
 	shared := ptr.Deref(new(client.GetOptions).ApplyOptions(opts).UnsafeDisableDeepCopy, false)
 	return c.read(ctx, f, func(r *resource) error {
-		lister := r.informer.Lister().Cluster(c.workspace.name)
+		lister := r.informer.Lister().WithContext(ctx).Cluster(c.workspace.name)
 		if r.namespaced {
 			lister = lister.Namespace(key.Namespace)
 		}
@@ -44,7 +44,7 @@ func (c workspaceCache) List(ctx context.Context, list client.ObjectList, opts .
 	if err != nil {
 		return err
 	}
-	return c.read(ctx, q.form, func(r *resource) error { return q.run(r, c.workspace.name, list) })
+	return c.read(ctx, q.form, func(r *resource) error { return q.run(ctx, r, c.workspace.name, list) })
 }
 
 // read calls try with the informer of a form.
@@ -57,25 +57,11 @@ func (c workspaceCache) read(ctx context.Context, f form, try func(*resource) er
 	if err != nil {
 		return asTimeout(ctx, err)
 	}
-	err = readOrWait(ctx, r.informer.Lister().Cluster(w.name).Wait, func() error { return try(r) })
+	err = try(r)
 	if errors.Is(err, informer.ErrWorkspaceGone) || errors.Is(err, informer.ErrNotOwned) {
 		err = clusterNotFound(err) // The cache can learn of it before the provider does.
 	}
 	return cmp.Or(w.left(), asTimeout(ctx, err))
-}
-
-// readOrWait calls read a second time if the answer was still on its way. wait is a lister's,
-// so it does not wait for a shard that has failed.
-func readOrWait(ctx context.Context, wait func(context.Context) error, read func() error) error {
-	if err := read(); !errors.Is(err, informer.ErrNotSynced) {
-		return err
-	}
-	whyStillUnknown := wait(ctx)
-	err := read()
-	if errors.Is(err, informer.ErrNotSynced) {
-		return cmp.Or(whyStillUnknown, err)
-	}
-	return err
 }
 
 func (c workspaceCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {

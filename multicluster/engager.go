@@ -3,7 +3,9 @@ package multicluster
 import (
 	"context"
 	"errors"
+	"maps"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,9 +18,8 @@ import (
 // engager hands workspaces to a manager, each on a goroutine of its own that ends
 // once it has succeeded.
 type engager struct {
-	ctx     context.Context
-	aware   mc.Aware
-	running sync.WaitGroup
+	ctx   context.Context
+	aware mc.Aware
 
 	mu sync.Mutex
 	// latest is closed when the newest goroutine for that name ends.
@@ -35,9 +36,12 @@ func newEngager(ctx context.Context, aware mc.Aware) *engager {
 func (e *engager) engage(w *workspace) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.ctx.Err() != nil {
+		return
+	}
 	previous, done := e.latest[w.name], make(chan struct{})
 	e.latest[w.name] = done
-	e.running.Go(func() {
+	go func() {
 		if previous != nil {
 			<-previous
 		}
@@ -48,16 +52,24 @@ func (e *engager) engage(w *workspace) {
 		if e.latest[w.name] == done {
 			delete(e.latest, w.name)
 		}
-	})
+	}()
 }
 
-func (e *engager) wait() { e.running.Wait() }
+// wait comes after the context has ended, so a call of engage that takes the lock later starts nothing.
+func (e *engager) wait() {
+	e.mu.Lock()
+	latest := slices.Collect(maps.Values(e.latest))
+	e.mu.Unlock()
+	for _, done := range latest {
+		<-done
+	}
+}
 
 // persist tries until the workspace is engaged or has left.
 func (e *engager) persist(w *workspace) {
 	backoff := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: math.MaxInt, Cap: time.Minute}
 	var missing *notExportedError
-	for w.ctx.Err() == nil {
+	for w.ctx.Err() == nil && e.ctx.Err() == nil {
 		err := e.attempt(w, missing)
 		if err == nil || w.ctx.Err() != nil || e.ctx.Err() != nil {
 			return
@@ -67,6 +79,7 @@ func (e *engager) persist(w *workspace) {
 		log.FromContext(e.ctx).WithName("shardwatch").Error(err, "Cannot engage a workspace", "cluster", w.name, "retryIn", delay)
 		select {
 		case <-w.ctx.Done():
+		case <-e.ctx.Done():
 		case <-time.After(delay):
 		}
 	}

@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -52,8 +51,10 @@ type Provider struct {
 	declaredOnly bool
 	// service is what follows /services/ in the endpoints' URLs, once there are any.
 	service atomic.Pointer[string]
+	// eventsInFlight counts the Events of events.k8s.io that a stop waits for.
+	eventsInFlight atomic.Int64
 
-	ctx    context.Context // ends when Start returns
+	ctx    context.Context // ends after the factory
 	cancel context.CancelFunc
 
 	mu       sync.RWMutex
@@ -153,9 +154,11 @@ func (p *Provider) startFactory(ctx context.Context) {
 	p.starting.Do(func() { p.factory.Start(log.IntoContext(p.ctx, log.FromContext(ctx))) })
 }
 
-// Start runs the factory and engages workspaces until ctx ends. It then shuts the
-// factory down, and returns once every call of Engage has. A multicluster-runtime
-// manager calls it; a second call is an error.
+// Start runs the factory and engages workspaces until ctx ends, and returns once every call of
+// Engage has. A multicluster-runtime manager calls it; a second call is an error.
+//
+// If aware is that manager, the factory is shut down after the manager's controllers have stopped, and
+// before its Start returns. Otherwise it is shut down before this Start returns.
 func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 	if aware == nil {
 		return errors.New("there is nothing to engage workspaces with: aware is nil")
@@ -174,17 +177,14 @@ func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 	p.mu.Unlock()
 
 	p.startFactory(ctx)
+	managed := p.stopWithCaches(aware)
 	<-ctx.Done()
-
-	p.mu.Lock()
-	p.cancel()
-	remaining := slices.Collect(maps.Values(p.clusters))
-	p.mu.Unlock()
-	p.factory.Shutdown()
-	engager.wait()
-	for _, w := range remaining {
-		w.recorders.stop()
+	if managed {
+		time.AfterFunc(2*stopGrace, p.shutDown) // A reconcile may never return.
+	} else {
+		p.shutDown()
 	}
+	engager.wait()
 	return nil
 }
 
@@ -266,7 +266,7 @@ func (p *Provider) list(ctx context.Context, list client.ObjectList, opts []clie
 		list.SetContinue("")
 		return meta.SetList(list, nil)
 	}
-	return readOrWait(ctx, r.informer.Lister().Wait, func() error { return q.run(r, everywhere, list) })
+	return q.run(ctx, r, everywhere, list)
 }
 
 // resource returns a form's informer. Starting one takes a workspace to ask for

@@ -2,6 +2,7 @@ package multicluster
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -59,8 +60,8 @@ func (p *Provider) newQuery(list client.ObjectList, opts []client.ListOption) (*
 }
 
 // run fills list from one workspace, or from everywhere. With [informer.ErrIncomplete], it has what is known.
-func (q *query) run(r *resource, cluster logicalcluster.Name, list client.ObjectList) error {
-	found, err := q.candidates(r, cluster)
+func (q *query) run(ctx context.Context, r *resource, cluster logicalcluster.Name, list client.ObjectList) error {
+	found, err := q.candidates(ctx, r, cluster)
 	if err != nil && !errors.Is(err, informer.ErrIncomplete) {
 		return err
 	}
@@ -78,13 +79,14 @@ func (q *query) run(r *resource, cluster logicalcluster.Name, list client.Object
 }
 
 // candidates narrows by workspace and by the first field.
-func (q *query) candidates(r *resource, cluster logicalcluster.Name) ([]client.Object, error) {
+func (q *query) candidates(ctx context.Context, r *resource, cluster logicalcluster.Name) ([]client.Object, error) {
+	all := r.informer.Lister().WithContext(ctx)
 	var lister interface {
 		List(labels.Selector) ([]client.Object, error)
 		ByIndex(index, value string) ([]client.Object, error)
-	} = r.informer.Lister()
+	} = all
 	if cluster != everywhere {
-		lister = r.informer.Lister().Cluster(cluster).Namespace(q.options.Namespace)
+		lister = all.Cluster(cluster).Namespace(q.options.Namespace)
 	} else if _, err := r.informer.Lister().Cluster("system:none").Namespace(q.options.Namespace).List(nil); errors.Is(err, informer.ErrNotCached) {
 		// Namespaces are left out alike in every cluster, so an empty one can tell. A list of all
 		// workspaces has no namespace, and would be empty with no error.

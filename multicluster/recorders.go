@@ -1,83 +1,84 @@
 package multicluster
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"sync"
+	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/kcp-dev/logicalcluster/v3"
 	corev1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	eventsclient "k8s.io/client-go/kubernetes/typed/events/v1"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/tools/reference"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/shardwatch/shardwatch/controller"
+	"github.com/shardwatch/shardwatch/informer"
 )
 
-// recorders has a workspace's broadcaster for each API of events, started by the
-// first event. Workspaces share none: a broadcaster merges events by their
-// object's name, and the core one retries an event before it sends the next.
+// broadcastLag is the time that an Event gets to pass through client-go's broadcaster, which does not tell when it has.
+const broadcastLag = 100 * time.Millisecond
+
+// recorders has what sends a workspace's Events, each made by its first Event. Workspaces share none, as
+// Events are merged by their object's name.
 type recorders struct {
 	workspace *workspace
 
 	mu     sync.Mutex
-	core   record.EventBroadcaster
+	core   map[string]record.EventRecorder // by component
 	events events.EventBroadcaster
 }
 
-// stop comes after the workspace's context has ended. Unsent events are dropped.
-func (r *recorders) stop() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.core != nil {
-		r.core.Shutdown()
-	}
-	if r.events != nil {
-		r.events.Shutdown()
+func (r *recorders) log() logr.Logger {
+	return log.Log.WithName("events").WithValues("cluster", r.workspace.name)
+}
+
+// report says nothing once the workspace has left, as its Events are then of no use.
+func (r *recorders) report(err error, reason string) {
+	if r.workspace.ctx.Err() == nil {
+		r.log().Error(err, "Cannot record an Event", "reason", reason)
 	}
 }
 
-// running returns the broadcaster in slot, and starts it if need be. It reports
-// false once the workspace has left.
-func running[B comparable](r *recorders, slot *B, start func(context.Context, *workspace) (B, error)) (none B, ok bool) {
+func (r *recorders) coreFor(component string) (record.EventRecorder, error) {
 	w := r.workspace
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if w.ctx.Err() != nil {
-		return none, false
+	if err := w.ctx.Err(); err != nil || r.core[component] != nil {
+		return r.core[component], err
 	}
-	if *slot == none {
-		logger := log.Log.WithName("events").WithValues("cluster", w.name)
-		broadcaster, err := start(log.IntoContext(w.ctx, logger), w)
-		if err != nil {
-			logger.Error(err, "Cannot record events")
-			return none, false
-		}
-		*slot = broadcaster
+	recorder, err := controller.NewEventRecorder(log.IntoContext(w.ctx, r.log()), w.provider.factory, w.GetScheme(), component)
+	if r.core == nil {
+		r.core = map[string]record.EventRecorder{}
 	}
-	return *slot, true
+	r.core[component] = recorder
+	return recorder, err
 }
 
-func startCore(ctx context.Context, w *workspace) (record.EventBroadcaster, error) {
-	client, err := coreclient.NewForConfigAndClient(w.GetConfig(), within(ctx, w.GetHTTPClient()))
-	if err != nil {
-		return nil, err
+func (r *recorders) broadcaster() (events.EventBroadcaster, error) {
+	w := r.workspace
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := w.ctx.Err(); err != nil || r.events != nil {
+		return r.events, err
 	}
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
-	broadcaster.StartRecordingToSink(&coreclient.EventSinkImpl{Interface: client.Events("")})
-	return broadcaster, nil
-}
-
-func startEvents(ctx context.Context, w *workspace) (events.EventBroadcaster, error) {
 	client, err := eventsclient.NewForConfigAndClient(w.GetConfig(), w.GetHTTPClient())
 	if err != nil {
 		return nil, err
 	}
-	broadcaster := events.NewBroadcaster(&events.EventSinkImpl{Interface: client})
-	if err := broadcaster.StartRecordingToSinkWithContext(ctx); err != nil {
-		broadcaster.Shutdown()
-		return nil, err
-	}
-	return broadcaster, nil
+	r.events = events.NewBroadcaster(eventSink{&events.EventSinkImpl{Interface: client}, w.provider})
+	err = r.events.StartRecordingToSinkWithContext(log.IntoContext(w.ctx, r.log()))
+	context.AfterFunc(w.ctx, r.events.Shutdown)
+	return r.events, err
 }
 
 // eventsRecorder records to events.k8s.io.
@@ -87,9 +88,53 @@ type eventsRecorder struct {
 }
 
 func (e eventsRecorder) Eventf(regarding, related runtime.Object, eventType, reason, action, note string, args ...any) {
-	if broadcaster, ok := running(e.recorders, &e.recorders.events, startEvents); ok {
-		broadcaster.NewRecorder(e.recorders.workspace.GetScheme(), e.name).Eventf(regarding, related, eventType, reason, action, note, args...)
+	broadcaster, err := e.recorders.broadcaster()
+	if err != nil {
+		e.recorders.report(err, reason)
+		return
 	}
+	p := e.recorders.workspace.provider
+	p.eventsInFlight.Add(1)
+	broadcaster.NewRecorder(p.scheme, e.name).Eventf(regarding, related, eventType, reason, action, note, args...)
+	time.AfterFunc(broadcastLag, func() { p.eventsInFlight.Add(-1) })
+}
+
+// eventSink is below client-go's broadcaster, which logs and drops an Event for a StatusError, and retries any other error.
+type eventSink struct {
+	events.EventSink
+	provider *Provider
+}
+
+func (s eventSink) Create(ctx context.Context, event *eventsv1.Event) (*eventsv1.Event, error) {
+	return s.send(ctx, event, func() (*eventsv1.Event, error) { return s.EventSink.Create(ctx, event) })
+}
+
+func (s eventSink) Patch(ctx context.Context, event *eventsv1.Event, patch []byte) (*eventsv1.Event, error) {
+	return s.send(ctx, event, func() (*eventsv1.Event, error) { return s.EventSink.Patch(ctx, event, patch) })
+}
+
+// send tries three times after a 403, as kcp refuses writes for a moment in a workspace that has just bound.
+func (s eventSink) send(ctx context.Context, event *eventsv1.Event, write func() (*eventsv1.Event, error)) (written *eventsv1.Event, err error) {
+	s.provider.eventsInFlight.Add(1)
+	defer s.provider.eventsInFlight.Add(-1)
+	stopped := wait.ExponentialBackoffWithContext(ctx, wait.Backoff{Duration: time.Second, Factor: 2, Steps: 3}, func(context.Context) (bool, error) {
+		switch written, err = write(); {
+		case namespaceIsGoing(err):
+			written, err = event, nil
+		case errors.Is(err, informer.ErrClaimNotAccepted):
+			err = apierrors.NewForbidden(eventsv1.Resource("events"), event.Name, err)
+		case apierrors.IsForbidden(err):
+			return false, nil
+		}
+		return true, nil
+	})
+	return written, cmp.Or(err, stopped)
+}
+
+func namespaceIsGoing(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	isGone := ok && apierrors.IsNotFound(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "namespaces"
+	return isGone || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 }
 
 // coreRecorder records to the core group.
@@ -107,8 +152,19 @@ func (c coreRecorder) Eventf(obj runtime.Object, eventType, reason, format strin
 }
 
 func (c coreRecorder) AnnotatedEventf(obj runtime.Object, annotations map[string]string, eventType, reason, format string, args ...any) {
-	if broadcaster, ok := running(c.recorders, &c.recorders.core, startCore); ok {
-		recorder := broadcaster.NewRecorder(c.recorders.workspace.GetScheme(), corev1.EventSource{Component: c.name})
-		recorder.AnnotatedEventf(obj, annotations, eventType, reason, format, args...)
+	w := c.recorders.workspace
+	recorder, err := c.recorders.coreFor(c.name)
+	ref, refErr := reference.GetReference(w.GetScheme(), obj)
+	if err := cmp.Or(err, refErr); err != nil {
+		c.recorders.report(err, reason)
+		return
 	}
+	// The Event belongs in this workspace, whichever one the object names.
+	recorder.AnnotatedEventf(&metav1.PartialObjectMetadata{
+		TypeMeta: metav1.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID, ResourceVersion: ref.ResourceVersion,
+			Annotations: map[string]string{logicalcluster.AnnotationKey: w.name.String()},
+		},
+	}, annotations, eventType, reason, format, args...)
 }

@@ -22,7 +22,7 @@ import (
 var _ cluster.Cluster = (*workspace)(nil)
 
 // workspace is one binding of one workspace, as a controller-runtime cluster. It
-// holds no goroutine, watch or connection until it records an event.
+// holds no goroutine, watch or connection until it records an Event.
 type workspace struct {
 	provider  *Provider
 	name      logicalcluster.Name
@@ -58,10 +58,7 @@ func (w *workspace) newClient(cached *client.CacheOptions) (client.Client, error
 }
 
 // leave takes ErrWorkspaceGone or ErrNotOwned.
-func (w *workspace) leave(why error) {
-	w.cancel(notFoundAs(w.name, why))
-	w.recorders.stop()
-}
+func (w *workspace) leave(why error) { w.cancel(notFoundAs(w.name, why)) }
 
 // left returns an error once the binding is gone, or the workspace is for another process to work on.
 func (w *workspace) left() error {

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -38,8 +40,15 @@ import (
 	"github.com/shardwatch/shardwatch/multicluster"
 )
 
+// eventErrors has the errors that the recorders have logged.
+var eventErrors journal
+
 func TestMain(m *testing.M) {
-	log.SetLogger(logr.Discard())
+	log.SetLogger(funcr.New(func(name, line string) {
+		if name == "events" && strings.Contains(line, `"error"=`) {
+			eventErrors.add("%s", line)
+		}
+	}, funcr.Options{}))
 	klog.SetLogger(logr.Discard())
 	os.Exit(m.Run())
 }

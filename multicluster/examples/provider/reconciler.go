@@ -75,7 +75,7 @@ func passwordOf(ctx context.Context, workspace cluster.Cluster, db *Database) ([
 	var secret corev1.Secret
 	err := workspace.GetClient().Get(ctx, client.ObjectKeyFromObject(db), &secret)
 	if apierrors.IsNotFound(err) {
-		// The cache may not have this controller's last write yet.
+		// The cache has only Secrets with our label, which a tenant can remove.
 		err = workspace.GetAPIReader().Get(ctx, client.ObjectKeyFromObject(db), &secret)
 	}
 	if apierrors.IsNotFound(err) || err == nil && len(secret.Data["password"]) == 0 {
@@ -90,7 +90,7 @@ func setPhase(ctx context.Context, workspace cluster.Cluster, db *Database, even
 	}
 	before := db.deepCopy()
 	db.Status.Phase = phase
-	if err := workspace.GetClient().Status().Patch(ctx, db, client.MergeFrom(before)); err != nil {
+	if err := workspace.GetClient().Status().Patch(ctx, db, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
 		return err
 	}
 	workspace.GetEventRecorder(providerName).Eventf(db, nil, eventType, phase, "OpenAccount", "%s", note)

@@ -55,8 +55,9 @@ func (r *reconciler) Reconcile(ctx context.Context, req mcreconcile.Request) (re
 	if widget.Status == want {
 		return reconcile.Result{}, nil
 	}
+	patch := client.MergeFromWithOptions(widget.DeepCopyObject().(*Widget), client.MergeFromWithOptimisticLock{})
 	widget.Status = want
-	if err := cl.GetClient().Status().Update(ctx, &widget); err != nil {
+	if err := cl.GetClient().Status().Patch(ctx, &widget, patch); err != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
 	fmt.Fprintf(r.out, "  %s: reserved %d for %s\n", req.ClusterName, want.Reserved, req.NamespacedName)
