@@ -298,3 +298,34 @@ func TestInformerOptionsApplyToEveryForm(t *testing.T) {
 		}
 	}, multicluster.WithInformerOptions(informer.WithLabelSelector("color=red"), informer.WithCompaction(), stamp))
 }
+
+func TestAControllerGoesOnAfterATransformDropsTheAnnotations(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.bind("b", "beta", widget("x", "red"))
+		w.watchWidgets()
+		w.start()
+		pass(time.Second)
+		w.heard.expect(t, `beta: x is "red" among [beta|x]`)
+	}, multicluster.WithInformerOptions(informer.WithTransform(func(obj client.Object) (client.Object, error) {
+		obj.SetAnnotations(nil)
+		return obj, nil
+	})))
+}
+
+func TestAControllerGoesOnAfterAnotherUserStopsItsInformer(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		beta := w.bind("b", "beta")
+		w.watchWidgets()
+		w.start()
+		pass(time.Second)
+		watches := w.watches()
+		shared, err := informer.For[client.Object](w.provider.Factory(), widgets.GVR, informer.WithType(&Widget{}), informer.WithKind("Widget"))
+		must(t, err)
+		pass(time.Second)
+		equal(t, w.watches(), watches)
+		shared.Stop()
+		beta.Create(widget("x", "red"))
+		pass(time.Second)
+		w.heard.expect(t, `beta: x is "red" among [beta|x]`)
+	})
+}
