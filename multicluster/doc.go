@@ -36,6 +36,9 @@
 // asks the shard. So does the client, for the kinds in [WithLiveReads] and for an
 // unstructured list that pages or selects by a field with no index.
 //
+// A read shows each write through the provider's clients that had returned when the read began, or a
+// later state. It waits for the watch to bring that write, until its context ends.
+//
 // NotFound means that the object is absent, or that a label selector leaves it out: yours, or
 // that of a permission claim. A read waits while the first answer of its workspace's shard
 // is on its way. If that attempt has failed, or the shard is
@@ -51,15 +54,26 @@
 //
 // Once a workspace has unbound, its cluster's reads and writes fail with
 // multicluster-runtime's ErrClusterNotFound and [informer.ErrWorkspaceGone]. Once it has moved
-// out of the source, they fail with ErrClusterNotFound and [informer.ErrNotOwned].
+// out of the source, they fail with ErrClusterNotFound and [informer.ErrNotOwned]. multicluster-runtime then drops
+// the request, even if it is for another workspace. [Provider.Guard] prevents that.
 //
 // # Writes and events
 //
 // Writes go to the export's virtual workspace on the shard that holds the
 // workspace at that moment. A cluster's config does this in its transport, and its
-// Host is a placeholder. Events go the same way, so the export must claim events
+// Host is a placeholder. A config with no QPS has no client-side limit. A write of a claimed
+// resource that the workspace has not accepted gives [informer.ErrClaimNotAccepted].
+//
+// Events go the same way, so the export must claim events
 // in the recorder's API group. A workspace that records none has no goroutine for
-// them. Events not yet sent when it leaves are dropped.
+// them. An Event is sent again after a 403. It is dropped if its workspace has unbound, or if its
+// namespace is being deleted.
+//
+// # Stopping
+//
+// When the manager stops, clients and caches work until its controllers have returned, or for 10 s. The provider
+// then waits for the writes and Events that are under way. controller-runtime cancels a reconcile's context
+// at once, so wrap the reconciler in [Provider.Guard], or write with context.WithoutCancel.
 //
 // # What workspaces share
 //

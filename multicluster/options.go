@@ -28,8 +28,7 @@ func WithFactoryOptions(opts ...informer.FactoryOption) Option {
 }
 
 // WithInformerOptions configures the informer of every type, as with
-// [informer.WithCompaction] or [informer.WithNamespaces]. A transform is of
-// client.Object, and must keep the annotation kcp.io/cluster.
+// [informer.WithCompaction] or [informer.WithNamespaces]. A transform is of client.Object.
 func WithInformerOptions(opts ...informer.Option) Option {
 	return func(o *options) { o.informer = append(o.informer, opts...) }
 }
