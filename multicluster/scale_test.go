@@ -114,6 +114,7 @@ func TestBindingAndUnbindingLeaksNothing(t *testing.T) {
 					w.heard.take()
 				}
 				holdings := func() map[string]int {
+					pass(5 * time.Second) // After an unbind, a stream may wait 4 s for a bookmark.
 					goroutines, _ := census()
 					held := map[string]int{"goroutines": goroutines, "watches": w.watches(), "connections": w.kcp.Shard(shard).Connections()}
 					for _, r := range w.provider.Factory().Status().Resources {
