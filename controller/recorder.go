@@ -13,7 +13,6 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -42,6 +41,8 @@ const (
 
 // NewEventRecorder returns a recorder that writes each Event, of the core group, to the
 // workspace of its object. The export must claim events, with the verbs create and patch.
+//
+// An ObjectReference names no workspace. For one, give AnnotatedEventf the annotation kcp.io/cluster.
 //
 // It knows the kind of each Go type that the factory has an informer of, and of client-go's types. For any other
 // object that does not carry its kind, give a scheme as kinds. component names the controller in the Events.
@@ -101,10 +102,6 @@ func (r *recorder) AnnotatedEventf(obj runtime.Object, annotations map[string]st
 }
 
 func (r *recorder) record(obj runtime.Object, annotations map[string]string, eventType, reason, message string) error {
-	object, err := meta.Accessor(obj)
-	if err != nil {
-		return err
-	}
 	about, err := reference.GetReference(r.scheme, obj)
 	if kind := sealed.Of(r.factory).KindOf(obj); err != nil && !kind.Empty() {
 		obj = obj.DeepCopyObject()
@@ -117,7 +114,10 @@ func (r *recorder) record(obj runtime.Object, annotations map[string]string, eve
 	if !recordutil.ValidateEventType(eventType) {
 		return fmt.Errorf("the type is %q: want Normal or Warning", eventType)
 	}
-	cluster, now := logicalcluster.From(object), metav1.Now()
+	cluster, now := logicalcluster.Name(annotations[logicalcluster.AnnotationKey]), metav1.Now()
+	if object, hasMetadata := obj.(metav1.Object); hasMetadata {
+		cluster = cmp.Or(logicalcluster.From(object), cluster)
+	}
 	if sealed.Of(r.factory).IsOneCluster() {
 		cluster = ""
 	} else if cluster == "" {

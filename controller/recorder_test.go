@@ -111,3 +111,15 @@ func TestAnEventAboutAGoTypeNeedsNoScheme(t *testing.T) {
 		mentions(r, r.alpha.List(events)[0].Object["involvedObject"], "apiVersion:demo.example/v1", "kind:Widget")
 	})
 }
+
+func TestAnEventAboutAReferenceGoesToTheWorkspaceOfItsAnnotation(t *testing.T) {
+	bubble(t, func(r *rig) {
+		events := corev1.SchemeGroupVersion.WithResource("events")
+		r.export.Claim(events)
+		about := &corev1.ObjectReference{APIVersion: "demo.example/v1", Kind: "Widget", Namespace: "default", Name: "x", FieldPath: "spec.size"}
+		recorder := must(controller.NewEventRecorder(r.ctx, r.factory, nil, "widgets"))
+		recorder.AnnotatedEventf(about, map[string]string{"kcp.io/cluster": "beta"}, corev1.EventTypeNormal, "Made", "done")
+		pass(time.Second)
+		mentions(r, r.beta.List(events)[0].Object["involvedObject"], "fieldPath:spec.size")
+	})
+}

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	eventsclient "k8s.io/client-go/kubernetes/typed/events/v1"
@@ -160,11 +160,6 @@ func (c coreRecorder) AnnotatedEventf(obj runtime.Object, annotations map[string
 		return
 	}
 	// The Event belongs in this workspace, whichever one the object names.
-	recorder.AnnotatedEventf(&metav1.PartialObjectMetadata{
-		TypeMeta: metav1.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind},
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID, ResourceVersion: ref.ResourceVersion,
-			Annotations: map[string]string{logicalcluster.AnnotationKey: w.name.String()},
-		},
-	}, annotations, eventType, reason, format, args...)
+	annotations = labels.Merge(annotations, labels.Set{logicalcluster.AnnotationKey: w.name.String()})
+	recorder.AnnotatedEventf(ref, annotations, eventType, reason, format, args...)
 }
