@@ -50,7 +50,8 @@ func (s *settings) workspaceOf(key string) logicalcluster.Path {
 // WithWorkers sets how many keys are reconciled at once. The default is 4.
 func WithWorkers(n int) Option {
 	return func(c *settings) error {
-		if c.workers = n; n < 1 {
+		c.workers = n
+		if n < 1 {
 			return fmt.Errorf("%d workers: want at least 1", n)
 		}
 		return nil
@@ -60,7 +61,8 @@ func WithWorkers(n int) Option {
 // WithReconcileTimeout ends the context of each reconcile after that time. The default is a minute.
 func WithReconcileTimeout(timeout time.Duration) Option {
 	return func(c *settings) error {
-		if c.timeout = timeout; timeout <= 0 {
+		c.timeout = timeout
+		if timeout <= 0 {
 			return fmt.Errorf("the timeout is %v: want more than zero", timeout)
 		}
 		return nil

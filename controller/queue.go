@@ -54,7 +54,8 @@ func NewQueue[T comparable](f *informer.Factory, config QueueConfig[T]) (*Queue[
 	}
 	if config.Workspace == nil {
 		var areKeys bool
-		if config.Workspace, areKeys = any(workspaceOf).(func(T) logicalcluster.Path); !areKeys {
+		config.Workspace, areKeys = any(workspaceOf).(func(T) logicalcluster.Path)
+		if !areKeys {
 			return nil, fmt.Errorf("the queue needs the function Workspace, to find the workspace of a %T", *new(T))
 		}
 	}

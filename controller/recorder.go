@@ -63,7 +63,8 @@ func NewEventRecorder(ctx context.Context, f *informer.Factory, kinds *runtime.S
 	context.AfterFunc(ctx, func() { time.AfterFunc(2*private.StopGrace, stop) })
 	r.config.ContentType = runtime.ContentTypeJSON // A virtual workspace speaks nothing else.
 	var err error
-	if r.client, err = rest.HTTPClientFor(r.config); err != nil {
+	r.client, err = rest.HTTPClientFor(r.config)
+	if err != nil {
 		return nil, err
 	}
 	return r, nil

@@ -121,7 +121,8 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 		return nil, errors.New("the move grace and the wait for a partial sync cannot be negative")
 	}
 	var err error
-	if f.pool, err = roundtripper.NewPool(config, f.options.pool...); err != nil {
+	f.pool, err = roundtripper.NewPool(config, f.options.pool...)
+	if err != nil {
 		return nil, err
 	}
 	// Making the markers' stream is what checks the limits.
@@ -134,7 +135,8 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 	}
 	f.options.identities = f.pool.Base().Transport.(interface{ Resolver() *identity.Resolver }).Resolver()
 	if f.options.saved != nil {
-		if f.saved = sealed.Of(*f.options.saved); f.saved == nil {
+		f.saved = sealed.Of(*f.options.saved)
+		if f.saved == nil {
 			err = errors.New("the saved cache is nil, or not from disk.Open")
 		}
 	}
@@ -163,7 +165,8 @@ func (f *Factory) assemble() {
 		Policy: f.options.policy, Running: &f.running,
 		Log: func() klog.Logger { return f.log },
 		OnStatus: func(t *progress.Tracker, status progress.ShardStatus) {
-			if f.events.publish(t, status); f.replica != nil {
+			f.events.publish(t, status)
+			if f.replica != nil {
 				f.replica.changed.Send()
 			}
 		},
@@ -268,7 +271,8 @@ func (f *Factory) setShards(state shardset.State) {
 		f.workspaces.watchBindings(state)
 	}
 	before := f.shards
-	if f.shards = state; state.Answered && !before.Answered {
+	f.shards = state
+	if state.Answered && !before.Answered {
 		f.answeredAt = time.Now()
 	}
 	// Everyone must expect a new shard before anything is read from it.

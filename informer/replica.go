@@ -140,7 +140,8 @@ func (r *replica) SetOwned(unit string, owned bool) {
 		if owned {
 			now.Insert(unit)
 		}
-		if r.announced.Store(&now); f.workspaces != nil {
+		r.announced.Store(&now)
+		if f.workspaces != nil {
 			f.workspaces.sendOwnership(members, unit)
 		}
 	})

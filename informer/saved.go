@@ -47,7 +47,8 @@ type savedPart struct {
 
 // claim needs f.mu. Only a source with a name can tell its own earlier shards from another's.
 func (p *savedPart) claim(f *Factory, shelf saved.Shelf) {
-	if p.shelf = shelf; shelf == nil || f.sourceName() == "" {
+	p.shelf = shelf
+	if shelf == nil || f.sourceName() == "" {
 		return
 	}
 	if urls := shelf.URLs(); f.shards.Answered {

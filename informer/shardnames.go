@@ -32,11 +32,13 @@ func (f *Factory) findShardNames() (found <-chan struct{}) {
 	for _, s := range f.shards.Shards {
 		link := s.Link()
 		name, asked := f.shardNames[link.URL]
-		if known[link.URL] = name; (!asked || retry) && (link.Service.Kind == shardset.Export || link.Service.Kind == shardset.Lifecycle) {
+		known[link.URL] = name
+		if (!asked || retry) && (link.Service.Kind == shardset.Export || link.Service.Kind == shardset.Lifecycle) {
 			urls = append(urls, link.URL)
 		}
 	}
-	if f.shardNames = known; len(urls) == 0 || f.sourceName() == "" || f.stopped {
+	f.shardNames = known
+	if len(urls) == 0 || f.sourceName() == "" || f.stopped {
 		return f.namesFound
 	}
 	done := make(chan struct{})

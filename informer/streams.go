@@ -29,7 +29,8 @@ func openStream[T watchlist.Object](wrapper *saved.Stream[T], o options, limits 
 	}
 	o.example = &wire.Raw{Of: wrapper.Codec.New()}
 	var err error
-	if wrapper.Stream, err = newStream[*wire.Raw](client, wrapper.Resource, o, limits); wrapper.Shelf == nil {
+	wrapper.Stream, err = newStream[*wire.Raw](client, wrapper.Resource, o, limits)
+	if wrapper.Shelf == nil {
 		return wrapper.Direct, err
 	}
 	return wrapper, err

@@ -65,7 +65,8 @@ func (f *Factory) Workspaces() *Workspaces {
 	}
 	f.workspaces = w
 	f.directory.OnMember(w.send)
-	if w.watchBindings(f.shards); f.started {
+	w.watchBindings(f.shards)
+	if f.started {
 		f.running.Go(w.awaitSync)
 	}
 	return w

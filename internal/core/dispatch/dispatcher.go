@@ -155,7 +155,8 @@ func (d *Dispatcher[T]) forget(l *Listener[T]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	rest := slices.DeleteFunc(d.listeners.M[l.scope], func(other *Listener[T]) bool { return other == l })
-	if d.listeners.Put(l.scope, rest); len(rest) == 0 {
+	d.listeners.Put(l.scope, rest)
+	if len(rest) == 0 {
 		d.listeners.Delete(l.scope)
 	}
 }

@@ -31,6 +31,9 @@ type bookkeeping[T any] struct {
 }
 
 func (all *bookkeeping[T]) enter(note *Note[T]) {
+	if len(all.ledgers) == 0 && !note.Earlier {
+		return
+	}
 	all.deletes++
 	note.serial = all.deletes
 	for _, l := range all.ledgers {
@@ -38,7 +41,7 @@ func (all *bookkeeping[T]) enter(note *Note[T]) {
 			l.open.Put(note.Key, *note)
 		}
 	}
-	if note.Earlier && len(all.ledgers) == 0 {
+	if len(all.ledgers) == 0 {
 		all.unheard.Put(note.Key, *note)
 	}
 }

@@ -59,7 +59,8 @@ func (l *Listener[T]) Replay(cluster string, adds []Note[T]) {
 	l.Send(adds)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.replays--; l.replays == 0 {
+	l.replays--
+	if l.replays == 0 {
 		l.toReplay = nil
 	}
 	l.endInitial()
@@ -144,7 +145,8 @@ func (l *Listener[T]) next() *node[T] {
 	defer l.mu.Unlock()
 	n := l.queue.pop()
 	if n == nil {
-		if l.active = false; l.removed {
+		l.active = false
+		if l.removed {
 			close(l.done)
 		}
 	}

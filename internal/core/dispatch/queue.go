@@ -97,7 +97,8 @@ func (q *queue[T]) merge(note Note[T]) bool {
 }
 
 func (q *queue[T]) append(n *node[T]) {
-	if n.prev = q.tail; q.tail == nil {
+	n.prev = q.tail
+	if q.tail == nil {
 		q.head = n
 	} else {
 		q.tail.next = n

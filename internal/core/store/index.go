@@ -71,7 +71,8 @@ func (m indexMove[T]) apply(key string, obj T) {
 			break
 		}
 		b := byValue.M[value]
-		if b.delete(cluster, key); len(b.objects.M)+len(b.others.M) == 0 {
+		b.delete(cluster, key)
+		if len(b.objects.M)+len(b.others.M) == 0 {
 			byValue.Delete(value)
 		} else {
 			byValue.Put(value, b)

@@ -83,7 +83,8 @@ func (all *gates) join(cluster string, create bool) *gate {
 func (all *gates) leave(cluster string, g *gate) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if g.users--; g.users == 0 {
+	g.users--
+	if g.users == 0 {
 		delete(all.inUse, cluster)
 	}
 }

@@ -73,7 +73,8 @@ func (s *Store[T]) Put(obj T) (existed bool) {
 	s.write(cluster, func() {
 		namespaces := s.clusters.M[cluster]
 		objects, known := namespaces.M[namespace]
-		if objects.Put(name, obj); !known {
+		objects.Put(name, obj)
+		if !known {
 			namespaces.Put(namespace, objects)
 			s.clusters.Put(cluster, namespaces)
 		}
@@ -106,7 +107,8 @@ func (s *Store[T]) Delete(key string) T {
 	s.write(cluster, func() {
 		namespaces := s.clusters.M[cluster]
 		objects := namespaces.M[namespace]
-		if objects.Delete(name); len(objects.M) > 0 {
+		objects.Delete(name)
+		if len(objects.M) > 0 {
 			namespaces.Put(namespace, objects)
 		} else if namespaces.Delete(namespace); len(namespaces.M) > 0 {
 			s.clusters.Put(cluster, namespaces)
