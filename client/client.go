@@ -62,9 +62,17 @@ func (c *Client[T]) check(ctx context.Context) error {
 	return c.broken
 }
 
+// checkRead refuses an informer that has stopped, as that would show no more writes.
+func (c *Client[T]) checkRead(ctx context.Context) error {
+	if err := c.check(ctx); err != nil {
+		return err
+	}
+	return c.informer.WhyStopped()
+}
+
 // Get returns the object with a key, such as the one that a reconcile is given. See also [Key].
 func (c *Client[T]) Get(ctx context.Context, key string) (obj T, _ error) {
-	if err := c.check(ctx); err != nil {
+	if err := c.checkRead(ctx); err != nil {
 		return obj, err
 	}
 	cluster, namespace, name := keys.Split(key)
@@ -84,7 +92,7 @@ func (c *Client[T]) Get(ctx context.Context, key string) (obj T, _ error) {
 // List returns the objects of a workspace that match a selector, in no order. A nil selector matches all. If the list
 // may lack some, it returns what it has with [informer.ErrIncomplete].
 func (c *Client[T]) List(ctx context.Context, workspace logicalcluster.Name, selector labels.Selector) (list []T, err error) {
-	if err := c.check(ctx); err != nil {
+	if err := c.checkRead(ctx); err != nil {
 		return nil, err
 	}
 	switch lister := c.lister.WithContext(ctx); {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/shardwatch/shardwatch/client"
+	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
 )
 
@@ -84,6 +85,7 @@ func TestABadCallNamesItsCauseAndSendsNothing(t *testing.T) {
 			"not one workspace":              create(client.AllWorkspaces, named("x")),
 			"invalid workspace":              create("alpha/../beta", named("x")),
 			"neither a name nor":             create("alpha", named("")),
+			"may not contain":                create("alpha", named("a/b")),
 			"created before":                 create("alpha", db),
 			"no namespace is given":          create("alpha", with(named("x"), func(db *Database) { db.Namespace = "" })),
 			"invalid namespace":              create("alpha", with(named("x"), func(db *Database) { db.Namespace = "a/b" })),
@@ -117,5 +119,17 @@ func TestOneClusterNeedsNoWorkspace(t *testing.T) {
 		equal(r, "in beta", len(r.beta.List(databases.GVR)), 1)
 		equal(r, "Delete", r.dbs.Delete(ctx, db), nil)
 		equal(r, "the last list", must(r.dbs.List(ctx, client.AllWorkspaces, nil)), nil)
+	})
+}
+
+func TestAnInformerThatHasEndedIsNotRead(t *testing.T) {
+	bubble(t, func(r *rig) {
+		db := r.seed(`{}`)
+		objects := must(informer.For[*Database](r.factory, databases.GVR))
+		objects.Stop()
+		objects.Stop() // for the rig
+		equal(r, "Delete", r.dbs.Delete(r.Context(), db), nil)
+		equal(r, "Get", errorOf(r.dbs.Get(r.Context(), r.dbs.KeyOf(db))), informer.ErrStopped)
+		equal(r, "List", errorOf(r.dbs.List(r.Context(), "alpha", nil)), informer.ErrStopped)
 	})
 }

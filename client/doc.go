@@ -11,7 +11,7 @@
 // Reads come from the informer's cache, and return your own copies. A read shows each write that had returned
 // when it began, or a later state. That holds for all clients of one factory, and for any other that is built on its
 // Config. A read waits for that until its context ends, but not for a shard that is failing. Its errors are those
-// of [informer.ScopedLister.Get].
+// of [informer.ScopedLister.Get], and informer.ErrStopped once the informer has ended.
 //
 // # Writes
 //

@@ -25,9 +25,10 @@ import (
 //
 // Fields that your Go type lacks stay as they are, also in the items of a list. An item counts as the same one if it
 // is unchanged, or keeps the first of uid, id, name, key and type that it has. Where that does not decide, it is matched with the
-// item that it is most like. To keep such fields, a change to a list sometimes needs one more request, which reads the object.
+// item that it is most like, and is new if it has nothing in common with any. To keep such fields, a change to a list sometimes needs one more request, which reads the object.
 //
-// If the resource has a status subresource, change the status with [Client.PatchStatus].
+// If the resource has a status subresource, change the status with [Client.PatchStatus]. The server ignores it here and
+// stores the rest, so Patch then returns the stored object together with an error.
 func (c *Client[T]) Patch(ctx context.Context, obj T, change func(T)) (T, error) {
 	return c.patch(ctx, obj, change, "")
 }

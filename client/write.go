@@ -58,6 +58,8 @@ func (c *Client[T]) creation(obj T) ([]byte, error) {
 		return nil, fmt.Errorf("its apiVersion is %q, and the client's is %q", given.GroupVersion(), version)
 	case obj.GetName() == "" && obj.GetGenerateName() == "":
 		return nil, errors.New("it has neither a name nor a generateName")
+	case len(rest.IsValidPathSegmentName(obj.GetName())) > 0:
+		return nil, fmt.Errorf("its name %s", rest.IsValidPathSegmentName(obj.GetName())[0])
 	case obj.GetResourceVersion() != "":
 		return nil, errors.New("it has a resourceVersion, so it has been created before: change it with Patch, or clear that field in a copy")
 	}

@@ -153,13 +153,17 @@ func (c *Controller) workOnce(run, lasting context.Context) (goOn bool) {
 		result = interrupted // The queue keeps the key, in case the shard comes back.
 	}
 	c.stats.add(result, time.Since(began))
+	// With RequeueAfter, the clean-up of a deleted object may still be under way.
 	end := c.keys.end(key, result, err, result.isFinal() || result == requeued && !c.isDeleted(key), journal)
+	if result == terminal && c.isDeleted(key) {
+		c.keys.forgetTerminal(key)
+	}
 	c.follow(log, key, result, err, end.overdue)
 	c.bringBack(key, end.comeback)
 	return true
 }
 
-// isDeleted tells a reconcile that is still cleaning up from one that comes at regular times.
+// isDeleted reports whether the key stands for an object that is not cached, or a workspace that has ended.
 func (c *Controller) isDeleted(key string) bool {
 	exists := func(get getter) bool {
 		_, err := get(key)

@@ -44,9 +44,11 @@
 // A reconcile cannot be interrupted, so some workers are kept free for others, even while those have no work:
 //
 //   - One workspace has at most half of the workers. Those whose reconciles take over 5 s share one half.
-//   - One shard has all but an eighth of them, and leaves at least one. Shards with such slow reconciles share that limit.
+//   - One shard has all but a few, which is an eighth or at least one. Shards with such slow reconciles share that limit.
+//   - The last few go only to a shard that has no worker. While a slow reconcile runs, the same holds for workspaces.
 //
-// A limit holds only while there are others that it is for. Otherwise every worker works.
+// A limit holds only while there are others that it is for. Otherwise every worker works. If many workspaces begin
+// to hang at once, they can still hold all workers until their reconciles time out.
 //
 // # Stopping
 //

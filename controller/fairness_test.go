@@ -76,9 +76,26 @@ func TestTwoShardsThatHangLeaveAWorkerToTheThird(t *testing.T) {
 		var hanging atomic.Int64
 		c := r.run(hangOnFloods(&hanging))
 		flood(c, 1, tenants...)
-		pass(2*time.Minute + time.Second)
-		r.isServedAtOnce(c, "gamma|x")
+		for range 5 {
+			r.isServedAtOnce(c, "gamma|x")
+			pass(31 * time.Second)
+		}
 		equal(r, "their workers", hanging.Load(), 3)
+	})
+}
+
+func TestASecondTenantThatHangsLeavesAWorkerToTheirNeighbour(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.beta.Unbind(r.export)
+		r.gamma.Unbind(r.export)
+		r.bind("a", "second")
+		r.bind("a", "neighbour")
+		c := r.run(hangOnFloods(new(atomic.Int64)))
+		for _, workspace := range []string{"alpha", "second"} {
+			flood(c, 2, workspace)
+			pass(10 * time.Second)
+		}
+		r.isServedAtOnce(c, "neighbour|x")
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -132,7 +133,8 @@ func (s *keyStates) noteFailure(key string, result result, err error, journal *p
 		f = &failure{StuckKey: informer.StuckKey{Key: key, Since: time.Now()}, logAt: time.Now().Add(quietFor)}
 		s.failing.Put(key, f)
 	}
-	f.Attempts, f.Message, f.Terminal, f.wrote = f.Attempts+1, fmt.Sprintf("%.*s", longestMessage, err), result == terminal, nil
+	message, _, _ := strings.Cut(err.Error(), "\ngoroutine ") // The log has a panic's stack.
+	f.Attempts, f.Message, f.Terminal, f.wrote = f.Attempts+1, fmt.Sprintf("%.*s", longestMessage, message), result == terminal, nil
 	for _, write := range journal.Writes() {
 		if write.Direct && write.Stamp.UID != "" {
 			f.wrote = append(f.wrote, private.Write{Stamp: write.Stamp, Certain: write.Certain})
@@ -160,8 +162,8 @@ func (s *keyStates) drop(key string) {
 	s.failing.Delete(key)
 }
 
-// noteRelease forgets a terminal failure, as no reconcile may come that would.
-func (s *keyStates) noteRelease(key string) {
+// forgetTerminal is for a key whose object is deleted or released, as no reconcile may come that would.
+func (s *keyStates) forgetTerminal(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if f := s.failing.M[key]; f != nil && f.Terminal {

@@ -49,16 +49,23 @@ func newLoad() *load {
 func (l *load) half() int       { return max(l.workers/2, 1) }
 func (l *load) allButAFew() int { return max(l.workers-max(l.workers/8, 1), 1) }
 
+// hasOnlyAFewLeft is when the rest may be kept for those that have no worker.
+func (l *load) hasOnlyAFewLeft() bool { return len(l.jobs) >= l.allButAFew() }
+
 func (l *load) admitsWorkspace(name logicalcluster.Path) bool {
-	return l.workspaces < 2 || l.inWorkspace[name] < l.half()
+	isFull := l.workspaces > 1 && l.inWorkspace[name] >= l.half()
+	othersHaveNone := l.inWorkspace[name] > 0 && l.workspaces > len(l.inWorkspace)
+	mustLeaveTheRest := othersHaveNone && l.inSlowWorkspaces > 0 && l.hasOnlyAFewLeft()
+	return !isFull && !mustLeaveTheRest
 }
 
 func (l *load) admitsLane(lane laneName) bool {
 	_, shardIsSlow := l.slowShards[lane.shard]
 	shardIsFull := l.shards > 1 && l.onShard[lane.shard] >= l.allButAFew()
-	slowShardsAreFull := shardIsSlow && l.shards > len(l.slowShards) && l.onSlowShards >= l.allButAFew()
-	slowWorkspacesAreFull := lane.slow && l.workspaces > len(l.slowWorkspaces.M) && l.inSlowWorkspaces >= l.half()
-	return !shardIsFull && !slowShardsAreFull && !slowWorkspacesAreFull
+	mustLeaveTheRest := l.shards > len(l.onShard) && l.onShard[lane.shard] > 0 && l.hasOnlyAFewLeft()
+	slowShardsAreFull := l.shards > len(l.slowShards) && shardIsSlow && l.onSlowShards >= l.allButAFew()
+	slowWorkspacesAreFull := l.workspaces > len(l.slowWorkspaces.M) && lane.slow && l.inSlowWorkspaces >= l.half()
+	return !shardIsFull && !mustLeaveTheRest && !slowShardsAreFull && !slowWorkspacesAreFull
 }
 
 func (l *load) laneOf(workspace logicalcluster.Path, shard string) laneName {

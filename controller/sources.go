@@ -52,7 +52,7 @@ func sourceOf[T any](c *Controller, feed private.Feed[T], decode bool, passes fu
 		return feed.Listen(ctx, decode, func(change private.Change[T]) {
 			switch {
 			case change.Kind.IsRelease():
-				c.keys.noteRelease(change.Key)
+				c.keys.forgetTerminal(change.Key)
 			case passes(change):
 				c.add(change.Key, change.Replay, change.Stamp, change.Finish)
 			case change.Finish != nil:

@@ -13,6 +13,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/client"
 	"github.com/shardwatch/shardwatch/controller"
+	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 )
 
@@ -65,17 +66,17 @@ func TestAKeyIsForgottenWhenItsOwnWorkspaceIsGone(t *testing.T) {
 
 func TestTheStatusNamesTheKeysThatAreStuck(t *testing.T) {
 	bubble(t, func(r *rig) {
-		results := map[string]error{"alpha|old": errors.New("no \x1b[31mstock"), "alpha|new": informer.ErrNotSynced, "beta|bad": controller.Terminal(errors.New("no such size"))}
+		results := map[string]error{"alpha|default/old": errors.New("no \x1b[31mstock"), "alpha|default/new": informer.ErrNotSynced, "beta|default/bad": controller.Terminal(errors.New("no such size"))}
 		healed := time.Now().Add(time.Hour)
-		c := r.run(func(_ context.Context, key string) error {
-			if time.Now().After(healed) {
+		r.run(func(_ context.Context, key string) error {
+			if time.Now().After(healed) && key != "beta|default/bad" {
 				return nil
 			}
 			return results[key]
 		})
 		began := time.Now()
-		for _, key := range []string{"alpha|old", "beta|bad", "beta|good", "alpha|new"} {
-			c.Queue().Add(key)
+		for n, name := range []string{"old", "bad", "good", "new"} {
+			[]*fake.Workspace{r.alpha, r.beta, r.beta, r.alpha}[n].Create(widgets.New("default", name))
 			pass(time.Minute)
 		}
 		status := r.factory.Status().Controllers[0]
@@ -83,17 +84,17 @@ func TestTheStatusNamesTheKeysThatAreStuck(t *testing.T) {
 		for _, key := range status.Stuck {
 			stuck = append(stuck, fmt.Sprint(key.Key, " ", key.Since.Sub(began), " ", key.Terminal))
 		}
-		equal(r, "the keys", stuck, []string{"alpha|old 0s false", "alpha|new 3m0s false", "beta|bad 1m0s true"})
+		equal(r, "the keys", stuck, []string{"alpha|default/old 0s false", "alpha|default/new 3m0s false", "beta|default/bad 1m0s true"})
 		equal(r, "the results", status.Reconciles, map[string]uint64{"success": 1, "requeue": 0, "error": 17, "postponed": 11, "terminal": 1, "dropped": 0})
 		for _, format := range []string{"table", "json"} {
 			page := httptest.NewRecorder()
 			r.factory.StatusHandler().ServeHTTP(page, httptest.NewRequest("GET", "/?format="+format, nil))
-			mentions(r, page.Body, "alpha|old", "[31mstock", "no such size")
+			mentions(r, page.Body, "alpha|default/old", "[31mstock", "no such size")
 			equal(r, "a control character", strings.Contains(page.Body.String(), "\x1b"), false)
 		}
 
 		pass(time.Hour)
-		c.Queue().Add("beta|bad")
+		r.beta.Delete(widgets.GVR, "default", "bad")
 		pass(0)
 		equal(r, "the keys at last", r.factory.Status().Controllers[0].Stuck, nil)
 	})

@@ -27,7 +27,7 @@ var errLeft = errors.New("it is neither set up nor cleaned up")
 // even to a shard outside the source. Both may return what any reconcile may, and must be safe to call again.
 //
 // To find the tenants that unbound while the process was down, use [ExternalKeys] with the names that your backend
-// has, or informer.WithSavedCache. Their cleanUp comes about 30 s after the start, when all shards have confirmed that
+// has, or informer.WithSavedCache. Their cleanUp comes 30 to 60 s after the start, when all shards have confirmed that
 // they are gone. If the source may lack shards, as a Partition, shards.Static or your own does, a name that it has
 // never shown may be elsewhere, and is dropped.
 func NewForWorkspaces(f *informer.Factory, name string, setUp func(context.Context, informer.Workspace) error,

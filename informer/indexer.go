@@ -162,7 +162,8 @@ func (x indexer[T]) ByIndex(index, value string) ([]any, error) {
 func (x indexer[T]) ListIndexFuncValues(index string) []string {
 	for ix := range x.informer.cache.Indexes {
 		if ix.Name == index {
-			return ix.Values(x.scope)
+			values, _ := readList(x.reader, x.scope, func() ([]string, error) { return ix.Values(x.scope), nil })
+			return values
 		}
 	}
 	values := sets.New[string]()

@@ -133,7 +133,7 @@ func (i *Informer[T]) start() {
 // Stop says that one caller of [For] no longer needs the informer. Call it once at most for each.
 //
 // The informer ends when all of them have called it, and no controller uses it. That removes its handlers, and
-// does not wait for their calls in progress. The cache stays readable as it is, and the next call of For makes a
+// does not wait for their calls in progress. Its listers go on showing the cache as it was then, without later writes. The next call of For makes a
 // new informer. To remove your own handlers from one that goes on, end their context.
 func (i *Informer[T]) Stop() { i.release(&i.users) }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/internal/private"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -94,6 +95,13 @@ func (i *Informer[T]) kind() (goType reflect.Type, name string) {
 
 func (i privateInformer[T]) HasWorkspaces() bool {
 	return i.factory.sourceName() != "" && !i.IsOneCluster() || i.cache.Store.HasClusters()
+}
+
+func (i privateInformer[T]) WhyStopped() error {
+	if wakeup.IsClosed(i.tracker().Stopped()) {
+		return i.tracker().StoppedError()
+	}
+	return nil
 }
 
 func (i privateInformer[T]) Transforms() bool {

@@ -56,6 +56,8 @@ type Informer[T any] interface {
 	Transforms() bool
 	Decode(json []byte) (T, error)
 	KeyOf(T) string
+	// WhyStopped returns nil until the informer has ended.
+	WhyStopped() error
 	// Peek is a lister's Get that waits for no write.
 	Peek(key string) (T, error)
 	// IsNamespaced can tell only while some object is cached.

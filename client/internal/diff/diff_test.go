@@ -146,9 +146,10 @@ func TestItemsWithNoNameKeepTheirOwnUnknownFields(t *testing.T) {
 	}
 	const stored = `{"metadata":{"resourceVersion":"7"},"ports":[{"port":80,"protocol":"TCP","extra":1},{"port":53,"protocol":"UDP","extra":2}]}`
 	for want, after := range map[string][]port{
-		`[{"port":81,"protocol":"SCTP","extra":1},{"port":53,"protocol":"UDP","extra":2}]`: {{81, "SCTP"}, {53, "UDP"}},
-		`[{"port":54,"protocol":"UDP","extra":2}]`:                                         {{54, "UDP"}},
-		`[{"port":1,"protocol":"SCTP"}]`:                                                   {{1, "SCTP"}},
+		`[{"port":81,"protocol":"TCP","extra":1},{"port":53,"protocol":"UDP","extra":2}]`: {{81, "TCP"}, {53, "UDP"}},
+		`[{"port":53,"protocol":"UDP","extra":2},{"port":9,"protocol":"SCTP"}]`:           {{53, "UDP"}, {9, "SCTP"}},
+		`[{"port":54,"protocol":"UDP","extra":2}]`:                                        {{54, "UDP"}},
+		`[{"port":1,"protocol":"SCTP"}]`:                                                  {{1, "SCTP"}},
 	} {
 		d := must(diff.New(ports{[]port{{80, "TCP"}, {53, "UDP"}}}, ports{after}))
 		got := must(must(jsonpatch.DecodePatch(must(d.JSONPatch("7", []byte(stored))))).Apply([]byte(stored)))
@@ -163,11 +164,13 @@ func TestAnItemKeepsItsOwnUnknownFieldsWhateverItsIdentifiersDo(t *testing.T) {
 		Items []map[string]string `json:"items"`
 	}
 	for name, test := range map[string]struct{ stored, after, want string }{
-		"one type twice":     {`{"type":"R","of":"cpu","extra":"1"},{"type":"R","of":"mem","extra":"2"}`, `{"type":"R","of":"mem","n":"5"}`, `{"type":"R","of":"mem","n":"5","extra":"2"}`},
-		"it gains a uid":     {`{"name":"a","extra":"1"}`, `{"name":"a","uid":"u"}`, `{"name":"a","uid":"u","extra":"1"}`},
-		"it gains a name":    {`{"port":"80","extra":"1"}`, `{"port":"80","name":"web"}`, `{"port":"80","name":"web","extra":"1"}`},
-		"it keeps its id":    {`{"id":"1","name":"a","extra":"1"}`, `{"id":"1","name":"b"}`, `{"id":"1","name":"b","extra":"1"}`},
-		"only its type fits": {`{"name":"a","type":"R","extra":"1"}`, `{"name":"b","type":"R"}`, `{"name":"b","type":"R"}`},
+		"one type twice":         {`{"type":"R","of":"cpu","extra":"1"},{"type":"R","of":"mem","extra":"2"}`, `{"type":"R","of":"mem","n":"5"}`, `{"type":"R","of":"mem","n":"5","extra":"2"}`},
+		"it gains a uid":         {`{"name":"a","extra":"1"}`, `{"name":"a","uid":"u"}`, `{"name":"a","uid":"u","extra":"1"}`},
+		"it gains a name":        {`{"port":"80","extra":"1"}`, `{"port":"80","name":"web"}`, `{"port":"80","name":"web","extra":"1"}`},
+		"its only field changes": {`{"port":"80","extra":"1"}`, `{"port":"81"}`, `{"port":"81","extra":"1"}`},
+		"all its fields change":  {`{"from":"a","port":"22","extra":"1"}`, `{"from":"b","port":"80"}`, `{"from":"b","port":"80"}`},
+		"it keeps its id":        {`{"id":"1","name":"a","extra":"1"}`, `{"id":"1","name":"b"}`, `{"id":"1","name":"b","extra":"1"}`},
+		"only its type fits":     {`{"name":"a","type":"R","extra":"1"}`, `{"name":"b","type":"R"}`, `{"name":"b","type":"R"}`},
 	} {
 		wrap := func(items string) []byte {
 			return []byte(`{"metadata":{"resourceVersion":"7"},"items":[` + items + `]}`)

@@ -2,6 +2,7 @@ package diff
 
 import (
 	"bytes"
+	"cmp"
 	"maps"
 	"slices"
 )
@@ -14,7 +15,7 @@ const isNew = -1
 // identifiers are the fields by which Kubernetes APIs tell the items of a list apart, the strongest first.
 var identifiers = []string{"uid", "id", "name", "key", "type"}
 
-// mostComparisons bounds the search for similar items. Beyond it, they are matched in order.
+// mostComparisons bounds the search for similar items. Beyond it, an item is compared only with the one that had its place.
 const mostComparisons = 10_000
 
 // match returns, for each item of after, its index in before.
@@ -90,32 +91,36 @@ func (m *matcher) matchBy(field string, stronger []string) {
 	}
 }
 
-// matchSimilar pairs the items that share the most fields. If as many are then left on both sides, each was changed.
+// matchSimilar pairs the items that share the most fields. One that shares none is new, unless it has
+// kept its place and only one field has changed.
 func (m *matcher) matchSimilar() {
 	before, after := m.unmatched()
 	origins, indexes := slices.Sorted(maps.Keys(before)), slices.Sorted(maps.Keys(after))
-	if len(indexes)*len(origins) <= mostComparisons {
-		type candidate struct{ index, origin, shared int }
-		var candidates []candidate
-		for _, index := range indexes {
-			for _, origin := range origins {
-				if shared := sharedFields(before[origin], after[index]); shared > 0 && !differIn(identifiers, before[origin], after[index]) {
-					candidates = append(candidates, candidate{index, origin, shared})
-				}
-			}
+	type candidate struct{ index, origin, shared int }
+	var candidates []candidate
+	for _, index := range indexes {
+		compared := origins
+		if len(indexes)*len(origins) > mostComparisons {
+			compared = []int{index}
 		}
-		slices.SortStableFunc(candidates, func(a, b candidate) int { return b.shared - a.shared })
-		for _, c := range candidates {
-			if m.origins[c.index] == isNew && !m.taken[c.origin] {
-				m.pair(c.index, c.origin)
+		for _, origin := range compared {
+			if shared := sharedFields(before[origin], after[index]); shared > 0 && !differIn(identifiers, before[origin], after[index]) {
+				candidates = append(candidates, candidate{index, origin, shared})
 			}
 		}
 	}
-	indexes = slices.DeleteFunc(indexes, func(index int) bool { return m.origins[index] != isNew })
-	origins = slices.DeleteFunc(origins, func(origin int) bool { return m.taken[origin] })
-	for n, index := range indexes {
-		if len(indexes) == len(origins) && !differIn(identifiers, before[origins[n]], after[index]) {
-			m.pair(index, origins[n])
+	distance := func(c candidate) int { return max(c.index-c.origin, c.origin-c.index) }
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Or(b.shared-a.shared, distance(a)-distance(b)) })
+	for _, c := range candidates {
+		if m.origins[c.index] == isNew && !m.taken[c.origin] {
+			m.pair(c.index, c.origin)
+		}
+	}
+	for _, index := range indexes {
+		was, keptPlace := before[index]
+		isFree := keptPlace && m.origins[index] == isNew && !m.taken[index]
+		if isFree && len(changedFields(was, after[index])) <= 1 && !differIn(identifiers, was, after[index]) {
+			m.pair(index, index)
 		}
 	}
 }
