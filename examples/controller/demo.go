@@ -5,21 +5,31 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/go-logr/zapr"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/replicas"
 )
 
-var leaseResource = coordinationv1.SchemeGroupVersion.WithResource("leases")
+var (
+	leaseResource = coordinationv1.SchemeGroupVersion.WithResource("leases")
+	eventResource = corev1.SchemeGroupVersion.WithResource("events")
+)
 
 // world is a fake kcp with the export and two consumers. The provider is on the
 // shard root, alpha on a, and beta on b.
@@ -40,6 +50,8 @@ func newWorld(t fake.TB, opts ...fake.Option) *world {
 		beta:      k.Shard("b").Workspace("root:beta"),
 		warehouse: newWarehouse(),
 	}
+	w.export.ClaimVerbs(secretResource, "list", "watch", "create", "patch")
+	w.export.ClaimVerbs(eventResource, "create", "patch")
 	w.alpha.Bind(w.export)
 	w.beta.Bind(w.export)
 	return w
@@ -54,7 +66,7 @@ type demo struct {
 	*world
 	t       fake.TB
 	out     io.Writer
-	replica *widgetController
+	replica *provider
 }
 
 func playDemo(ctx context.Context, stdout io.Writer) error {
@@ -65,12 +77,14 @@ func playDemo(ctx context.Context, stdout io.Writer) error {
 	// Errors are left out: the demo causes them on purpose, and says so.
 	log := zap.New(zapcore.NewCore(encoder, out, zap.LevelEnablerFunc(func(l zapcore.Level) bool { return l == zap.InfoLevel })))
 
+	ctx = klog.NewContext(ctx, zapr.NewLogger(log))
+
 	var runErr error
 	err := fake.Run(func(t fake.TB) {
 		d := &demo{world: newWorld(t), t: t, out: out}
 		var err error
 		// A Lease that is quick to lose keeps the demo short.
-		d.replica, err = newController(d.provider.Config(), d.warehouse, 2, log, replicas.WithSingleLeader(), replicas.WithLeaseDuration(2*time.Second))
+		d.replica, err = newProvider(ctx, d.provider.Config(), d.warehouse, 2, replicas.WithSingleLeader(), replicas.WithLeaseDuration(2*time.Second))
 		if err != nil {
 			t.Fatalf("%v", err)
 		}
@@ -119,6 +133,18 @@ func (d *demo) play(ctx context.Context) {
 	d.alpha.Create(newWidget("lever", 2))
 	d.await(ctx, func() bool { return reserved(d.alpha, "lever") == 2 })
 
+	d.tell("Beta makes a wheel after it has rejected the claim on Secrets. The Widget says what it waits for.")
+	d.beta.RejectClaim(d.export, secretResource)
+	d.beta.Create(newWidget("wheel", 4))
+	d.await(ctx, func() bool { return readyReason(d.beta, "wheel") == "ClaimNotAccepted" })
+
+	d.tell("Beta unbinds. Its units are released, and its account is closed.")
+	d.beta.Unbind(d.export)
+	d.await(ctx, func() bool {
+		tenants, _ := d.warehouse.listAccounts(ctx)
+		return len(tenants) == 1
+	})
+
 	d.tell("The end. To run on a real kcp, see --help.")
 }
 
@@ -130,6 +156,23 @@ func (d *demo) await(ctx context.Context, done func() bool) {
 	if err != nil {
 		d.t.Fatalf("the demo's last step did not finish: %v", err)
 	}
+}
+
+// leads reports whether a replica is the leader or, with --share, owns a shard.
+func leads(factory *informer.Factory) bool {
+	status := factory.Status().Replicas
+	return status.Leader == status.Identity ||
+		slices.ContainsFunc(status.Shards, func(s informer.ShardOwnership) bool { return s.Owner == status.Identity })
+}
+
+// readyReason reads the reason of a Widget's condition Ready.
+func readyReason(workspace *fake.Workspace, name string) string {
+	var widget Widget
+	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(workspace.Get(widgetResource, "default", name).Object, &widget)
+	if ready := meta.FindStatusCondition(widget.Status.Conditions, "Ready"); ready != nil {
+		return ready.Reason
+	}
+	return ""
 }
 
 // reserved reads the status of a Widget that exists.

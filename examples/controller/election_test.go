@@ -23,7 +23,10 @@ func TestSharingReplicasEachReserveForTheirShard(t *testing.T) {
 		if first.logged("Reserved") != 1 || second.logged("Reserved") != 1 {
 			t.Errorf("the replicas logged %v and %v", first.logs.All(), second.logs.All())
 		}
-		second.wantMetrics(t, "widget_controller_leader 1", "shardwatch_replicas 2")
+		second.wantMetrics(t, "shardwatch_replicas 2")
+		if !second.leads() {
+			t.Error("the second replica owns no shard")
+		}
 
 		first.stop()
 		resize(w.alpha, "gear", 4)
@@ -44,14 +47,14 @@ func TestNewTermCatchesUpFromTheCache(t *testing.T) {
 		w.alpha.Create(newWidget("spring", 1))
 		w.beta.Delete(widgetResource, "default", "gear")
 		w.wantReservations(t, map[string]int64{"beta|default/gear": 5})
-		r.wantMetrics(t, "widget_controller_leader 0", "widget_controller_queue_depth 0")
+		r.wantMetrics(t, `shardwatch_queue_depth{controller="widgets"} 0`)
 
 		w.Shard("root").Heal()
 		eventually(t, "the next term", r.leads)
 		w.wantReservations(t, map[string]int64{"alpha|default/spring": 1})
-		r.wantMetrics(t, "widget_controller_leader 1", "widget_controller_queue_depth 0")
+		r.wantMetrics(t, `shardwatch_queue_depth{controller="widgets"} 0`)
 		for _, request := range w.Requests() {
-			if request.Resource == widgetResource && request.Verb != "update" {
+			if request.Resource == widgetResource && request.Verb != "patch" {
 				t.Errorf("the new term asked for %s %s", request.Verb, request.Path)
 			}
 		}

@@ -85,7 +85,5 @@ func (o options) restConfig() (*rest.Config, error) {
 	} else if !inWorkspace {
 		return nil, errors.New("the kubeconfig's server is in no workspace: give the APIExport's, as in --workspace root:provider")
 	}
-	// One client writes to all workspaces, and client-go's default is 5 a second.
-	config.QPS, config.Burst = 100, 200
 	return config, nil
 }

@@ -1,6 +1,7 @@
-// Controller is a complete controller for an APIExport. For each Widget, in any
-// workspace on any shard, it reserves units in a warehouse and says so in the
-// status, and a finalizer gives them back.
+// Controller is a small service provider, to read and to copy. For each Widget, in any
+// workspace on any shard, it reserves units in a warehouse, puts the reservation's token in
+// a Secret, and reports in the status and in Events. A finalizer gives the units back. Each
+// tenant has an account in the warehouse for as long as it binds the export.
 //
 // With no arguments it plays a short demo on a fake kcp and exits. To run it on
 // kcp until it is interrupted, apply the files in manifests as their first lines
@@ -9,7 +10,7 @@
 //	controller --kubeconfig FILE [--workspace root:provider] [--listen 127.0.0.1:8080] [--share]
 //
 // Its replicas elect one leader, or with --share divide the shards among them.
-// Start reading at controller.go, which puts the parts together, and then reconciler.go.
+// Start reading at provider.go, which puts the parts together, and then reconciler.go.
 //
 // It exits with 0 when interrupted, with 2 for bad arguments, and with 1 for any
 // other failure. Trouble with kcp is logged and retried.
@@ -36,7 +37,7 @@ import (
 )
 
 func main() {
-	klog.SetLogger(zapr.NewLogger(newLogger(os.Stderr, false)))
+	klog.SetLogger(newLogger(os.Stderr, false))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal kills.
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
@@ -54,7 +55,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	case len(args) == 0:
 		err = playDemo(ctx, stdout)
 	default:
-		err = serve(ctx, opts, newLogger(stderr, opts.debug))
+		err = serve(klog.NewContext(ctx, newLogger(stderr, opts.debug)), opts)
 	}
 	if err != nil {
 		fmt.Fprintf(stderr, "controller: %v\n", err)
@@ -64,12 +65,12 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 }
 
 // serve runs a replica and its HTTP server until ctx ends or either fails.
-func serve(ctx context.Context, opts options, log *zap.Logger) error {
+func serve(ctx context.Context, opts options) error {
 	config, err := opts.restConfig()
 	if err != nil {
 		return err
 	}
-	c, err := newController(config, newWarehouse(), opts.workers, log, opts.election()...)
+	p, err := newProvider(ctx, config, newWarehouse(), opts.workers, opts.election()...)
 	if err != nil {
 		return err
 	}
@@ -77,13 +78,13 @@ func serve(ctx context.Context, opts options, log *zap.Logger) error {
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
-	log.Info("Serving /healthz, /readyz, /metrics and /status", zap.Stringer("address", listener.Addr()))
+	klog.FromContext(ctx).Info("Serving /healthz, /readyz, /metrics and /status", "address", listener.Addr().String())
 
-	server := &http.Server{Handler: c.handler(), ReadHeaderTimeout: 10 * time.Second}
+	server := &http.Server{Handler: p.handler(), ReadHeaderTimeout: 10 * time.Second}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		defer server.Close()
-		return c.run(ctx)
+		return p.run(ctx)
 	})
 	group.Go(func() error {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -94,12 +95,12 @@ func serve(ctx context.Context, opts options, log *zap.Logger) error {
 	return group.Wait()
 }
 
-func newLogger(w io.Writer, debug bool) *zap.Logger {
+func newLogger(w io.Writer, debug bool) klog.Logger {
 	level := zap.InfoLevel
 	if debug {
 		level = -2 // The informers log each change of state at klog's level 2.
 	}
 	config := zap.NewProductionEncoderConfig()
 	config.EncodeTime = zapcore.ISO8601TimeEncoder
-	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(config), zapcore.Lock(zapcore.AddSync(w)), level))
+	return zapr.NewLogger(zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(config), zapcore.Lock(zapcore.AddSync(w)), level)))
 }

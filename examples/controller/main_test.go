@@ -14,9 +14,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/zapr"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/fake"
 )
@@ -27,8 +29,9 @@ func TestDemoEndsByItself(t *testing.T) {
 		if code := run(t.Context(), nil, &stdout, &stderr); code != 0 || stderr.Len() > 0 {
 			t.Fatalf("exit code %d: %s", code, &stderr)
 		}
-		plot := `(?s)Started leading.*Reserved.*Stopped leading.*Started leading.*Released[^\n]*beta\|default/gear.*lever.*# The end`
-		if text := stdout.String(); !regexp.MustCompile(plot).MatchString(text) || strings.Count(text, "Released") != 1 {
+		plot := `(?s)Started leading.*Reserved.*Stopped leading.*Started leading.*Released[^\n]*beta\|default/gear.*lever.*` +
+			`ClaimNotAccepted.*Released[^\n]*beta\|default/wheel.*Closed an account.*# The end`
+		if text := stdout.String(); !regexp.MustCompile(plot).MatchString(text) || strings.Count(text, "Released") != 2 {
 			t.Errorf("the demo does not follow %s:\n%s", plot, text)
 		}
 	})
@@ -46,7 +49,7 @@ func TestReadinessSaysWhatItWaitsFor(t *testing.T) {
 		if code, _ := r.get("/healthz"); code != http.StatusOK {
 			t.Errorf("/healthz gives %d", code)
 		}
-		<-time.After(syncPatience + time.Second)
+		<-time.After(31 * time.Second)
 		if code, body := r.get("/readyz"); code != http.StatusOK {
 			t.Errorf("one shard keeps it unready: %d %s", code, body)
 		}
@@ -73,7 +76,7 @@ func TestRunsFromAKubeconfig(t *testing.T) {
 	core, logs := observer.New(zap.InfoLevel)
 	ctx, interrupt := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
-	go func() { ended <- serve(ctx, opts, zap.New(core)) }()
+	go func() { ended <- serve(klog.NewContext(ctx, zapr.NewLogger(zap.New(core))), opts) }()
 	defer func() {
 		interrupt()
 		if err := <-ended; err != nil {

@@ -2,91 +2,116 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 
-	"go.uber.org/zap"
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
 
+	"github.com/shardwatch/shardwatch/client"
+	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/informer"
 )
 
 // finalizer keeps a Widget until its units are released.
 const finalizer = "demo.example/reservation"
 
-// reconciler makes the warehouse agree with the Widgets.
+var errSecretTaken = errors.New("a Secret with the Widget's name exists, and does not belong to it")
+
+// reconciler makes the warehouse and the Secrets agree with the Widgets.
 type reconciler struct {
-	widgets   *informer.Informer[*Widget]
-	client    widgetClient
+	widgets   *client.Client[*Widget]
+	secrets   *client.Client[*corev1.Secret]
+	events    record.EventRecorder
 	warehouse *warehouse
-	log       *zap.Logger
 }
 
 // reconcile handles one key, cluster|namespace/name.
 func (r *reconciler) reconcile(ctx context.Context, key string) error {
-	widget, err := r.widgets.Lister().GetByKey(key)
+	if _, err := r.widgets.Get(ctx, key); apierrors.IsNotFound(err) {
+		// A tenant can remove the finalizer, and then cleanUp is never called.
+		return r.warehouse.release(ctx, key)
+	}
+	return controller.Finalized(r.widgets, finalizer, r.apply, r.cleanUp)(ctx, key)
+}
+
+// apply is called once the Widget has the finalizer.
+func (r *reconciler) apply(ctx context.Context, widget *Widget) error {
+	token, err := r.warehouse.reserve(ctx, keyOf(widget), widget.Spec.Size)
+	if errors.Is(err, errBadSize) {
+		// No retry can help. A change to the spec brings the Widget back.
+		return r.report(ctx, widget, widget.Status.Reserved, "BadSize", controller.Terminal(err))
+	} else if err != nil {
+		return err
+	}
+
+	switch err := r.writeSecret(ctx, widget, token); {
+	case errors.Is(err, informer.ErrClaimNotAccepted):
+		// The Widget is also reconciled when its workspace's claims change.
+		return r.report(ctx, widget, widget.Spec.Size, "ClaimNotAccepted", controller.Terminal(err))
+	case errors.Is(err, errSecretTaken):
+		return r.report(ctx, widget, widget.Spec.Size, "SecretTaken", err)
+	case err != nil:
+		return err
+	}
+	return r.report(ctx, widget, widget.Spec.Size, "Reserved", nil)
+}
+
+// cleanUp leaves the Secret to kcp, which deletes it after its owner.
+func (r *reconciler) cleanUp(ctx context.Context, widget *Widget) error {
+	return r.warehouse.release(ctx, keyOf(widget))
+}
+
+// writeSecret puts the token in a Secret that has the Widget's name.
+func (r *reconciler) writeSecret(ctx context.Context, widget *Widget, token string) error {
+	secret, err := r.secrets.Get(ctx, keyOf(widget))
 	switch {
 	case apierrors.IsNotFound(err):
-		// It went without waiting for us, as when someone removes the finalizer.
-		r.release(key)
-		return nil
-	case err != nil:
-		// Its shard has not answered, so it may well exist: release nothing.
+		_, err = r.secrets.Create(ctx, logicalcluster.From(widget), &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: widget.Namespace, Name: widget.Name,
+				OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(widget, widgetKind)},
+			},
+			Data: map[string][]byte{"token": []byte(token)},
+		})
 		return err
-	case widget.DeletionTimestamp != nil:
-		return r.finalize(ctx, key, widget.DeepCopy())
+	case err != nil:
+		return err
+	case !metav1.IsControlledBy(secret, widget):
+		return errSecretTaken
 	}
-	return r.fulfil(ctx, key, widget.DeepCopy())
+	_, err = r.secrets.Patch(ctx, secret, func(s *corev1.Secret) { s.Data = map[string][]byte{"token": []byte(token)} })
+	return err
 }
 
-func (r *reconciler) fulfil(ctx context.Context, key string, widget *Widget) (err error) {
-	// The finalizer comes first, so that no reservation is ever without one.
-	if !slices.Contains(widget.Finalizers, finalizer) {
-		widget.Finalizers = append(widget.Finalizers, finalizer)
-		if widget, err = r.write(ctx, widget); err != nil {
-			return fmt.Errorf("adding the finalizer: %w", err)
-		}
+// report writes the status, and records an Event if that changes the condition Ready.
+// problem is nil for a Widget that is ready. It is returned, unless the write fails.
+func (r *reconciler) report(ctx context.Context, widget *Widget, units int64, reason string, problem error) error {
+	ready := metav1.Condition{Type: "Ready", Status: metav1.ConditionTrue, Reason: reason, Message: fmt.Sprintf("%d units are reserved", units)}
+	eventType := corev1.EventTypeNormal
+	if problem != nil {
+		ready.Status, ready.Message, eventType = metav1.ConditionFalse, problem.Error(), corev1.EventTypeWarning
 	}
-	r.warehouse.reserve(key, widget.Spec.Size)
-
-	status := WidgetStatus{Reserved: widget.Spec.Size, ObservedGeneration: widget.Generation}
-	if widget.Status == status {
-		return nil
-	}
-	widget.Status = status
-	if _, err := r.write(ctx, widget, "status"); err != nil {
-		return fmt.Errorf("writing the status: %w", err)
-	}
-	r.log.Info("Reserved", zap.String("widget", key), zap.Int64("units", status.Reserved))
-	return nil
-}
-
-func (r *reconciler) finalize(ctx context.Context, key string, widget *Widget) error {
-	r.release(key)
-	at := slices.Index(widget.Finalizers, finalizer)
-	if at < 0 {
-		return nil
-	}
-	widget.Finalizers = slices.Delete(widget.Finalizers, at, at+1)
-	// A 404 is retried too: a shard also gives it while it serves no Widgets.
-	if _, err := r.write(ctx, widget); err != nil {
-		return fmt.Errorf("removing the finalizer: %w", err)
-	}
-	return nil
-}
-
-func (r *reconciler) release(key string) {
-	if r.warehouse.release(key) {
-		r.log.Info("Released", zap.String("widget", key))
-	}
-}
-
-// write returns once the cache shows the write. The next reconcile of the key
-// then cannot act on the state before it and run into a conflict.
-func (r *reconciler) write(ctx context.Context, widget *Widget, subresource ...string) (*Widget, error) {
-	written, err := r.client.update(ctx, widget, subresource...)
+	var changed bool
+	_, err := r.widgets.PatchStatus(ctx, widget, func(w *Widget) {
+		w.Status.Reserved, w.Status.ObservedGeneration = units, w.Generation
+		changed = meta.SetStatusCondition(&w.Status.Conditions, ready)
+	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return written, r.widgets.WaitForWrite(ctx, written)
+	if changed {
+		r.events.Event(widget, eventType, reason, ready.Message)
+		klog.FromContext(ctx).Info(reason, "units", units)
+	}
+	return problem
+}
+
+func keyOf(widget *Widget) string {
+	return client.Key(logicalcluster.From(widget), widget.Namespace, widget.Name)
 }

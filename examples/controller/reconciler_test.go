@@ -2,12 +2,15 @@ package main
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardwatch/shardwatch/fake"
@@ -27,7 +30,10 @@ func TestSameNamedWidgetsGetTheirOwnStatus(t *testing.T) {
 			w.alpha: {"reserved": int64(3), "observedGeneration": int64(1)},
 			w.beta:  {"reserved": int64(0), "observedGeneration": int64(2)},
 		} {
-			if diff := cmp.Diff(want, workspace.Get(widgetResource, "default", "gear").Object["status"]); diff != "" {
+			w.wantSecret(t, workspace, "gear")
+			status := workspace.Get(widgetResource, "default", "gear").Object["status"].(map[string]any)
+			delete(status, "conditions")
+			if diff := cmp.Diff(want, status); diff != "" {
 				t.Errorf("%s: %s", workspace.Path(), diff)
 			}
 		}
@@ -64,10 +70,12 @@ func TestUnbindFinishes(t *testing.T) {
 		w := newWorld(t)
 		w.alpha.Create(newWidget("gear", 3))
 		r := w.start(t)
+		w.wantAccounts(t, "alpha", "beta")
 		w.alpha.Unbind(w.export)
 		eventually(t, "the shard to leave", func() bool { return r.factory.Status().Source.Endpoints == 1 })
 		w.wantReservations(t, nil)
 		<-time.After(time.Minute)
+		w.wantAccounts(t, "beta")
 		if errs := r.logs.FilterLevelExact(zap.ErrorLevel).All(); len(errs) > 0 {
 			t.Errorf("logged %v", errs)
 		}
@@ -78,11 +86,11 @@ func TestNothingIsReservedWithoutAFinalizer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
 		r := w.start(t)
-		w.Shard("a").Fail(http.StatusInternalServerError, fake.Verbs("update"), fake.Times(3))
+		w.Shard("a").Fail(http.StatusInternalServerError, fake.Verbs("patch"), fake.Times(3))
 		w.alpha.Create(newWidget("gear", 3))
 		w.wantReservations(t, nil)
 		eventually(t, "the retries", func() bool { return reserved(w.alpha, "gear") == 3 })
-		r.wantMetrics(t, `widget_controller_reconciles_total{result="failed"} 3`)
+		r.wantMetrics(t, `shardwatch_reconciles_total{controller="widgets",result="error"} 3`)
 	})
 }
 
@@ -90,7 +98,7 @@ func TestWriteThatHangsIsTriedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
 		w.start(t)
-		w.Shard("a").Stall(fake.Verbs("update"), fake.Times(1))
+		w.Shard("a").Stall(fake.Verbs("patch"), fake.Times(1))
 		w.alpha.Create(newWidget("gear", 3))
 		w.beta.Create(newWidget("gear", 5))
 		w.wantReservations(t, map[string]int64{"beta|default/gear": 5})
@@ -137,6 +145,7 @@ func TestMoveReleasesNothingAndWritesFollow(t *testing.T) {
 				w := newWorld(t)
 				w.alpha.Create(newWidget("gear", 3))
 				r := w.start(t)
+				secret := w.wantSecret(t, w.alpha, "gear")
 				move := w.alpha.BeginMove(w.Shard("root"))
 				for _, step := range steps {
 					step(move)
@@ -149,7 +158,139 @@ func TestMoveReleasesNothingAndWritesFollow(t *testing.T) {
 				if diff := cmp.Diff([]string{"root alpha gear/status"}, w.writes()); diff != "" || r.logged("Released") > 0 {
 					t.Errorf("%d releases; writes: %s", r.logged("Released"), diff)
 				}
+				equal(t, "the Secret's data", w.wantSecret(t, w.alpha, "gear").Object["data"], secret.Object["data"])
+				equal(t, "closed accounts", r.logged("Closed an account"), 0)
 			})
 		})
 	}
+}
+
+func TestFieldsThatTheGoTypeLacksSurvive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		spec := map[string]any{"size": int64(3), "colour": "red", "parts": []any{map[string]any{"name": "axle"}}}
+		audited := map[string]any{"type": "Audited", "status": "True", "auditor": "tenant"}
+		widget := fake.Resource{GVR: widgetResource, Kind: "Widget"}.New("default", "gear")
+		widget.Object["spec"] = spec
+		widget.Object["status"] = map[string]any{"note": "mine", "conditions": []any{
+			audited, map[string]any{"type": "Ready", "status": "False", "reason": "New", "severity": "low"},
+		}}
+		w.alpha.Create(widget)
+		w.start(t)
+		w.wantSecret(t, w.alpha, "gear")
+
+		widget = w.alpha.Get(widgetResource, "default", "gear")
+		status := widget.Object["status"].(map[string]any)
+		conditions := status["conditions"].([]any)
+		equal(t, "finalizers", widget.GetFinalizers(), []string{finalizer})
+		equal[any](t, "the spec", widget.Object["spec"], spec)
+		equal(t, "the status's note", status["note"], "mine")
+		equal[any](t, "the tenant's condition", conditions[0], audited)
+		equal(t, "the tenant's field in the condition that changed", conditions[1].(map[string]any)["severity"], "low")
+	})
+}
+
+func TestASecretThatIsChangedOrDeletedIsRepaired(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		w.alpha.Create(newWidget("gear", 3))
+		w.start(t)
+		secret := w.wantSecret(t, w.alpha, "gear")
+		delete(secret.Object, "data")
+		w.alpha.Update(secret)
+		w.wantSecret(t, w.alpha, "gear")
+		w.alpha.Delete(secretResource, "default", "gear")
+		w.wantSecret(t, w.alpha, "gear")
+		equal(t, "Events", events(w.alpha), []string{"Normal Reserved Widget/gear"})
+	})
+}
+
+func TestATenantsOwnSecretIsLeftAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		own := w.alpha.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "gear"}, Data: map[string][]byte{"key": []byte("mine")}})
+		w.alpha.Create(newWidget("gear", 3))
+		r := w.start(t)
+		<-time.After(time.Minute)
+		equal(t, "the tenant's Secret", w.alpha.Get(secretResource, "default", "gear"), own)
+		equal(t, "Events", events(w.alpha), []string{"Warning SecretTaken Widget/gear"})
+		if _, page := r.get("/status"); !strings.Contains(page, "alpha|default/gear") || !strings.Contains(page, errSecretTaken.Error()) {
+			t.Errorf("/status does not name the key and the cause:\n%s", page)
+		}
+
+		w.alpha.Delete(secretResource, "default", "gear")
+		w.wantSecret(t, w.alpha, "gear")
+	})
+}
+
+func TestABadSizeIsReportedOnceAndWaitsForAChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		w.alpha.Create(newWidget("gear", 3))
+		r := w.start(t)
+		w.wantSecret(t, w.alpha, "gear")
+		resize(w.alpha, "gear", maxUnits+1)
+		<-time.After(10 * time.Minute)
+		equal(t, "the reason", readyReason(w.alpha, "gear"), "BadSize")
+		equal(t, "the units in the status", reserved(w.alpha, "gear"), 3)
+		w.wantReservations(t, map[string]int64{"alpha|default/gear": 3})
+		r.wantMetrics(t, `shardwatch_reconciles_total{controller="widgets",result="terminal"} 1`, `shardwatch_terminal_keys{controller="widgets"} 1`)
+
+		resize(w.alpha, "gear", 4)
+		w.wantReservations(t, map[string]int64{"alpha|default/gear": 4})
+		equal(t, "Events", events(w.alpha), []string{"Normal Reserved Widget/gear", "Warning BadSize Widget/gear", "Normal Reserved Widget/gear"})
+		r.wantMetrics(t, `shardwatch_terminal_keys{controller="widgets"} 0`)
+	})
+}
+
+func TestARejectedClaimKeepsTheReservationAndTheSecret(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		w.alpha.Create(newWidget("gear", 3))
+		w.alpha.Create(newWidget("lever", 2))
+		r := w.start(t)
+		secret := w.wantSecret(t, w.alpha, "gear")
+
+		w.alpha.RejectClaim(w.export, secretResource)
+		w.alpha.Create(newWidget("spring", 1))
+		w.alpha.Delete(widgetResource, "default", "lever")
+		<-time.After(10 * time.Minute)
+		equal(t, "the old Widget's reason", readyReason(w.alpha, "gear"), "ClaimNotAccepted")
+		equal(t, "the new Widget's reason", readyReason(w.alpha, "spring"), "ClaimNotAccepted")
+		equal(t, "the deleted Widget exists", exists(w.alpha, "lever"), false)
+		w.wantReservations(t, map[string]int64{"alpha|default/gear": 3, "alpha|default/spring": 1})
+		r.wantMetrics(t, `shardwatch_failing_keys{controller="widgets"} 0`, `shardwatch_terminal_keys{controller="widgets"} 2`)
+
+		w.alpha.AcceptClaim(w.export, secretResource, "")
+		w.wantSecret(t, w.alpha, "spring")
+		after := w.wantSecret(t, w.alpha, "gear")
+		after.SetResourceVersion(secret.GetResourceVersion()) // kcp writes each object of a claim that changes.
+		equal(t, "the Secret after the rejection", after, secret)
+	})
+}
+
+func TestARestartWritesNothingAgainAndCatchesUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		gamma := w.Shard("b").Workspace("root:gamma")
+		gamma.Bind(w.export)
+		w.alpha.Create(newWidget("gear", 3))
+		w.beta.Create(newWidget("gear", 5))
+		first := w.start(t)
+		secret := w.wantSecret(t, w.alpha, "gear")
+		w.wantSecret(t, w.beta, "gear")
+		w.wantAccounts(t, "alpha", "beta", "gamma")
+		first.stop()
+
+		w.beta.Delete(widgetResource, "default", "gear")
+		gamma.Unbind(w.export)
+		w.ForgetRequests()
+		w.start(t)
+		<-time.After(2 * time.Minute)
+		w.wantReservations(t, map[string]int64{"alpha|default/gear": 3})
+		w.wantAccounts(t, "alpha", "beta")
+		equal(t, "writes", w.writes(), []string{"b beta gear"})
+		equal(t, "the Secret", w.wantSecret(t, w.alpha, "gear"), secret)
+		equal(t, "Events", events(w.alpha), []string{"Normal Reserved Widget/gear"})
+	})
 }

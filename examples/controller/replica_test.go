@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"encoding/base64"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -11,42 +13,53 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/zapr"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
+	"github.com/shardwatch/shardwatch/client"
 	"github.com/shardwatch/shardwatch/fake"
 )
 
 // replica is a running controller, with its own settings, in a synctest bubble.
 type replica struct {
-	*widgetController
+	*provider
 	logs *observer.ObservedLogs
 	stop func()
 }
 
 func (w *world) start(t *testing.T, flags ...string) *replica {
 	t.Helper()
+	return w.startAs(t, w.provider.Config(), flags...)
+}
+
+func (w *world) startAs(t *testing.T, config *rest.Config, flags ...string) *replica {
+	t.Helper()
 	opts, err := parseFlags(flags, io.Discard)
 	if err != nil {
 		t.Fatal(err)
 	}
 	core, logs := observer.New(zap.InfoLevel)
-	c, err := newController(w.provider.Config(), w.warehouse, opts.workers, zap.New(core), opts.election()...)
+	ctx, cancel := context.WithCancel(klog.NewContext(t.Context(), zapr.NewLogger(zap.New(core))))
+	t.Cleanup(cancel)
+	p, err := newProvider(ctx, config, w.warehouse, opts.workers, opts.election()...)
 	if err != nil {
 		t.Fatal(err)
 	}
-	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := c.run(ctx); err != nil {
+		if err := p.run(ctx); err != nil {
 			t.Error(err)
 		}
 	})
-	r := &replica{c, logs, func() { cancel(); running.Wait() }}
+	r := &replica{p, logs, func() { cancel(); running.Wait() }}
 	t.Cleanup(r.stop)
 	synctest.Wait()
 	return r
@@ -95,15 +108,60 @@ func eventually(t *testing.T, what string, done func() bool) {
 func (w *world) wantReservations(t *testing.T, want map[string]int64) {
 	t.Helper()
 	synctest.Wait()
-	if diff := cmp.Diff(want, w.warehouse.reservations(), cmpopts.EquateEmpty()); diff != "" {
+	w.warehouse.mu.Lock()
+	defer w.warehouse.mu.Unlock()
+	got := map[string]int64{}
+	for key, r := range w.warehouse.reserved {
+		got[key] = r.units
+	}
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
 		t.Errorf("reservations (-want +got):\n%s", diff)
+	}
+}
+
+func (w *world) wantAccounts(t *testing.T, want ...string) {
+	t.Helper()
+	synctest.Wait()
+	got, _ := w.warehouse.listAccounts(t.Context())
+	equal(t, "accounts", got, want)
+}
+
+// wantSecret checks that a Widget is ready, and owns a Secret with its reservation's token.
+func (w *world) wantSecret(t *testing.T, workspace *fake.Workspace, name string) *unstructured.Unstructured {
+	t.Helper()
+	eventually(t, name+" to be ready", func() bool { return readyReason(workspace, name) == "Reserved" })
+	secret := workspace.Get(secretResource, "default", name)
+	if secret == nil || !metav1.IsControlledBy(secret, workspace.Get(widgetResource, "default", name)) {
+		t.Fatalf("the Secret of %s is %v", name, secret)
+	}
+	w.warehouse.mu.Lock()
+	defer w.warehouse.mu.Unlock()
+	token := w.warehouse.reserved[client.Key(workspace.Cluster(), "default", name)].token
+	equal[any](t, "the Secret's data", secret.Object["data"], map[string]any{"token": base64.StdEncoding.EncodeToString([]byte(token))})
+	return secret
+}
+
+// events lists a workspace's Events, as "type reason kind/name".
+func events(workspace *fake.Workspace) (all []string) {
+	synctest.Wait()
+	for _, event := range workspace.List(eventResource) {
+		about := event.Object["involvedObject"].(map[string]any)
+		all = append(all, fmt.Sprintf("%s %s %s/%s", event.Object["type"], event.Object["reason"], about["kind"], about["name"]))
+	}
+	return all
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
 
 // writes lists the writes to Widgets, as "shard cluster name/subresource".
 func (w *world) writes() (writes []string) {
 	for _, r := range w.Requests() {
-		if r.Resource == widgetResource && r.Verb == "update" {
+		if r.Resource == widgetResource && r.Verb != "list" && r.Verb != "watch" {
 			writes = append(writes, strings.TrimSuffix(r.Shard+" "+r.Cluster+" "+r.Name+"/"+r.Subresource, "/"))
 		}
 	}

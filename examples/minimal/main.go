@@ -6,16 +6,13 @@ import (
 	"context"
 	"log"
 
-	kcpclient "github.com/kcp-dev/apimachinery/v2/pkg/client"
 	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/shardwatch/shardwatch/client"
 	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
@@ -25,21 +22,22 @@ func main() {
 	config := must(clientcmd.BuildConfigFromKubeconfigGetter("", clientcmd.NewDefaultClientConfigLoadingRules().Load))
 	f := must(informer.NewFactory(config, shards.APIExport(logicalcluster.NewPath("root:provider"), "widgets")))
 	gvr := schema.GroupVersionResource{Group: "demo.example", Version: "v1", Resource: "widgets"}
-	widgets := must(informer.For[*unstructured.Unstructured](f, gvr)) // or your Go type; it needs no scheme
+	cache := must(informer.For[*unstructured.Unstructured](f, gvr)) // or your Go type; it needs no scheme
+	widgets := client.For(cache)
 
 	reconcile := func(ctx context.Context, key string) error {
-		widget, err := widgets.Lister().GetByKey(key)
+		widget, err := widgets.Get(ctx, key)
 		if apierrors.IsNotFound(err) {
 			return nil // It is deleted.
 		} else if err != nil {
-			return err // Its shard has not answered. The key is tried again.
+			return err // Its shard has not responded. The key is tried again.
 		}
-		client := must(dynamic.NewForConfig(kcpclient.SetCluster(f.Config(), logicalcluster.From(widget).Path())))
-		_, err = client.Resource(gvr).Namespace(widget.GetNamespace()).Patch(ctx, widget.GetName(),
-			types.MergePatchType, []byte(`{"status":{"ready":true}}`), metav1.PatchOptions{}, "status")
+		_, err = widgets.PatchStatus(ctx, widget, func(w *unstructured.Unstructured) {
+			_ = unstructured.SetNestedField(w.Object, true, "status", "ready")
+		})
 		return err
 	}
-	c := must(controller.New(f, "widgets", reconcile, controller.For(widgets)))
+	c := must(controller.New(f, "widgets", reconcile, controller.For(cache)))
 	f.Start(context.Background())
 	log.Fatal(c.Run(context.Background()))
 }

@@ -5,8 +5,11 @@ import (
 	"log"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/shardwatch/shardwatch/client"
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
@@ -49,12 +52,13 @@ func play(ctx context.Context, t fake.TB, out *log.Logger) {
 	defer factory.Shutdown()
 	widgets, err := watchWidgets(ctx, factory, out)
 	check(err)
+	reader := client.For(widgets)
 	time.Sleep(beat)
 	printShards(widgets.Status(), out)
 
 	tell("Workspace gamma, on shard c, binds the widget API and creates a widget.")
 	lever := bind("c", "root:gamma").Create(newWidget("lever", 1))
-	check(widgets.WaitForWrite(ctx, lever))
+	check(awaitCached(ctx, reader, lever))
 	time.Sleep(beat)
 
 	tell("Shard b goes down. Meanwhile beta deletes one widget and changes another.")
@@ -66,15 +70,24 @@ func play(ctx context.Context, t fake.TB, out *log.Logger) {
 
 	tell("Shard b is back, and both changes arrive.")
 	kcp.Shard("b").Heal()
-	check(widgets.WaitForWrite(ctx, gear))
+	check(awaitCached(ctx, reader, gear))
 
 	tell("Workspace alpha moves from shard a to c. The informer follows its widget.")
 	move := alpha.BeginMove(kcp.Shard("c"))
 	move.Arrive()
 	move.Leave()
-	check(widgets.WaitForWrite(ctx, alpha.Get(widgetResource, "default", "gear")))
+	check(awaitCached(ctx, reader, alpha.Get(widgetResource, "default", "gear")))
 
 	tell(`The end. To watch a real kcp, run "shardwatch watch --help".`)
+}
+
+// awaitCached keeps the story from going on before the cache has a tenant's change.
+func awaitCached(ctx context.Context, widgets *client.Client[*unstructured.Unstructured], changed *unstructured.Unstructured) error {
+	key := client.Key(logicalcluster.From(changed), changed.GetNamespace(), changed.GetName())
+	return wait.PollUntilContextTimeout(ctx, beat/10, time.Minute, true, func(ctx context.Context) (bool, error) {
+		cached, err := widgets.Get(ctx, key)
+		return err == nil && cached.GetResourceVersion() == changed.GetResourceVersion(), nil
+	})
 }
 
 func newWidget(name string, size int64) *unstructured.Unstructured {

@@ -6,11 +6,12 @@ import (
 	"os"
 	"testing"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/shardwatch/shardwatch/client"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/test/internal/await"
 	"github.com/shardwatch/shardwatch/test/internal/example"
@@ -18,18 +19,14 @@ import (
 )
 
 // reserve writes a widget's size to its status, on the shard that holds it.
-func reserve(ctx context.Context, t *testing.T, o *observer[object], key string) error {
-	obj, err := o.Lister().GetByKey(key)
-	if err != nil || number(obj, "status", "reserved") == number(obj, "spec", "size") {
-		return err
-	}
-	obj = obj.DeepCopy()
-	obj.Object["status"] = map[string]any{"reserved": number(obj, "spec", "size")}
-	written, err := routed(t, o.factory, logicalcluster.From(obj).String()).UpdateStatus(ctx, obj, metav1.UpdateOptions{})
+func reserve(ctx context.Context, o *observer[object], key string) error {
+	c := client.For(o.Informer)
+	obj, err := c.Get(ctx, key)
 	if err != nil {
 		return err
 	}
-	return o.WaitForWrite(ctx, written)
+	_, err = c.PatchStatus(ctx, obj, func(obj object) { obj.Object["status"] = map[string]any{"reserved": number(obj, "spec", "size")} })
+	return err
 }
 
 func awaitReserved(t *testing.T, ws *realkcp.Workspace, name string, want int64) {
@@ -85,10 +82,10 @@ func TestTheExamplesServiceAccountWritesToEveryShard(t *testing.T) {
 		ws := consumer(t, k, name, shard, export)
 		ws.Create(t, widget("x", 7))
 		o.expect(t, "add "+key(ws, "x"))
-		check(t, reserve(await.Context(t), t, o, key(ws, "x")))
+		check(t, reserve(await.Context(t), o, key(ws, "x")))
 		cached, err := o.Lister().GetByKey(key(ws, "x"))
 		check(t, err)
-		equal(t, "cached status after the wait", number(cached, "status", "reserved"), 7)
+		equal(t, "cached status after the write", number(cached, "status", "reserved"), 7)
 		awaitReserved(t, ws, "x", 7)
 
 		await.Success(t, "the workspace's path", func(context.Context) error {
@@ -96,9 +93,7 @@ func TestTheExamplesServiceAccountWritesToEveryShard(t *testing.T) {
 			return err
 		})
 		byPath := routed(t, f, ws.Path.String())
-		labelled := cached.DeepCopy()
-		labelled.SetLabels(map[string]string{"seen": "true"})
-		_, err = byPath.Update(t.Context(), labelled, metav1.UpdateOptions{})
+		_, err = byPath.Patch(t.Context(), "x", types.MergePatchType, []byte(`{"metadata":{"labels":{"seen":"true"}}}`), metav1.PatchOptions{})
 		check(t, err)
 		o.expect(t, "update "+key(ws, "x"), "update "+key(ws, "x"))
 
@@ -107,7 +102,7 @@ func TestTheExamplesServiceAccountWritesToEveryShard(t *testing.T) {
 		}
 	}
 
-	_, err := routed(t, f, export.Workspace.Cluster.String()).Update(t.Context(), widget("x", 1), metav1.UpdateOptions{})
+	_, err := routed(t, f, export.Workspace.Cluster.String()).Create(t.Context(), widget("x", 1), metav1.CreateOptions{})
 	if !errors.Is(err, informer.ErrWorkspaceUnknown) {
 		t.Errorf("got %v for a workspace with no binding, want ErrWorkspaceUnknown", err)
 	}

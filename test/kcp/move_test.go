@@ -98,7 +98,7 @@ func testMove(t *testing.T, destinationServes bool) {
 	all := m.witnesses(t)
 	m.play(t, all)
 
-	await.Success(t, "a write to follow the workspace", func(ctx context.Context) error { return reserve(ctx, t, all[0].observer, key(m.Workspace, "a")) })
+	await.Success(t, "a write to follow the workspace", func(ctx context.Context) error { return reserve(ctx, all[0].observer, key(m.Workspace, "a")) })
 	awaitReserved(t, m.Workspace, "a", 5)
 	for _, w := range all {
 		w.expect(t, "update "+key(m.Workspace, "a"))

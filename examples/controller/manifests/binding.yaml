@@ -8,3 +8,12 @@ spec:
     export:
       path: root:provider
       name: widgets
+  permissionClaims:
+    - resource: secrets
+      verbs: [list, watch, create, patch]
+      selector: {matchAll: true}
+      state: Accepted
+    - resource: events
+      verbs: [create, patch]
+      selector: {matchAll: true}
+      state: Accepted

@@ -11,3 +11,8 @@ spec:
       schema: v1.widgets.demo.example
       storage:
         crd: {}
+  permissionClaims:
+    - resource: secrets
+      verbs: [list, watch, create, patch]
+    - resource: events
+      verbs: [create, patch]

@@ -1,4 +1,4 @@
-# Apply in the provider's workspace. Consumers grant nothing beyond their binding.
+# Apply in the provider's workspace. Consumers grant nothing beyond their binding and its claims.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -16,11 +16,12 @@ rules:
     resourceNames: [widgets]
     verbs: [list, watch]
   # The virtual workspace checks each request's verb against this subresource:
-  # list and watch for Widgets and APIBindings, update for finalizers and status.
+  # list and watch for Widgets, Secrets and APIBindings, create for Secrets and Events,
+  # and patch for each change.
   - apiGroups: [apis.kcp.io]
     resources: [apiexports/content]
     resourceNames: [widgets]
-    verbs: [list, watch, update]
+    verbs: [list, watch, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

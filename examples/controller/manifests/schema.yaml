@@ -21,6 +21,7 @@ spec:
       additionalPrinterColumns:
         - {name: Size, type: integer, jsonPath: .spec.size}
         - {name: Reserved, type: integer, jsonPath: .status.reserved}
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
       schema:
         type: object
         properties:
@@ -43,6 +44,21 @@ spec:
                 type: integer
                 format: int64
               observedGeneration:
-                description: The generation that this status answers.
+                description: The generation that this status is for.
                 type: integer
                 format: int64
+              conditions:
+                description: Ready is true once the units are reserved and the Secret has their token.
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys: [type]
+                items:
+                  type: object
+                  required: [type, status]
+                  properties:
+                    type: {type: string}
+                    status: {type: string}
+                    reason: {type: string}
+                    message: {type: string}
+                    lastTransitionTime: {type: string, format: date-time}
+                    observedGeneration: {type: integer, format: int64}

@@ -8,10 +8,12 @@ import (
 	"path/filepath"
 	"testing"
 
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/rest"
 
@@ -32,6 +34,11 @@ func (ws *Workspace) InstallExample(t testing.TB) (*Export, *rest.Config) {
 	}
 	e := &Export{Workspace: ws, Name: created["APIExport"].GetName()}
 	e.await(t, created["APIExport"])
+	var export apisv1alpha2.APIExport
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(created["APIExport"].Object, &export); err != nil {
+		t.Fatal(err)
+	}
+	e.claims = export.Spec.PermissionClaims
 
 	account := created["ServiceAccount"]
 	request := object(t, authenticationv1.SchemeGroupVersion.WithKind("TokenRequest"), &authenticationv1.TokenRequest{ObjectMeta: metav1.ObjectMeta{Name: account.GetName()}})
