@@ -4,13 +4,15 @@
 //   - [github.com/shardwatch/shardwatch/informer] is the factory, the merged
 //     informer, its listers, handlers and status.
 //   - [github.com/shardwatch/shardwatch/informer/shards] says which endpoints
-//     exist: an APIExport's, the Shard objects', or a fixed list.
+//     exist: an APIExport's, the Shard objects', a fixed list, or one cluster.
 //   - [github.com/shardwatch/shardwatch/informer/metrics] exports a factory's
 //     status to Prometheus.
 //   - [github.com/shardwatch/shardwatch/informer/disk] saves a factory's caches in a
 //     file, so that a restart asks only for what has changed.
+//   - [github.com/shardwatch/shardwatch/client] reads and writes one resource in
+//     all workspaces, with your Go type. Its reads show its writes.
 //   - [github.com/shardwatch/shardwatch/controller] runs a reconcile function, with
-//     a queue that is fair to workspaces.
+//     a queue that is fair to workspaces, and handles finalizers.
 //   - [github.com/shardwatch/shardwatch/replicas] divides the work among a
 //     controller's replicas, or elects one leader.
 //   - [github.com/shardwatch/shardwatch/watchlist] is one resource on one
