@@ -108,16 +108,39 @@ func (e *Export) ServeOnly(t testing.TB, r fake.Resource, version string) {
 		return e.Workspace.Create(t, object(t, apisv1alpha1.SchemeGroupVersion.WithKind("APIResourceSchema"), next)).GetName()
 	}
 	use := func(name string) {
-		patch := fmt.Appendf(nil, `[{"op":"replace","path":"/spec/resources/0/schema","value":%q}]`, name)
-		await.Success(t, "the export to take the schema "+name, func(ctx context.Context) error {
-			_, err := e.Workspace.Resource(apisv1alpha2.SchemeGroupVersion.WithResource("apiexports")).Patch(ctx, e.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
-			return err
-		})
+		e.patch(t, fmt.Sprintf(`[{"op":"replace","path":"/spec/resources/0/schema","value":%q}]`, name))
 	}
 	// kcp cannot delete a binding while a version that it once stored is not served.
 	both := schemaWith("both", true)
 	t.Cleanup(func() { use(both) })
 	use(schemaWith("new", false))
+}
+
+// Add adds a resource to the export, and returns a function that takes it out again.
+func (e *Export) Add(t testing.TB, r fake.Resource) (remove func()) {
+	t.Helper()
+	definition := e.Workspace.Create(t, object(t, apisv1alpha1.SchemeGroupVersion.WithKind("APIResourceSchema"), schemaOf(r)))
+	e.patch(t, fmt.Sprintf(`[{"op":"add","path":"/spec/resources/0","value":{"group":%q,"name":%q,"schema":%q,"storage":{"crd":{}}}}]`,
+		r.GVR.Group, r.GVR.Resource, definition.GetName()))
+	return func() { e.patch(t, `[{"op":"remove","path":"/spec/resources/0"}]`) }
+}
+
+func (e *Export) patch(t testing.TB, jsonPatch string) {
+	t.Helper()
+	await.Success(t, "the export to take "+jsonPatch, func(ctx context.Context) error {
+		_, err := e.Workspace.Resource(apisv1alpha2.SchemeGroupVersion.WithResource("apiexports")).Patch(ctx, e.Name, types.JSONPatchType, []byte(jsonPatch), metav1.PatchOptions{})
+		return err
+	})
+}
+
+// AnswerClaim changes the workspace's answer to the export's first claim.
+func (ws *Workspace) AnswerClaim(t testing.TB, e *Export, state apisv1alpha2.AcceptablePermissionClaimState) {
+	t.Helper()
+	patch := fmt.Appendf(nil, `[{"op":"replace","path":"/spec/permissionClaims/0/state","value":%q}]`, state)
+	await.Success(t, "the claim to be "+string(state), func(ctx context.Context) error {
+		_, err := ws.Resource(apisv1alpha2.SchemeGroupVersion.WithResource("apibindings")).Patch(ctx, e.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
+		return err
+	})
 }
 
 // Bind binds an export under its name, accepts its claims, and waits until the binding is ready.
