@@ -170,7 +170,7 @@ func (f *Factory) assemble() {
 				f.replica.changed.Send()
 			}
 		},
-		OnRestore: f.restored,
+		OnRestore: f.restored, Highest: f.highestVersion,
 	}
 	f.directory = place.New(f.ctx, place.Config{
 		Grace: f.options.moveGrace, Shared: &f.shared, Custom: f.options.marker, Open: f.openMarkers, Listener: informers{f},
@@ -310,6 +310,15 @@ func (f *Factory) occupancy(shard *shardset.Shard) shardset.Occupancy {
 		return shardset.Occupied
 	}
 	return occupancy
+}
+
+func (f *Factory) highestVersion(shard *shardset.Shard) (highest shardset.Version) {
+	for _, m := range f.members() {
+		if stream := m.merged().Streams().On(shard); stream != nil {
+			highest = max(highest, stream.At())
+		}
+	}
+	return highest
 }
 
 // restored tells everyone, as a shard has one version for all its resources.

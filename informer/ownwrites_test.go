@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
@@ -350,5 +351,25 @@ func TestAWriteToAShardThatWasRestoredIsReadBack(t *testing.T) {
 			obj = must(r.widgets.Lister().GetByKey("wa|ns/x"))
 		}
 		equal(r, "the size", obj.Spec.Size, 2)
+	})
+}
+
+func TestARestoreIsNoticedThoughOnlyAFailingWatchKnowsTheOldVersion(t *testing.T) {
+	bubble(t, func(r *rig) {
+		bindings := schema.GroupVersionResource{Group: "apis.kcp.io", Version: "v1alpha2", Resource: "apibindings"}
+		r.seed()
+		r.a.Fail(http.StatusServiceUnavailable, fake.Only(bindings))
+		r.start()
+		pass(time.Minute)
+		r.a.Heal()
+		r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr), fake.Verbs("list", "watch"))
+		r.a.RollBack()
+		pass(time.Minute)
+		r.merge(r.wa, "x", `{"spec":{"size":2}}`)
+		_, err := r.widgets.Lister().GetByKey("wa|ns/x")
+		equal(r, "the error", err, informer.ErrNotSynced)
+		r.a.Heal()
+		pass(time.Minute)
+		equal(r, "the size", must(r.widgets.Lister().GetByKey("wa|ns/x")).Spec.Size, 2)
 	})
 }

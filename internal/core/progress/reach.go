@@ -116,9 +116,12 @@ func (p *Progress) Present(ctx context.Context) (shardset.Version, error) {
 }
 
 // ReadVersion takes a request that returns the shard's present version. It fails, and reports a restore,
-// if that is below one which the stream had delivered before.
+// if that is below one which a stream had delivered before. A checked shard has one version for all its streams.
 func (p *Progress) ReadVersion(read func() (shardset.Version, error)) (shardset.Version, error) {
 	before := p.At()
+	if p.Shard.Checked() {
+		before = max(before, p.tracker.shared.Highest(p.Shard))
+	}
 	present, err := read()
 	if err == nil && present < before {
 		p.Rewind(present)

@@ -42,6 +42,8 @@ type Shared struct {
 	OnStatus func(*Tracker, ShardStatus)
 	// OnRestore hears that a shard's version has gone back to the one given.
 	OnRestore func(*shardset.Shard, shardset.Version)
+	// Highest returns the highest version that any stream of a checked shard is at.
+	Highest func(*shardset.Shard) shardset.Version
 }
 
 // Hooks connect a tracker to its owner. They are called under no lock of this package.
