@@ -42,7 +42,7 @@ func (r *reconciler) reconcile(ctx context.Context, key string) error {
 
 // apply is called once the Widget has the finalizer.
 func (r *reconciler) apply(ctx context.Context, widget *Widget) error {
-	token, err := r.warehouse.reserve(ctx, keyOf(widget), widget.Spec.Size)
+	token, err := r.warehouse.reserve(ctx, r.widgets.KeyOf(widget), widget.Spec.Size)
 	if errors.Is(err, errBadSize) {
 		// No retry can help. A change to the spec brings the Widget back.
 		return r.report(ctx, widget, widget.Status.Reserved, "BadSize", controller.Terminal(err))
@@ -64,12 +64,12 @@ func (r *reconciler) apply(ctx context.Context, widget *Widget) error {
 
 // cleanUp leaves the Secret to kcp, which deletes it after its owner.
 func (r *reconciler) cleanUp(ctx context.Context, widget *Widget) error {
-	return r.warehouse.release(ctx, keyOf(widget))
+	return r.warehouse.release(ctx, r.widgets.KeyOf(widget))
 }
 
 // writeSecret puts the token in a Secret that has the Widget's name.
 func (r *reconciler) writeSecret(ctx context.Context, widget *Widget, token string) error {
-	secret, err := r.secrets.Get(ctx, keyOf(widget))
+	secret, err := r.secrets.Get(ctx, r.widgets.KeyOf(widget))
 	switch {
 	case apierrors.IsNotFound(err):
 		_, err = r.secrets.Create(ctx, logicalcluster.From(widget), &corev1.Secret{
@@ -110,8 +110,4 @@ func (r *reconciler) report(ctx context.Context, widget *Widget, units int64, re
 		klog.FromContext(ctx).Info(reason, "units", units)
 	}
 	return problem
-}
-
-func keyOf(widget *Widget) string {
-	return client.Key(logicalcluster.From(widget), widget.Namespace, widget.Name)
 }

@@ -21,8 +21,9 @@ func TestSameNamedWidgetsGetTheirOwnStatus(t *testing.T) {
 		w := newWorld(t)
 		w.alpha.Create(newWidget("gear", 3))
 		w.start(t)
+		w.wantSecret(t, w.alpha, "gear")
 		w.beta.Create(newWidget("gear", 5))
-		synctest.Wait()
+		w.wantSecret(t, w.beta, "gear")
 		resize(w.beta, "gear", 0)
 		w.wantReservations(t, map[string]int64{"alpha|default/gear": 3, "beta|default/gear": 0})
 

@@ -5,7 +5,6 @@ import (
 	"log"
 	"time"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -83,7 +82,7 @@ func play(ctx context.Context, t fake.TB, out *log.Logger) {
 
 // awaitCached keeps the story from going on before the cache has a tenant's change.
 func awaitCached(ctx context.Context, widgets *client.Client[*unstructured.Unstructured], changed *unstructured.Unstructured) error {
-	key := client.Key(logicalcluster.From(changed), changed.GetNamespace(), changed.GetName())
+	key := widgets.KeyOf(changed)
 	return wait.PollUntilContextTimeout(ctx, beat/10, time.Minute, true, func(ctx context.Context) (bool, error) {
 		cached, err := widgets.Get(ctx, key)
 		return err == nil && cached.GetResourceVersion() == changed.GetResourceVersion(), nil
