@@ -8,6 +8,7 @@ import (
 
 	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/identity"
@@ -155,5 +156,27 @@ func TestListsAreCompleteAgainOnceAShardThatNeverAnsweredIsRemoved(t *testing.T)
 		report(nil, r.endpoint(r.a))
 		pass(11 * time.Minute)
 		equal(r, "objects", len(must(r.widgets.Lister().List(nil))), 1)
+	})
+}
+
+func TestAnOldWorkspaceThatIsFirstSeenOnItsDestinationIsNotTakenForNew(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.seed()
+		r.a.Down()
+		r.start()
+		pass(time.Second)
+		r.b.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+		r.b.Cut(fake.Only(gvr))
+		r.wa.BeginMove(r.b).Arrive()
+		r.a.Heal()
+		r.a.Fail(http.StatusServiceUnavailable, fake.Only(schema.GroupVersionResource{Group: "apis.kcp.io", Version: "v1alpha2", Resource: "apibindings"}))
+		pass(20 * time.Second)
+		r.a.Heal()
+		pass(20 * time.Second)
+		r.b.Heal()
+		pass(time.Minute)
+		list, err := r.widgets.Lister().List(nil)
+		equal(r, "the widgets", len(list), 2)
+		equal(r, "the error", err, informer.ErrIncomplete)
 	})
 }

@@ -99,11 +99,14 @@ func (c *Cache[T]) Changed(change place.Change) {
 	ifSettled, ifUnsettled := moving, moving
 	switch stream := c.Tracker.On(before.Home); {
 	case change.Old && !hadHome:
-		ifSettled, ifUnsettled = missing, missing
+		ifSettled = missing
 	case !hadHome, before.Claims.Of(c.claimName) != after.Claims.Of(c.claimName):
 		ifSettled, ifUnsettled = arriving, arriving
 	case stream == nil || !stream.Standing().Listed:
 		ifSettled = missing
+	}
+	if change.Old {
+		ifUnsettled = missing // It may have looked new, if another shard has shown it first.
 	}
 	if change.Old || change.Unsettles(c.claimName) {
 		c.unsettled.add(change.Cluster, after.Home, ifSettled, ifUnsettled)

@@ -70,10 +70,12 @@ type world struct {
 	startedAt time.Time
 	waits     []*wait
 	ownWrites []*ownWrite
-	indexes   sets.Set[string]
-	witness   *handler // there from first to last, and never slow
-	handlers  []*handler
-	released  *sync.Map
+	// lastSent has the number of the last routed write of each key that the server may have carried out.
+	lastSent map[string]int64
+	indexes  sets.Set[string]
+	witness  *handler // there from first to last, and never slow
+	handlers []*handler
+	released *sync.Map
 }
 
 type shard struct {
@@ -169,7 +171,7 @@ func (w *world) selects(labels map[string]string) bool {
 func (w *world) build() {
 	h, t, record := w.history, w.t, w.transcript
 	w.started, w.handlers, w.waits, w.indexes = false, nil, nil, sets.New[string]()
-	w.released, w.ownWrites = new(sync.Map), nil
+	w.released, w.ownWrites, w.lastSent = new(sync.Map), nil, map[string]int64{}
 	source := shards.Source(shards.Func(w.list.run))
 	if h.FromSlice {
 		source = shards.APIExport(w.export.Path(), w.export.Name())

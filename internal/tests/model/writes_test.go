@@ -2,9 +2,11 @@ package model_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
 	kcpclient "github.com/kcp-dev/apimachinery/v2/pkg/client"
 	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -59,6 +61,9 @@ func (w *world) routedWrite(s step) {
 	w.judgeGone(ws, "a routed write", err)
 	if wasCalm && err != nil && (apierrors.IsForbidden(err) || !w.anyTrouble()) {
 		w.failf("a write goes to its workspace's shard", "%v", err)
+	}
+	if _, refused := errors.AsType[*apierrors.StatusError](err); !refused {
+		w.lastSent[kcpcache.ToClusterAwareKey(ws.name, name.Namespace, name.Name)] = w.writes
 	}
 	if err == nil {
 		w.noteOwnWrite(ws, name, written)
