@@ -68,7 +68,7 @@ func (c *Controller) Queue() *Queue[string] { return c.queue() }
 // Run reconciles until ctx ends, and returns when the last reconcile has. It can be called once. Reconciles get the values
 // and the logger of ctx. Those in flight when it ends have 5 s to finish, before their own contexts end.
 //
-// It neither starts nor stops the factory. With replicas, shut that down too, as it would keep its shards. If the
+// It neither starts nor stops the factory. With replicas, the workspaces then pass to one whose controller runs. If the
 // factory of the controller or of one of its informers stops, and ctx goes on, Run returns [informer.ErrStopped].
 func (c *Controller) Run(ctx context.Context) error {
 	if c.ran.Swap(true) {
@@ -150,7 +150,7 @@ func (c *Controller) workOnce(run, lasting context.Context) (goOn bool) {
 
 	result := c.resultOf(err, key)
 	if isCut := work.Err() != nil || lasting.Err() != nil; isCut && err != nil {
-		result = interrupted // The queue keeps the key, in case the shard comes back.
+		result = interrupted // The queue keeps the key, in case the workspace comes back.
 	}
 	c.stats.add(result, time.Since(began))
 	// With RequeueAfter, the clean-up of a deleted object may still be under way.
@@ -165,14 +165,18 @@ func (c *Controller) workOnce(run, lasting context.Context) (goOn bool) {
 
 // isDeleted reports whether the key stands for an object that is not cached, or a workspace that has ended.
 func (c *Controller) isDeleted(key string) bool {
-	exists := func(get getter) bool {
-		_, err := get(key)
-		return err == nil
-	}
 	if c.ofWorkspaces {
 		return sealed.Of(c.factory).WhyEnded(key) != nil
 	}
-	return len(c.owners) > 0 && !slices.ContainsFunc(c.owners, exists)
+	return len(c.owners) > 0 && !c.isCached(key)
+}
+
+// isCached reports whether an informer of For has the key's object.
+func (c *Controller) isCached(key string) bool {
+	return slices.ContainsFunc(c.owners, func(get getter) bool {
+		_, err := get(key)
+		return err == nil
+	})
 }
 
 func (c *Controller) bringBack(key string, when comeback) {

@@ -58,14 +58,12 @@
 //
 // # Replicas
 //
-// With informer.WithReplicas, only the keys of the shards that this replica owns are
-// reconciled. A takeover queues every key of its shard. A handover waits for reconciles
-// in flight, and a lost Lease ends their contexts at once.
+// With informer.WithReplicas, only the keys of the workspaces that this replica owns are reconciled. A handover
+// waits for reconciles in flight, and a lost Lease ends their contexts at once. With its context, a reconcile may
+// write to any workspace.
 //
-// A standby remembers the keys that changed in the last two minutes. While the shard has no owner,
-// it forgets none. So it also reconciles an object that was deleted just before it took over. A new
-// replica does not know of deletes that still wait in the old owner's queue, even in a planned
-// handover: clean-up that must happen needs a finalizer.
+// A new owner first waits until its cache has the last owner's writes. It then reconciles every object, and each
+// delete that the last owner has not finished. For that, all replicas must have controllers with the same names.
 //
 // [Queue] gives the same to a controller of your own, or of controller-runtime.
 package controller

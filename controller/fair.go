@@ -13,6 +13,7 @@ import (
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+	"github.com/shardwatch/shardwatch/internal/share"
 )
 
 // fair is the plain queue below client-go's delays and backoff. An item is in one of four places: waiting
@@ -26,6 +27,9 @@ type fair[T comparable] struct {
 	addAfter func(T, time.Duration)
 	ctx      context.Context // ends with the shutdown
 	stop     context.CancelFunc
+	backlog  *share.Backlog // nil without replicas
+	// join tells the factory that the queue has workers.
+	join func()
 
 	mu           sync.Mutex
 	ready, idle  sync.Cond
@@ -35,7 +39,8 @@ type fair[T comparable] struct {
 	withheld     shrink.Map[T, *running]
 	parked       shrink.Map[logicalcluster.Path, *parking[T]]
 	priorities   shrink.Map[T, int] // for the next turn of each item
-	getters      int                // the callers of Get
+	tasks        shrink.Map[T, []task]
+	getters      int // the callers of Get
 	shut, drains bool
 }
 
@@ -53,8 +58,10 @@ type running struct {
 	work     *informer.Work
 	priority int
 	// added counts how often it has been added again meanwhile.
-	added  [causes]int
-	failed bool
+	added [causes]int
+	// failed, requeued and succeeded say that AddRateLimited, AddAfter and Forget were called for it.
+	failed, requeued, succeeded bool
+	tasks                       []task
 }
 
 func newFair[T comparable](f *informer.Factory, config QueueConfig[T], hooks queueHooks[T]) *fair[T] {
@@ -62,7 +69,13 @@ func newFair[T comparable](f *informer.Factory, config QueueConfig[T], hooks que
 	q.turns = turns[T]{lanes: map[laneName]*lane[T]{}, load: q.load}
 	q.ready.L, q.idle.L = &q.mu, &q.mu
 	q.ctx, q.stop = context.WithCancel(context.Background())
-	_ = f.OnWorkAllowed(q.ctx, q.unpark) // A factory that has stopped has nothing to tell.
+	q.join = sync.OnceFunc(func() {
+		_ = f.OnWorkAllowed(q.ctx, q.unpark) // A factory that has stopped has nothing to tell.
+		q.unpark(logicalcluster.Path{})
+	})
+	if q.backlog = sealed.Of(f).Backlog(); q.backlog != nil {
+		context.AfterFunc(q.ctx, q.backlog.AddQueue(config.Name, q.adopt))
+	}
 	go wait.UntilWithContext(q.ctx, q.sweep, sweepEvery)
 	return q
 }
@@ -127,6 +140,7 @@ func (q *fair[T]) next() (*line[T], rank) {
 }
 
 func (q *fair[T]) Get() (item T, shutDown bool) {
+	q.join()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.getters++
@@ -165,7 +179,8 @@ func (q *fair[T]) rejoinBusy() {
 
 // start needs the lock.
 func (q *fair[T]) start(w waiting[T], t *tenant[T], work *informer.Work) T {
-	r := &running{job: job{t.name, t.shard, time.Now()}, work: work, priority: w.priority}
+	r := &running{job: job{t.name, t.shard, time.Now()}, work: work, priority: w.priority, tasks: q.tasks.M[w.item]}
+	q.tasks.Delete(w.item)
 	q.running[w.item] = r
 	q.load.begin(&r.job)
 	q.priorities.Delete(w.item)
@@ -184,6 +199,7 @@ func (q *fair[T]) Done(item T) {
 		return
 	}
 	delete(q.running, item)
+	q.endTasks(item, r)
 	// Work that was cut short is not done. It is dropped if another replica has it now.
 	if r.work.Context().Err() != nil {
 		r.added[change], r.failed = 1, false

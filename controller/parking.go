@@ -17,8 +17,8 @@ import (
 // This file keeps the items on which this replica may not work now.
 
 const (
-	// parkFor is how long an item is kept that is another replica's. That one may have
-	// crashed, and a takeover does not queue an object that was deleted meanwhile.
+	// parkFor is how long a change is kept that is another replica's, in case that one has crashed. A
+	// takeover queues each object that exists, and so repeats the replays.
 	parkFor    = 2 * time.Minute
 	sweepEvery = 30 * time.Second
 )
@@ -76,7 +76,7 @@ func (q *fair[T]) retry(workspace logicalcluster.Path) {
 		}
 	case errors.Is(err, informer.ErrNotOwned):
 		for item := range p.Keys() {
-			if time.Since(p.M[item].last) > parkFor {
+			if isOld := p.M[item].cause == replay || time.Since(p.M[item].last) > parkFor; !q.hasTask(item) && isOld {
 				p.Delete(item)
 				q.priorities.Delete(item)
 				q.config.RateLimiter.Forget(item)

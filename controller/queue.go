@@ -7,17 +7,18 @@ import (
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
-	"github.com/shardwatch/shardwatch/internal/private"
 )
 
 // QueueConfig configures a [Queue].
 type QueueConfig[T comparable] struct {
-	// Name is the queue's in client-go's workqueue metrics. Without one it has none.
+	// Name is the queue's in client-go's workqueue metrics. Without one it has none. With replicas, items pass
+	// between the queues of one name, so give each queue of a factory its own.
 	Name string
 	// Workspace returns an item's workspace, as its cluster name or its path. Use one form
 	// for a workspace, as each gets its own turns. If the items are kcp's keys, it may be nil.
@@ -31,8 +32,8 @@ type QueueConfig[T comparable] struct {
 	RateLimiter workqueue.TypedRateLimiter[T]
 }
 
-// Queue implements [workqueue.TypedRateLimitingInterface], so it also has Get, Done, Forget,
-// AddAfter, AddRateLimited, ShutDown and the rest. Workspaces take turns, as the package's
+// Queue implements [workqueue.TypedRateLimitingInterface], so it also has Get, Done,
+// ShutDown and the rest. Workspaces take turns, as the package's
 // comment describes. Get returns only items that this replica may work on, and a handover
 // waits until they are Done. Len and the metrics count only such items.
 //
@@ -89,6 +90,32 @@ func (q *Queue[T]) Add(item T) { q.fair.add(item, change) }
 // AddReplay is Add for an item that has not changed, as at a start. It waits behind changes.
 func (q *Queue[T]) AddReplay(item T) { q.fair.add(item, replay) }
 
+// AddDeleted is Add for an item whose object was deleted. With replicas, the item passes to each next owner of its
+// workspace, until it is Done with no call of AddRateLimited or AddAfter. It travels as JSON, of at most 2 kB.
+func (q *Queue[T]) AddDeleted(item T, uid types.UID) {
+	q.fair.owe(item, string(uid))
+	q.Add(item)
+}
+
+// Forward is Add for an event that only this replica hears of, such as a call of a webhook. If another replica
+// owns the workspace, the item passes to it, as with [Queue.AddDeleted].
+func (q *Queue[T]) Forward(item T) {
+	q.fair.forward(item)
+	q.Add(item)
+}
+
+// AddAfter queues an item after a time. For one that is being worked on, call it before Done.
+func (q *Queue[T]) AddAfter(item T, d time.Duration) {
+	q.fair.withRunning(item, func(r *running) { r.requeued = true })
+	q.rateLimiting.AddAfter(item, d)
+}
+
+// Forget ends an item's backoff.
+func (q *Queue[T]) Forget(item T) {
+	q.fair.withRunning(item, func(r *running) { r.succeeded = true })
+	q.rateLimiting.Forget(item)
+}
+
 // AddRateLimited queues an item after its backoff. Call it before Done.
 func (q *Queue[T]) AddRateLimited(item T) {
 	q.fair.withRunning(item, func(r *running) { r.failed = true })
@@ -108,7 +135,7 @@ func (q *Queue[T]) Priority(item T) (priority int) {
 // Context returns the context of an item that Get has returned, until it is Done. It is
 // that of [informer.Work], and so ends when a Lease is lost.
 func (q *Queue[T]) Context(item T) (ctx context.Context) {
-	q.fair.withRunning(item, func(r *running) { ctx = private.WithJournal(r.work.Context(), sealed.Of(r.work)) })
+	q.fair.withRunning(item, func(r *running) { ctx = r.work.Context() })
 	if ctx != nil {
 		return ctx
 	}

@@ -42,6 +42,14 @@ func For[T watchlist.Object](objects *informer.Informer[T], filters ...Filter) O
 		s.openers = append(s.openers, func(c *Controller) source {
 			return sourceOf(c, sealed.Of(objects).Feed(c.name), len(filters) > 0, passes)
 		})
+		if sealed.Of(objects).Factory() != private.Lifetime(sealed.Of(s.factory)) {
+			s.openers = append(s.openers, func(c *Controller) source {
+				return source{close: func() {}, start: func(ctx context.Context) error {
+					sealed.Of(c.factory).OnTakeover(ctx, sealed.Of(objects).Resend) // A factory replays only its own informers.
+					return nil
+				}}
+			})
+		}
 		return err
 	}
 }
@@ -66,6 +74,9 @@ func sourceOf[T any](c *Controller, feed private.Feed[T], decode bool, passes fu
 func (c *Controller) add(key string, isReplay bool, stamp private.Stamp, finish func()) {
 	if c.ofWorkspaces {
 		key = c.workspaceOf(strings.TrimSpace(key)).String()
+	}
+	if stamp.IsDelete() {
+		c.queue().fair.owe(key, string(stamp.UID))
 	}
 	if isReplay {
 		c.queue().AddReplay(key)
@@ -107,8 +118,7 @@ func (s *settings) ownersOf(ownedKey string, obj metav1.Object) (found []string)
 // was deleted while nobody watched. The function is called at the start and after each takeover,
 // and may be called at other times. After an error, which is logged, it is called again with backoff.
 //
-// Where replicas divide the shards, a workspace that is on no shard has no owner, so its keys
-// are dropped. A finalizer keeps a workspace from unbinding before you have cleaned up.
+// With replicas, each calls it and reconciles only its own keys. So it must return the same keys on all of them.
 //
 // For a controller of [NewForWorkspaces], a key is the name of a workspace, or the key of any object in it.
 func ExternalKeys(list func(context.Context) (keys []string, err error)) Option {

@@ -22,7 +22,7 @@ import (
 
 // Watches reconciles the keys that a function returns for each object that is added or
 // deleted, and for both states of one that is changed. kcp's cache.ToClusterAwareKey makes
-// a key. With replicas, a key in another workspace is dropped unless this replica owns it.
+// a key, which may be in any workspace. With replicas, each calls the function, and reconciles the keys that it owns.
 // The informer may be of another factory, which you have to start as well. An object that is released
 // is not deleted, so it queues no keys, and its latest state is not tried again.
 //
@@ -257,6 +257,10 @@ func (m *mapper[T]) try(ctx context.Context, s *state[T]) (done bool) {
 		defer finish()
 	}
 	for _, key := range found {
+		if !s.isReplay && !s.stamp.IsDelete() && keys.Cluster(key) != keys.Cluster(s.key) && !m.controller.isCached(key) {
+			// A takeover of the key's workspace would not queue it.
+			m.controller.queue().fair.owe(key, string(s.stamp.UID)+"/"+s.stamp.Version)
+		}
 		m.controller.add(key, s.isReplay, s.stamp, finish)
 	}
 	return done

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -29,8 +30,8 @@ import (
 //
 // A request for a workspace that no shard holds, or that is moving, fails with
 // [ErrWorkspaceUnknown] or [ErrWorkspaceGone], and is not sent. It fails with [ErrNotOwned] if the
-// workspace has moved to a shard outside the source, and so does a write to a shard that another
-// replica owns. If kcp refuses it as a permission claim is not in force, the error is also
+// workspace has moved to a shard outside the source, and so does a write that [WithReplicas] does not
+// allow. If kcp refuses it as a permission claim is not in force, the error is also
 // [ErrClaimNotAccepted].
 func (f *Factory) Config() *rest.Config {
 	config := f.pool.Routed(f.locate)
@@ -65,7 +66,8 @@ type destination struct {
 // route goes from ownRequests to the router, in the request's context.
 type route struct {
 	destination
-	isWrite bool
+	// needsOwner is for a write, unless that is an Event. Events are sent in the background, and do no harm.
+	needsOwner bool
 }
 
 type routeKey struct{}
@@ -74,8 +76,9 @@ type routeKey struct{}
 func (*ownRequests) CancelRequest(*http.Request) {}
 
 func (t *ownRequests) RoundTrip(req *http.Request) (*http.Response, error) {
-	f, r := t.factory, &route{isWrite: isWrite(req)}
-	below := strings.TrimPrefix(req.URL.Path, t.prefix)
+	f, writes, below := t.factory, isWrite(req), strings.TrimPrefix(req.URL.Path, t.prefix)
+	path, isResource := kcpurl.ParseRequest(below)
+	r := &route{needsOwner: writes && place.ClaimName(path.Resource.GroupResource()) != place.ClaimName(corev1.Resource("events"))}
 	if f.sourceInfo.One != nil {
 		if cluster, _, named := kcpurl.CutCluster(below); named || !strings.HasPrefix(req.URL.Path, t.prefix+"/") {
 			return transport.Refuse(req, fmt.Errorf("the source is one cluster, so a request must name no other, and this one names %q", cmp.Or(cluster, req.URL.Path)))
@@ -83,15 +86,17 @@ func (t *ownRequests) RoundTrip(req *http.Request) (*http.Response, error) {
 		if shards := f.state().Shards; len(shards) > 0 {
 			r.shard = shards[0]
 		}
+		if err := f.replica.whyNoWrite(req.Context(), r); err != nil {
+			return transport.Refuse(req, err)
+		}
 	}
 	req = req.WithContext(context.WithValue(req.Context(), routeKey{}, r))
-	if r.isWrite {
+	if writes {
 		defer f.works.hold()()
 		acceptJSON(req)
 	}
 	began := f.directory.Now()
 	resp, err := t.next.RoundTrip(req)
-	path, isResource := kcpurl.ParseRequest(below)
 	switch {
 	case err != nil || !isResource:
 	case resp.StatusCode == http.StatusForbidden, resp.StatusCode == http.StatusNotFound:
@@ -99,7 +104,7 @@ func (t *ownRequests) RoundTrip(req *http.Request) (*http.Response, error) {
 			_ = resp.Body.Close() // The error has what it said.
 			return nil, why
 		}
-	case r.isWrite && resp.StatusCode/100 == 2:
+	case writes && resp.StatusCode/100 == 2:
 		if w, ok := readWrite(req, path, r.destination, resp); ok {
 			w.Began = began
 			f.noteWrite(req.Context(), path, w)

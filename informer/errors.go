@@ -24,7 +24,7 @@ var (
 	ErrClaimNotAccepted = trouble.ErrClaimNotAccepted
 	// ErrNotOwned means that this process is not to work on the workspace. It has left the shards of
 	// the factory's source, and may be on another, as in another Partition. Or, for a write or for
-	// work, another replica owns its shard. The workspace and its objects may well exist.
+	// work, another replica owns it. The workspace and its objects may well exist.
 	ErrNotOwned = trouble.ErrNotOwned
 	// ErrStopped means that the informer or its factory has stopped.
 	ErrStopped = trouble.ErrStopped

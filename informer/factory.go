@@ -19,6 +19,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/identity"
 	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
@@ -99,6 +100,9 @@ type mergedCache interface {
 	Streams() *progress.Tracker
 	SetShards(shardset.State) (launch func())
 	Resend(chosen func(cluster string) bool)
+	PackUnused()
+	MayKeepOldState(cluster string) bool
+	NoteWrite(cache.Write, *shardset.Shard, bool) *cache.PendingWrite
 	Refresh(store.Scope)
 	Restored(*shardset.Shard, shardset.Version)
 	ShardOf(cluster string) *shardset.Shard
@@ -163,14 +167,8 @@ func (f *Factory) assemble() {
 	f.sourceInfo.Limits = f.ownLimits()
 	f.shared = progress.Shared{
 		Policy: f.options.policy, Running: &f.running,
-		Log: func() klog.Logger { return f.log },
-		OnStatus: func(t *progress.Tracker, status progress.ShardStatus) {
-			f.events.publish(t, status)
-			if f.replica != nil {
-				f.replica.changed.Send()
-			}
-		},
-		OnRestore: f.restored, Highest: f.highestVersion,
+		Log:      func() klog.Logger { return f.log },
+		OnStatus: f.events.publish, OnRestore: f.restored, Highest: f.highestVersion,
 	}
 	f.directory = place.New(f.ctx, place.Config{
 		Grace: f.options.moveGrace, Shared: &f.shared, Custom: f.options.marker, Open: f.openMarkers, Listener: informers{f},
@@ -196,7 +194,7 @@ func (all informers) Changed(change place.Change) {
 		m.merged().Changed(change)
 	}
 	if r := all.factory.replica; r != nil && change.Unsettles("") {
-		r.allow(change.Cluster)
+		r.allow(change.Cluster) // It may be on another shard now, or have a path.
 	}
 }
 
@@ -260,6 +258,12 @@ func (f *Factory) startOnce(ctx context.Context) (first bool) {
 	return true
 }
 
+func (f *Factory) state() shardset.State {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.shards
+}
+
 // setShards passes on each new state of the source.
 func (f *Factory) setShards(state shardset.State) {
 	f.mu.Lock()
@@ -286,7 +290,7 @@ func (f *Factory) setShards(state shardset.State) {
 	f.mu.Unlock()
 
 	if f.replica != nil {
-		f.replica.changed.Send()
+		f.replica.host.Changed.Send()
 	}
 	if state.Err != nil && (before.Err == nil || causeOf(before.Err) != causeOf(state.Err)) {
 		f.log.Error(state.Err, "The source of shards failed; the endpoints known so far stay")
@@ -377,7 +381,7 @@ func (f *Factory) uniqueName(resource schema.GroupVersionResource) string {
 // way. So a reconcile in flight can still write. After that, requests made with [Factory.Config] are cut short.
 //
 // With [WithReplicas], it cancels this replica's work after the first 5 s, waits for it for as long as
-// a Lease lasts, and releases the Leases. With [WithSavedCache] it saves the last changes.
+// a Lease lasts, and releases the Lease. With [WithSavedCache] it saves the last changes.
 func (f *Factory) Shutdown() {
 	if !f.works.refuseMore() {
 		<-f.done
@@ -386,6 +390,7 @@ func (f *Factory) Shutdown() {
 	if f.replica == nil {
 		f.works.drain(2 * private.StopGrace)
 	} else {
+		f.replica.host.Changed.Send()
 		f.works.drain(private.StopGrace)
 	}
 	f.mu.Lock()

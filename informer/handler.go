@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
 	merged "github.com/shardwatch/shardwatch/internal/core/cache"
@@ -98,7 +99,8 @@ func (i *Informer[T]) AddHandler(ctx context.Context, handler Handler[T]) (*Regi
 // takes these keys.
 //
 // If the queue has a method AddReplay(key string), as that of package controller does,
-// that is called for objects that have not changed: in initial adds, and in resyncs.
+// that is called for objects that have not changed: in initial adds, and in resyncs. Likewise,
+// AddDeleted(key string, uid types.UID) is called for a delete.
 func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key string) }) (*Registration, error) {
 	if queue == nil {
 		return nil, errors.New("the queue is nil")
@@ -107,9 +109,15 @@ func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key stri
 	if q, ok := queue.(interface{ AddReplay(key string) }); ok {
 		replay = q.AddReplay
 	}
+	deleted := func(key string, _ types.UID) { queue.Add(key) }
+	if q, ok := queue.(interface{ AddDeleted(string, types.UID) }); ok {
+		deleted = q.AddDeleted
+	}
 	return i.listen(ctx, store.Scope{}, i.options.resync, func(note dispatch.Note[*merged.Entry[T]]) {
-		switch {
+		switch uid, _ := note.Object.State(); {
 		case note.Kind.IsRelease():
+		case note.Kind == dispatch.Delete:
+			deleted(note.Key, uid)
 		case isReplay(note):
 			replay(note.Key)
 		default:

@@ -104,7 +104,7 @@ func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResou
 	i.saved.packer.NoDictionary = resource.GroupResource() == saved.Secrets
 	i.cache = cache.New(f.ctx, cache.Config[T]{
 		Name: f.uniqueName(resource), Resource: resource, Shared: &f.shared, Directory: f.directory,
-		Open: i.open, Codec: codec, Packer: &i.saved.packer, Keeps: filter.keeps, Compact: o.compact, Pack: o.pack,
+		Open: i.open, Codec: codec, Packer: &i.saved.packer, Keeps: filter.keeps, Compact: o.compact, Pack: o.pack, InUse: f.replica.inUse(),
 	})
 	f.add(i)
 	return i, nil

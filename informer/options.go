@@ -112,11 +112,14 @@ func WithMoveGrace(grace time.Duration) FactoryOption {
 	return func(o *factoryOptions) { o.moveGrace = grace }
 }
 
-// WithReplicas divides the shards among a group of replicas, from package replicas.
+// WithReplicas divides the workspaces among a group of replicas, from package replicas.
 //
-// Every replica caches every shard, and reconciles only those that it owns. A routed write to any
-// other fails with [ErrNotOwned]. When the replica takes over a shard, handlers get an update for
+// Every replica caches every workspace, and reconciles only those that it owns. It keeps the objects of the others as
+// [WithPacking] does, unless the informer has a transform. When it takes over a workspace, handlers get an update for
 // each of its objects, as in a resync.
+//
+// A write through [Factory.Config] with the context of a reconcile or a [Work] may go to any workspace, until that work
+// ends or loses its Lease. Any other write must be in a workspace that the replica owns, or fails with [ErrNotOwned].
 func WithReplicas(group ReplicaGroup) FactoryOption {
 	return func(o *factoryOptions) { o.replicas = &group }
 }

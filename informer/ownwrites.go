@@ -148,6 +148,13 @@ func (f *Factory) noteWrite(ctx context.Context, path kcpurl.Request, w ownWrite
 	f.works.noteWrite(cluster, entry, private.JournalOf(ctx))
 }
 
+// noteUnknownWrite is for one that another replica may have made or seen, anywhere in a workspace.
+func (f *Factory) noteUnknownWrite(cluster string) {
+	for _, m := range f.members() {
+		m.merged().NoteWrite(cache.Write{Key: keys.Join(cluster, "", ""), Began: f.directory.Now()}, nil, false)
+	}
+}
+
 // noteWrite returns nothing if the informer shows the write already, or never will.
 func (i *Informer[T]) noteWrite(w ownWrite) []private.Awaited {
 	if _, namespace, name := keys.Split(w.Key); i.filter.whyExcluded(namespace, name) != nil {

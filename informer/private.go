@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/internal/private"
+	"github.com/shardwatch/shardwatch/internal/share"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -48,11 +50,33 @@ func (f privateFactory) KindOf(obj runtime.Object) (kind schema.GroupVersionKind
 
 func (f privateFactory) Spread() (shards, workspaces int) {
 	for _, shard := range f.directory.Markers.Source().Shards {
-		if count := f.directory.CountOn(shard); count > 0 && (f.replica == nil || f.replica.owns(shard.Name)) {
+		if count := f.directory.CountOn(shard); count > 0 {
 			shards, workspaces = shards+1, workspaces+count
 		}
 	}
 	return shards, workspaces
+}
+
+func (f privateFactory) ClusterOf(workspace string) string { return f.directory.Find(workspace).Name }
+
+func (f privateFactory) CatchUp(workspace string) {
+	if p := f.directory.Find(workspace); p.Known && !p.HasEnded() && f.replica.owns(p.Name) {
+		f.noteUnknownWrite(p.Name)
+	}
+}
+
+func (f privateFactory) Backlog() *share.Backlog {
+	if f.replica == nil {
+		return nil
+	}
+	return f.replica.host.Backlog
+}
+
+func (f privateFactory) OnTakeover(ctx context.Context, handle func(isTaken func(cluster string) bool)) {
+	if f.replica != nil {
+		// A factory that has stopped has nothing to tell.
+		_, _ = f.replica.taken.Listen(ctx, store.Scope{}, nil, func(note dispatch.Note[share.Slots]) { handle(note.Object.HasCluster) })
+	}
 }
 
 func (f privateFactory) WhyEnded(cluster string) error { return f.whyAbsent(cluster) }
@@ -78,6 +102,8 @@ func (i privateInformer[T]) IsOneCluster() bool                    { return i.fa
 func (i privateInformer[T]) Decode(json []byte) (T, error)         { return i.codec.Decode(json) }
 func (i privateInformer[T]) Factory() private.Lifetime             { return privateFactory{i.factory} }
 func (i privateInformer[T]) KeyOf(obj T) string                    { return i.keyOf(obj) }
+
+func (i privateInformer[T]) Resend(chosen func(cluster string) bool) { i.cache.Resend(chosen) }
 
 func (i privateInformer[T]) Kind() string {
 	_, name := i.kind()
@@ -209,7 +235,9 @@ type workspaceFeed struct {
 
 func (f *workspaceFeed) Listen(ctx context.Context, _ bool, handle func(private.Change[Workspace])) error {
 	listener, err := f.workspaces.listen(ctx, func(note dispatch.Note[Workspace]) {
-		handle(private.Change[Workspace]{Note: note, Replay: note.Initial, Finish: f.finisher(note)})
+		change := private.Change[Workspace]{Note: note, Replay: note.Initial || note.Old.Standby != note.Object.Standby, Finish: f.finisher(note)}
+		change.Stamp.UID = types.UID(note.Cause)
+		handle(change)
 	})
 	if err == nil {
 		f.catchUp(listener)

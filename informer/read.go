@@ -21,10 +21,15 @@ type reader[T watchlist.Object] struct {
 	patience cache.Patience
 }
 
-// read calls try once own writes are cached. With a context, it calls it again when an answer that
+// read calls try once own writes are cached, and those of the replica from which this one takes over.
+// With a context, it calls it again when an answer that
 // was on its way has come. It returns the error of try, or else why it could not wait.
 func (r reader[T]) read(scope store.Scope, name string, try func() error) (err error) {
 	c, ctx := r.informer.cache, r.patience.Context
+	behind := r.informer.factory.replica.awaitTakeover(ctx, scope)
+	if _, scoped := scope.Cluster(); !scoped && c.Tracker.IsImpatient() {
+		behind = nil
+	}
 	pending := c.AfterWrites(r.patience, scope, name, func() {
 		if err = try(); ctx == nil || !errors.Is(err, ErrNotSynced) {
 			return
@@ -34,6 +39,7 @@ func (r reader[T]) read(scope store.Scope, name string, try func() error) (err e
 			err = cmp.Or(whyStillUnknown, err)
 		}
 	})
+	pending = cmp.Or(behind, pending)
 	if pending != nil && name == "" {
 		return fmt.Errorf("%w: %w", ErrIncomplete, pending)
 	}
@@ -54,7 +60,7 @@ func (i *Informer[T]) orNotFound(found bool, err error, name string) error {
 
 // find returns no error for an object that does not exist.
 func (r reader[T]) find(cluster, namespace, name string) (T, bool, error) {
-	if r.informer.cache.HasPendingWrites() && name != "" {
+	if mayWait := r.informer.cache.HasPendingWrites() || r.informer.factory.replica.isTakingOver(); mayWait && name != "" {
 		return r.findLater(cluster, namespace, name)
 	}
 	obj, found, err := r.informer.peek(cluster, namespace, name)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
@@ -65,8 +66,10 @@ func (f *Factory) Ready() error {
 	if why := f.directory.Markers.WhyNoSource(); why != nil {
 		return fmt.Errorf("%w: %w", ErrNotSynced, why)
 	}
-	if why := f.replica.whyOutside(); why != nil {
-		return fmt.Errorf("%w: %w", ErrNotSynced, why)
+	if f.replica != nil {
+		if why := f.replica.member.Status().Outside; why != nil {
+			return trouble.NotSynced(why)
+		}
 	}
 	trackers, _ := f.awaited()
 	awaited := len(trackers)

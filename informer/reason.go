@@ -74,13 +74,15 @@ const (
 	ReasonUnexplained = Reason(trouble.Unexplained)
 )
 
-// These say why a replica cannot use its Leases, or why a shard has no owner.
+// These say why a replica cannot use its Leases, or why a workspace has no owner.
 const (
 	// ReasonLeasesUnavailable is Leases that cannot be read or written.
 	ReasonLeasesUnavailable = Reason(trouble.LeasesUnavailable)
 	// ReasonDuplicateReplica is another running replica with this one's identity.
 	ReasonDuplicateReplica = Reason(trouble.DuplicateReplica)
-	// ReasonHandover is a shard or a workspace that is passing from one replica to another.
+	// ReasonForeignLease is a Lease of the group that is malformed, or that another kind of process holds.
+	ReasonForeignLease = Reason(trouble.ForeignLease)
+	// ReasonHandover is a workspace that is passing from one replica to another.
 	ReasonHandover = Reason(trouble.Handover)
 )
 

@@ -3,18 +3,17 @@ package informer
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
-
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
-	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
-	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+	"github.com/shardwatch/shardwatch/internal/private"
 	"github.com/shardwatch/shardwatch/internal/share"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
@@ -23,148 +22,179 @@ import (
 // that package link it.
 type ReplicaGroup interface{ sealed.Holder[share.Member] }
 
-// replica connects a factory to its group. It is the group's [share.Host].
+// replica connects a factory to its group.
 type replica struct {
-	factory *Factory
-	member  share.Member
-	gate    *share.Gate
-	changed wakeup.Signal
-	allowed *dispatch.Dispatcher[struct{}] // for OnWorkAllowed
-	// announced has what the handlers of Workspaces know to be owned. It is replaced under
-	// the directory's lock.
-	announced atomic.Pointer[sets.Set[string]]
-
-	outside atomic.Pointer[error]
+	factory  *Factory
+	member   share.Member
+	host     share.Host
+	takeover takeover
+	// gateChanged wakes follow, which tells the handlers. allowed is for OnWorkAllowed, and taken has slots that were taken.
+	gateChanged wakeup.Signal
+	allowed     *dispatch.Dispatcher[struct{}]
+	taken       *dispatch.Dispatcher[share.Slots]
+	// announced has what the handlers of Workspaces know to be owned. It is replaced under the directory's lock.
+	announced atomic.Pointer[share.Slots]
 
 	stop    context.CancelFunc // set by start
 	running sync.WaitGroup
+
+	mu sync.Mutex
+	// toResend has the slots that were taken since follow last looked.
+	toResend share.Slots
 }
 
 func newReplica(f *Factory, group ReplicaGroup) (*replica, error) {
 	if sealed.Of(group) == nil {
 		return nil, errors.New("the group of replicas is nil, or not from replicas.New")
 	}
-	r := &replica{factory: f, member: sealed.Of(group), changed: wakeup.NewSignal(), allowed: dispatch.New[struct{}](&f.running), stop: func() {}}
-	r.gate = share.NewGate(r.member.Divides(), r.changed, r.allow)
-	r.announced.Store(new(sets.New[string]()))
-	if r.member.Divides() {
-		r.SetOutside(trouble.New(trouble.Handover, "this replica has not joined its group"))
+	r := &replica{
+		factory: f, member: sealed.Of(group), takeover: newTakeover(f), gateChanged: wakeup.NewSignal(),
+		allowed: dispatch.New[struct{}](&f.running), taken: dispatch.New[share.Slots](&f.running), stop: func() {},
 	}
+	changed := wakeup.NewSignal()
+	gate := share.NewGate(func() {
+		changed.Send()
+		r.gateChanged.Send()
+	})
+	r.host = share.Host{Gate: gate, Backlog: share.NewBacklog(gate, changed.Send), Changed: changed, Health: r.health, Take: r.take}
+	r.announced.Store(new(share.Slots))
 	return r, r.member.Attach()
 }
 
-func (f *Factory) divided() bool { return f.replica != nil && f.replica.member.Divides() }
-
 func (r *replica) start(ctx context.Context) {
-	ctx, r.stop = context.WithCancel(ctx)
-	r.running.Go(func() { r.member.Run(ctx, r) })
+	r.factory.running.Go(func() { r.follow(ctx) })
+	member, stop := context.WithCancel(ctx)
+	r.stop = stop
+	r.running.Go(func() { r.member.Run(member, r.host) })
 }
 
 func (r *replica) leave() {
 	r.stop()
 	r.running.Wait()
 	r.allowed.Close()
+	r.taken.Close()
 }
 
-// unit returns what must be owned to work on a shard.
-func (r *replica) unit(shard string) string {
-	if r.member.Divides() {
-		return shard
+func (r *replica) owns(cluster string) bool {
+	owned, _ := r.host.Gate.Slots()
+	return owned.HasCluster(cluster)
+}
+
+// inUse is for a cache's config. It takes a nil replica.
+func (r *replica) inUse() func(cluster string) bool {
+	if r == nil {
+		return nil
 	}
-	return share.All
+	return r.owns
 }
-
-func (r *replica) owns(shard string) bool { return r.gate.Owns(r.unit(shard)) }
 
 func (r *replica) allow(cluster string) {
 	r.allowed.Send(dispatch.Note[struct{}]{Kind: dispatch.Update, Key: cluster})
 	r.allowed.Flush()
 }
 
-func (f *Factory) state() shardset.State {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.shards
-}
-
-func (r *replica) Gate() *share.Gate      { return r.gate }
-func (r *replica) Changed() wakeup.Signal { return r.changed }
-
-func (r *replica) SetOutside(why error) { r.outside.Store(&why) }
-
-// whyOutside returns nil once the replica has joined its group, and for a nil replica.
-func (r *replica) whyOutside() error {
-	if r == nil || r.outside.Load() == nil {
-		return nil
-	}
-	return *r.outside.Load()
-}
-
-func (r *replica) Shards() (shards []share.Shard, answered bool) {
-	state := r.factory.state()
-	defer func() {
-		// A handler of workspaces may be starting informers, as a provider's does.
-		if r.factory.workspaceHandlersAreStarting() {
-			for n := range shards {
-				shards[n].Synced = false
-			}
-		}
-	}()
-	trackers, _ := r.factory.awaited()
-	for _, given := range state.Shards {
-		shard := share.Shard{Name: given.Name, LeftOut: given.LeftOut(), Tried: true, Synced: true}
-		for _, t := range trackers {
-			standing := new(progress.Standing)
-			if stream := t.On(given); stream != nil {
-				standing = stream.Standing()
-			}
-			shard.Tried = shard.Tried && standing.Tried
-			shard.Synced = shard.Synced && (standing.State == watchlist.Synced || standing.Finding != nil)
-		}
-		shards = append(shards, shard)
-	}
-	return shards, state.Answered
-}
-
-func (f *Factory) workspaceHandlersAreStarting() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.workspaces != nil && f.workspaces.dispatcher.Starting()
-}
-
-func (r *replica) SetOwned(unit string, owned bool) {
+func (r *replica) health() (health share.Health, known bool) {
 	f := r.factory
-	f.mu.Lock()
-	f.directory.WithMembers(func(members []*place.Member) {
-		now := r.announced.Load().Clone().Delete(unit)
-		if owned {
-			now.Insert(unit)
+	listeners, _ := r.allowed.Backlog()
+	health.Working = listeners > 0 && !wakeup.IsClosed(f.works.stopping)
+	state := f.state()
+	trackers, workspaces := f.awaited()
+	if workspaces != nil && workspaces.dispatcher.Starting() {
+		return health, state.Answered // A handler may be starting informers, as a provider's does.
+	}
+	for _, shard := range state.Shards {
+		lacks := func(t *progress.Tracker) bool {
+			stream := t.On(shard)
+			return stream == nil || stream.Standing().State != watchlist.Synced && stream.Standing().Finding == nil
 		}
-		r.announced.Store(&now)
+		// A replica that has started later does not know a shard that the source has left out.
+		if !shard.LeftOut() && !slices.ContainsFunc(trackers, lacks) {
+			health.Shards++
+		}
+	}
+	return health, state.Answered
+}
+
+func (r *replica) take(slots share.Slots, hadOwner bool) {
+	if hadOwner {
+		r.takeover.begin(slots, r.allow)
+	}
+	r.host.Gate.Open(slots)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.toResend = r.toResend.Union(slots)
+	r.gateChanged.Send()
+}
+
+// follow does what can take long after slots have changed hands, so that it delays no renewal. It returns when ctx ends.
+func (r *replica) follow(ctx context.Context) {
+	f := r.factory
+	for wasOpen := (share.Slots{}); ; {
+		select {
+		case <-r.gateChanged:
+		case <-ctx.Done():
+			return
+		}
+		r.mu.Lock()
+		taken := r.toResend
+		r.toResend = share.Slots{}
+		r.mu.Unlock()
+		owned, open := r.host.Gate.Slots()
+		lost := r.announce(owned)
+		if !open.Without(wasOpen).Union(taken).IsEmpty() {
+			r.allow("")
+		}
+		wasOpen = open
+		for _, m := range f.members() {
+			if !taken.IsEmpty() {
+				m.merged().Resend(taken.HasCluster)
+			}
+			if !lost.IsEmpty() {
+				m.merged().PackUnused()
+			}
+		}
+		if !taken.IsEmpty() {
+			r.taken.Send(dispatch.Note[share.Slots]{Object: taken})
+			r.taken.Flush()
+		}
+	}
+}
+
+// announce tells the log and the handlers of Workspaces which slots are owned, and returns those that no longer are.
+func (r *replica) announce(owned share.Slots) (lost share.Slots) {
+	f, before := r.factory, *r.announced.Load()
+	if owned == before {
+		return lost
+	}
+	switch lost = before.Without(owned); {
+	case before.IsEmpty():
+		f.log.Info("This replica has begun to own workspaces")
+	case owned.IsEmpty():
+		f.log.Info("This replica owns no workspaces any more")
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.directory.WithMembers(func(members []*place.Member) {
+		r.announced.Store(&owned)
 		if f.workspaces != nil {
-			f.workspaces.sendOwnership(members, unit)
+			f.workspaces.sendOwnership(members, lost.Union(owned.Without(before)))
 		}
 	})
-	f.mu.Unlock()
-	if !owned {
-		return
-	}
-	for _, m := range f.members() {
-		m.merged().Resend(func(cluster string) bool {
-			shard := f.shardOf(f.directory.Locate(cluster))
-			return shard != nil && r.unit(shard.Name) == unit
-		})
-	}
+	return lost
 }
 
-func (r *replica) Disputed(cluster string, theirs sets.Set[string]) {
-	dir := r.factory.directory
-	if shard := dir.Locate(cluster).Home; shard != nil && !theirs.Has(shard.Name) && r.owns(shard.Name) {
-		dir.SeenOn(cluster, nil)
+// whyNoWrite takes a nil replica, which allows everything.
+func (r *replica) whyNoWrite(ctx context.Context, to *route) error {
+	if r == nil || !to.needsOwner {
+		return nil
 	}
-}
-
-func (r *replica) Has(cluster string) bool {
-	p := r.factory.directory.Locate(cluster)
-	return p.Known && !p.HasEnded()
+	if journal := private.JournalOf(ctx); journal != nil && journal.Permit != nil {
+		if underWay, err := journal.Permit.Check(); underWay {
+			return err
+		}
+	}
+	if !r.owns(to.cluster) {
+		return fmt.Errorf("workspace %q is %w by this replica, and the request does not have the context of a reconcile", to.cluster, ErrNotOwned)
+	}
+	return nil
 }

@@ -5,55 +5,88 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
+	"github.com/kcp-dev/logicalcluster/v3"
 
+	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 	"github.com/shardwatch/shardwatch/internal/share"
 )
 
 // ReplicaStatus is what one replica knows of its group.
 type ReplicaStatus struct {
-	// Identity is this replica's.
+	// Identity is this replica's name.
 	Identity string `json:"identity"`
 	// Err is why it cannot use the Leases, and Reason the kind of that.
 	Err    error  `json:"error,omitzero"`
 	Reason Reason `json:"reason,omitzero"`
-	// Leader is the replica that owns every shard, where there is a single leader.
+	// Leader is the replica that owns every workspace, where there is a single leader.
 	Leader string `json:"leader,omitzero"`
 	// Members names the replicas that are running. With a single leader, only the leader and
 	// this one are known.
 	Members []string `json:"members"`
-	// Shards has every shard.
-	Shards []ShardOwnership `json:"shards"`
+	// Shares has each of the 256 slots once. They are in the order of their owners.
+	Shares []Share `json:"shares"`
+	// CatchingUp names the shards whose present version this replica has yet to reach, after a takeover.
+	// Until then, it does not work in the workspaces that it has taken there.
+	CatchingUp []string `json:"catchingUp,omitempty"`
 }
 
-// ShardOwnership says which replicas have a shard.
-type ShardOwnership struct {
-	Shard string `json:"shard"`
+// Share is some slots that have the same owner, or have none for the same reason. A workspace's slot is
+// the first byte of the SHA-256 of its cluster name.
+type Share struct {
 	// Owner is empty if none is known. Reason and Message then say why, the second for people.
 	Owner   string `json:"owner,omitzero"`
 	Reason  Reason `json:"reason,omitzero"`
 	Message string `json:"message,omitzero"`
-	// NextOwner is the replica that is to take it over, once that one has synced.
+	// NextOwner is the replica that is to take them over.
 	NextOwner string `json:"nextOwner,omitzero"`
-	// CachedBy names the replicas whose cache of it is up to date. With a single leader, it is Members.
-	CachedBy []string `json:"cachedBy"`
+	Slots     []int  `json:"slots"`
+	// Workspaces has those in the slots that are bound now.
+	Workspaces []logicalcluster.Name `json:"workspaces"`
 }
 
-func replicaStatus(from share.Status) *ReplicaStatus {
+// ShareOf returns the share that has a workspace's slot, whether or not the workspace exists.
+func (s ReplicaStatus) ShareOf(workspace logicalcluster.Name) Share {
+	slot := share.SlotOf(workspace.String())
+	if at := slices.IndexFunc(s.Shares, func(each Share) bool { return slices.Contains(each.Slots, slot) }); at >= 0 {
+		return s.Shares[at]
+	}
+	return Share{}
+}
+
+func (r *replica) status() *ReplicaStatus {
+	from := r.member.Status()
 	status := &ReplicaStatus{Identity: from.Identity, Leader: from.Leader, Members: slices.Clone(from.Replicas)}
 	if from.Err != nil {
 		status.Err, status.Reason = from.Err, Reason(from.Err.Reason)
 	}
-	for _, s := range from.Shards {
-		each := ShardOwnership{Shard: s.Shard, Owner: s.Owner, NextOwner: s.NextOwner, CachedBy: slices.Clone(s.CachedBy)}
-		if s.Why != nil {
-			each.Reason, each.Message = Reason(s.Why.Reason), s.Why.Err.Error()
+	owned, _ := r.host.Gate.Slots()
+	status.CatchingUp = convert(r.takeover.pending(owned), func(run *catchUp) string { return run.shard.Name })
+
+	index := map[share.Ownership]int{}
+	for slot, o := range from.Slots {
+		if _, known := index[o]; !known {
+			each := Share{Owner: o.Owner, NextOwner: o.NextOwner}
+			if o.Why != nil {
+				each.Reason, each.Message = Reason(o.Why.Reason), o.Why.Err.Error()
+			}
+			index[o], status.Shares = len(status.Shares), append(status.Shares, each)
 		}
-		status.Shards = append(status.Shards, each)
+		status.Shares[index[o]].Slots = append(status.Shares[index[o]].Slots, slot)
 	}
+	var members []*place.Member
+	r.factory.directory.WithMembers(func(all []*place.Member) { members = all })
+	for _, m := range members {
+		each := &status.Shares[index[from.Slots[share.SlotOf(m.Name)]]]
+		each.Workspaces = append(each.Workspaces, logicalcluster.Name(m.Name))
+	}
+	slices.SortStableFunc(status.Shares, func(a, b Share) int {
+		return cmp.Or(cmp.Compare(a.Owner, b.Owner), cmp.Compare(a.NextOwner, b.NextOwner))
+	})
 	return status
 }
 
@@ -63,15 +96,25 @@ func (s ReplicaStatus) MarshalJSON() ([]byte, error) {
 	return json.Marshal(fields(s), statusJSON)
 }
 
+// mostNamed is how many workspaces of a share the table names.
+const mostNamed = 3
+
 func (s ReplicaStatus) writeTable(out *bytes.Buffer) {
 	fmt.Fprintf(out, "\nReplica %s, in a group of %d\n", printable.String(s.Identity), len(s.Members))
 	if s.Err != nil {
 		fmt.Fprintf(out, "Lease error: %v\n", s.Err)
 	}
+	if len(s.CatchingUp) > 0 {
+		fmt.Fprintf(out, "Catching up after a takeover: %s\n", printable.String(strings.Join(s.CatchingUp, ", ")))
+	}
 	var rows bytes.Buffer
-	rows.WriteString("SHARD\tOWNER\tNEXT OWNER\tCACHED BY\tWHY NO OWNER\n")
-	for _, shard := range s.Shards {
-		cells := []string{shard.Shard, shard.Owner, shard.NextOwner, strings.Join(shard.CachedBy, ","), shard.Message}
+	rows.WriteString("OWNER\tNEXT OWNER\tSLOTS\tWORKSPACES\tWHY NO OWNER\n")
+	for _, each := range s.Shares {
+		names := strings.Join(convert(each.Workspaces[:min(len(each.Workspaces), mostNamed)], logicalcluster.Name.String), ",")
+		if more := len(each.Workspaces) - mostNamed; more > 0 {
+			names += fmt.Sprintf(" and %d more", more)
+		}
+		cells := []string{each.Owner, each.NextOwner, strconv.Itoa(len(each.Slots)), names, each.Message}
 		fmt.Fprintln(&rows, strings.Join(convert(cells, func(cell string) string { return cmp.Or(printable.String(cell), "-") }), "\t"))
 	}
 	writeColumns(out, &rows)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
-	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 	"github.com/shardwatch/shardwatch/roundtripper"
@@ -29,8 +28,8 @@ func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logical
 	}
 	r := ctx.Value(routeKey{}).(*route) // ownRequests is in front.
 	r.destination = destination{name, shard}
-	if r.isWrite && f.replica != nil && !f.replica.owns(shard.Name) {
-		return "", nil, fmt.Errorf("workspace %q is on shard %s, which is %w by this replica", name, printable.String(shard.Name), ErrNotOwned)
+	if err := f.replica.whyNoWrite(ctx, r); err != nil {
+		return "", nil, err
 	}
 	link := shard.Link()
 	return logicalcluster.Name(name), link.Conn, link.Refused

@@ -114,7 +114,7 @@ func (f *Factory) Status() Status {
 	status.Resources = append(status.Resources, f.withShardNames(resourceStatus(f.directory.Markers)))
 	status.Controllers = f.controllers.statuses()
 	if f.replica != nil {
-		status.Replicas = replicaStatus(f.replica.member.Status())
+		status.Replicas = f.replica.status()
 	}
 	if f.saved != nil {
 		status.SavedCache = new(SavedCacheStatus(f.saved.Status()))

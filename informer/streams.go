@@ -38,6 +38,7 @@ func openStream[T watchlist.Object](wrapper *saved.Stream[T], o options, limits 
 
 func (i *Informer[T]) open(shard *shardset.Shard, link *shardset.Link) (progress.Stream[T], error) {
 	o := i.options
+	o.pack = i.cache.Packs()
 	return openStream(&saved.Stream[T]{
 		Shelf: i.saved.shelf, Packer: &i.saved.packer, Shard: shard, Direct: progress.Direct[T, *wire.Raw]{Link: link}, Resource: i.tracker().Resource, Codec: i.codec,
 		Keeps: i.filter.keeps, Selects: o.labels != "" || o.fields != "" || len(i.filter.namespaces) > 0,

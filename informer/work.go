@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/core/place"
-	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
@@ -28,29 +26,29 @@ type Work struct {
 	workSeal
 	factory *Factory
 	cluster string
-	shared  *share.Work // nil without replicas
 }
 
 // workSeal is for package controller.
 type workSeal = sealed.Value[*private.Journal]
 
-// Context ends when the work must stop: a Lease was lost, the workspace has moved to
-// another replica, or the factory is stopping. Its cause is then [ErrNotOwned]. Without
-// [WithReplicas] it never ends.
+// Context ends when the work must stop, because a Lease was lost or the factory is stopping. Its cause is
+// then [ErrNotOwned]. Without [WithReplicas] it never ends. A write with it may go to any workspace.
 func (w *Work) Context() context.Context {
-	if w.shared == nil {
-		return context.Background()
+	ctx, journal := context.Background(), sealed.Of(w)
+	if journal != nil && journal.Permit != nil {
+		ctx = journal.Permit.Context()
 	}
-	return w.shared.Context
+	return private.WithJournal(ctx, journal)
 }
 
 // End lets a handover or a shutdown go on. Calling it again does nothing.
 func (w *Work) End() {
-	if w.factory != nil {
-		w.factory.works.end(w)
+	if w.factory == nil {
+		return
 	}
-	if w.shared != nil {
-		w.shared.End()
+	w.factory.works.end(w)
+	if permit := sealed.Of(w).Permit; permit != nil {
+		permit.End()
 	}
 }
 
@@ -63,60 +61,64 @@ func (w *Work) End() {
 // Once the factory has begun to shut down, the error is [ErrStopped]. With [WithReplicas], it is [ErrNotOwned] if the
 // workspace is another replica's, and [ErrNotSynced] while that is being settled.
 // [Factory.OnWorkAllowed] tells when to ask again.
-func (f *Factory) BeginWork(workspace logicalcluster.Path) (*Work, error) {
-	p, state := f.directory.Find(workspace.String()), f.state()
-	shard := cmp.Or(p.Home, f.shardOf(p))
-	w := &Work{workSeal: sealed.New(new(private.Journal)), factory: f, cluster: p.Name}
-	if shard != nil {
+func (f *Factory) BeginWork(workspace logicalcluster.Path) (_ *Work, err error) {
+	p, journal := f.directory.Find(workspace.String()), new(private.Journal)
+	w := &Work{workSeal: sealed.New(journal), factory: f, cluster: p.Name}
+	if shard := cmp.Or(p.Home, f.shardOf(p)); shard != nil {
 		w.Shard = shard.Name
 	}
-	var err error
-	switch {
-	case f.replica == nil:
-	case !f.divided():
-		w.shared, err = f.replica.gate.Begin(share.All, p.Name, false)
-	default:
-		w.shared, err = f.replica.begin(p, shard, state)
-	}
-	if err != nil {
-		return nil, err
+	if f.replica != nil {
+		journal.Permit, err = f.replica.begin(p)
 	}
 	if !f.works.begin(w) {
+		err = errFactoryStopped
+	}
+	if err != nil {
 		w.End()
-		return nil, errFactoryStopped
+		return nil, err
 	}
 	return w, nil
 }
 
-// begin takes the shard that has the workspace or last had it, or nil.
-func (r *replica) begin(p place.Place, shard *shardset.Shard, state shardset.State) (*share.Work, error) {
-	directory := r.factory.directory
-	isOthers := func(s *shardset.Shard) bool { return !r.owns(s.Name) }
-	switch {
-	case p.Phase == place.Unsure && p.Known:
-		return nil, trouble.NotSynced(directory.WhyUnsure(p))
-	case p.Phase == place.Left:
-		return nil, place.LeftError(p.Name)
-	case shard != nil && (!shard.Removed() || r.gate.HasOwner(shard.Name)):
-		return r.gate.Begin(shard.Name, p.Name, !place.IsFixed(p.Name))
-	case len(state.Shards) > 0 && (p.HasEnded() || !slices.ContainsFunc(state.Shards, isOthers)):
-		return r.gate.Begin(fallbackShard(state).Name, p.Name, true)
+func (r *replica) begin(p place.Place) (*share.Work, error) {
+	// Other replicas may know which cluster has that path, and so which slot it is in.
+	if _, isName := logicalcluster.NewPath(p.Name).Name(); p.Name != "" && !isName && !place.IsFixed(p.Name) {
+		if why := r.factory.directory.WhyUnwatched(); why != nil {
+			return nil, trouble.NotSynced(why)
+		}
+		return nil, fmt.Errorf("workspace %q is %w by this replica: no shard has it", p.Name, ErrNotOwned)
 	}
-	if why := directory.WhyUnwatched(); why != nil {
-		return nil, trouble.NotSynced(why)
+	var slot share.Slots
+	slot.Add(share.SlotOf(p.Name))
+	permit := r.host.Gate.Begin(share.SlotOf(p.Name))
+	if permit == nil {
+		return nil, r.whyRefused(p.Name)
 	}
-	return nil, fmt.Errorf("workspace %q is %w by this replica: no shard has it", p.Name, ErrNotOwned)
+	if run := r.takeover.holdingUp(p, r.takeover.pending(slot)); run != nil {
+		permit.End()
+		return nil, trouble.NotSynced(run.why())
+	}
+	r.takeover.noteOldWrites(p.Name)
+	return permit, nil
 }
 
-// fallbackShard is the one whose owner works in the workspaces that are on no shard. Replicas need
-// not know the same shards that are left out, so they agree on the first that the source names.
-func fallbackShard(state shardset.State) *shardset.Shard {
-	return state.Shards[max(slices.IndexFunc(state.Shards, func(s *shardset.Shard) bool { return !s.LeftOut() }), 0)]
+var errHandover = trouble.New(trouble.Handover, "it is passing from one replica to another")
+
+func (r *replica) whyRefused(cluster string) error {
+	status := r.member.Status()
+	slot := status.Slots[share.SlotOf(cluster)]
+	if slot.Owner != "" && slot.Owner != status.Identity {
+		return fmt.Errorf("workspace %q is %w by this replica, but by %q", cluster, ErrNotOwned, slot.Owner)
+	}
+	return fmt.Errorf("workspace %q: %w", cluster, trouble.NotSynced(cmp.Or(slot.Why, errHandover)))
 }
 
 // OnWorkAllowed calls handler, until ctx ends, when [Factory.BeginWork] may now succeed
 // where it had failed. For one workspace it is called with the cluster name, and again with
 // the path if that is known. An empty value means any workspace. Calls come one at a time.
+//
+// While a handler is there, the replica counts as having a controller. One that has none leaves the
+// workspaces to those that do.
 func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(workspace logicalcluster.Path)) error {
 	if handler == nil {
 		return errors.New("the handler is nil")
@@ -124,7 +126,7 @@ func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(workspace logi
 	if f.replica == nil {
 		return nil
 	}
-	_, err := f.replica.allowed.Listen(ctx, store.Scope{}, nil, func(note dispatch.Note[struct{}]) {
+	listener, err := f.replica.allowed.Listen(ctx, store.Scope{}, nil, func(note dispatch.Note[struct{}]) {
 		handler(logicalcluster.NewPath(note.Key))
 		// BeginWork takes a path too, as multicluster-runtime's requests can have one.
 		if member, _ := f.directory.FindMember(note.Key); member != nil && member.Path != "" {
@@ -134,5 +136,10 @@ func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(workspace logi
 	if err != nil {
 		return errFactoryStopped
 	}
+	f.replica.host.Changed.Send()
+	context.AfterFunc(ctx, func() {
+		listener.Remove()
+		f.replica.host.Changed.Send()
+	})
 	return nil
 }

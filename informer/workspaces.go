@@ -17,6 +17,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+	"github.com/shardwatch/shardwatch/internal/share"
 )
 
 // Workspace is a logical cluster that the source serves. For an export, its APIBinding is ready.
@@ -95,7 +96,7 @@ func (w *Workspaces) awaitSync() {
 func (w *Workspaces) of(m *place.Member) Workspace {
 	return Workspace{
 		Name: logicalcluster.Name(m.Name), Path: logicalcluster.NewPath(m.Path), Shard: m.Shard,
-		Standby: w.replica != nil && !w.replica.announced.Load().Has(w.replica.unit(m.Shard)),
+		Standby: w.replica != nil && !w.replica.announced.Load().HasCluster(m.Name),
 	}
 }
 
@@ -106,7 +107,7 @@ func (w *Workspaces) send(old, now *place.Member, left bool) {
 	case now == nil && left:
 		note.Kind = dispatch.Release
 	case now == nil:
-		note.Kind, note.Earlier = dispatch.Delete, old.Earlier
+		note.Kind, note.Earlier, note.Cause = dispatch.Delete, old.Earlier, string(old.Marker.UID)
 	case old != nil:
 		note.Kind, note.Old = dispatch.Update, w.of(old)
 	}
@@ -114,10 +115,10 @@ func (w *Workspaces) send(old, now *place.Member, left bool) {
 	w.dispatcher.Flush()
 }
 
-// sendOwnership tells of the workspaces whose shard has just been taken over or given up.
-func (w *Workspaces) sendOwnership(members []*place.Member, unit string) {
+// sendOwnership tells of the workspaces in slots that have just been taken over or given up.
+func (w *Workspaces) sendOwnership(members []*place.Member, changed share.Slots) {
 	for _, m := range members {
-		if w.replica.unit(m.Shard) == unit {
+		if changed.HasCluster(m.Name) {
 			note := dispatch.Note[Workspace]{Kind: dispatch.Update, Key: m.Name, Old: w.of(m), Object: w.of(m)}
 			note.Old.Standby = !note.Object.Standby
 			w.dispatcher.Send(note)

@@ -98,7 +98,11 @@ func (c workspaceCache) informer(ctx context.Context, f form, opts []cache.Infor
 			return nil, asTimeout(ctx, err)
 		}
 	}
-	return r.informer.Informer().ClusterWithContext(w.ctx, w.name), nil
+	scoped := r.informer.Informer().ClusterWithContext(w.ctx, w.name)
+	if replica := w.provider.replica; replica != nil {
+		return replicaInformer{scoped, replica}, nil
+	}
+	return scoped, nil
 }
 
 // WaitForCacheSync does not wait. multicluster-runtime calls it under a lock that

@@ -3,7 +3,6 @@ package multicluster
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -12,28 +11,25 @@ import (
 	"github.com/shardwatch/shardwatch/informer"
 )
 
-// This file keeps a cluster for each workspace that is bound and is this replica's.
-
-// startPatience is how long a replica may own workspaces before its manager starts.
-const startPatience = time.Minute
+// This file keeps a cluster for each workspace that is bound, and engages those that are this replica's.
 
 func (p *Provider) workspaceHandler() informer.Handler[informer.Workspace] {
 	return informer.Handler[informer.Workspace]{
-		OnAdd: func(ws informer.Workspace, _ bool) { p.add(ws) },
-		OnUpdate: func(_, ws informer.Workspace) {
-			if ws.Standby {
-				p.remove(ws, informer.ErrNotOwned)
-			} else {
-				p.add(ws)
-			}
-		},
+		OnAdd:     func(ws informer.Workspace, _ bool) { p.update(ws) },
+		OnUpdate:  func(_, ws informer.Workspace) { p.update(ws) },
 		OnDelete:  func(ws informer.Workspace) { p.remove(ws, informer.ErrWorkspaceGone) },
 		OnRelease: func(ws informer.Workspace) { p.remove(ws, informer.ErrNotOwned) },
 	}
 }
 
-func (p *Provider) add(ws informer.Workspace) {
-	if _, err := p.cluster(ws.Name); err != nil && !errors.Is(err, mc.ErrClusterNotFound) && p.ctx.Err() == nil {
+func (p *Provider) update(ws informer.Workspace) {
+	if ws.Standby {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if w := p.clusters[ws.Name]; w != nil {
+			w.disengage()
+		}
+	} else if _, err := p.settle(ws.Name); err != nil && !errors.Is(err, mc.ErrClusterNotFound) && p.ctx.Err() == nil {
 		log.Log.WithName("shardwatch").Error(err, "Cannot make a client for a workspace", "cluster", ws.Name)
 	}
 }
@@ -48,71 +44,42 @@ func (p *Provider) remove(ws informer.Workspace, why error) {
 	}
 }
 
-// cluster returns a workspace's cluster. Whoever comes first, add or a caller of
-// Get, makes and engages it.
-//
-// One that is refused as another replica's is removed at once. The request for it will be
-// dropped, and only a new engagement queues that again.
+// cluster returns a workspace's cluster. Whoever comes first, the handler or a caller of Get, makes it.
 func (p *Provider) cluster(name logicalcluster.Name) (*workspace, error) {
 	p.mu.RLock()
 	w := p.clusters[name]
 	p.mu.RUnlock()
-	if w != nil && (!p.replicated || p.whyNotOurs(name) == nil) {
+	if w != nil {
 		return w, nil
 	}
+	return p.settle(name)
+}
 
-	var dropped *workspace
-	defer func() {
-		if dropped != nil {
-			dropped.leave(informer.ErrNotOwned)
-		}
-	}()
+// settle makes a workspace's cluster if there is none, and engages it if it is this replica's.
+func (p *Provider) settle(name logicalcluster.Name) (*workspace, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// Whatever changes while the lock is held, the handler has yet to hear of it.
-	err := p.whyNotOurs(name)
-	switch w = p.clusters[name]; {
-	case errors.Is(err, informer.ErrNotOwned):
-		dropped = w
-		delete(p.clusters, name)
-		return nil, err
-	case w != nil:
-		return w, nil
+	ws, err := p.workspaces.Get(name.Path())
+	w := p.clusters[name]
+	switch {
+	case err != nil:
+		return nil, clusterNotFound(err)
 	case p.ctx.Err() != nil:
 		return nil, fmt.Errorf("the provider has %w", informer.ErrStopped)
-	case err != nil:
-		return nil, err
+	case w == nil:
+		if w, err = newWorkspace(p, name); err != nil {
+			return nil, err
+		}
+		p.clusters[name] = w
 	}
-	if w, err = newWorkspace(p, name); err != nil {
-		return nil, err
-	}
-	p.clusters[name] = w
-	if p.engager != nil {
-		p.engager.engage(w)
-	} else if p.replicated {
-		p.warning.Do(func() { time.AfterFunc(startPatience, p.warnIfNotStarted) })
+	if !ws.Standby && w.engagement == nil {
+		w.engagement = newEngagement(w)
+		if p.engager != nil {
+			p.engager.engage(w.engagement)
+		}
 	}
 	return w, nil
-}
-
-func (p *Provider) whyNotOurs(name logicalcluster.Name) error {
-	switch ws, err := p.workspaces.Get(name.Path()); {
-	case err != nil:
-		return clusterNotFound(err)
-	case ws.Standby:
-		return notFoundAs(name, informer.ErrNotOwned)
-	}
-	return nil
-}
-
-func (p *Provider) warnIfNotStarted() {
-	p.mu.RLock()
-	started := p.engager != nil
-	p.mu.RUnlock()
-	if !started {
-		log.Log.WithName("shardwatch").Error(nil, "This replica owns shards, and its manager has not started, so nothing reconciles them",
-			"advice", "Turn the manager's leader election off: the group of replicas takes its place.")
-	}
 }
 
 func notFoundAs(name logicalcluster.Name, why error) error {

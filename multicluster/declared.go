@@ -68,15 +68,9 @@ func (p *Provider) whyNotDeclared(f form) error {
 	return fmt.Errorf("%w: give a %v to WithDeclaredType or WithLiveReads", &cache.ErrResourceNotCached{GVK: f.gvk}, f.goType)
 }
 
-// resourceVia starts an informer with the discovery of a workspace, which this replica
-// need not own.
+// resourceVia starts an informer with the discovery of a workspace.
 func (p *Provider) resourceVia(ctx context.Context, name logicalcluster.Name, f form) (*resource, error) {
 	w, err := p.cluster(name)
-	if errors.Is(err, informer.ErrNotOwned) {
-		if w, err = newWorkspace(p, name); err == nil {
-			defer w.cancel(nil)
-		}
-	}
 	if err != nil {
 		return nil, err
 	}

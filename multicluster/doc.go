@@ -21,11 +21,10 @@
 // intervals of up to about a minute. If it failed because a controller watches a
 // kind that the export lacks, the next call waits for that kind.
 //
-// With [informer.WithReplicas], a workspace is engaged while this replica owns its shard. When it
-// passes to another, its context is cancelled, and its cluster's reads fail with
-// ErrClusterNotFound and [informer.ErrNotOwned]. Leave the manager's leader election off,
-// give each controller [Provider.NewQueue] and [Provider.Guard], and name the types that
-// they watch by [WithDeclaredType].
+// With [informer.WithReplicas], a workspace is engaged while this replica owns it. When it passes to
+// another, its context is cancelled, and its cluster can still be read. Each controller must have
+// [Provider.NewQueue] and [Provider.Guard], or the manager stops with an error. Leave the manager's
+// leader election off, and name the types that the controllers watch by [WithDeclaredType].
 //
 // # Reads
 //

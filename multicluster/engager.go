@@ -7,13 +7,39 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	mc "sigs.k8s.io/multicluster-runtime/pkg/multicluster"
+
+	"github.com/shardwatch/shardwatch/informer"
 )
+
+// engagement is one unbroken time for which a workspace is this replica's.
+type engagement struct {
+	*workspace
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// since is when the manager took it, or nil before that.
+	since atomic.Pointer[time.Time]
+}
+
+func newEngagement(w *workspace) *engagement {
+	e := &engagement{workspace: w}
+	e.ctx, e.cancel = context.WithCancelCause(w.ctx)
+	return e
+}
+
+// disengage needs the provider's lock.
+func (w *workspace) disengage() {
+	if w.engagement != nil {
+		w.engagement.cancel(informer.ErrNotOwned)
+		w.engagement = nil
+	}
+}
 
 // engager hands workspaces to a manager, each on a goroutine of its own that ends
 // once it has succeeded.
@@ -33,7 +59,7 @@ func newEngager(ctx context.Context, aware mc.Aware) *engager {
 // engage does not block. A workspace that is bound again waits for the call made
 // for its last binding: a controller keeps whichever cluster it was given last,
 // so a late call with the old one would stop the new one's watches.
-func (e *engager) engage(w *workspace) {
+func (e *engager) engage(w *engagement) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.ctx.Err() != nil {
@@ -66,7 +92,7 @@ func (e *engager) wait() {
 }
 
 // persist tries until the workspace is engaged or has left.
-func (e *engager) persist(w *workspace) {
+func (e *engager) persist(w *engagement) {
 	backoff := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: math.MaxInt, Cap: time.Minute}
 	var missing *notExportedError
 	for w.ctx.Err() == nil && e.ctx.Err() == nil {
@@ -86,7 +112,7 @@ func (e *engager) persist(w *workspace) {
 }
 
 // attempt cancels its context if it fails, which stops whatever it had started.
-func (e *engager) attempt(w *workspace, missing *notExportedError) error {
+func (e *engager) attempt(w *engagement, missing *notExportedError) error {
 	ctx, cancel := context.WithCancel(e.ctx)
 	detach := context.AfterFunc(w.ctx, cancel)
 	// Discovery comes first. Inside Engage it would run under a controller's lock,
@@ -98,11 +124,13 @@ func (e *engager) attempt(w *workspace, missing *notExportedError) error {
 		_, err = w.resource(ctx, missing.form)
 	}
 	if err == nil {
-		err = e.aware.Engage(ctx, mc.ClusterName(w.name), w)
+		err = e.aware.Engage(ctx, mc.ClusterName(w.name), w.workspace)
 	}
 	if err != nil {
 		detach()
 		cancel()
+		return err
 	}
-	return err
+	w.since.Store(new(time.Now()))
+	return nil
 }

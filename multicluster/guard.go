@@ -5,12 +5,11 @@ import (
 	"errors"
 	"time"
 
+	crcontroller "sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 	mc "sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 	mcreconcile "sigs.k8s.io/multicluster-runtime/pkg/reconcile"
-
-	"github.com/shardwatch/shardwatch/informer"
 )
 
 // guardPause is the wait of a request that came just as its workspace changed hands.
@@ -22,21 +21,26 @@ const guardPause = time.Second
 //     logged and retried. multicluster-runtime would drop it.
 //   - When the manager stops, r's context lasts for 5 s more, so that a reconcile in flight can finish.
 //   - With [informer.WithReplicas], r's context ends at once if this replica loses the workspace, as
-//     when it cannot renew a Lease.
+//     when it cannot renew its Lease. Until then, r may write to any workspace with that context.
+//
+// With replicas, each controller must have it, and [Provider.NewQueue].
 func (p *Provider) Guard(r mcreconcile.Reconciler) mcreconcile.Reconciler {
+	if p.replica != nil {
+		p.replica.hasGuard.Store(true)
+	}
 	return mcreconcile.Func(func(ctx context.Context, req mcreconcile.Request) (reconcile.Result, error) {
 		if errors.Is(ctx.Err(), context.Canceled) {
 			return reconcile.Result{RequeueAfter: guardPause}, nil // A queue hands out its backlog at a stop.
 		}
 		work, err := p.factory.BeginWork(workspaceOf(req))
 		if err != nil {
-			if _, err := p.Get(ctx, req.ClusterName); errors.Is(err, informer.ErrNotOwned) {
-				return reconcile.Result{}, nil
-			}
 			return reconcile.Result{RequeueAfter: guardPause}, nil
 		}
 		defer work.End()
-		ctx, cancel := withStopGrace(ctx)
+		if p.replica != nil && isReconcile(ctx) && !p.replica.isRunning(req) {
+			return reconcile.Result{}, errUnsafe
+		}
+		ctx, cancel := withStopGrace(guardedContext{ctx, work.Context()})
 		defer cancel(nil)
 		defer context.AfterFunc(work.Context(), func() { cancel(context.Cause(work.Context())) })()
 		result, err := r.Reconcile(ctx, req)
@@ -49,6 +53,28 @@ func (p *Provider) Guard(r mcreconcile.Reconciler) mcreconcile.Reconciler {
 		return result, err
 	})
 }
+
+// guardedContext is a reconcile's, and also has the values of its work.
+type guardedContext struct {
+	context.Context
+	work context.Context
+}
+
+type guardedKey struct{}
+
+func (c guardedContext) Value(key any) any {
+	if key == (guardedKey{}) {
+		return true
+	}
+	if value := c.Context.Value(key); value != nil {
+		return value
+	}
+	return context.WithoutCancel(c.work).Value(key)
+}
+
+func isGuarded(ctx context.Context) bool { return ctx.Value(guardedKey{}) != nil }
+
+func isReconcile(ctx context.Context) bool { return crcontroller.ReconcileIDFromContext(ctx) != "" }
 
 func (p *Provider) mayHave(ctx context.Context, name mc.ClusterName) bool {
 	if name == mcmanager.LocalCluster {

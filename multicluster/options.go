@@ -37,7 +37,7 @@ func WithInformerOptions(opts ...informer.Option) Option {
 // unstructured and metadata-only objects of one kind are three types.
 //
 // Its informer starts with the first workspace, and not only when a controller asks for it.
-// So every replica caches it, and a new replica takes over a shard only once it has synced.
+// So every replica caches it, and a new replica takes over workspaces only once it has synced.
 func WithDeclaredType(example client.Object, opts ...informer.Option) Option {
 	return func(o *options) { o.types = append(o.types, typeOptions{example, opts}) }
 }

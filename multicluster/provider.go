@@ -44,8 +44,7 @@ type Provider struct {
 	resources  *resources
 	workspaces *informer.Workspaces
 	starting   sync.Once
-	replicated bool
-	warning    sync.Once
+	replica    *replica // nil without replicas
 
 	live         sets.Set[schema.GroupKind]
 	declaredOnly bool
@@ -103,12 +102,16 @@ func NewForSource(config *rest.Config, source shards.Source, scheme *runtime.Sch
 	p := &Provider{
 		factory: factory, workspaces: factory.Workspaces(), config: routedConfig(factory, replicated),
 		scheme: cmp.Or(scheme, clientscheme.Scheme), catalog: newCatalog(), resources: newResources(factory, o.informer),
-		clusters: map[logicalcluster.Name]*workspace{}, replicated: replicated,
-		live: sets.New[schema.GroupKind](), declaredOnly: o.declaredOnly, awaited: map[form]*awaitedInformer{},
+		clusters: map[logicalcluster.Name]*workspace{},
+		live:     sets.New[schema.GroupKind](), declaredOnly: o.declaredOnly, awaited: map[form]*awaitedInformer{},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.httpClient, err = rest.HTTPClientFor(p.config)
-	_, handlerErr := p.workspaces.AddHandler(p.ctx, p.workspaceHandler())
+	handler, handlerErr := p.workspaces.AddHandler(p.ctx, p.workspaceHandler())
+	if replicated && handlerErr == nil {
+		p.replica = newReplica(p, handler.ShutdownChan())
+		p.resources.onStart = p.replica.followDeletes
+	}
 	if err := errors.Join(err, p.declareLive(o.live), handlerErr, p.declare(o.types)); err != nil {
 		p.cancel()
 		factory.Shutdown()
@@ -155,7 +158,8 @@ func (p *Provider) startFactory(ctx context.Context) {
 }
 
 // Start runs the factory and engages workspaces until ctx ends, and returns once every call of
-// Engage has. A multicluster-runtime manager calls it; a second call is an error.
+// Engage has. A multicluster-runtime manager calls it; a second call is an error. With replicas, it also
+// fails when a controller begins to watch and [Provider.NewQueue] or [Provider.Guard] has not been used.
 //
 // If aware is that manager, the factory is shut down after the manager's controllers have stopped, and
 // before its Start returns. Otherwise it is shut down before this Start returns.
@@ -163,6 +167,8 @@ func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 	if aware == nil {
 		return errors.New("there is nothing to engage workspaces with: aware is nil")
 	}
+	ctx, refuse := context.WithCancelCause(ctx)
+	defer refuse(nil)
 	engager := newEngager(ctx, aware)
 
 	p.mu.Lock()
@@ -171,13 +177,21 @@ func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 		return errors.New("the provider has already been started")
 	}
 	p.engager = engager
+	if _, isManager := aware.(localManager); isManager && p.replica != nil {
+		p.replica.refuse = refuse
+	}
 	for _, w := range p.clusters {
-		engager.engage(w)
+		if w.engagement != nil {
+			engager.engage(w.engagement)
+		}
 	}
 	p.mu.Unlock()
 
 	p.startFactory(ctx)
 	managed := p.stopWithCaches(aware)
+	if p.replica != nil {
+		p.replica.passDeletes(ctx)
+	}
 	<-ctx.Done()
 	if managed {
 		time.AfterFunc(2*stopGrace, p.shutDown) // A reconcile may never return.
@@ -185,21 +199,26 @@ func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 		p.shutDown()
 	}
 	engager.wait()
+	if errors.Is(context.Cause(ctx), errUnsafe) {
+		return errUnsafe
+	}
 	return nil
 }
 
 // Get returns a workspace's cluster, by its logical cluster name or by its path.
-// It is the same value for as long as the workspace stays bound and owned. The error is:
+// It is the same value for as long as the workspace stays bound, whichever replica owns it. The error is:
 //
 //   - ErrClusterNotFound and [informer.ErrWorkspaceGone], if it has unbound or was deleted.
 //   - ErrClusterNotFound and [informer.ErrWorkspaceUnknown], if no shard has a
 //     ready binding for it.
-//   - ErrClusterNotFound and [informer.ErrNotOwned], if it is another replica's, or has
-//     moved to a shard outside the source.
+//   - ErrClusterNotFound and [informer.ErrNotOwned], if it has moved to a shard outside the source.
 //   - [informer.ErrNotSynced], after waiting as a read does, if a shard that does
 //     not answer may have it. This is not ErrClusterNotFound, on which
 //     multicluster-runtime drops the request.
 func (p *Provider) Get(ctx context.Context, name mc.ClusterName) (cluster.Cluster, error) {
+	if p.replica != nil && isReconcile(ctx) && !isGuarded(ctx) {
+		return nil, errUnsafe
+	}
 	p.startFactory(p.ctx)
 	path := logicalcluster.NewPath(name.String())
 	ws, err := p.workspaces.Wait(ctx, path)

@@ -19,11 +19,15 @@ import (
 // are alike: the request waits behind changes, and is handed out with the priority zero.
 //
 // With [informer.WithReplicas], it hands out only requests that are this replica's, and a handover
-// waits for those in flight. So it is not for a controller of the manager's local cluster.
+// waits for those in flight. Unfinished deletes pass to the next owner, and so do requests that a handler adds for
+// another replica's workspace. It is not for a controller of the manager's local cluster.
 func (p *Provider) NewQueue(name string, limiter workqueue.TypedRateLimiter[mcreconcile.Request]) workqueue.TypedRateLimitingInterface[mcreconcile.Request] {
 	// It fails only without a factory or the function Workspace.
 	queue, _ := controller.NewQueue(p.factory, controller.QueueConfig[mcreconcile.Request]{Name: name, RateLimiter: limiter, Workspace: workspaceOf})
-	return requestQueue{queue}
+	if p.replica != nil {
+		p.replica.addQueue(queue)
+	}
+	return requestQueue{queue, p.replica}
 }
 
 func workspaceOf(req mcreconcile.Request) logicalcluster.Path {
@@ -34,6 +38,16 @@ var _ priorityqueue.PriorityQueue[mcreconcile.Request] = requestQueue{}
 
 type requestQueue struct {
 	*controller.Queue[mcreconcile.Request]
+	replica *replica // nil without replicas
+}
+
+// Add is for a change. Only the owner of the object's workspace has a handler that hears of it.
+func (q requestQueue) Add(req mcreconcile.Request) {
+	if uid, isDelete := q.replica.deleteOf(req); isDelete {
+		q.AddDeleted(req, uid)
+	} else {
+		q.Forward(req)
+	}
 }
 
 func (q requestQueue) AddWithOpts(opts priorityqueue.AddOpts, requests ...mcreconcile.Request) {

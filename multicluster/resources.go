@@ -20,6 +20,8 @@ type resources struct {
 	options []informer.Option
 	// declared has the options of each type of WithDeclaredType. It is fixed by New.
 	declared map[form][]informer.Option
+	// onStart hears of each new informer. It may be nil.
+	onStart func(*informer.Informer[client.Object]) error
 
 	mu        sync.RWMutex
 	informers map[form]*resource
@@ -66,6 +68,9 @@ func (s *resources) start(f form, mapping *meta.RESTMapping) (*resource, error) 
 		return r, nil
 	}
 	i, err := informer.For[client.Object](s.factory, mapping.Resource, opts...)
+	if err == nil && s.onStart != nil {
+		err = s.onStart(i)
+	}
 	if err != nil {
 		return nil, err
 	}

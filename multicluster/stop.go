@@ -18,13 +18,16 @@ const stopGrace = 5 * time.Second
 // A manager stops its provider together with its controllers, and its caches only after they have all
 // returned. That order is the only way to learn that no reconcile is in flight.
 func (p *Provider) stopWithCaches(aware mc.Aware) bool {
-	mgr, ok := aware.(interface{ GetLocalManager() manager.Manager })
+	mgr, ok := aware.(localManager)
 	return ok && mgr.GetLocalManager().Add(cacheRunnable(func(ctx context.Context) error {
 		<-ctx.Done()
 		p.shutDown()
 		return nil
 	})) == nil
 }
+
+// localManager is a manager of multicluster-runtime.
+type localManager interface{ GetLocalManager() manager.Manager }
 
 // cacheRunnable is one that a manager takes for a cache.
 type cacheRunnable func(context.Context) error

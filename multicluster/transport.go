@@ -20,7 +20,7 @@ func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { re
 func (roundTripFunc) CancelRequest(*http.Request) {}
 
 // routedConfig is the factory's config, fitted to controller-runtime. With replicas, a write that
-// is refused as another's is retried, and [Provider.Get] then decides whether to drop its request.
+// is refused as not owned is retried, as it may be only the Lease that was lost.
 func routedConfig(factory *informer.Factory, replicated bool) *rest.Config {
 	config := factory.Config()
 	// controller-runtime would pick protobuf for built-in types, and a virtual

@@ -31,6 +31,8 @@ type workspace struct {
 	recorders recorders
 	catalog   *catalog
 	started   atomic.Bool
+	// engagement is nil while it is another replica's. The provider's lock guards it.
+	engagement *engagement
 
 	ctx    context.Context // ends when it leaves or the provider stops
 	cancel context.CancelCauseFunc
@@ -60,7 +62,7 @@ func (w *workspace) newClient(cached *client.CacheOptions) (client.Client, error
 // leave takes ErrWorkspaceGone or ErrNotOwned.
 func (w *workspace) leave(why error) { w.cancel(notFoundAs(w.name, why)) }
 
-// left returns an error once the binding is gone, or the workspace is for another process to work on.
+// left returns an error once the binding is gone, or the workspace has moved out of the source.
 func (w *workspace) left() error {
 	if cause := context.Cause(w.ctx); errors.Is(cause, mc.ErrClusterNotFound) {
 		return cause

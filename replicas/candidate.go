@@ -1,58 +1,168 @@
 package replicas
 
 import (
+	"cmp"
 	"context"
-	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/share"
-	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
-// candidate is a replica that owns every shard or none.
+// candidate is a replica that owns every slot or none. It has rights for only one Lease, which it polls.
+// The leader's report is in that Lease, and there is room for one follower's until the leader has read it.
 type candidate struct {
 	*member
-	lock *leases.Lock
+	lock   lock
+	readAt time.Time
+	// others has the last report under each of the two annotations.
+	others map[string]heard
+	// hasTwin says that a process with this one's name renews the Lease.
+	hasTwin bool
+	// hadOwner is false until the Lease is found to exist, or this replica has led.
+	hadOwner          bool
+	readErr, writeErr *trouble.Error
 }
 
-func (c *candidate) Divides() bool { return false }
+type heard struct {
+	report
+	at time.Time
+}
+
+func newCandidate(m *member) *candidate {
+	return &candidate{member: m, lock: lock{client: m.client, name: m.group, holder: m.self, duration: m.client.duration}, others: map[string]heard{}}
+}
 
 func (c *candidate) Run(ctx context.Context, host share.Host) {
 	c.host, c.log = host, klog.FromContext(ctx)
-	defer c.client.Close()
-	var s *seat
-	c.loop(ctx, func() bool {
-		shards, answered := host.Shards()
-		// A replica that cannot find the shards must not take the Lease from one that can.
-		prepared := s != nil || answered && !slices.ContainsFunc(shards, func(s share.Shard) bool { return !s.Tried })
-		if prepared && ctx.Err() == nil && (s == nil || s.ended.Load()) {
-			s = c.newSeat(ctx, share.All, c.lock, nil)
-		}
-		c.setStatus(shards)
-		return ctx.Err() == nil || s != nil && !s.ended.Load()
-	})
+	defer c.client.pool.Close()
+	c.loop(ctx, c.step)
 }
 
-func (c *candidate) setStatus(shards []share.Shard) {
-	self := c.client.Self
-	status := share.Status{Identity: self.Identity, Err: c.trouble(c.lock)}
-	each, others := share.ShardStatus{Why: handover("nobody is known to hold the Lease %s", c.names.group)}, sets.New[string]()
-	switch holder, _ := c.lock.Holder(); {
-	case c.host.Gate().Owns(share.All):
-		each = share.ShardStatus{Owner: self.Identity}
-	case c.client.Trouble() != nil:
-		each.Why = status.Err
-	case holder != self && holder != leases.Holder{}:
-		each, others = share.ShardStatus{Owner: holder.Identity}, sets.New(share.All)
+func (c *candidate) step() (hasLeft bool) {
+	if !c.lock.wroteLast && (c.writeErr == errChanged || c.isLeaving() || time.Since(c.readAt) >= c.client.tick*3/4) {
+		c.read()
+	}
+	leads := c.host.Gate.Extend(c.lock.heldUntil)
+	c.judge(c.best(), time.Since(c.lock.askedAt) < c.client.deadline)
+	var wanted share.Slots
+	if c.Takes || c.isPutOff() {
+		wanted = share.AllSlots
+	}
+	inUse := c.keep(wanted)
+	if owned, _ := c.host.Gate.Slots(); leads && !wanted.Without(owned).IsEmpty() {
+		c.host.Take(wanted.Without(owned), c.hadOwner)
+		c.hadOwner = true
+	}
+	if c.readErr == nil {
+		c.write(inUse.Union(wanted).IsEmpty())
+	}
+	c.setStatus()
+	return c.isLeaving() && (!c.lock.isHeld() || c.whyFailing() != nil)
+}
+
+func (c *candidate) read() {
+	c.readAt = time.Now()
+	before := holderOf(c.lock.lease)
+	changed, err := c.lock.read()
+	if c.readErr = err; err != nil {
+		return
+	}
+	if c.writeErr == errChanged || !c.lock.isHeld() && !c.lock.isFree() {
+		c.writeErr = nil
+	}
+	if holder := holderOf(c.lock.lease); changed {
+		c.hasTwin = holder == before && holder != c.self && holder.Name == c.self.Name
+	}
+	if c.lock.lease == nil {
+		return
+	}
+	c.hadOwner = true
+	for _, annotation := range []string{reportAnnotation, followerAnnotation} {
+		r, err := readReport(c.lock.lease, annotation)
+		if last := c.others[annotation]; err == nil && r.process != c.self && (r.process != last.process || r.Number > last.Number) {
+			c.others[annotation] = heard{r, time.Now()}
+			c.host.Backlog.Hear(r.News)
+		}
+	}
+}
+
+func (c *candidate) best() (best rank) {
+	for _, other := range c.others {
+		if other.Takes && time.Since(other.at) < 3*c.client.period && other.compareRank(best) > 0 {
+			best = other.rank
+		}
+	}
+	return best
+}
+
+// write sends what is due, if anything. isIdle says that the replica has no slot, and wants none.
+func (c *candidate) write(isIdle bool) {
+	age, isUrgent := time.Since(c.writtenAt), c.host.Backlog.IsUrgent()
+	// Followers must have time to read each report.
+	isDue := age >= c.client.period || isUrgent && age >= 2*c.client.tick
+	switch isHeld := c.lock.isHeld(); {
+	case !c.lock.wroteLast && c.writeErr != nil && age < c.client.tick:
+	case isHeld && isIdle && !isUrgent:
+		c.send(c.lock.release, reportAnnotation)
+	case isHeld && (isDue || !c.lock.wroteLast), c.Takes && c.lock.isFree():
+		c.send(c.lock.hold, reportAnnotation)
+	case !isHeld && isDue && c.hasRoom():
+		if news, _ := c.host.Backlog.News(); len(news.Unfinished) > 0 || c.Takes && c.compareRank(c.others[reportAnnotation].rank) > 0 {
+			c.send(c.lock.write, followerAnnotation)
+			c.lock.wroteLast, c.writeErr = false, nil // It is tried again, and nothing depends on it.
+		}
+	}
+}
+
+// hasRoom reports whether a follower may leave its report. So at most one comes between two renewals.
+func (c *candidate) hasRoom() bool {
+	if c.lock.lease == nil || c.lock.lease.Annotations[followerAnnotation] != "" {
+		return false
+	}
+	_, err := holdersReport(c.lock.lease)
+	return err == nil && c.lock.whyUnusable() == nil
+}
+
+func (c *candidate) send(write func(func(*lease)) *trouble.Error, annotation string) {
+	r, told := c.nextReport()
+	c.writeErr = write(func(l *lease) {
+		delete(l.Annotations, followerAnnotation)
+		r.writeTo(l, annotation)
+	})
+	if c.writeErr == nil {
+		told()
+	}
+	c.host.Changed.Send()
+}
+
+func (c *candidate) whyFailing() *trouble.Error {
+	if c.writeErr == errChanged {
+		return c.readErr
+	}
+	return cmp.Or(c.readErr, c.writeErr)
+}
+
+func (c *candidate) setStatus() {
+	err, holder := cmp.Or(c.whyFailing(), c.lock.whyUnusable()), holderOf(c.lock.lease)
+	if err == nil && c.hasTwin {
+		err = c.duplicate()
+	}
+	each := share.Ownership{Why: cmp.Or(err, handover("nobody is known to hold the Lease %s", c.group))}
+	owned, _ := c.host.Gate.Slots()
+	switch isOthers := holder != c.self && holder.Name != "" && c.readErr == nil && !c.lock.isFree(); {
+	case !owned.IsEmpty():
+		each = share.Ownership{Owner: c.self.Name}
+	case isOthers && c.lock.whyUnusable() == nil:
+		each = share.Ownership{Owner: holder.Name}
 	}
 	// Followers leave no trace, so only the leader is known.
-	status.Leader, status.Replicas = each.Owner, sets.List(sets.New(self.Identity, each.Owner).Delete(""))
-	for _, shard := range shards {
-		each.Shard, each.CachedBy = shard.Name, status.Replicas
-		status.Shards = append(status.Shards, each)
+	status := &share.Status{Identity: c.self.Name, Err: err, Leader: each.Owner, Replicas: sets.List(sets.New(c.self.Name, each.Owner).Delete(""))}
+	for slot := range status.Slots {
+		status.Slots[slot] = each
 	}
-	c.host.Gate().SetOthers(others)
-	c.status.Store(&status)
+	c.publish(status, each.Owner != "")
 }

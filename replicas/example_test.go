@@ -15,13 +15,13 @@ import (
 	"github.com/shardwatch/shardwatch/replicas"
 )
 
-// Two replicas divide two shards. Each would be a process of its own.
+// Two replicas divide the workspaces of one shard. Each would be a process of its own.
 func Example() {
 	err := fake.Run(func(t fake.TB) {
-		k := fake.New(t, fake.WithShards("a", "b"))
+		k := fake.New(t)
 		export := k.Export("root:provider", "widgets", widgets)
-		k.Shard("a").Workspace("root:alpha").Bind(export)
-		k.Shard("b").Workspace("root:beta").Bind(export)
+		k.Shard("root").Workspace("root:alpha").Bind(export)
+		k.Shard("root").Workspace("root:gamma").Bind(export)
 		config, ctx := k.Workspace("root:provider").Config(), context.Background()
 
 		var f *informer.Factory
@@ -37,15 +37,16 @@ func Example() {
 			defer f.Shutdown()
 		}
 
-		var all []informer.ShardOwnership
+		var alpha, gamma informer.Share
 		err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-			all = f.Status().Replicas.Shards
-			return len(all) == 2 && all[0].Owner != "" && all[1].Owner != "" && all[0].Owner != all[1].Owner, nil
+			status := f.Status().Replicas
+			alpha, gamma = status.ShareOf("alpha"), status.ShareOf("gamma")
+			return len(alpha.Slots) == 128 && len(gamma.Slots) == 128 && alpha.Owner != "" && gamma.Owner != "", nil
 		})
-		fmt.Println("each of", len(all), "shards has its own owner:", err == nil)
+		fmt.Println("each replica owns half of the slots:", err == nil)
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
-	// Output: each of 2 shards has its own owner: true
+	// Output: each replica owns half of the slots: true
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/share"
-	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
 // Group is this process's place among the replicas of one controller. Give it to one
@@ -32,20 +31,20 @@ type options struct {
 	singleLeader bool
 }
 
-// WithIdentity names this replica in Leases, statuses and metrics. No two running
-// replicas may have the same. The default, also for an empty name, is the host's name
+// WithIdentity names this replica in Leases, statuses and metrics. Give each replica a name
+// of its own. The default, also for an empty name, is the host's name
 // with a random ending.
 func WithIdentity(identity string) Option {
 	return func(o *options) { o.identity = strings.TrimSpace(identity) }
 }
 
 // WithLeaseDuration sets how long the others wait for a replica that has crashed, in
-// whole seconds. The default is 15 s. A replica renews its Leases at least every 2/15 of that time,
+// whole seconds. The default is 15 s. A replica renews its Lease at least every 2/15 of that time,
 // and stops its work when two thirds of the time have passed without a renewal.
 func WithLeaseDuration(d time.Duration) Option { return func(o *options) { o.duration = d } }
 
 // WithSingleLeader is classic leader election: the replica that holds the Lease with the group's
-// name owns every shard. client-go's own elector can take part, and the rights get, create and
+// name owns every workspace. client-go's own elector can take part, and the rights get, create and
 // update on that Lease are enough.
 func WithSingleLeader() Option { return func(o *options) { o.singleLeader = true } }
 
@@ -70,13 +69,13 @@ func New(config *rest.Config, namespace, name string, opts ...Option) (*Group, e
 	if err := o.check(namespace, name); err != nil {
 		return nil, err
 	}
-	client, err := leases.NewClient(config, namespace, o.identity, o.duration)
+	client, err := newClient(config, namespace, o.duration)
 	if err != nil {
 		return nil, fmt.Errorf("the config for the Leases: %w", err)
 	}
-	base := &member{client: client, names: names{name}}
+	base := newMember(client, name, o.identity)
 	if o.singleLeader {
-		return &Group{sealed.New[share.Member](&candidate{member: base, lock: client.Lock(leases.Spec{Name: name})})}, nil
+		return &Group{sealed.New[share.Member](newCandidate(base))}, nil
 	}
 	s, err := newSharer(base)
 	if err != nil {

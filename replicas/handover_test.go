@@ -9,56 +9,62 @@ import (
 	"testing"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/replicas"
 )
 
-func TestFourReplicasOwnThreeShardsEach(t *testing.T) {
-	bubble(t, 12, func(w *world) {
-		all := w.startAll(4)
-		equal(w, "loads", loads(all...), []int{3, 3, 3, 3})
-		equal(w, "reconciles", w.count(" reconciles "), 12)
-		equal(w, "snapshots, one for each replica and shard", w.snapshots(), 48)
-		for _, r := range all {
-			equal(w, "readiness", r.Ready(), nil)
-			equal(w, "the status on "+r.name, r.Status().Replicas.Shards, all[0].Status().Replicas.Shards)
+// inBothModes runs a test for replicas that divide the workspaces, and for a single leader.
+func inBothModes(t *testing.T, shards int, test func(w *world, mode replicas.Option)) {
+	for name, mode := range map[string]replicas.Option{"sharing": nil, "single leader": replicas.WithSingleLeader()} {
+		t.Run(name, func(t *testing.T) { bubble(t, shards, func(w *world) { test(w, mode) }) })
+	}
+}
+
+// keepBusy changes a widget ten times a second, until the test ends.
+func (w *world) keepBusy(ws *fake.Workspace) {
+	ws.Create(widgets.New("default", "busy"))
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+			touch(ws, "busy")
 		}
-		for _, s := range all[0].Status().Replicas.Shards {
-			if len(s.CachedBy) != 4 || !slices.Contains(s.CachedBy, s.Owner) || s.Reason != "" || s.NextOwner != "" {
-				w.Fatalf("got %+v", s)
-			}
-		}
-		pass(10 * time.Minute)
-		equal(w, "takeovers", w.count("Took over"), 12)
+	})
+	w.Cleanup(func() {
+		cancel()
+		running.Wait()
 	})
 }
 
+// The times are virtual, and so count the protocol's waits and nothing else.
 func TestATakeoverIsQuickAndNeedsNoSnapshot(t *testing.T) {
 	for name, test := range map[string]struct {
 		end   func(*replica)
+		busy  bool
 		limit time.Duration
 	}{
-		"clean stop": {func(r *replica) { r.cancel() }, 5 * time.Second},
-		"crash":      {(*replica).crash, 20 * time.Second},
+		"a stop on a busy shard":  {func(r *replica) { r.cancel() }, true, 900 * time.Millisecond},
+		"a stop on a quiet shard": {func(r *replica) { r.cancel() }, false, 4 * time.Second},
+		"a crash":                 {(*replica).crash, false, 20 * time.Second},
 	} {
 		// The renewals come every 2 s.
 		for _, offset := range []time.Duration{0, 100 * time.Millisecond, 1900 * time.Millisecond} {
 			t.Run(fmt.Sprint(name, " after ", offset), func(t *testing.T) {
-				bubble(t, 12, func(w *world) {
-					all := w.startAll(4)
-					pass(offset)
-					for _, ws := range w.workspaces {
-						ws.Shard().Stall(fake.Verbs("watch"))
+				inBothModes(t, 1, func(w *world, mode replicas.Option) {
+					all := w.startAll(3, mode)
+					ws := w.workspaces[0]
+					if ws.Shard().Workspace("root:unbound"); test.busy {
+						w.keepBusy(ws)
 					}
-					test.end(all[0])
-					took := w.until("each key of its shards", func() bool { return w.count(" reconciles ") == 15 })
+					pass(offset)
+					owner, before := ownerOf(ws, all...), w.count(" reconciles w0|default/x")
+					test.end(owner)
+					took := w.until("the key", func() bool { return w.count(" reconciles w0|default/x") > before })
 					if t.Logf("took %v", took); took > test.limit {
 						w.Fatalf("it took %v", took)
 					}
-					equal(w, "loads", loads(all[1:]...), []int{4, 4, 4})
-					equal(w, "takeovers", w.count("Took over"), 15)
+					equal(w, "snapshots", w.snapshots(), 3)
 				})
 			})
 		}
@@ -66,25 +72,70 @@ func TestATakeoverIsQuickAndNeedsNoSnapshot(t *testing.T) {
 }
 
 func TestANewReplicaSyncsBeforeItTakesOver(t *testing.T) {
-	bubble(t, 12, func(w *world) {
+	bubble(t, 2, func(w *world) {
 		all := w.startAll(3)
-		for _, ws := range w.workspaces {
-			ws.Shard().Stall(fake.Verbs("watch", "list"), fake.Only(gvr))
-		}
+		w.workspaces[0].Shard().Stall(fake.Verbs("watch", "list"), fake.Only(gvr))
 		all = append(all, w.start("new"))
 		pass(time.Minute)
-		equal(w, "loads while it cannot sync", loads(all...), []int{0, 4, 4, 4})
-		waiting := slices.DeleteFunc(all[0].Status().Replicas.Shards, func(s informer.ShardOwnership) bool { return s.NextOwner != "new" })
-		equal(w, "shards that wait for it", len(waiting), 3)
-
-		for _, ws := range w.workspaces {
-			ws.Shard().Heal()
-		}
+		equal(w, "loads while it cannot sync", loads(all...), []int{0, 85, 85, 86})
+		w.workspaces[0].Shard().Heal()
 		pass(15 * time.Second)
-		equal(w, "loads", loads(all...), []int{3, 3, 3, 3})
-		equal(w, "takeovers", w.count("Took over"), 15)
+		equal(w, "loads", loads(all...), []int{64, 64, 64, 64})
 		equal(w, "releases and deletes", []int{w.count("hears the release"), w.count("hears the delete")}, []int{0, 0})
 	})
+}
+
+func TestANewOwnerWaitsForTheLastOwnersWrites(t *testing.T) {
+	inBothModes(t, 2, func(w *world, mode replicas.Option) {
+		all := w.startAll(2, mode)
+		ws, elsewhere := w.workspaces[0], w.workspaces[1]
+		old := ownerOf(ws, all...)
+		next := without(old, all)[0]
+		next.network.set(lateWatches)
+		touch(ws, "x")
+		touch(elsewhere, "x")
+		pass(time.Second)
+		w.reconcile = func(_ context.Context, r *replica, key string) error {
+			if key != keyIn(ws, "x") {
+				return nil
+			}
+			for _, ws := range w.workspaces {
+				obj, err := r.widgets.Lister().GetByKey(keyIn(ws, "x"))
+				if err != nil {
+					return err
+				}
+				w.logf("%s has generation %d", keyOf(obj), obj.GetGeneration())
+			}
+			return nil
+		}
+		old.stop()
+		pass(5 * time.Second)
+		equal(w, "what it waits for", next.Status().Replicas.CatchingUp, []string{"s0.kcp.test", "s1.kcp.test"})
+		equal(w, "why", informer.ReasonOf(errorOf(next.BeginWork(ws.Path()))), informer.ReasonHandover)
+		equal(w, "a list", errorOf(next.widgets.Lister().List(nil)), informer.ErrIncomplete)
+		next.network.set(everything)
+		pass(time.Minute)
+		equal(w, "reads", []int{w.count("has generation 1"), w.count("w0|default/x has generation 2")}, []int{0, 1})
+	})
+}
+
+func TestAShardThatIsDownDelaysOnlyItsOwnWorkspacesAtATakeover(t *testing.T) {
+	for name, fault := range map[string]func(*fake.Shard){"down": (*fake.Shard).Down, "hanging": func(s *fake.Shard) { s.Stall() }} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, 2, func(w *world) {
+				all := w.startAll(2, replicas.WithSingleLeader())
+				old := ownerOf(w.workspaces[0], all...)
+				next := without(old, all)[0].name
+				fault(w.workspaces[0].Shard())
+				old.stop()
+				pass(4 * time.Second)
+				equal(w, "reconciles", []int{w.count(next + " reconciles w0"), w.count(next + " reconciles w1")}, []int{0, 1})
+				w.workspaces[0].Shard().Heal()
+				pass(time.Minute)
+				equal(w, "reconciles", w.count(next+" reconciles w0"), 1)
+			})
+		})
+	}
 }
 
 // blocking makes reconciles wait until the returned function is called.
@@ -98,161 +149,110 @@ func (w *world) blocking() (contexts chan context.Context, unblock func()) {
 	return contexts, func() { close(free) }
 }
 
+// withOneToPass starts a replica, and returns a workspace that it would pass to a second one.
+func (w *world) withOneToPass() (first *replica, ws *fake.Workspace) {
+	w.populate(8)
+	first = w.startAll(1)[0]
+	second := w.start("second")
+	pass(10 * time.Second)
+	ws = w.oneOf(second)
+	second.stop()
+	pass(10 * time.Second)
+	return first, ws
+}
+
 func TestAHandoverWaitsForReconcilesInFlight(t *testing.T) {
-	bubble(t, 2, func(w *world) {
+	bubble(t, 1, func(w *world) {
+		first, ws := w.withOneToPass()
 		contexts, unblock := w.blocking()
-		first := w.startAll(1)[0]
-		second := w.start("second")
+		touch(ws, "x")
+		inFlight := <-contexts
+		w.reconcile = nil
+		next := w.start("next")
 		pass(30 * time.Second)
-		equal(w, "loads", loads(first, second), []int{0, 2})
-		equal(w, "the reconciles' contexts", []error{(<-contexts).Err(), (<-contexts).Err()}, []error{nil, nil})
-		for _, ws := range w.workspaces {
-			equal(w, "a write in flight", first.write(ws), nil)
-		}
+		equal(w, "loads", loads(first, next), []int{127, 129})
+		equal(w, "the next owner", first.Status().Replicas.ShareOf(ws.Cluster()).NextOwner, "next")
+		equal(w, "the reconcile's context and write", []error{inFlight.Err(), first.write(ws)}, []error{nil, nil})
 		unblock()
-		pass(time.Second)
-		equal(w, "loads", loads(first, second), []int{1, 1})
-		equal(w, "the new owner's reconciles", w.count("second reconciles"), 1)
+		pass(4 * time.Second)
+		equal(w, "loads", loads(first, next), []int{128, 128})
+		equal(w, "the new owner's reconciles", w.count("next reconciles "+keyIn(ws, "x")), 1)
 	})
 }
 
-func TestAReconcileThatHangsDoesNotStopItsShard(t *testing.T) {
-	bubble(t, 2, func(w *world) {
-		_, unblock := w.blocking()
+func TestAReconcileThatHangsDoesNotStopItsWorkspace(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		first, ws := w.withOneToPass()
+		contexts, unblock := w.blocking()
 		defer unblock()
-		first := w.startAll(1)[0]
+		touch(ws, "x")
+		<-contexts
 		w.reconcile = nil
-		w.start("second")
-		pass(time.Second)
-		for _, ws := range w.workspaces {
-			ws.Create(widgets.New("default", "y"))
-		}
+		w.start("next")
+		pass(10 * time.Second)
+		ws.Create(widgets.New("default", "y"))
 		pass(61 * time.Second)
-		equal(w, "reconciles of y", w.count("default/y"), 2)
-		equal(w, "loads", loads(first), []int{2})
+		equal(w, "reconciles of y", w.count(first.name+" reconciles "+keyIn(ws, "y")), 1)
 		mentions(w, w.transcript(), "the handover is put off")
 	})
 }
 
-func TestAStopWaitsForReconcilesBeforeItReleases(t *testing.T) {
-	bubble(t, 1, func(w *world) {
-		contexts, unblock := w.blocking()
-		all := w.startAll(2)
-		owner := ownerOf(w.workspaces[0], all...)
-		owner.cancel()
-		pass(10 * time.Second)
-		equal(w, "the context", (<-contexts).Err(), context.Canceled)
-		equal(w, "reconciles", w.count(" reconciles "), 1)
-		unblock()
-		pass(time.Second)
-		equal(w, "reconciles", w.count(" reconciles "), 2)
-	})
-}
-
-func TestAStandbyReconcilesADeleteThatTheCrashedOwnerMissed(t *testing.T) {
-	bubble(t, 1, func(w *world) {
-		all := w.startAll(2)
-		owner := ownerOf(w.workspaces[0], all...)
-		owner.crash()
-		w.workspaces[0].Delete(gvr, "default", "x")
-		pass(20 * time.Second)
-		equal(w, "its reconciles", w.count(without(owner, all)[0].name+" reconciles w0|default/x"), 1)
-	})
-}
-
-func TestAStandbyForgetsOldKeys(t *testing.T) {
-	bubble(t, 1, func(w *world) {
-		all := w.startAll(2)
-		w.workspaces[0].Delete(gvr, "default", "x")
-		pass(3 * time.Minute)
-		ownerOf(w.workspaces[0], all...).stop()
-		pass(20 * time.Second)
-		equal(w, "reconciles, for the add and the delete", w.count(" reconciles "), 2)
-	})
-}
-
-func TestAReplicaThatOwnsNothingIsReady(t *testing.T) {
-	bubble(t, 1, func(w *world) {
-		all := w.startAll(3)
-		equal(w, "loads", loads(all...), []int{0, 0, 1})
-		for _, r := range all {
-			equal(w, "readiness", r.Ready(), nil)
-			equal(w, "the sync", r.WaitForSync(context.Background()), nil)
-		}
-	})
-}
-
-func TestTheOwnerReconcilesTheDeletesOfAShardThatLeaves(t *testing.T) {
-	bubble(t, 2, func(w *world) {
-		owner := ownerOf(w.workspaces[0], w.startAll(2)...)
-		w.workspaces[0].Shard().Remove()
-		pass(11 * time.Minute) // A shard that does not answer stays for ten.
-		equal(w, "reconciles, for the add and the delete", w.count(owner.name+" reconciles w0|default/x"), 2)
-	})
-}
-
-func TestDeletesThatComeAfterTheirShardsLeaseHasGoneAreReconciled(t *testing.T) {
-	bubble(t, 3, func(w *world) {
-		w.startAll(3)
-		other := w.workspaces[1].Shard()
-		other.Down() // The workspace may be there, so its deletes are held.
-		w.workspaces[0].Shard().Remove()
-		pass(15 * time.Minute)
-		equal(w, "reconciles, for the add", w.count(" reconciles w0|default/x"), 1)
-		other.Heal()
-		pass(2 * time.Minute)
-		equal(w, "reconciles, for the add and the delete", w.count(" reconciles w0|default/x"), 2)
-	})
-}
-
-func TestAShardThatLeavesIsKeptUntilItsDeletesAreReconciled(t *testing.T) {
-	for _, shards := range []int{2, 4} {
-		bubble(t, shards, func(w *world) {
-			for n := range 500 {
-				w.workspaces[0].Create(widgets.New("default", fmt.Sprint("y", n)))
-			}
-			w.startAll(2)
-			var done sync.Map
-			w.reconcile = func(_ context.Context, r *replica, key string) error {
-				time.Sleep(time.Second)
-				err := errorOf(r.widgets.Lister().GetByKey(key))
-				if apierrors.IsNotFound(err) {
-					done.Store(key, nil)
-					return nil
-				}
-				return err
-			}
-			w.workspaces[0].Unbind(w.export)
-			pass(10 * time.Minute)
-			deletes := 0
-			for range done.Range {
-				deletes++
-			}
-			equal(w, fmt.Sprint("deletes reconciled, with ", shards, " shards"), deletes, 501)
-		})
-	}
-}
-
 func TestAHandoverThatIsCalledOffHoldsUpNoKey(t *testing.T) {
-	bubble(t, 2, func(w *world) {
+	bubble(t, 1, func(w *world) {
+		_, ws := w.withOneToPass()
 		w.reconcile = func(_ context.Context, _ *replica, key string) error {
 			if strings.HasSuffix(key, "/slow") {
 				time.Sleep(55 * time.Second)
 			}
 			return nil
 		}
-		w.startAll(1)
-		for _, ws := range w.workspaces {
-			ws.Create(widgets.New("default", "slow"))
-		}
-		second := w.start("second")
-		pass(5 * time.Second)
-		second.stop()
-		for _, ws := range w.workspaces {
-			ws.Create(widgets.New("default", "y"))
-		}
-		equal(w, "reconciles", w.count("|default/y"), 2)
+		ws.Create(widgets.New("default", "slow"))
+		next := w.start("next")
+		pass(10 * time.Second)
+		next.stop()
+		pass(4 * time.Second)
+		ws.Create(widgets.New("default", "y"))
+		equal(w, "reconciles", w.count("|default/y"), 1)
 		pass(time.Minute)
-		equal(w, "shards given up", w.count("Gave up"), 0)
+	})
+}
+
+func TestAStopWaitsForReconcilesBeforeItReleases(t *testing.T) {
+	inBothModes(t, 1, func(w *world, mode replicas.Option) {
+		all := w.startAll(2, mode)
+		contexts, unblock := w.blocking()
+		touch(w.workspaces[0], "x")
+		inFlight, before := <-contexts, w.count(" reconciles ")
+		ownerOf(w.workspaces[0], all...).cancel()
+		pass(10 * time.Second)
+		equal(w, "the context", inFlight.Err(), context.Canceled)
+		equal(w, "reconciles", w.count(" reconciles "), before)
+		unblock()
+		pass(4 * time.Second)
+		equal(w, "reconciles", w.count(" reconciles "), before+1)
+	})
+}
+
+func TestAReplicaThatStartsAfterACrashWaitsNoLongerThanTheRest(t *testing.T) {
+	for _, after := range []time.Duration{5 * time.Second, 10 * time.Second, 20 * time.Second} {
+		bubble(t, 1, func(w *world) {
+			all := w.startAll(3)
+			all[0].crash()
+			pass(after)
+			all[0] = w.start("new")
+			pass(max(17*time.Second-after, 6*time.Second))
+			equal(w, "the replicas that it knows", all[0].Status().Replicas.Members, []string{"new", "r1", "r2"})
+			equal(w, "loads", loads(all...), []int{85, 85, 86})
+		})
+	}
+}
+
+func TestAReplicaThatOwnsNothingIsReady(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		all := w.startAll(3, replicas.WithSingleLeader())
+		equal(w, "loads", loads(all...), []int{0, 0, 256})
+		equal(w, "whether some are not ready", slices.ContainsFunc(all, func(r *replica) bool { return r.Ready() != nil }), false)
+		equal(w, "the holder", w.provider.Get(leases, "default", "widgets").Object["spec"].(map[string]any)["holderIdentity"], any(ownerOf(w.workspaces[0], all...).name))
+		equal(w, "Leases", len(w.provider.List(leases)), 1)
 	})
 }

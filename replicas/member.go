@@ -2,8 +2,10 @@ package replicas
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -11,20 +13,43 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/share"
-	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
-// member is what both kinds of group have in common.
+// drainPatience is how long a handover waits for the work in flight. One reconcile that hangs must
+// not stop the other keys, so the owner then goes on for as long again.
+const drainPatience = time.Minute
+
+var errLeaving = fmt.Errorf("the workspace is %w by this replica any more: it is stopping", trouble.ErrNotOwned)
+
+// member is what both kinds of replica have in common. One goroutine makes all its decisions, and uses the fields below status.
 type member struct {
-	client   *leases.Client
-	names    names
+	client   *client
+	group    string
+	self     process
+	epoch    time.Time
 	attached atomic.Bool
 	status   atomic.Pointer[share.Status]
 
-	// These are set by Run.
-	host   share.Host
-	log    klog.Logger
-	logged trouble.Reason // the trouble that has been logged
+	host share.Host
+	log  klog.Logger
+	standing
+	// number is that of the last report, and written is what that said.
+	number    time.Duration
+	written   standing
+	writtenAt time.Time
+	// Each of these times is zero while that is not so.
+	steadySince, outrankedSince, drainingSince, leavingSince time.Time
+	// putOff has the slots whose handover waits until putOffUntil.
+	putOff      share.Slots
+	putOffUntil time.Time
+	// logged is the reason of the trouble that has been logged.
+	logged trouble.Reason
+}
+
+func newMember(c *client, group, name string) *member {
+	m := &member{client: c, group: group, self: process{name, strings.ToLower(rand.Text()[:10])}, epoch: time.Now()}
+	m.status.Store(m.statusWithout(handover("this replica is not running")))
+	return m
 }
 
 func (m *member) Attach() error {
@@ -34,48 +59,104 @@ func (m *member) Attach() error {
 	return nil
 }
 
-func (m *member) Status() share.Status {
-	if status := m.status.Load(); status != nil {
-		return *status
+func (m *member) Status() *share.Status { return m.status.Load() }
+
+// statusWithout is the status of a replica that knows no owners.
+func (m *member) statusWithout(why *trouble.Error) *share.Status {
+	status := &share.Status{Identity: m.self.Name, Outside: why}
+	for slot := range status.Slots {
+		status.Slots[slot].Why = why
 	}
-	return share.Status{Identity: m.client.Self.Identity}
+	return status
 }
 
-// loop calls step after each change, and once a period, until it returns false. The end
-// of ctx is a change.
-func (m *member) loop(ctx context.Context, step func() (goOn bool)) {
-	ticker, ended := time.NewTicker(m.client.Period()), ctx.Done()
+// loop calls step after each change and each tick. Once ctx has ended, it goes on until step says that
+// the replica has left, or for as long as a Lease lasts.
+func (m *member) loop(ctx context.Context, step func() (hasLeft bool)) {
+	ticker, ended := time.NewTicker(m.client.tick), ctx.Done()
 	defer ticker.Stop()
-	for step() {
+	for !step() && (!m.isLeaving() || time.Since(m.leavingSince) < m.client.duration) {
 		select {
-		case <-m.client.Changed:
-		case <-m.host.Changed():
+		case <-m.host.Changed:
 		case <-ticker.C:
 		case <-ended:
-			ended = nil
+			ended, m.leavingSince = nil, time.Now()
+			m.host.Gate.Interrupt(errLeaving)
+			m.host.Backlog.TellAll()
 		}
 	}
+	m.host.Gate.Extend(time.Time{})
+	m.status.Store(m.statusWithout(handover("this replica has stopped")))
 }
 
-// trouble returns what keeps this replica from using the Leases, and logs when that
-// begins and ends. own is the Lease that would show a second process of its identity.
-func (m *member) trouble(own *leases.Lock) (why *trouble.Error) {
-	if err := m.client.Trouble(); err != nil {
-		why = &trouble.Error{Reason: trouble.LeasesUnavailable, Err: err}
-	} else if _, twin := own.Holder(); twin {
-		why = &trouble.Error{Reason: trouble.DuplicateReplica, Err: fmt.Errorf("another running replica has the identity %q", m.client.Self.Identity)}
+func (m *member) isLeaving() bool { return !m.leavingSince.IsZero() }
+
+// since keeps the time from which a condition has held, and returns for how long it has.
+func since(began *time.Time, holds bool) time.Duration {
+	if !holds {
+		*began = time.Time{}
+		return 0
 	}
-	switch {
-	case why == nil && m.logged != "":
+	if began.IsZero() {
+		*began = time.Now()
+	}
+	return time.Since(*began)
+}
+
+// judge sets the replica's rank, and whether it takes slots. best is the highest rank of the others that do.
+func (m *member) judge(best rank, isConnected bool) {
+	health, known := m.host.Health()
+	isQuick := !m.client.wasSlow.Swap(false) && isConnected
+	m.rank = rank{health, since(&m.steadySince, isQuick) >= m.client.duration/3}
+	isOutranked := m.compareRank(best) < 0
+	// Replicas do not notice a shard's return at the same moment, and that is no reason to move slots.
+	mayRecover := since(&m.outrankedSince, isOutranked) < m.client.duration && m.Takes && m.Working
+	m.Takes = known && isConnected && !m.isLeaving() && (!isOutranked || mayRecover)
+}
+
+func (m *member) isPutOff() bool { return time.Now().Before(m.putOffUntil) && !m.isLeaving() }
+
+// keep hands over all slots but some, and returns those that are still in use.
+func (m *member) keep(slots share.Slots) (inUse share.Slots) {
+	if m.isPutOff() {
+		slots = slots.Union(m.putOff)
+	}
+	inUse = m.host.Gate.Keep(slots)
+	owned, open := m.host.Gate.Slots()
+	if since(&m.drainingSince, owned != open) >= drainPatience {
+		m.log.Error(nil, "A reconcile does not end, so the handover is put off", "waited", drainPatience)
+		m.putOff, m.putOffUntil, m.drainingSince = owned.Without(open), time.Now().Add(drainPatience), time.Time{}
+	}
+	return inUse
+}
+
+// nextReport returns the one to write now. Call told if that has worked.
+func (m *member) nextReport() (_ report, told func()) {
+	m.number, m.written, m.writtenAt = max(m.number+1, time.Since(m.epoch)), m.standing, time.Now()
+	news, told := m.host.Backlog.News()
+	return report{process: m.self, Number: m.number, standing: m.standing, News: news}, told
+}
+
+// publish sets the status, and logs when trouble begins and ends. A replica that has once joined stays ready.
+func (m *member) publish(status *share.Status, works bool) {
+	if m.Status().Outside == nil {
+		status.Outside = nil
+	}
+	m.status.Store(status)
+	switch why := status.Err; {
+	case why == nil && works && m.logged != "":
 		m.log.Info("The Leases work again")
 		m.logged = ""
 	case why != nil && why.Reason != m.logged:
 		m.log.Error(why.Err, "Cannot use the Leases; retrying", "reason", string(why.Reason), "advice", why.Reason.Advice())
 		m.logged = why.Reason
 	}
-	return why
+}
+
+func (m *member) duplicate() *trouble.Error {
+	return trouble.New(trouble.DuplicateReplica, "another running replica has the identity %q", m.self.Name)
 }
 
 func handover(format string, args ...any) *trouble.Error {
-	return &trouble.Error{Reason: trouble.Handover, Err: fmt.Errorf(format, args...)}
+	return trouble.New(trouble.Handover, format, args...)
 }

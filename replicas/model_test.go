@@ -1,25 +1,17 @@
 package replicas_test
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
-	"github.com/kcp-dev/logicalcluster/v3"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"pgregory.net/rapid"
 
-	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/fake"
-	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/replicas"
 )
 
@@ -40,16 +32,17 @@ type step struct {
 }
 
 var actions = []string{
-	"write", "write", "create", "delete", "start", "start", "stop", "crash", "pause", "cut off", "cut off", "reconnect",
-	"move", "move", "move", "go on moving", "go on moving", "add a shard", "remove a shard", "fail a shard", "heal",
+	"write", "write", "create", "create", "delete", "delete", "unbind", "toggle the backend",
+	"start", "start", "start", "stop", "crash", "crash", "pause", "disturb", "disturb", "disturb", "reconnect", "reconnect",
+	"delete Leases", "overwrite a Lease", "move", "move", "go on moving", "fail a shard", "heal",
 }
 
 var histories = rapid.Custom(func(t *rapid.T) (h history) {
 	// rapid prefers small numbers.
 	evenly := func(n int) int { return rapid.IntRange(0, 1<<20).Draw(t, "") * 7919 % 104729 % n }
-	h.SingleLeader, h.Replicas = evenly(8) == 7, 1+evenly(4)
-	pauses := []time.Duration{0, 0, 100 * time.Millisecond, time.Second, 3 * time.Second, 12 * time.Second, 40 * time.Second}
-	for range rapid.IntRange(1, 25).Draw(t, "") {
+	h.SingleLeader, h.Replicas = evenly(4) == 3, 1+evenly(3)
+	pauses := []time.Duration{0, 0, 100 * time.Millisecond, time.Second, 3 * time.Second, 3 * time.Second, 12 * time.Second, 20 * time.Second}
+	for range rapid.IntRange(1, 20).Draw(t, "") {
 		h.Steps = append(h.Steps, step{actions[evenly(len(actions))], evenly(60), evenly(60), pauses[evenly(len(pauses))]})
 	}
 	return h
@@ -65,7 +58,7 @@ func TestRandomHistories(t *testing.T) {
 	var transcript string
 	t.Cleanup(func() { t.Log(transcript) })
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{history: histories.Draw(t, "history"), live: map[string]bool{}, working: map[*visit]bool{}}
+		m := &model{history: histories.Draw(t, "history")}
 		rapid.SyncTest(t, func(t *rapid.T) { m.play(t) })
 		if m.broken != "" {
 			transcript = m.transcript()
@@ -78,153 +71,44 @@ func TestRandomHistories(t *testing.T) {
 type model struct {
 	*world
 	history
+	judge
 	running []*replica
 	started int
-	moves   map[*fake.Workspace]*move
+	moves   map[*fake.Workspace][]func()
+	unbound map[*fake.Workspace]bool
 	created int
-
-	truth sync.Mutex
-	// live says which keys exist. No name is used twice.
-	live    map[string]bool
-	working map[*visit]bool
-	broken  string
-}
-
-type move struct {
-	rest     []func()
-	from, to *fake.Shard
-	began    time.Time
-}
-
-// visit is one reconcile.
-type visit struct {
-	replica *replica
-	cluster string
-	pauses  int64 // the replica's when it began
-}
-
-// counts is false for a replica that has crashed, or has been paused at any time since.
-func (v *visit) counts() bool {
-	return !v.replica.crashed.Load() && v.pauses%2 == 0 && v.replica.pauses.Load() == v.pauses
-}
-
-const finalizer = "demo.example/model"
-
-// fail needs the lock.
-func (m *model) fail(rule, format string, args ...any) {
-	if m.broken == "" {
-		m.broken = rule
-		m.logf("FAILED: "+rule+": "+format, args...)
-	}
-}
-
-func (m *model) absent(r *replica, key, how string) {
-	m.truth.Lock()
-	defer m.truth.Unlock()
-	if m.live[key] {
-		m.fail("no absence is invented", "%s has %s for %s", r.name, how, key)
-	}
-}
-
-func (m *model) enter(r *replica, key string) (leave func()) {
-	cluster, _, _ := strings.Cut(key, "|")
-	v := &visit{r, cluster, r.pauses.Load()}
-	m.truth.Lock()
-	defer m.truth.Unlock()
-	for other := range m.working {
-		if other.replica != r && other.cluster == cluster && other.counts() && v.counts() {
-			m.fail("no two replicas work in one workspace", "%s and %s in %s", other.replica.name, r.name, cluster)
-		}
-	}
-	m.working[v] = true
-	return func() {
-		m.truth.Lock()
-		defer m.truth.Unlock()
-		delete(m.working, v)
-	}
-}
-
-func generations(obj object) (wanted, observed int64) {
-	observed, _, _ = unstructured.NestedInt64(obj.Object, "status", "observed")
-	return obj.GetGeneration(), observed
-}
-
-func (m *model) reconcileOne(ctx context.Context, r *replica, key string) error {
-	defer m.enter(r, key)()
-	obj, err := r.widgets.Lister().GetByKey(key)
-	if apierrors.IsNotFound(err) {
-		m.absent(r, key, "NotFound")
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	select {
-	case <-time.After(3 * time.Second):
-	case <-ctx.Done():
-		time.Sleep(time.Second)
-	}
-	r.network.thaw(context.Background())
-
-	obj, client := obj.DeepCopy(), r.client(logicalcluster.From(obj))
-	switch wanted, observed := generations(obj); {
-	case obj.GetDeletionTimestamp() != nil:
-		obj.SetFinalizers(nil)
-		_, err = client.Update(ctx, obj, metav1.UpdateOptions{})
-	case wanted != observed:
-		obj.Object["status"] = map[string]any{"observed": wanted}
-		_, err = client.UpdateStatus(ctx, obj, metav1.UpdateOptions{})
-	case obj.GetName() == "x":
-		// Each workspace is nearly always being worked in, so that an overlap would show.
-		err = controller.RequeueAfter(500 * time.Millisecond)
-	}
-	return err
-}
-
-func (m *model) setLive(ws *fake.Workspace, name string, live bool) {
-	m.truth.Lock()
-	defer m.truth.Unlock()
-	m.live[fmt.Sprintf("%s|default/%s", ws.Cluster(), name)] = live
-}
-
-func (m *model) startOne() {
-	var opts []replicas.Option
-	if m.SingleLeader {
-		opts = append(opts, replicas.WithSingleLeader())
-	}
-	r := m.start(fmt.Sprint("r", m.started), opts...)
-	must(r.widgets.AddHandler(context.Background(), informer.Handler[object]{OnDelete: func(obj object) { m.absent(r, keyOf(obj), "a delete") }}))
-	m.logf("start %s", r.name)
-	m.running, m.started = append(m.running, r), m.started+1
 }
 
 func (m *model) play(t fake.TB) {
-	m.world, m.moves = newWorld(t, 0), map[*fake.Workspace]*move{}
-	m.reconcile = m.reconcileOne
-	m.factory = []informer.FactoryOption{informer.WithMoveGrace(5 * time.Minute)}
+	m.world, m.moves, m.unbound = newWorld(t, 2), map[*fake.Workspace][]func(){}, map[*fake.Workspace]bool{}
+	m.populate(4)
+	m.begin(m.world)
 	m.logf("single leader %t", m.SingleLeader)
-	for range 4 {
-		m.setLive(m.addShard(), "x", true)
-	}
 	for range m.Replicas {
 		m.startOne()
 	}
-	pass(5 * time.Second)
+	pass(3 * time.Second)
 	for _, s := range m.Steps {
 		m.onReplica(s)
+		m.onLeases(s)
 		m.onWorkspace(s)
-		time.Sleep(s.Pause)
-		// The grace is for moves that take less time.
-		for ws, move := range m.moves {
-			if s.Pause > 30*time.Second && s.B%2 == 0 || time.Since(move.began) > 4*time.Minute {
-				m.goOnMoving(ws, len(move.rest))
-			}
-		}
+		m.passKnowledge(m.running, s.Pause)
 	}
 	m.settle()
 }
 
-func (r *replica) setReach(to reach) {
+func (m *model) startOne() {
+	var mode replicas.Option
+	if m.SingleLeader {
+		mode = replicas.WithSingleLeader()
+	}
+	r := m.start(fmt.Sprint("r", m.started), mode)
+	m.logf("start %s", r.name)
+	m.follow(r)
+	m.running, m.started = append(m.running, r), m.started+1
+}
+
+func (m *model) setReach(r *replica, to reach) {
 	if now, _ := r.network.get(); (now == frozen) != (to == frozen) {
 		r.pauses.Add(1)
 	}
@@ -232,7 +116,7 @@ func (r *replica) setReach(to reach) {
 }
 
 func (m *model) onReplica(s step) {
-	if s.Action == "start" && len(m.running) < 5 {
+	if s.Action == "start" && len(m.running) < 4 {
 		m.startOne()
 	}
 	if len(m.running) == 0 {
@@ -247,11 +131,11 @@ func (m *model) onReplica(s step) {
 		r.crash()
 		m.running = without(r, m.running)
 	case s.Action == "pause":
-		r.setReach(frozen)
-	case s.Action == "cut off":
-		r.setReach([]reach{nothing, noLeases, noShards}[s.B%3])
+		m.setReach(r, frozen)
+	case s.Action == "disturb":
+		m.setReach(r, []reach{nothing, noLeases, noShards, slowLeases, slowLeases, lateWatches, lateWatches, lateLeaseWatch, noFirstShard}[s.B%9])
 	case s.Action == "reconnect":
-		r.setReach(everything)
+		m.setReach(r, everything)
 	default:
 		return
 	}
@@ -259,135 +143,124 @@ func (m *model) onReplica(s step) {
 	m.logf("%s %s (reach %d)", s.Action, r.name, now)
 }
 
-func (m *model) goOnMoving(ws *fake.Workspace, steps int) {
-	for move := m.moves[ws]; move != nil && steps > 0; steps-- {
-		m.logf("%s goes on moving", ws.Cluster())
-		if move.rest[0](); len(move.rest) == 1 {
-			delete(m.moves, ws)
+func (m *model) onLeases(s step) {
+	pass(0) // The replicas must not write in between.
+	all := m.provider.List(leases)
+	if len(all) == 0 || s.Action != "delete Leases" && s.Action != "overwrite a Lease" {
+		return
+	}
+	if s.Action == "overwrite a Lease" || s.B%2 == 0 {
+		all = all[s.A%len(all):][:1]
+	}
+	m.noteDisturbedLeases(m.running)
+	for _, lease := range all {
+		m.logf("%s: %s", s.Action, lease.GetName())
+		if s.Action == "delete Leases" {
+			m.provider.Delete(leases, "default", lease.GetName())
+		} else {
+			equal(m, "the change", unstructured.SetNestedField(lease.Object, []string{"", "intruder"}[s.B%2], "spec", "holderIdentity"), nil)
+			m.provider.Update(lease)
 		}
-		move.rest = move.rest[1:]
+	}
+}
+
+func (m *model) goOnMoving(ws *fake.Workspace, steps int) {
+	for ; len(m.moves[ws]) > 0 && steps > 0; steps-- {
+		m.logf("%s goes on moving", ws.Cluster())
+		m.moves[ws][0]()
+		m.moves[ws] = m.moves[ws][1:]
 	}
 }
 
 func (m *model) onWorkspace(s step) {
+	pass(0)
 	shards := m.kcp.Shards()
 	ws, shard := m.workspaces[s.A%len(m.workspaces)], shards[s.B%len(shards)]
-	if s.Action == "go on moving" || s.Action == "move" && m.moves[ws] != nil {
+	if s.Action == "go on moving" || s.Action == "move" && len(m.moves[ws]) > 0 {
 		for _, ws := range m.workspaces {
 			m.goOnMoving(ws, 1)
 		}
 		return
 	}
-	if m.moves[ws] != nil || ws.Shard() == nil {
+	if len(m.moves[ws]) > 0 || m.unbound[ws] {
 		return
 	}
 	all := ws.List(gvr)
 	name := all[s.B%len(all)].GetName()
-	switch s.Action {
-	case "write":
+	switch {
+	case s.Action == "write":
 		touch(ws, name)
-	case "create":
+	case s.Action == "create", s.Action == "delete" && len(all) == 1:
 		m.created++
-		obj := widgets.New("default", fmt.Sprint("y", m.created))
-		obj.SetFinalizers([]string{finalizer})
-		m.setLive(ws, obj.GetName(), true)
-		ws.Create(obj)
-	case "delete":
-		if name != "x" {
-			m.setLive(ws, name, false)
-			ws.Delete(gvr, "default", name)
+		name = fmt.Sprint("y", m.created)
+		m.noteCreate(keyIn(ws, name))
+		ws.Create(widgets.New("default", name))
+	case s.Action == "delete":
+		m.noteDelete(keyIn(ws, name))
+		ws.Delete(gvr, "default", name)
+	case s.Action == "unbind":
+		for _, obj := range all {
+			m.noteDelete(keyOf(obj))
 		}
-	case "move":
-		if shard == ws.Shard() {
-			return
+		m.unbound[ws] = true
+		ws.Unbind(m.export)
+	case s.Action == "toggle the backend":
+		m.backendDown.Store(!m.backendDown.Load())
+	case s.Action == "move" && shard != ws.Shard():
+		move := ws.BeginMove(shard)
+		if m.moves[ws] = []func(){move.Arrive, move.Leave}; s.A/7%2 == 0 {
+			slices.Reverse(m.moves[ws])
 		}
-		from, begun := ws.Shard(), ws.BeginMove(shard)
-		m.moves[ws] = &move{[]func(){begun.Arrive, begun.Leave}, from, shard, time.Now()}
-		if s.A/7%2 == 0 {
-			slices.Reverse(m.moves[ws].rest)
-		}
-		m.logf("%s begins to move from %s, leaving first: %t", ws.Cluster(), from.Name(), s.A/7%2 == 0)
+		m.logf("%s begins to move, leaving first: %t", ws.Cluster(), s.A/7%2 == 0)
 		m.goOnMoving(ws, s.B/7%3)
-	case "add a shard":
-		m.setLive(m.addShard(), "x", true)
-	case "remove a shard":
-		m.removeShard(shard)
-	case "fail a shard":
+	case s.Action == "fail a shard":
 		if shard.Fail(http.StatusServiceUnavailable); s.A%2 == 0 {
 			shard.Cut()
 		}
-	case "heal":
+		m.noteFault(shard.Name() == "root")
+	case s.Action == "heal":
 		shard.Heal()
+		m.noteHeal(shard.Name() == "root")
 	default:
 		return
 	}
 	m.logf("%s: %s, %s, %s", s.Action, ws.Cluster(), name, shard.Name())
 }
 
-func (m *model) removeShard(shard *fake.Shard) {
-	for _, move := range m.moves {
-		if move.from == shard || move.to == shard {
-			return
-		}
-	}
-	if shard.Name() == "root" {
-		return
-	}
-	for _, obj := range shard.List(gvr) {
-		m.setLive(m.kcp.Workspace("root:"+logicalcluster.From(obj).String()), obj.GetName(), false)
-	}
-	shard.Remove()
-}
-
-// settle ends the faults. The replicas must then share the shards evenly, and catch up.
+// settle ends the faults. The replicas must then share the slots evenly, and catch up.
 func (m *model) settle() {
 	m.logf("settle")
-	for ws, move := range m.moves {
-		m.goOnMoving(ws, len(move.rest))
+	m.backendDown.Store(false)
+	for _, ws := range m.workspaces {
+		m.goOnMoving(ws, 2)
 	}
 	for _, shard := range m.kcp.Shards() {
 		shard.Heal()
 	}
 	for _, r := range m.running {
-		r.setReach(everything)
+		m.setReach(r, everything)
 	}
 	if len(m.running) == 0 {
 		m.startOne()
 	}
-	for range 100 {
-		if pass(5 * time.Second); m.unsettled() == "" {
+	for range 60 {
+		if pass(3 * time.Second); m.unsettled() == "" {
 			return
 		}
 	}
-	why := m.unsettled()
-	m.truth.Lock()
-	defer m.truth.Unlock()
-	m.fail("it settles", "%s", why)
+	m.fail("it settles", "%s", m.unsettled())
 }
 
 func (m *model) unsettled() string {
-	inUse := 0
-	for _, shard := range m.kcp.Shards() {
-		objects := shard.List(gvr)
-		inUse += min(len(objects), 1)
-		for _, obj := range objects {
-			if wanted, observed := generations(obj); wanted != observed || obj.GetDeletionTimestamp() != nil {
-				return keyOf(obj) + " is not reconciled"
-			}
-		}
+	if why := m.whyUnreconciled(m.running); why != "" {
+		return why
 	}
-	var counts []int
-	owned := 0
-	for _, r := range m.running {
-		// A shard that has left the source stays with its owner for a while.
-		counts = append(counts, len(slices.DeleteFunc(r.owned(), func(name string) bool {
-			at := slices.IndexFunc(m.kcp.Shards(), func(s *fake.Shard) bool { return s.Name() == name })
-			return at < 0 || len(m.kcp.Shards()[at].List(gvr)) == 0
-		})))
-		owned += counts[len(counts)-1]
+	counts, total := loads(m.running...), 0
+	for _, count := range counts {
+		total += count
 	}
-	if owned != inUse || !m.SingleLeader && slices.Max(counts)-slices.Min(counts) > 1 {
-		return fmt.Sprintf("the replicas own %v of %d shards", counts, inUse)
+	if total != 256 || !m.SingleLeader && slices.Max(counts)-slices.Min(counts) > 1 {
+		return fmt.Sprintf("the replicas own %v slots", counts)
 	}
 	return ""
 }

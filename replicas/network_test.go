@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
@@ -15,11 +16,15 @@ import (
 type reach int
 
 const (
-	everything reach = iota
-	nothing          // they fail, and open watches break
-	noLeases         // only those for Leases fail
-	noShards         // all others do
-	frozen           // they wait, as do the watches' events
+	everything     reach = iota
+	nothing              // they fail, and open watches break
+	noLeases             // only those for Leases fail
+	noShards             // all others do
+	frozen               // they wait, as do the watches' events
+	slowLeases           // those for Leases take leaseDelay
+	lateWatches          // the events of widgets wait
+	lateLeaseWatch       // those of Leases do
+	noFirstShard         // requests for the shard s0 fail
 )
 
 // network is between one replica and kcp.
@@ -28,6 +33,8 @@ type network struct {
 	reach   reach
 	changed chan struct{}
 }
+
+const leaseDelay = 3 * time.Second
 
 func (n *network) get() (reach, <-chan struct{}) {
 	n.mu.Lock()
@@ -49,15 +56,35 @@ func (n *network) set(to reach) {
 var errCutOff = errors.New("cut off")
 
 func (r reach) blocks(req *http.Request) bool {
-	isLease := strings.Contains(req.URL.Path, "/leases")
-	return r == nothing || r == noLeases && isLease || r == noShards && !isLease
+	return r == nothing || r == noLeases && isLease(req) || r == noShards && !isLease(req) || r == noFirstShard && req.URL.Hostname() == "s0.kcp.test"
+}
+
+func isLease(req *http.Request) bool { return strings.Contains(req.URL.Path, "/leases") }
+
+// holdsBack reports whether the body of a request's answer has to wait.
+func (r reach) holdsBack(req *http.Request) bool {
+	isWatch := req.URL.Query().Has("watch")
+	return r == frozen || isWatch && (r == lateWatches && strings.Contains(req.URL.Path, "/widgets") || r == lateLeaseWatch && isLease(req))
+}
+
+func (n *network) delay(req *http.Request) {
+	if now, _ := n.get(); now == slowLeases && isLease(req) {
+		select {
+		case <-time.After(leaseDelay / 2):
+		case <-req.Context().Done():
+		}
+	}
 }
 
 // thaw waits while the network is frozen.
 func (n *network) thaw(ctx context.Context) reach {
+	return n.await(ctx, func(now reach) bool { return now == frozen })
+}
+
+func (n *network) await(ctx context.Context, waits func(reach) bool) reach {
 	for {
 		now, changed := n.get()
-		if now != frozen {
+		if !waits(now) {
 			return now
 		}
 		select {
@@ -70,6 +97,8 @@ func (n *network) thaw(ctx context.Context) reach {
 
 func (n *network) wrap(next http.RoundTripper) http.RoundTripper {
 	return transport.Func(func(req *http.Request) (*http.Response, error) {
+		n.delay(req)
+		defer n.delay(req)
 		if n.thaw(req.Context()).blocks(req) {
 			return transport.Refuse(req, errCutOff)
 		}
@@ -88,13 +117,14 @@ func (n *network) wrap(next http.RoundTripper) http.RoundTripper {
 			cancel()
 			return nil, err
 		}
-		resp.Body = body{resp.Body, n, ctx, cancel}
+		resp.Body = body{resp.Body, req, n, ctx, cancel}
 		return resp, nil
 	})
 }
 
 type body struct {
 	io.ReadCloser
+	req     *http.Request
 	network *network
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -102,7 +132,8 @@ type body struct {
 
 func (b body) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if b.network.thaw(b.ctx); b.ctx.Err() != nil {
+	b.network.await(b.ctx, func(now reach) bool { return now.holdsBack(b.req) })
+	if b.ctx.Err() != nil {
 		return 0, errCutOff
 	}
 	return n, err

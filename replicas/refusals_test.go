@@ -4,29 +4,20 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 )
-
-func (w *world) shardNotOwnedBy(r *replica) *fake.Shard {
-	shards := w.kcp.Shards()
-	return shards[slices.IndexFunc(shards, func(s *fake.Shard) bool {
-		return len(s.List(widgets.GVR)) > 0 && !slices.Contains(r.owned(), s.Name())
-	})]
-}
 
 func TestAShardThatStopsForbiddingJustAfterARefusalCausesNoDelete(t *testing.T) {
 	bubble(t, 4, func(w *world) {
 		ws := w.workspaces[0]
 		ws.Shard().Workspace("root:neighbour").Bind(w.export)
-		all := w.startAll(3)
+		w.startAll(3)
 		pass(2 * time.Minute)
-		far := w.shardNotOwnedBy(ownerOf(ws, all...))
+		far := w.workspaces[1].Shard()
 		var ending, ended atomic.Bool
 		far.Intercept(func(rw http.ResponseWriter, req *http.Request, next http.Handler) {
 			if ended.Load() {
@@ -52,7 +43,7 @@ func TestAShardThatStopsForbiddingJustAfterARefusalCausesNoDelete(t *testing.T) 
 	})
 }
 
-func TestAMoveToAnotherReplicasShardThatForbidsEverythingIsNoDelete(t *testing.T) {
+func TestAMoveToAShardThatForbidsEverythingIsNoDelete(t *testing.T) {
 	for _, moves := range []bool{true, false} {
 		bubble(t, 4, func(w *world) {
 			ws := w.workspaces[0]
@@ -61,7 +52,7 @@ func TestAMoveToAnotherReplicasShardThatForbidsEverythingIsNoDelete(t *testing.T
 			all := w.startAll(3)
 			pass(2 * time.Minute)
 			owner := ownerOf(ws, all...)
-			far := w.shardNotOwnedBy(owner)
+			far := w.workspaces[1].Shard()
 			far.Fail(http.StatusForbidden)
 			far.CloseWatches()
 			if moves {

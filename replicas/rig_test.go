@@ -48,16 +48,21 @@ type world struct {
 	began      time.Time
 	// reconcile is what each replica does with a key. It may be nil.
 	reconcile func(ctx context.Context, r *replica, key string) error
-	factory   []informer.FactoryOption
+	// group and source are for the replicas that start next.
+	group  string
+	source shards.Source
+	// sources adds to each controller's For. It may be nil.
+	sources func(r *replica) []controller.Option
 
 	mu    sync.Mutex
 	lines []string
 }
 
-func newWorld(t fake.TB, shards int) *world {
+func newWorld(t fake.TB, shardCount int) *world {
 	k := fake.New(t)
 	w := &world{TB: t, kcp: k, export: k.Export("root:provider", "widgets", widgets), provider: k.Workspace("root:provider"), began: time.Now()}
-	for range shards {
+	w.group, w.source = "widgets", shards.APIExport(logicalcluster.None, "widgets")
+	for range shardCount {
 		w.addShard()
 	}
 	return w
@@ -77,8 +82,18 @@ func bubble(t *testing.T, shards int, test func(*world)) {
 }
 
 func (w *world) addShard() *fake.Workspace {
-	n := len(w.workspaces)
-	ws := w.kcp.AddShard(fmt.Sprint("s", n)).Workspace(fmt.Sprint("root:w", n))
+	return w.addWorkspace(w.kcp.AddShard(fmt.Sprint("s", len(w.workspaces))))
+}
+
+// populate adds workspaces to the first one's shard, until there are so many.
+func (w *world) populate(count int) {
+	for len(w.workspaces) < count {
+		w.addWorkspace(w.workspaces[0].Shard())
+	}
+}
+
+func (w *world) addWorkspace(on *fake.Shard) *fake.Workspace {
+	ws := on.Workspace(fmt.Sprint("root:w", len(w.workspaces)))
 	ws.Bind(w.export)
 	ws.Create(widgets.New("default", "x"))
 	w.workspaces = append(w.workspaces, ws)
@@ -106,9 +121,10 @@ func (w *world) count(text string) int {
 // replica is a process with a factory and a controller.
 type replica struct {
 	*informer.Factory
-	name    string
-	widgets *informer.Informer[object]
-	network network
+	name       string
+	widgets    *informer.Informer[object]
+	controller *controller.Controller
+	network    network
 	// crashed and pauses excuse what it does meanwhile.
 	crashed atomic.Bool
 	pauses  atomic.Int64
@@ -120,15 +136,19 @@ func (w *world) start(name string, opts ...replicas.Option) *replica {
 	r := &replica{name: name}
 	config := w.provider.Config()
 	config.Wrap(r.network.wrap)
-	group := must(replicas.New(config, "default", "widgets", append([]replicas.Option{replicas.WithIdentity(name)}, opts...)...))
-	r.Factory = must(informer.NewFactory(config, shards.APIExport(logicalcluster.None, "widgets"), append(w.factory, informer.WithReplicas(group))...))
+	group := must(replicas.New(config, "default", w.group, append([]replicas.Option{replicas.WithIdentity(name)}, opts...)...))
+	r.Factory = must(informer.NewFactory(config, w.source, informer.WithReplicas(group)))
 	r.widgets = must(informer.For[object](r.Factory, gvr))
-	c := must(controller.New(r.Factory, "widgets", func(ctx context.Context, key string) error {
+	sources := []controller.Option{controller.For(r.widgets)}
+	if w.sources != nil {
+		sources = append(sources, w.sources(r)...)
+	}
+	r.controller = must(controller.New(r.Factory, "widgets", func(ctx context.Context, key string) error {
 		if w.logf("%s reconciles %s", name, key); w.reconcile == nil {
 			return nil
 		}
 		return w.reconcile(ctx, r, key)
-	}, controller.For(r.widgets)))
+	}, sources...))
 
 	log := funcr.New(func(_, args string) { w.logf("%s: %.260s", name, args) }, funcr.Options{})
 	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), log))
@@ -140,7 +160,7 @@ func (w *world) start(name string, opts ...replicas.Option) *replica {
 	r.Start(ctx)
 	r.running.Go(func() {
 		defer r.Shutdown()
-		_ = c.Run(ctx) // It fails only if it has run before.
+		_ = r.controller.Run(ctx) // It fails only if it has run before.
 	})
 	w.Cleanup(func() {
 		if now, _ := r.network.get(); now == frozen {
@@ -171,33 +191,35 @@ func (r *replica) crash() {
 	r.cancel()
 }
 
-// owned returns the shards that a replica says it owns, as s0, s1 and so on.
-func (r *replica) owned() (names []string) {
-	for _, s := range r.Status().Replicas.Shards {
+// slots returns how many a replica says it owns.
+func (r *replica) slots() (n int) {
+	for _, s := range r.Status().Replicas.Shares {
 		if s.Owner == r.name {
-			names = append(names, strings.TrimSuffix(s.Shard, ".kcp.test"))
+			n += len(s.Slots)
 		}
 	}
-	return names
+	return n
 }
 
-func (r *replica) cached() (names []string) {
-	for _, s := range r.widgets.Status().Shards {
-		names = append(names, strings.TrimSuffix(s.Shard, ".kcp.test"))
-	}
-	return names
+func (r *replica) owns(ws *fake.Workspace) bool {
+	return r.Status().Replicas.ShareOf(ws.Cluster()).Owner == r.name
 }
 
 func loads(all ...*replica) (counts []int) {
 	for _, r := range all {
-		counts = append(counts, len(r.owned()))
+		counts = append(counts, r.slots())
 	}
 	slices.Sort(counts)
 	return counts
 }
 
 func ownerOf(ws *fake.Workspace, all ...*replica) *replica {
-	return all[slices.IndexFunc(all, func(r *replica) bool { return slices.Contains(r.owned(), ws.Shard().Name()) })]
+	return all[slices.IndexFunc(all, func(r *replica) bool { return r.owns(ws) })]
+}
+
+// oneOf returns a workspace that a replica owns.
+func (w *world) oneOf(r *replica) *fake.Workspace {
+	return w.workspaces[slices.IndexFunc(w.workspaces, r.owns)]
 }
 
 func without(gone *replica, all []*replica) []*replica {
@@ -210,9 +232,15 @@ func (r *replica) client(cluster logicalcluster.Name) dynamic.ResourceInterface 
 	return must(dynamic.NewForConfig(config)).Resource(gvr).Namespace("default")
 }
 
-func (r *replica) write(ws *fake.Workspace) error {
-	_, err := r.client(ws.Cluster()).Update(context.Background(), ws.Get(gvr, "default", "x"), metav1.UpdateOptions{})
+func (r *replica) write(ws *fake.Workspace) error { return r.writeWith(context.Background(), ws) }
+
+func (r *replica) writeWith(ctx context.Context, ws *fake.Workspace) error {
+	_, err := r.client(ws.Cluster()).Update(ctx, ws.Get(gvr, "default", "x"), metav1.UpdateOptions{})
 	return err
+}
+
+func keyIn(ws *fake.Workspace, name string) string {
+	return fmt.Sprintf("%s|default/%s", ws.Cluster(), name)
 }
 
 func keyOf(obj object) string {

@@ -3,21 +3,43 @@ package replicas_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/metrics"
 )
+
+func TestReplicasDivideTheWorkspacesOfOneShard(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		all := w.startAll(4)
+		equal(w, "loads", loads(all...), []int{64, 64, 64, 64})
+		before := w.count(" reconciles ")
+		w.populate(201)
+		pass(10 * time.Minute)
+		equal(w, "reconciles", w.count(" reconciles ")-before, 200)
+		equal(w, "snapshots, one for each replica", w.snapshots(), 4)
+		for _, r := range all {
+			equal(w, "readiness", r.Ready(), nil)
+			equal(w, "the status on "+r.name, r.Status().Replicas.Shares, all[0].Status().Replicas.Shares)
+			if n := w.count(r.name + " reconciles"); n < 35 || n > 65 {
+				w.Fatalf("%s has done %d reconciles", r.name, n)
+			}
+		}
+	})
+}
 
 func TestEveryReplicaReadsAndOnlyTheOwnerWrites(t *testing.T) {
 	bubble(t, 3, func(w *world) {
@@ -30,7 +52,7 @@ func TestEveryReplicaReadsAndOnlyTheOwnerWrites(t *testing.T) {
 				write = informer.ErrNotOwned
 			}
 			equal(w, "NotFound", apierrors.IsNotFound(errorOf(lister.Get("absent"))), true)
-			equal(w, "Get", errorOf(lister.Get("x")), nil)
+			equal(w, "Get", must(lister.Get("x")), ws.Get(gvr, "default", "x"))
 			equal(w, "List", errorOf(lister.List(nil)), nil)
 			equal(w, "Wait", lister.Wait(context.Background()), nil)
 			equal(w, "WaitForWrite", r.widgets.WaitForWrite(context.Background(), ws.Get(gvr, "default", "x")), nil)
@@ -40,24 +62,100 @@ func TestEveryReplicaReadsAndOnlyTheOwnerWrites(t *testing.T) {
 			equal(w, "the workspace", err, nil)
 			equal(w, "standby", found.Standby, write != nil)
 			equal(w, "a list of all", len(must(r.widgets.Lister().List(nil))), 3)
+			work, err := r.BeginWork(ws.Path())
+			equal(w, "work by its path", err, write)
+			if err == nil {
+				work.End()
+			}
+		}
+	})
+}
+
+func TestOnlyTheOwnerKeepsAnObjectDecoded(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		w.populate(12)
+		first := w.startAll(1)[0]
+		check := func(r *replica) {
+			for _, ws := range w.workspaces {
+				a, b := must(r.widgets.Lister().GetByKey(keyIn(ws, "x"))), must(r.widgets.Lister().GetByKey(keyIn(ws, "x")))
+				equal(w, "whether two reads share an object", a == b, r.owns(ws))
+			}
+		}
+		check(first)
+		second := w.start("second")
+		pass(10 * time.Second)
+		check(first)
+		check(second)
+	})
+}
+
+func TestAReconcileWritesToAnyWorkspaceWhileItOwnsItsKey(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		w.populate(8)
+		all := w.startAll(2)
+		contexts, unblock := w.blocking()
+		mine, theirs := w.oneOf(all[0]), w.oneOf(all[1])
+		touch(mine, "x")
+		ctx := context.WithoutCancel(<-contexts)
+		equal(w, "a write of the reconcile", all[0].writeWith(ctx, theirs), nil)
+		all[0].network.set(noLeases)
+		pass(11 * time.Second)
+		all[0].network.set(everything)
+		pass(time.Minute)
+		equal(w, "its writes after the Lease was lost", []error{all[0].writeWith(ctx, theirs), all[0].writeWith(ctx, mine)}, []error{informer.ErrNotOwned, informer.ErrNotOwned})
+		unblock()
+		pass(time.Minute)
+		equal(w, "a write after it has ended", all[0].writeWith(ctx, w.oneOf(all[1])), informer.ErrNotOwned)
+	})
+}
+
+func TestKeysOfOtherWorkspacesAndOfNoneAreReconciledOnce(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		w.populate(8)
+		var watched, external []string
+		for n, ws := range w.workspaces {
+			watched, external = append(watched, keyIn(ws, "watched")), append(external, fmt.Sprintf("left%d|default/x", n))
+		}
+		w.sources = func(r *replica) []controller.Option {
+			return []controller.Option{
+				controller.ExternalKeys(func(context.Context) ([]string, error) { return external, nil }),
+				controller.Watches(r.widgets, func(_ context.Context, obj object) ([]string, error) {
+					return map[string][]string{"trigger": watched}[obj.GetName()], nil
+				}),
+			}
+		}
+		all := w.startAll(3)
+		w.workspaces[0].Create(widgets.New("default", "trigger"))
+		for _, ws := range w.workspaces {
+			all[0].controller.Queue().Forward(keyIn(ws, "forwarded"))
+		}
+		pass(5 * time.Minute)
+		for n, ws := range w.workspaces {
+			owner := ownerOf(ws, all...).name
+			for _, name := range []string{"watched", "forwarded"} {
+				equal(w, name, []int{w.count(" reconciles " + keyIn(ws, name)), w.count(owner + " reconciles " + keyIn(ws, name))}, []int{1, 1})
+			}
+			mentions(w, w.transcript(), all[0].Status().Replicas.ShareOf(logicalcluster.Name(fmt.Sprint("left", n))).Owner+" reconciles "+external[n])
 		}
 	})
 }
 
 func TestWorkspaceHandlersHearOfOwnership(t *testing.T) {
-	bubble(t, 2, func(w *world) {
+	bubble(t, 1, func(w *world) {
+		w.populate(8)
 		first := w.startAll(1)[0]
 		must(first.Workspaces().AddHandler(context.Background(), informer.Handler[informer.Workspace]{
-			OnAdd:     func(ws informer.Workspace, _ bool) { w.logf("workspace added, standby %t", ws.Standby) },
 			OnUpdate:  func(old, ws informer.Workspace) { w.logf("workspace standby %t to %t", old.Standby, ws.Standby) },
 			OnRelease: func(informer.Workspace) { w.logf("workspace released") },
 			OnDelete:  func(informer.Workspace) { w.logf("workspace deleted") },
 		}))
 		second := w.start("second")
 		pass(10 * time.Second)
+		passed := w.count("second reconciles")
 		second.stop()
 		pass(10 * time.Second)
-		for text, want := range map[string]int{"standby false to true": 1, "standby true to false": 1, "released": 0, "deleted": 0} {
+		equal(w, "whether some have passed", passed > 0, true)
+		for text, want := range map[string]int{"standby false to true": passed, "standby true to false": passed, "released": 0, "deleted": 0} {
 			equal(w, text, w.count("workspace "+text), want)
 		}
 		for _, ws := range first.Workspaces().List() {
@@ -66,81 +164,47 @@ func TestWorkspaceHandlersHearOfOwnership(t *testing.T) {
 	})
 }
 
-var moveOrders = map[string][]func(*fake.Move){
-	"leaves first":  {(*fake.Move).Leave, (*fake.Move).Arrive},
-	"arrives first": {(*fake.Move).Arrive, (*fake.Move).Leave},
-}
-
-func TestAMoveToAnotherReplicaPassesOnlyTheWork(t *testing.T) {
-	for name, steps := range moveOrders {
+func TestAWorkspaceKeepsItsOwnerThroughAMove(t *testing.T) {
+	for name, steps := range map[string][]func(*fake.Move){
+		"leaves first":  {(*fake.Move).Leave, (*fake.Move).Arrive},
+		"arrives first": {(*fake.Move).Arrive, (*fake.Move).Leave},
+	} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, 2, func(w *world) {
 				all := w.startAll(2)
 				ws := w.workspaces[0]
-				from, to := ownerOf(ws, all...), ownerOf(w.workspaces[1], all...)
-				ws.Shard().Workspace("root:stays").Bind(w.export)
+				owner := ownerOf(ws, all...)
+				other := without(owner, all)[0]
+				before := w.count(other.name + " reconciles w0")
 				move := ws.BeginMove(w.workspaces[1].Shard())
 				for _, step := range steps {
 					step(move)
 					pass(10 * time.Second)
 					for _, r := range all {
-						if err := errorOf(r.widgets.Lister().GetByKey("w0|default/x")); apierrors.IsNotFound(err) {
-							w.Fatalf("%s: %v", r.name, err)
-						}
+						equal(w, "a read", errorOf(r.widgets.Lister().GetByKey("w0|default/x")), nil)
 					}
 				}
 				pass(2 * time.Minute)
 				equal(w, "releases and deletes", []int{w.count("hears the release"), w.count("hears the delete")}, []int{0, 0})
-				equal(w, "the new owner's reconciles", w.count(to.name+" reconciles w0"), 1)
-				equal(w, "the old owner's read", errorOf(from.widgets.Lister().GetByKey("w0|default/x")), nil)
-				equal(w, "writes", []error{from.write(ws), to.write(ws)}, []error{informer.ErrNotOwned, nil})
+				equal(w, "the other's reconciles", w.count(other.name+" reconciles w0"), before)
+				equal(w, "writes", []error{owner.write(ws), other.write(ws)}, []error{nil, informer.ErrNotOwned})
 			})
 		})
 	}
 }
 
-func TestAMovedWorkspaceWaitsForItsOldOwner(t *testing.T) {
-	bubble(t, 2, func(w *world) {
-		all := w.startAll(2)
-		ws := w.workspaces[0]
-		from, to := ownerOf(ws, all...), ownerOf(w.workspaces[1], all...)
-		contexts, unblock := w.blocking()
-		touch(ws, "x")
-		inFlight := <-contexts
-		// The old owner has no way to see the move.
-		from.network.set(noShards)
-		move := ws.BeginMove(w.workspaces[1].Shard())
-		move.Arrive()
-		move.Leave()
-		w.workspaces[1].Shard().Workspace("root:new").Bind(w.export)
-		w.kcp.Workspace("root:new").Create(widgets.New("default", "x"))
-		pass(20 * time.Second)
-		equal(w, "why the reconcile is to stop", context.Cause(inFlight), informer.ErrNotOwned)
-		equal(w, "reconciles", []int{w.count(to.name + " reconciles w0"), w.count("reconciles new")}, []int{0, 1})
-		unblock()
-		pass(5 * time.Second)
-		equal(w, "reconciles", []int{w.count(from.name + " reconciles w0"), w.count(to.name + " reconciles w0")}, []int{2, 1})
-	})
-}
-
 func TestAnArrivingWorkspaceIsNotTakenForComplete(t *testing.T) {
 	bubble(t, 2, func(w *world) {
 		all := w.startAll(2)
-		ws, destination := w.workspaces[0], w.workspaces[1].Shard()
-		to := ownerOf(w.workspaces[1], all...)
-		// The binding comes, and the watch of widgets says nothing.
-		destination.Intercept(func(rw http.ResponseWriter, r *http.Request, _ http.Handler) {
-			rw.Header().Set("Content-Type", "application/json")
-			_ = http.NewResponseController(rw).Flush()
-			<-r.Context().Done()
-		}, fake.Only(gvr), fake.Verbs("watch"), fake.Times(1))
-		destination.CloseWatches(fake.Only(gvr))
-		pass(time.Second)
-		move := ws.BeginMove(destination)
+		all[0].network.set(lateWatches)
+		move := w.workspaces[0].BeginMove(w.workspaces[1].Shard())
 		move.Arrive()
 		move.Leave()
+		w.workspaces[0].Create(widgets.New("default", "y"))
+		pass(5 * time.Second)
+		all[0].network.set(everything)
 		w.until("the widget", func() bool {
-			err := errorOf(to.widgets.Lister().GetByKey("w0|default/x"))
+			err := errorOf(all[0].widgets.Lister().GetByKey("w0|default/y"))
 			if err != nil && !errors.Is(err, informer.ErrNotSynced) {
 				w.Fatalf("%v", err)
 			}
@@ -155,20 +219,54 @@ func get(handler http.Handler, path string) string {
 	return strings.Join(strings.Fields(response.Body.String()), " ")
 }
 
-func TestStatusAndMetricsShowWhoHasEachShard(t *testing.T) {
+func TestStatusAndMetricsShowWhoHasEachWorkspace(t *testing.T) {
 	bubble(t, 1, func(w *world) {
 		all := w.startAll(2)
 		owner := ownerOf(w.workspaces[0], all...)
-		standby, registry := without(owner, all)[0], prometheus.NewPedanticRegistry()
-		registry.MustRegister(metrics.NewCollector(standby.Factory))
-		scrape := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
-		mentions(w, get(scrape, "/"), "shardwatch_replicas 2", `shardwatch_shard_owner{replica="`+owner.name+`",shard="s0.kcp.test"} 1`,
-			`shardwatch_shard_cached_by{replica="r0",shard="s0.kcp.test"} 1`, `shardwatch_shard_cached_by{replica="r1",shard="s0.kcp.test"} 1`)
-		mentions(w, get(standby.StatusHandler(), "/"), "in a group of 2", "s0.kcp.test "+owner.name+" - r0,r1 -")
+		other := without(owner, all)[0]
+		scrape := func(r *replica) string {
+			registry := prometheus.NewPedanticRegistry()
+			registry.MustRegister(metrics.NewCollector(r.Factory))
+			return get(promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), "/")
+		}
+		mentions(w, scrape(other), "shardwatch_replicas 2", `shardwatch_replica_workspaces{replica="`+owner.name+`"} 1`, `shardwatch_replica_workspaces{replica="`+other.name+`"} 0`)
+		mentions(w, scrape(owner), `shardwatch_workspace_owner{replica="`+owner.name+`",workspace="w0"} 1`)
+		mentions(w, get(other.StatusHandler(), "/"), "in a group of 2", owner.name+" - 128 w0 -")
+
+		owner.crash()
+		pass(8 * time.Second)
+		mentions(w, scrape(other), `shardwatch_unowned_slots{reason="Handover"} 128`)
+		mentions(w, get(other.StatusHandler(), "/"), "- "+other.name+` 128 w0 replica "`+owner.name+`" has stopped answering`)
 
 		w.kcp.Shard("root").Fail(http.StatusServiceUnavailable, fake.Only(leases))
 		pass(15 * time.Second)
-		mentions(w, get(scrape, "/"), `shardwatch_replica_reason{reason="LeasesUnavailable"} 1`, `shardwatch_shard_unowned{reason="LeasesUnavailable",shard="s0.kcp.test"} 1`)
-		mentions(w, get(standby.StatusHandler(), "/?format=json"), `"reason": "LeasesUnavailable"`, `"error": "cannot `, `"message": "cannot `)
+		mentions(w, scrape(other), `shardwatch_replica_reason{reason="LeasesUnavailable"} 1`, `shardwatch_unowned_slots{reason="LeasesUnavailable"} 256`)
+		mentions(w, get(other.StatusHandler(), "/?format=json"), `"reason": "LeasesUnavailable"`, `"error": "cannot `, `"message": "cannot `, `"workspaces": [ "w0" ]`)
 	})
+}
+
+func TestLeaseTrafficDoesNotGrowWithTheWorkspaces(t *testing.T) {
+	traffic := func(workspaces, replicas int) (requests, bytes int) {
+		bubble(t, 1, func(w *world) {
+			w.populate(workspaces)
+			w.startAll(replicas)
+			w.kcp.ForgetRequests()
+			pass(20 * time.Second)
+			for _, r := range w.kcp.Requests() {
+				if r.Resource == leases {
+					requests++
+				}
+			}
+			for _, lease := range w.provider.List(leases) {
+				bytes = max(bytes, len(lease.GetAnnotations()["shardwatch/report"]))
+			}
+		})
+		return requests, bytes
+	}
+	few, small := traffic(2, 2)
+	many, large := traffic(200, 2)
+	crowded, _ := traffic(2, 16)
+	if many > few+2 || large != small || crowded > 8*(few+2) {
+		t.Errorf("%d requests and %d bytes with 2 workspaces, %d and %d with 200, and %d requests with 16 replicas", few, small, many, large, crowded)
+	}
 }

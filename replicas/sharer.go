@@ -1,181 +1,220 @@
 package replicas
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/klog/v2"
 
-	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/share"
-	"github.com/shardwatch/shardwatch/replicas/internal/leases"
 )
 
-// sharer is a replica that owns some of the shards. One goroutine, in step, makes all
-// its decisions. Others only hold Leases.
+// sharer is a replica that owns some of the slots.
+//
+// To take a slot, it lists the slot in its own Lease. It owns the slot once its watch shows that write, and no
+// other Lease that lists the slot. All watches have the same order, so of two replicas that try, the later one
+// sees the earlier. Nothing else is needed for safety: replicas that disagree about the plan only wait.
 type sharer struct {
 	*member
-	view    *leases.View
-	barrier *leases.Barrier
-	own     *leases.Lock
-	// alive is the hold of its own Lease, or nil before the first.
-	alive atomic.Pointer[leases.Hold]
-	// text is its report, and urgent asks for that to be written before the next renewal.
-	text    atomic.Pointer[string]
-	urgent  wakeup.Signal
+	view    *view
+	own     ownLease
+	shared  sharedLock
 	running sync.WaitGroup
 
-	// The rest is step's.
-	current *leases.Hold // alive, as of the last step
-	roster  roster
-	report  report
-	assignment
-	lastClaim uint64
-	cleaned   time.Time
+	// claims has the slots that it has listed and does not own yet. Each report from claimsFrom on has them all.
+	claims     share.Slots
+	claimsFrom time.Duration
+	// behindSince is from when the watch has lacked a write. The other times are for throttling.
+	behindSince, refreshedAt, tidiedAt time.Time
+	// lapsedAt is when it last could not rely on its Lease, after it had been able to.
+	lapsedAt  time.Time
+	hasJoined bool
 }
 
 func newSharer(m *member) (_ *sharer, err error) {
-	s := &sharer{member: m, barrier: m.client.Barrier(m.names.group), urgent: wakeup.NewSignal()}
-	s.seats, s.lastSeen = map[string]*seat{}, map[string]time.Time{}
-	s.text.Store(new("{}"))
-	name := m.names.replica(m.client.Self.Identity)
-	s.view, err = m.client.View(groupLabel+"="+m.names.group, name)
-	s.own = m.client.Lock(leases.Spec{
-		Name: name, Labels: m.names.labels(), View: s.view,
-		Annotations: func() map[string]string { return map[string]string{reportAnnotation: *s.text.Load()} },
-	})
+	s := &sharer{member: m, own: ownLease{member: m, limiter: flowcontrol.NewTokenBucketRateLimiter(10, 20)}}
+	s.shared.init(m)
+	s.view, err = newView(m.client, m.group)
 	return s, err
 }
 
-func (s *sharer) Divides() bool { return true }
-
 func (s *sharer) Run(ctx context.Context, host share.Host) {
 	s.host, s.log = host, klog.FromContext(ctx)
-	defer s.client.Close()
-	// The replica stays in the group until its last shard is released.
+	defer s.client.pool.Close()
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	s.running.Go(func() { s.view.Run(life) })
-	s.running.Go(func() { s.barrier.Run(life) })
-	s.running.Go(func() { s.writeReports(life) })
-	joined := false
-	s.loop(ctx, func() bool {
-		shards, answered := host.Shards()
-		// A replica that cannot find the shards must not be given any.
-		if _, known := s.barrier.Leader(); !joined && known && answered && s.view.Listed() && ctx.Err() == nil {
-			joined = true
-			s.running.Go(func() { s.stayAlive(life) })
-		}
-		s.step(ctx, life, shards)
-		return ctx.Err() == nil || len(s.seats) > 0
+	s.running.Go(func() { s.shared.run(life, host.Changed) })
+	s.running.Go(func() {
+		s.view.run(life, func(reports []report) {
+			for _, r := range reports {
+				if r.process != s.self {
+					host.Backlog.Hear(r.News)
+				}
+			}
+			host.Changed.Send()
+		})
 	})
+	s.loop(ctx, s.step)
 	end()
 	s.running.Wait()
-	if err := s.own.Release(context.WithoutCancel(ctx), true); err != nil {
-		s.log.V(2).Info("Could not remove the replica's Lease; it will expire", "cause", err)
-	}
-	s.status.Store(nil)
-}
-
-func (s *sharer) stayAlive(ctx context.Context) {
-	for hold := s.own.Campaign(ctx); hold != nil; hold = s.own.Campaign(ctx) {
-		s.alive.Store(hold)
-		s.client.Changed.Send()
-		select {
-		case <-hold.Context.Done():
-		case <-ctx.Done():
-		}
-		hold.Stop()
-		s.client.Changed.Send()
+	if s.own.lease != nil && s.written.Slots.IsEmpty() {
+		s.own.discard(s.own.lease)
 	}
 }
 
-func (s *sharer) writeReports(ctx context.Context) {
-	limiter := flowcontrol.NewTokenBucketRateLimiter(20, 20)
-	for limiter.Wait(ctx) == nil {
-		select {
-		case <-s.urgent:
-			s.own.Renew(ctx)
-		case <-ctx.Done():
-		}
-	}
+// survey is what the other replicas' Leases say.
+type survey struct {
+	// shown is this replica's own Lease, as far as the watch has come. It is zero if there is none.
+	shown peer
+	// isOwnGone says that its last write was deleted or overwritten.
+	isOwnGone bool
+	// live has the other replicas that may be working. takers has those that are to have slots, and is in the order of the plan.
+	live, takers []peer
+	// taken has the slots in which another replica may be working, and missing is for [standing.Missing].
+	taken, missing share.Slots
+	best           rank
 }
 
-// step acts on what the Leases and the factory say now. The replica is leaving if ctx
-// has ended.
-func (s *sharer) step(ctx, life context.Context, shards []share.Shard) {
-	if alive := s.alive.Load(); alive != s.current {
-		s.current, s.report.Claim = alive, claim{}
-		s.host.Gate().DropClaims()
-	}
-	var since time.Time
-	if s.current != nil {
-		if since = s.current.Since(); !s.current.Valid() {
-			s.report.Claim = claim{}
+// isAnswering reports whether a peer keeps renewing its Lease. Slots are not planned for one that may have crashed.
+func (p peer) isAnswering() bool { return !p.isGone && time.Since(p.at) < durationOf(p.lease)/3 }
+
+func (s *sharer) survey(r roster) (all survey) {
+	for _, p := range r.peers {
+		switch {
+		case p.process == s.self && p.isGone:
+			all.isOwnGone = p.Number == s.number
+		case p.process == s.self:
+			all.shown = p
+		case !p.hasExpired():
+			all.live, all.taken = append(all.live, p), all.taken.Union(p.Slots)
+			if p.isGone {
+				all.missing = all.missing.Union(p.Slots)
+			} else if p.isAnswering() {
+				all.taken = all.taken.Union(p.Missing)
+			}
+			if p.Takes && p.isAnswering() {
+				all.takers, all.best = append(all.takers, p), slices.MaxFunc([]rank{all.best, p.rank}, rank.compareRank)
+			}
 		}
 	}
-	all, upToDate := s.view.Leases(since)
-	leader, _ := s.barrier.Leader()
-	s.roster = s.roster.next(all, leader)
-	s.removeEndedSeats()
-
-	// Without its own Lease a replica cannot tell who else runs, and changes nothing.
-	inGroup := s.current != nil && s.current.Valid() && upToDate
-	before := s.report
-	s.answerClaims()
-	if s.report.Leaving = ctx.Err() != nil; inGroup && !s.report.Leaving {
-		s.assign(ctx, shards)
-		s.claim()
-		s.cleanUp(life, shards)
-	} else {
-		clear(s.freeSince)
-	}
-	s.report.Synced = nil
-	for _, shard := range shards {
-		if shard.Synced {
-			s.report.Synced = append(s.report.Synced, shard.Name)
-		}
-	}
-	slices.Sort(s.report.Synced)
-	s.publish(before)
-	s.setStatus(shards, inGroup)
+	return all
 }
 
-// publish hurries only what another replica may be waiting for.
-func (s *sharer) publish(before report) {
-	text, _ := json.Marshal(s.report, json.Deterministic(true)) // It is plain data.
-	s.text.Store(new(string(text)))
-	now := s.report
-	urgent := now.Leaving != before.Leaving || !slices.Equal(now.Synced, before.Synced) || now.Claim.Number > before.Claim.Number
-	for holder, answer := range now.Answers {
-		urgent = urgent || answer.Number != before.Answers[holder].Number
+func (s *sharer) step() (hasLeft bool) {
+	roster, lock := s.view.roster(), s.shared.state()
+	all, blocked := s.survey(roster), roster.whyBlocked()
+	s.shared.setWanted(roster.listed && blocked == nil)
+	isValid := s.host.Gate.Extend(s.validUntil(all.shown, lock, blocked))
+	if s.hasJoined = s.hasJoined || isValid; s.hasJoined && !isValid {
+		s.lapsedAt = time.Now()
 	}
-	if urgent {
-		s.urgent.Send()
+	s.judge(all.best, isValid)
+	plan := s.assign(&all)
+
+	s.own.collect()
+	_, isKnown := s.host.Health()
+	isDue := s.standing != s.written || s.host.Backlog.IsUrgent() || all.isOwnGone
+	// A replica that cannot find the shards stays out, and so does one that leaves before it has joined.
+	mayWrite := roster.listed && (s.number > 0 || isKnown && !s.isLeaving())
+	if mayWrite && s.own.isIdle() && (time.Since(s.writtenAt) >= s.client.period || isDue && s.own.err == nil) {
+		s.running.Go(s.own.beginWrite())
 	}
+	if isValid && s.isSettled() {
+		s.tidy(roster)
+	}
+	s.publish(s.statusOf(all, plan, lock, blocked, cmp.Or(s.own.err, roster.err, s.checkWatch(all.shown), lock.err)), isValid)
+	return s.isLeaving() && s.own.isIdle() && (s.own.err != nil || s.written.Slots.IsEmpty())
 }
 
-// cleanUp frees the Leases that have expired, and deletes those of replicas and shards
-// that are gone.
-func (s *sharer) cleanUp(ctx context.Context, shards []share.Shard) {
-	for _, free := range s.view.FreeExpired() {
-		s.running.Go(func() { free(ctx) })
+// validUntil counts only renewals that the watch has shown. Without the watch, the replica would not see a stranger's Lease.
+func (s *sharer) validUntil(shown peer, lock lockState, blocked *trouble.Error) time.Time {
+	if shown.lease == nil || blocked != nil {
+		return time.Time{}
 	}
-	// One replica is enough.
-	if first := s.roster.where(func(*peer) bool { return true }); time.Since(s.cleaned) < s.client.Duration || len(first) == 0 || first[0] != s.client.Self.Identity {
+	return slices.MinFunc([]time.Time{s.epoch.Add(shown.Number + s.client.deadline), lock.heldUntil}, time.Time.Compare)
+}
+
+// isSettled is false just after an outage, so that the first replica to come back does not take every slot.
+func (s *sharer) isSettled() bool { return time.Since(s.lapsedAt) > s.client.period*3/2 }
+
+// assign takes and gives up slots, and sets those to report. It returns the plan, for the takers and this replica.
+func (s *sharer) assign(all *survey) (plan []share.Slots) {
+	at, _ := slices.BinarySearchFunc(all.takers, s.self, func(p peer, self process) int { return p.process.compare(self) })
+	if s.Takes {
+		all.takers = slices.Insert(all.takers, at, peer{report: report{process: s.self, standing: s.standing}})
+	}
+	for _, p := range all.takers {
+		plan = append(plan, p.Slots)
+	}
+	plan = makePlan(plan)
+	var planned share.Slots
+	if s.Takes {
+		planned = plan[at]
+	}
+
+	free := planned.Without(all.taken)
+	if won := s.claims.Intersection(free).Intersection(all.shown.Slots); !won.IsEmpty() && all.shown.Number >= s.claimsFrom {
+		s.host.Take(won, true)
+	}
+	inUse := s.keep(planned)
+	owned, _ := s.host.Gate.Slots()
+	// Of two that have listed a slot at once, only the one that the plan chooses keeps it.
+	claims := free.Union(planned.Intersection(s.claims)).Without(owned)
+	if !s.isSettled() {
+		claims = share.Slots{}
+	}
+	if !claims.Without(s.claims).IsEmpty() {
+		s.claimsFrom, s.writtenAt = s.number+1, time.Time{}
+	}
+	s.claims, s.Slots, s.Missing = claims, inUse.Union(claims), all.missing
+	return plan
+}
+
+var errDeaf = errors.New("the watch does not show this replica's own writes")
+
+// checkWatch starts a new snapshot if the watch seems to be stuck, and returns an error if that has not helped.
+func (s *sharer) checkWatch(shown peer) *trouble.Error {
+	late := min(since(&s.behindSince, shown.Number < s.own.stored), time.Since(s.epoch.Add(shown.Number)))
+	if late > 2*s.client.period && time.Since(s.refreshedAt) > max(s.client.period, late/4) {
+		s.refreshedAt = time.Now()
+		s.view.stream.Refresh()
+	}
+	if late > s.client.deadline {
+		return s.client.failure("list and watch", errDeaf)
+	}
+	return nil
+}
+
+// tidy deletes the Leases of replicas that are gone. It first takes their slots out, as replicas that have
+// started lately would otherwise wait for a whole duration of their own.
+func (s *sharer) tidy(r roster) {
+	peers := slices.DeleteFunc(r.peers, func(p peer) bool { return p.isGone || !p.hasExpired() || p.process == s.self })
+	others := slices.DeleteFunc(r.strangers, func(other stranger) bool {
+		annotations := other.lease.Annotations
+		return other.isGone || !other.hasExpired() || annotations[processAnnotation] == "" || annotations[reportAnnotation] != ""
+	})
+	if len(peers)+len(others) == 0 || time.Since(s.tidiedAt) < s.client.period {
 		return
 	}
-	s.cleaned = time.Now()
-	for name, lease := range s.roster.leases {
-		shard, isShard := lease.Annotations[shardAnnotation]
-		_, isReplica := lease.Annotations[reportAnnotation]
-		gone := isReplica || isShard && !slices.ContainsFunc(shards, func(s share.Shard) bool { return s.Name == shard })
-		if gone && lease.Holder == (leases.Holder{}) && lease.Idle > 4*s.client.Duration {
-			s.running.Go(func() { _ = s.client.Delete(ctx, name, lease.Version) }) // The client notes a failure.
+	s.tidiedAt = time.Now()
+	// What fails is tried again by each replica.
+	s.running.Go(func() {
+		for _, p := range peers {
+			l := p.lease.DeepCopy()
+			report{process: p.process, Number: p.Number + 1}.writeTo(l, reportAnnotation)
+			if p.Slots.IsEmpty() {
+				s.own.discard(p.lease)
+			} else if l, err := s.client.put(l); err == nil {
+				s.own.discard(l)
+			}
 		}
-	}
+		for _, other := range others {
+			s.own.discard(other.lease)
+		}
+	})
 }

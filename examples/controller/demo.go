@@ -158,11 +158,10 @@ func (d *demo) await(ctx context.Context, done func() bool) {
 	}
 }
 
-// leads reports whether a replica is the leader or, with --share, owns a shard.
+// leads reports whether a replica is the leader or, with --share, owns some workspaces.
 func leads(factory *informer.Factory) bool {
 	status := factory.Status().Replicas
-	return status.Leader == status.Identity ||
-		slices.ContainsFunc(status.Shards, func(s informer.ShardOwnership) bool { return s.Owner == status.Identity })
+	return slices.ContainsFunc(status.Shares, func(s informer.Share) bool { return s.Owner == status.Identity })
 }
 
 // readyReason reads the reason of a Widget's condition Ready.

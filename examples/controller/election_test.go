@@ -13,24 +13,27 @@ import (
 
 const leaseDuration = 15 * time.Second
 
-func TestSharingReplicasEachReserveForTheirShard(t *testing.T) {
+func TestSharingReplicasEachReserveForTheirWorkspaces(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
 		first, second := w.start(t, "--share"), w.start(t, "--share")
+		time.Sleep(leaseDuration)
 		w.alpha.Create(newWidget("gear", 3))
-		w.beta.Create(newWidget("gear", 5))
-		eventually(t, "both", func() bool { return reserved(w.alpha, "gear") == 3 && reserved(w.beta, "gear") == 5 })
+		delta := w.Shard("b").Workspace("root:delta") // Its slot is in the other half.
+		delta.Bind(w.export)
+		delta.Create(newWidget("gear", 5))
+		eventually(t, "both", func() bool { return reserved(w.alpha, "gear") == 3 && reserved(delta, "gear") == 5 })
 		if first.logged("Reserved") != 1 || second.logged("Reserved") != 1 {
 			t.Errorf("the replicas logged %v and %v", first.logs.All(), second.logs.All())
 		}
 		second.wantMetrics(t, "shardwatch_replicas 2")
 		if !second.leads() {
-			t.Error("the second replica owns no shard")
+			t.Error("the second replica owns no workspace")
 		}
 
 		first.stop()
 		resize(w.alpha, "gear", 4)
-		w.beta.Delete(widgetResource, "default", "gear")
+		delta.Delete(widgetResource, "default", "gear")
 		<-time.After(5 * time.Second)
 		w.wantReservations(t, map[string]int64{"alpha|default/gear": 4})
 	})
@@ -51,10 +54,11 @@ func TestNewTermCatchesUpFromTheCache(t *testing.T) {
 
 		w.Shard("root").Heal()
 		eventually(t, "the next term", r.leads)
+		time.Sleep(catchUp)
 		w.wantReservations(t, map[string]int64{"alpha|default/spring": 1})
 		r.wantMetrics(t, `shardwatch_queue_depth{controller="widgets"} 0`)
 		for _, request := range w.Requests() {
-			if request.Resource == widgetResource && request.Verb != "patch" {
+			if isSnapshot := request.Query.Has("sendInitialEvents") || request.Verb == "list" && request.Query.Get("limit") != "1"; request.Resource == widgetResource && isSnapshot {
 				t.Errorf("the new term asked for %s %s", request.Verb, request.Path)
 			}
 		}
@@ -133,6 +137,7 @@ func TestHundredTermsLeaveEverythingReconciledAndNothingBehind(t *testing.T) {
 			}
 		}
 		measure := func() (goroutines int, heap int64) {
+			time.Sleep(catchUp)
 			w.wantReservations(t, want)
 			w.ForgetRequests()
 			r.logs.TakeAll()

@@ -40,7 +40,7 @@ func parseFlags(args []string, help io.Writer) (options, error) {
 	})
 	set.StringVar(&o.listen, "listen", "127.0.0.1:8080", "the `address` for /healthz, /readyz, /metrics and /status")
 	set.IntVar(&o.workers, "workers", 4, "how many Widgets to reconcile at once")
-	set.BoolVar(&o.share, "share", false, "divide the shards among the replicas, instead of electing one leader; needs manifests/rbac-share.yaml")
+	set.BoolVar(&o.share, "share", false, "divide the workspaces among the replicas, instead of electing one leader; needs manifests/rbac-share.yaml")
 	set.BoolVar(&o.debug, "debug", false, "log more")
 
 	err := set.Parse(args)

@@ -29,7 +29,7 @@ func TestDemoEndsByItself(t *testing.T) {
 		if code := run(t.Context(), nil, &stdout, &stderr); code != 0 || stderr.Len() > 0 {
 			t.Fatalf("exit code %d: %s", code, &stderr)
 		}
-		plot := `(?s)Started leading.*Reserved.*Stopped leading.*Started leading.*Released[^\n]*beta\|default/gear.*lever.*` +
+		plot := `(?s)begun to own.*Reserved.*owns no workspaces.*begun to own.*Released[^\n]*beta\|default/gear.*lever.*` +
 			`ClaimNotAccepted.*Released[^\n]*beta\|default/wheel.*Closed an account.*# The end`
 		if text := stdout.String(); !regexp.MustCompile(plot).MatchString(text) || strings.Count(text, "Released") != 2 {
 			t.Errorf("the demo does not follow %s:\n%s", plot, text)

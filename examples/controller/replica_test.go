@@ -35,6 +35,9 @@ type replica struct {
 	stop func()
 }
 
+// catchUp is enough for a start or a takeover, which can wait for a bookmark.
+const catchUp = 3 * time.Second
+
 func (w *world) start(t *testing.T, flags ...string) *replica {
 	t.Helper()
 	return w.startAs(t, w.provider.Config(), flags...)
@@ -61,6 +64,7 @@ func (w *world) startAs(t *testing.T, config *rest.Config, flags ...string) *rep
 	})
 	r := &replica{p, logs, func() { cancel(); running.Wait() }}
 	t.Cleanup(r.stop)
+	time.Sleep(catchUp)
 	synctest.Wait()
 	return r
 }

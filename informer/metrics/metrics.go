@@ -12,6 +12,7 @@ package metrics
 import (
 	"errors"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/shardwatch/shardwatch/informer"
@@ -76,11 +77,11 @@ var (
 	oldestFailure = describe("oldest_failing_key_timestamp_seconds",
 		"Unix time since when the oldest failing key has failed. Absent while none does. The status page names the key.", "controller")
 
-	replicas      = describe("replicas", "Running replicas that this one knows of.")
-	replicaReason = describe("replica_reason", "1 for the reason why this replica cannot use the Leases. Absent while nothing is wrong.", "reason")
-	owner         = describe("shard_owner", "1 for the replica that owns the shard.", "shard", "replica")
-	cachedBy      = describe("shard_cached_by", "1 for each replica that caches the shard.", "shard", "replica")
-	unowned       = describe("shard_unowned", "1 for the reason why the shard has no known owner. Absent while it has one.", "shard", "reason")
+	replicas        = describe("replicas", "Running replicas that this one knows of.")
+	replicaReason   = describe("replica_reason", "1 for the reason why this replica cannot use the Leases. Absent while nothing is wrong.", "reason")
+	ownedWorkspaces = describe("replica_workspaces", "Workspaces that each replica owns.", "replica")
+	owner           = describe("workspace_owner", "1 for each workspace that this replica owns. Absent while it has more than 2,000.", "workspace", "replica")
+	unowned         = describe("unowned_slots", "Slots that have no known owner, by the reason. Absent while all have one.", "reason")
 )
 
 var states = []watchlist.State{watchlist.Syncing, watchlist.Synced, watchlist.Unserved, watchlist.Failing, watchlist.Stale}
@@ -177,18 +178,29 @@ func collectReplicas(status *informer.ReplicaStatus, gauge func(*prometheus.Desc
 	if status.Reason != "" {
 		gauge(replicaReason, 1, string(status.Reason))
 	}
-	for _, s := range status.Shards {
-		shard := printable.String(s.Shard)
-		if s.Owner != "" {
-			gauge(owner, 1, shard, printable.String(s.Owner))
+	workspaces, slots := map[string][]logicalcluster.Name{}, map[informer.Reason]int{}
+	for _, s := range status.Shares {
+		if name := printable.String(s.Owner); s.Owner != "" {
+			workspaces[name] = append(workspaces[name], s.Workspaces...)
 		} else {
-			gauge(unowned, 1, shard, string(s.Reason))
+			slots[s.Reason] += len(s.Slots)
 		}
-		for _, replica := range s.CachedBy {
-			gauge(cachedBy, 1, shard, printable.String(replica))
+	}
+	for name, owned := range workspaces {
+		gauge(ownedWorkspaces, float64(len(owned)), name)
+	}
+	for reason, count := range slots {
+		gauge(unowned, float64(count), string(reason))
+	}
+	if self := printable.String(status.Identity); len(workspaces[self]) <= mostWorkspaceSeries {
+		for _, name := range workspaces[self] {
+			gauge(owner, 1, printable.String(name.String()), self)
 		}
 	}
 }
+
+// mostWorkspaceSeries keeps a large installation from flooding Prometheus.
+const mostWorkspaceSeries = 2000
 
 func oneIf(condition bool) float64 {
 	if condition {

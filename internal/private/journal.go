@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/shardwatch/shardwatch/internal/share"
 )
 
 // Stamp names one state of one object. That of a delete has no version.
@@ -14,11 +16,17 @@ type Stamp struct {
 	Version string
 }
 
+// IsDelete is false for the zero value, which names no state.
+func (s Stamp) IsDelete() bool { return s.UID != "" && s.Version == "" }
+
 // journalLimit bounds the memory of work that goes on for long. Older writes are forgotten.
 const journalLimit = 1024
 
 // Journal has the writes that were made during one *informer.Work. It is safe for concurrent use.
 type Journal struct {
+	// Permit is the work's, or nil without replicas.
+	Permit *share.Work
+
 	mu     sync.Mutex
 	writes []Write
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/share"
 )
 
 // StopGrace is how long work may go on at a stop, before its context ends. It can write for as long again.
@@ -28,8 +29,16 @@ type Lifetime interface {
 // Factory belongs to an *informer.Factory. Status is informer.ControllerStatus, and Workspace is informer.Workspace.
 type Factory[Status, Workspace any] interface {
 	Lifetime
-	// Spread counts the shards that have workspaces on which this replica works, and those workspaces.
+	// Spread counts the shards that have workspaces, and those workspaces.
 	Spread() (shards, workspaces int)
+	// ClusterOf takes the name or the path of a workspace. It returns an unknown path as it is.
+	ClusterOf(workspace string) string
+	// CatchUp makes reads in a workspace wait until the cache has its present state, if this replica owns it.
+	CatchUp(workspace string)
+	// Backlog is nil without replicas.
+	Backlog() *share.Backlog
+	// OnTakeover calls handle, until ctx ends, each time that this replica has taken slots.
+	OnTakeover(ctx context.Context, handle func(isTaken func(cluster string) bool))
 	// WhyEnded returns ErrWorkspaceGone or ErrNotOwned if the source is known not to have a workspace,
 	// even one that it has never shown. Otherwise it returns nil.
 	WhyEnded(cluster string) error
@@ -62,6 +71,8 @@ type Informer[T any] interface {
 	Peek(key string) (T, error)
 	// IsNamespaced can tell only while some object is cached.
 	IsNamespaced() (namespaced, known bool)
+	// Resend gives the handlers an update for each object of the chosen clusters.
+	Resend(chosen func(cluster string) bool)
 	// Feed keeps the informer running until it is closed.
 	Feed(controller string) Feed[T]
 	Factory() Lifetime

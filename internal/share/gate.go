@@ -2,210 +2,171 @@ package share
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
-	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
-// Gate lets work on a workspace begin only while this replica owns its shard and has
-// claimed it, and knows the work that is under way. It is safe for concurrent use, and
-// calls nothing under its lock.
+var errLost = fmt.Errorf("the workspace is %w by this replica any more: its Lease was lost", trouble.ErrNotOwned)
+
+// Gate lets work begin only in the slots that this replica owns, and knows the work that is under way. It is
+// safe for concurrent use.
 type Gate struct {
-	changed wakeup.Signal
-	opened  func(cluster string)
+	changed func()
 
-	mu     sync.Mutex
-	terms  map[string]*Term
-	others sets.Set[string] // the shards that another replica is known to own
-	works  map[string]sets.Set[*Work]
-	claims *claims // nil where a single leader needs none
+	mu   sync.Mutex
+	term *term
+	// A slot in draining takes no more work, and is given up when it has none.
+	owned, draining Slots
+	works           [SlotCount]int
 }
 
-// NewGate returns a gate that is shut. It sends changed when it wants a workspace
-// claimed. It calls opened when work that it refused may now begin: in one workspace,
-// or with "" in any.
-func NewGate(needsClaims bool, changed wakeup.Signal, opened func(cluster string)) *Gate {
-	g := &Gate{changed: changed, opened: opened, terms: map[string]*Term{}, works: map[string]sets.Set[*Work]{}}
-	if needsClaims {
-		g.claims = newClaims()
-	}
-	return g
+// term is one unbroken time in which the replica's Lease can be relied on.
+type term struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	until  time.Time
+	timer  *time.Timer
 }
 
-// Term is the time for which this replica owns one shard.
-type Term struct {
-	gate  *Gate
-	shard string
-	ctx   context.Context
-	valid func() bool
-	idle  wakeup.Signal
+// NewGate returns a gate that is shut. It calls changed, which must not block, when work can begin in other
+// slots than before, and when the last work ends in a slot that is not open.
+func NewGate(changed func()) *Gate { return &Gate{changed: changed} }
 
-	// The gate's lock guards these.
-	draining bool
-	works    int
-	worked   time.Time // when the last work ended
-}
+// isValid needs the lock. It reads the clock, as a process that was paused can run before its timers fire.
+func (g *Gate) isValid() bool { return g.term != nil && time.Now().Before(g.term.until) }
 
-// Open begins a term. The contexts of its work end with ctx. valid reports whether its
-// Leases still hold, which a process that was paused knows before any timer fires.
-func (g *Gate) Open(ctx context.Context, shard string, valid func() bool) *Term {
-	t := &Term{gate: g, shard: shard, ctx: ctx, valid: valid, idle: wakeup.NewSignal()}
+// Extend says until when the Lease can be relied on. If that time has passed, or the one from the last call
+// has, all slots are lost, their work is cancelled, and it reports false.
+func (g *Gate) Extend(until time.Time) (valid bool) {
 	g.mu.Lock()
-	g.terms[shard] = t
-	g.mu.Unlock()
-	g.opened("")
-	return t
+	defer g.mu.Unlock()
+	valid = time.Now().Before(until)
+	if g.term != nil && (!valid || !g.isValid()) {
+		g.term.timer.Stop()
+		g.term.cancel(errLost)
+		g.term, g.owned, g.draining = nil, Slots{}, Slots{}
+		g.changed()
+		return false
+	}
+	if valid && g.term == nil {
+		t := new(term)
+		t.ctx, t.cancel = context.WithCancelCause(context.Background())
+		t.timer = time.AfterFunc(time.Until(until), g.expire)
+		g.term = t
+	}
+	if valid {
+		g.term.until = until
+		g.term.timer.Reset(time.Until(until))
+	}
+	return valid
 }
 
-// Drain lets no more work begin, and reports whether what had begun ends before ctx
-// does, and before an interrupt comes.
-func (t *Term) Drain(ctx context.Context, interrupt wakeup.Signal) bool {
-	for {
-		t.gate.mu.Lock()
-		t.draining = true
-		works := t.works
-		t.gate.mu.Unlock()
-		if works == 0 {
-			return true
-		}
-		select {
-		case <-t.idle:
-		case <-interrupt:
-			return false
-		case <-ctx.Done():
-			return false
-		}
+func (g *Gate) expire() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.term != nil && !g.isValid() {
+		g.term.cancel(errLost)
+		g.changed()
 	}
 }
 
-// Resume undoes Drain.
-func (t *Term) Resume() {
-	t.gate.mu.Lock()
-	t.draining = false
-	t.gate.mu.Unlock()
-	t.gate.opened("")
-}
-
-// Close ends the term.
-func (t *Term) Close() {
-	t.gate.mu.Lock()
-	defer t.gate.mu.Unlock()
-	delete(t.gate.terms, t.shard)
-}
-
-// SetOthers says which shards other replicas own. The gate keeps its argument.
-func (g *Gate) SetOthers(shards sets.Set[string]) {
+// Open adds slots to those that are owned.
+func (g *Gate) Open(slots Slots) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.others = shards
+	if g.isValid() {
+		g.owned = g.owned.Union(slots)
+		g.changed()
+	}
 }
 
-// WorkedWithin reports whether there was work on a shard in the last d.
-func (g *Gate) WorkedWithin(shard string, d time.Duration) bool {
+// Keep gives up all other slots that have no work, and lets no more begin in the rest of them. It returns the slots
+// that are still owned or have work.
+func (g *Gate) Keep(slots Slots) (inUse Slots) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	t := g.terms[shard]
-	return t != nil && (t.works > 0 || time.Since(t.worked) < d)
+	var busy Slots
+	for slot, count := range g.works {
+		if count > 0 {
+			busy.Add(slot)
+		}
+	}
+	owned := g.owned.Intersection(slots.Union(busy))
+	draining := owned.Without(slots)
+	if owned != g.owned || draining != g.draining {
+		g.owned, g.draining = owned, draining
+		g.changed()
+	}
+	return owned.Union(busy)
 }
 
-// Owns reports whether a shard has a term that still holds, even one that is draining.
-func (g *Gate) Owns(shard string) bool { return g.term(shard) != nil }
-
-// HasOwner reports whether this replica owns a shard, or another is known to.
-func (g *Gate) HasOwner(shard string) bool {
+// Interrupt cancels all work. The slots stay owned until it has ended.
+func (g *Gate) Interrupt(cause error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.terms[shard] != nil || g.others.Has(shard)
+	if g.term != nil {
+		g.term.cancel(cause)
+	}
 }
 
-func (g *Gate) term(shard string) *Term {
+// Slots returns those that are owned, and those of them in which work can begin.
+func (g *Gate) Slots() (owned, open Slots) {
 	g.mu.Lock()
-	t := g.terms[shard]
-	g.mu.Unlock()
-	if t == nil || !t.valid() {
+	defer g.mu.Unlock()
+	if !g.isValid() {
+		return Slots{}, Slots{}
+	}
+	return g.owned, g.owned.Without(g.draining)
+}
+
+// Work is something under way in one slot.
+type Work struct {
+	gate *Gate
+	term *term
+	slot int
+	// The gate's lock guards ended.
+	ended bool
+}
+
+// Begin returns nil unless the slot is open.
+func (g *Gate) Begin(slot int) *Work {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.isValid() || !g.owned.Has(slot) || g.draining.Has(slot) || g.term.ctx.Err() != nil {
 		return nil
 	}
-	return t
+	g.works[slot]++
+	return &Work{gate: g, term: g.term, slot: slot}
 }
 
-// Work is something under way in one workspace.
-type Work struct {
-	// Context ends when the work must stop.
-	Context context.Context
+// Context ends when the work must stop.
+func (w *Work) Context() context.Context { return w.term.ctx }
 
-	term    *Term
-	cluster string
-	cancel  context.CancelCauseFunc
-}
-
-var (
-	errNoOwner  = notYet("this replica does not own its shard, and no other is known to")
-	errDraining = notYet("its shard is passing to another replica")
-	errClaiming = notYet("the other replicas have yet to confirm that they do not work on it")
-)
-
-func notYet(text string) error {
-	return fmt.Errorf("%w: %w", trouble.ErrNotSynced, &trouble.Error{Reason: trouble.Handover, Err: errors.New(text)})
-}
-
-// Begin starts work in a workspace on a shard. The error is ErrNotOwned if that is for
-// another replica to do, and otherwise ErrNotSynced.
-func (g *Gate) Begin(shard, cluster string, canMove bool) (*Work, error) {
-	t := g.term(shard)
+// Check returns an error if the work is under way and its slot was lost.
+func (w *Work) Check() (underWay bool, _ error) {
+	g := w.gate
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	switch {
-	case t == nil && g.others.Has(shard):
-		return nil, fmt.Errorf("shard %s is %w", printable.String(shard), trouble.ErrNotOwned)
-	case t == nil || g.terms[shard] != t:
-		return nil, errNoOwner
-	case t.draining || t.ctx.Err() != nil:
-		return nil, errDraining
-	case canMove && len(cluster) <= longestName && g.claims != nil && !g.claims.granted.Has(cluster):
-		if g.claims.want(cluster) {
-			g.changed.Send()
-		}
-		return nil, errClaiming
+	if !w.ended && (g.term != w.term || !g.isValid()) {
+		return true, errLost
 	}
-	w := &Work{term: t, cluster: cluster}
-	w.Context, w.cancel = context.WithCancelCause(t.ctx)
-	if g.works[cluster] == nil {
-		g.works[cluster] = sets.New[*Work]()
-	}
-	g.works[cluster].Insert(w)
-	t.works++
-	return w, nil
+	return !w.ended, nil
 }
 
 // End may be called more than once.
 func (w *Work) End() {
-	w.cancel(nil)
-	g := w.term.gate
+	g := w.gate
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.works[w.cluster].Has(w) {
+	if w.ended {
 		return
 	}
-	if g.works[w.cluster].Delete(w).Len() == 0 {
-		delete(g.works, w.cluster)
+	w.ended = true
+	g.works[w.slot]--
+	if isOpen := g.owned.Has(w.slot) && !g.draining.Has(w.slot); g.works[w.slot] == 0 && !isOpen {
+		g.changed()
 	}
-	w.term.worked = time.Now()
-	if w.term.works--; w.term.works == 0 {
-		w.term.idle.Send()
-	}
-}
-
-// stopWork needs the lock. It reports whether there was any.
-func (g *Gate) stopWork(cluster string) bool {
-	for w := range g.works[cluster] {
-		w.cancel(fmt.Errorf("workspace %q is %w: another has claimed it", cluster, trouble.ErrNotOwned))
-	}
-	return len(g.works[cluster]) > 0
 }

@@ -5,7 +5,7 @@ metadata:
   name: widget-controller-share
   namespace: default
 rules:
-  # There is a Lease for each replica and each shard, so their names are not known here.
+  # There is a Lease for each replica, so their names are not known here.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, update, delete]

@@ -37,13 +37,16 @@ type Config[T watchlist.Object] struct {
 	Resource  schema.GroupVersionResource
 	Shared    *progress.Shared
 	Directory *place.Directory
-	// Open makes the stream for one shard. With Pack, it must not decode.
+	// Open makes the stream for one shard. If [Cache.Packs], it must not decode.
 	Open   func(*shardset.Shard, *shardset.Link) (progress.Stream[T], error)
 	Codec  *wire.Codec[T]
 	Packer *pack.Packer
 	// Keeps says which keys are cached.
 	Keeps         func(key string) bool
 	Compact, Pack bool
+	// InUse, if set, has objects packed too, unless there is a transform. Those of the clusters
+	// for which it returns true are also kept decoded.
+	InUse func(cluster string) bool
 }
 
 // Hooks is the user's code that readers call, each on its own goroutine and under
@@ -105,6 +108,11 @@ func New[T watchlist.Object](ctx context.Context, config Config[T]) *Cache[T] {
 
 // Start must be called once, before SetShards.
 func (c *Cache[T]) Start(hooks Hooks[T]) { c.hooks = hooks }
+
+// Packs reports whether the cache keeps its objects packed. It is fixed by Start.
+func (c *Cache[T]) Packs() bool {
+	return c.config.Pack || c.config.InUse != nil && c.hooks.Transform == nil
+}
 
 // SetShards takes a new state of the source, and returns what starts the readers
 // of the shards that are new.

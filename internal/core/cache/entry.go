@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"sync/atomic"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/labels"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/codec/pack"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
@@ -19,7 +21,7 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// Entry is one state of one object. Only inherited changes.
+// Entry is one state of one object. Only inherited and unpacked change.
 type Entry[T watchlist.Object] struct {
 	key      string
 	uid      types.UID
@@ -32,6 +34,8 @@ type Entry[T watchlist.Object] struct {
 	object  T
 	packed  *pack.Object
 	failure *watchlist.Error
+	// unpacked is the packed object, while its cluster is in use.
+	unpacked atomic.Pointer[T]
 	// sentLabels are the server's, if a transform has changed them.
 	sentLabels labels.Set
 }
@@ -58,10 +62,14 @@ func (e *Entry[T]) labels() labels.Labels {
 const entryOverhead, packedOverhead = 200, 120
 
 func (e *Entry[T]) weigh() int {
-	if e.packed != nil {
-		return len(e.key) + entryOverhead + packedOverhead + cap(e.packed.Data)
+	if e.packed == nil {
+		return len(e.key) + entryOverhead + weigh.Value(e.object)
 	}
-	return len(e.key) + entryOverhead + weigh.Value(e.object)
+	size := len(e.key) + entryOverhead + packedOverhead + cap(e.packed.Data)
+	if obj := e.unpacked.Load(); obj != nil {
+		size += weigh.Value(*obj)
+	}
+	return size
 }
 
 // unpack does to a packed object what a reader does to one that is not.
@@ -69,13 +77,34 @@ func (c *Cache[T]) unpack(e *Entry[T]) (obj T, err error) {
 	if e.packed == nil {
 		return e.object, nil
 	}
+	if kept := e.unpacked.Load(); kept != nil {
+		return *kept, nil
+	}
 	if obj, err = progress.Unpack(c.config.Codec, e.packed); err == nil {
 		obj, err = c.transform(obj)
 	}
 	if err == nil && c.config.Compact {
 		obj.SetManagedFields(nil)
 	}
+	if err == nil && c.keepsUnpacked(e.key) {
+		e.unpacked.Store(new(obj))
+	}
 	return obj, err
+}
+
+func (c *Cache[T]) keepsUnpacked(key string) bool {
+	return !c.config.Pack && c.config.InUse != nil && c.config.InUse(keys.Cluster(key))
+}
+
+// PackUnused frees the decoded objects of the clusters that are no longer in use.
+func (c *Cache[T]) PackUnused() {
+	for _, cluster := range c.workspaces.names() {
+		if !c.config.InUse(cluster) {
+			for _, e := range c.Store.List(store.InCluster(cluster)) {
+				e.unpacked.Store(nil)
+			}
+		}
+	}
 }
 
 func (c *Cache[T]) transform(obj T) (_ T, err error) {

@@ -123,7 +123,7 @@ func (c *Cache[T]) Held() (removals int, cause string) {
 		return 0, ""
 	}
 	for _, cluster := range c.workspaces.names() {
-		if c.workspaces.mayHold(cluster) {
+		if c.workspaces.mayHold(cluster, false) {
 			p := c.directory.Locate(cluster)
 			why := c.directory.WhyUnsure(p)
 			if stream := c.Tracker.On(p.Home); p.Phase != place.Unsure && !p.Asking && stream != nil {
@@ -135,13 +135,19 @@ func (c *Cache[T]) Held() (removals int, cause string) {
 	return removals, ""
 }
 
-// mayHold does not wait for a workspace that is changing.
-func (all *workspaces[T]) mayHold(cluster string) bool {
+// MayKeepOldState reports whether the store can be behind a workspace's streams, because of a held delete or a move.
+func (c *Cache[T]) MayKeepOldState(cluster string) bool {
+	d, isUnsettled := c.unsettled.get(cluster)
+	return isUnsettled && d.lack == moving || c.held.Load() > 0 && c.workspaces.mayHold(cluster, true)
+}
+
+// mayHold does not wait for a workspace that is changing, but returns ifBusy.
+func (all *workspaces[T]) mayHold(cluster string, ifBusy bool) bool {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	ws := all.byName.M[cluster]
 	if ws == nil || !ws.mu.TryLock() {
-		return false
+		return ws != nil && ifBusy
 	}
 	defer ws.mu.Unlock()
 	return len(ws.held.M) > 0

@@ -48,7 +48,7 @@ func (c *Cache[T]) List(scope store.Scope, selector labels.Selector) ([]T, error
 	selects := selector != nil && !selector.Empty()
 	list, err := c.Collect(scope, func() []*Entry[T] {
 		entries := c.Store.List(scope)
-		if selects && len(entries) > 0 && c.config.Pack && c.hooks.Transform == nil { // A transform can change labels.
+		if selects && len(entries) > 0 && c.Packs() && c.hooks.Transform == nil { // A transform can change labels.
 			entries = slices.DeleteFunc(entries, func(e *Entry[T]) bool { return !selector.Matches(e.labels()) })
 		}
 		return entries

@@ -158,7 +158,7 @@ func (r *reader[T]) newEntry(event *progress.Event[T]) *Entry[T] {
 		e.failure, _ = errors.AsType[*watchlist.Error](event.Err)
 		return e
 	}
-	if c.config.Pack {
+	if c.Packs() && !c.keepsUnpacked(e.key) {
 		e.packed = event.Pack(c.config.Packer)
 		return e
 	}
@@ -176,9 +176,14 @@ func (r *reader[T]) newEntry(event *progress.Event[T]) *Entry[T] {
 		e.failure = c.decodeError(r.progress.Shard.Name, e.key, err)
 		return e
 	}
-	e.object = obj
 	if c.config.Compact {
 		r.compactor.Metadata(obj)
+	}
+	if c.Packs() {
+		e.packed = event.Pack(c.config.Packer)
+		e.unpacked.Store(new(obj))
+	} else {
+		e.object = obj
 	}
 	return e
 }

@@ -36,6 +36,8 @@ type Note[T any] struct {
 	Inferred bool
 	// Earlier marks the Delete of something that only an earlier process has seen.
 	Earlier bool
+	// Cause is for the sender's own use.
+	Cause string
 	// serial tells two deletes of one key apart.
 	serial uint64
 }

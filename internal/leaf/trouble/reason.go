@@ -28,6 +28,7 @@ const (
 	Undecodable       Reason = "Undecodable"
 	LeasesUnavailable Reason = "LeasesUnavailable"
 	DuplicateReplica  Reason = "DuplicateReplica"
+	ForeignLease      Reason = "ForeignLease"
 	Handover          Reason = "Handover"
 
 	ClaimNotAccepted Reason = "ClaimNotAccepted"
@@ -58,10 +59,11 @@ var advice = map[Reason]string{
 	Moving:          "Try again later. If this lasts, check the workspace's LogicalClusterMigration and the shards in the status.",
 	Undecodable:     "Fix the object, or the Go type, transform or size limit that refuses it.",
 	LeasesUnavailable: "Check that the group's config names a workspace, that the namespace exists there, and that the user can get, create and " +
-		"update Leases in it. To share the shards, it must also list, watch and delete them.",
+		"update Leases in it. To divide the workspaces, it must also list, watch and delete them.",
 	ClaimNotAccepted: "The workspace's owner must accept the claim in the APIBinding.",
 	NoWildcard:       "From kcp v0.32, a cached resource's endpoints cannot be watched across workspaces. Use shards.CacheServer instead.",
 	DuplicateReplica: "Give each replica an identity of its own, or leave out WithIdentity.",
+	ForeignLease:     "In a rolling update, wait for the old replicas to stop. Otherwise stop whatever writes that Lease and delete it, or rename the group.",
 	Handover:         "Wait for the replicas to agree. After a crash, that takes as long as a Lease lasts.",
 }
 

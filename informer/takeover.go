@@ -1,0 +1,200 @@
+package informer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/lru"
+
+	"github.com/shardwatch/shardwatch/internal/core/place"
+	"github.com/shardwatch/shardwatch/internal/core/progress"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+	"github.com/shardwatch/shardwatch/internal/share"
+)
+
+const (
+	// takeoverWait is how long after a takeover reads wait for it. Later they fail at once.
+	takeoverWait = 3 * time.Second
+	// rereadAfter is when a shard's version is read again, in case the shard was restored.
+	rereadAfter = 10 * time.Second
+)
+
+// takeover lets a replica see what the last owner of its new slots has written. On each shard, work in those slots
+// waits until every informer has reached the version that the shard had afterwards. It is safe for concurrent use.
+type takeover struct {
+	factory *Factory
+	// checked has the workspaces for which noteOldWrites has done its work.
+	checked *lru.Cache
+	// count is the length of runs.
+	count atomic.Int64
+
+	mu   sync.Mutex
+	runs map[*shardset.Shard]*catchUp
+}
+
+// catchUp is one shard that has not been reached. It does not change.
+type catchUp struct {
+	shard  *shardset.Shard
+	slots  share.Slots
+	began  time.Time
+	cancel context.CancelFunc
+	// ended is closed when the shard is reached, or another catchUp has taken its place.
+	ended <-chan struct{}
+}
+
+func newTakeover(f *Factory) takeover {
+	return takeover{factory: f, checked: lru.New(4096), runs: map[*shardset.Shard]*catchUp{}}
+}
+
+// begin must come before work can begin in the slots. It calls allow when a shard has been reached.
+func (t *takeover) begin(slots share.Slots, allow func(cluster string)) {
+	f, shards := t.factory, t.factory.state().Shards
+	t.checked.Clear()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, shard := range shards {
+		ctx, cancel := context.WithCancel(f.ctx)
+		run := &catchUp{shard: shard, slots: slots, began: time.Now(), cancel: cancel, ended: ctx.Done()}
+		if earlier := t.runs[shard]; earlier != nil {
+			run.slots = slots.Union(earlier.slots)
+			earlier.cancel()
+		}
+		t.runs[shard] = run
+		f.running.Go(func() {
+			defer cancel()
+			if t.reach(ctx, shard) && t.end(run) {
+				allow("")
+			}
+		})
+	}
+	t.count.Store(int64(len(t.runs)))
+}
+
+func (t *takeover) end(run *catchUp) (wasLatest bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if wasLatest = t.runs[run.shard] == run; wasLatest {
+		delete(t.runs, run.shard)
+		t.count.Store(int64(len(t.runs)))
+	}
+	return wasLatest
+}
+
+// reach reports false if ctx ends first.
+func (t *takeover) reach(ctx context.Context, shard *shardset.Shard) bool {
+	type target struct {
+		version shardset.Version
+		readAt  time.Time
+	}
+	targets := map[*progress.Progress]target{}
+	isThere := func(stream *progress.Progress) bool {
+		to, isKnown := targets[stream]
+		switch standing := stream.Standing(); {
+		case standing.Empty, standing.Tried && !standing.Listed:
+			return true // It has nothing that could be old.
+		case (standing.IsCurrent() || standing.Works()) && time.Since(to.readAt) > rereadAfter:
+			present, err := stream.Present(ctx)
+			if err != nil {
+				return false
+			}
+			if !isKnown || present < to.version {
+				to.version = present
+			}
+			targets[stream] = target{to.version, time.Now()}
+		case !isKnown:
+			return false
+		}
+		return stream.Reach(to.version, "")
+	}
+	backoff := wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.15, Steps: math.MaxInt, Cap: 2 * time.Second}
+	return backoff.DelayFunc().Until(ctx, true, true, func(context.Context) (done bool, _ error) {
+		trackers, _ := t.factory.awaited()
+		done = true
+		for _, tracker := range trackers {
+			if stream := tracker.On(shard); stream != nil && !wakeup.IsClosed(tracker.Stopped()) {
+				done = isThere(stream) && done
+			}
+		}
+		return done, nil
+	}) == nil
+}
+
+// pending returns the shards that have not been reached for some slots, by name.
+func (t *takeover) pending(slots share.Slots) []*catchUp {
+	if t.count.Load() == 0 {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	runs := slices.SortedFunc(maps.Values(t.runs), func(a, b *catchUp) int { return cmp.Compare(a.shard.Name, b.shard.Name) })
+	return slices.DeleteFunc(runs, func(run *catchUp) bool { return run.slots.Intersection(slots).IsEmpty() })
+}
+
+// holdingUp returns one of some shards that a workspace has to wait for, or nil. One that is on no shard waits for all that work.
+func (t *takeover) holdingUp(p place.Place, runs []*catchUp) *catchUp {
+	if len(runs) == 0 {
+		return nil
+	}
+	home := t.factory.shardOf(p)
+	for _, run := range runs {
+		if markers := t.factory.directory.Markers.On(run.shard); run.shard == home || home == nil && (markers == nil || markers.Standing().Works()) {
+			return run
+		}
+	}
+	return nil
+}
+
+func (run *catchUp) why() *trouble.Error {
+	return trouble.New(trouble.Handover, "this replica has taken over from another, and its cache of shard %s may lack that one's writes", printable.String(run.shard.Name))
+}
+
+// noteOldWrites is for a workspace whose shard has been reached. If it has moved or has held deletes, the cache can still
+// have an earlier state. Reads then wait as they would after a write of this replica's own.
+func (t *takeover) noteOldWrites(cluster string) {
+	if !slices.ContainsFunc(t.factory.members(), func(m member) bool { return m.merged().MayKeepOldState(cluster) }) {
+		return
+	}
+	if _, done := t.checked.Get(cluster); !done {
+		t.factory.noteUnknownWrite(cluster)
+		t.checked.Add(cluster, nil)
+	}
+}
+
+// isTakingOver and awaitTakeover take a nil replica.
+func (r *replica) isTakingOver() bool { return r != nil && r.takeover.count.Load() > 0 }
+
+// awaitTakeover is for a read, whose ctx may be nil. The last owner can have written to any workspace, so only
+// those that this replica has owned for longer need not wait.
+func (r *replica) awaitTakeover(ctx context.Context, scope store.Scope) error {
+	for r.isTakingOver() {
+		owned, _ := r.host.Gate.Slots()
+		runs := r.takeover.pending(owned)
+		if cluster, scoped := scope.Cluster(); scoped {
+			runs = slices.DeleteFunc(runs, func(run *catchUp) bool { return owned.Without(run.slots).HasCluster(cluster) })
+			runs = []*catchUp{r.takeover.holdingUp(r.factory.directory.Locate(cluster), runs)}
+		}
+		if len(runs) == 0 || runs[0] == nil || r.factory.ctx.Err() != nil {
+			break
+		}
+		select {
+		case <-runs[0].ended:
+		case <-time.After(time.Until(runs[0].began.Add(takeoverWait))):
+			return trouble.NotSynced(runs[0].why())
+		case <-cmp.Or(ctx, context.Background()).Done():
+			return fmt.Errorf("%w: %w", ctx.Err(), trouble.NotSynced(runs[0].why()))
+		}
+	}
+	return nil
+}

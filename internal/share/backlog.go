@@ -1,0 +1,243 @@
+package share
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
+)
+
+// A new owner reconciles every object that exists, but cannot see what was deleted. So every replica keeps each
+// delete until the owner says that it is finished. The owner repeats those that it has not finished, for replicas
+// that have started since. Any other replica repeats one of which nobody has spoken for a while, as the owner may
+// have missed it. News that is lost therefore costs only a second reconcile.
+
+const (
+	// repeatAfter is how long a replica waits for others to speak of a task that is not its own.
+	repeatAfter = 10 * time.Second
+	// rememberFor is the least time for which a finished task is known, in case a late watch brings it again.
+	rememberFor = time.Minute
+	// keepFor is how long a task is kept for a queue that this process does not have.
+	keepFor = 10 * time.Minute
+	// newsBytes is about the size of the largest [News], and MaxItemBytes that of an item.
+	newsBytes, MaxItemBytes = 64 << 10, 2 << 10
+)
+
+// Task is an item of a queue that has to be worked on by whoever owns its slot.
+type Task struct {
+	ID    string `json:"id"`
+	Queue string `json:"queue"`
+	Item  string `json:"item"`
+	Slot  uint8  `json:"slot"`
+}
+
+// NewTask gives the same ID on all replicas that name the same cause, such as the UID of a deleted object.
+func NewTask(queue, item, cluster, cause string) Task {
+	hash := sha256.Sum256([]byte(queue + "\x00" + item + "\x00" + cause))
+	return Task{ID: base64.RawURLEncoding.EncodeToString(hash[:9]), Queue: queue, Item: item, Slot: uint8(SlotOf(cluster))}
+}
+
+// News is what a replica tells the others of its backlog.
+type News struct {
+	Unfinished []Task   `json:"unfinished,omitempty"`
+	Finished   []string `json:"finished,omitempty"`
+}
+
+// Backlog has the tasks that are not known to be finished. It is safe for concurrent use, and calls nothing under its lock.
+type Backlog struct {
+	gate    *Gate
+	changed func()
+
+	mu     sync.Mutex
+	queues map[string][]*func(Task)
+	tasks  shrink.Map[string, *openTask]
+	// finished has the IDs from two spans of rememberFor. The newer one began at finishedSince.
+	finished      [2]sets.Set[string]
+	finishedSince time.Time
+	// unsaid has the IDs of the finished tasks that the others have yet to hear of.
+	unsaid []string
+	urgent bool
+}
+
+type openTask struct {
+	Task
+	// heard is when it was opened, or when a replica last spoke of it. It is zero if it is to be told at once.
+	heard time.Time
+	told  bool
+}
+
+// NewBacklog takes a function that is called when there is urgent news. It must not block.
+func NewBacklog(gate *Gate, changed func()) *Backlog {
+	return &Backlog{gate: gate, changed: changed, queues: map[string][]*func(Task){}}
+}
+
+// AddQueue calls take with each task of that queue which another replica has told of, until remove is called.
+func (b *Backlog) AddQueue(name string, take func(Task)) (remove func()) {
+	b.mu.Lock()
+	b.queues[name] = append(b.queues[name], &take)
+	var waiting []Task
+	for _, t := range b.tasks.M {
+		if t.Queue == name {
+			waiting = append(waiting, t.Task)
+		}
+	}
+	b.mu.Unlock()
+	for _, task := range waiting {
+		take(task)
+	}
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.queues[name] = slices.DeleteFunc(slices.Clone(b.queues[name]), func(other *func(Task)) bool { return other == &take })
+	}
+}
+
+// Open keeps a task that the others are likely to know, and reports false if it has been finished already.
+func (b *Backlog) Open(task Task) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.tasks.M[task.ID] == nil && !b.isFinished(task.ID) {
+		b.tasks.Put(task.ID, &openTask{Task: task, heard: time.Now()})
+	}
+	return b.tasks.M[task.ID] != nil
+}
+
+// Forward keeps a task that only this replica knows, and tells the others at once. It reports false, and does
+// nothing, if this replica owns its slot.
+func (b *Backlog) Forward(task Task) bool {
+	if owned, _ := b.gate.Slots(); owned.Has(int(task.Slot)) {
+		return false
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.tasks.Put(task.ID, &openTask{Task: task})
+	b.urgent = true
+	b.changed()
+	return true
+}
+
+// IsOpen reports whether a task is kept.
+func (b *Backlog) IsOpen(id string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.tasks.M[id] != nil
+}
+
+// Finish ends a task on all replicas.
+func (b *Backlog) Finish(id string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.close(id)
+	b.unsaid = append(b.unsaid, id)
+}
+
+// close and isFinished need the lock.
+func (b *Backlog) close(id string) {
+	if time.Since(b.finishedSince) >= rememberFor {
+		b.finished, b.finishedSince = [2]sets.Set[string]{sets.New[string](), b.finished[0]}, time.Now()
+	}
+	b.tasks.Delete(id)
+	b.finished[0].Insert(id)
+}
+
+func (b *Backlog) isFinished(id string) bool {
+	return time.Since(b.finishedSince) < 2*rememberFor && (b.finished[0].Has(id) || b.finished[1].Has(id))
+}
+
+// Hear takes another replica's news.
+func (b *Backlog) Hear(news News) {
+	var calls []func()
+	b.mu.Lock()
+	for _, id := range news.Finished {
+		b.close(id)
+	}
+	for _, task := range news.Unfinished {
+		if b.isFinished(task.ID) {
+			b.unsaid = append(b.unsaid, task.ID)
+			continue
+		}
+		if b.tasks.M[task.ID] == nil {
+			for _, take := range b.queues[task.Queue] {
+				calls = append(calls, func() { (*take)(task) })
+			}
+		}
+		b.tasks.Put(task.ID, &openTask{Task: task, heard: time.Now(), told: true})
+	}
+	b.mu.Unlock()
+	for _, call := range calls {
+		call()
+	}
+}
+
+// TellAll is for a replica that leaves. It makes every task urgent news.
+func (b *Backlog) TellAll() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, t := range b.tasks.M {
+		t.heard, t.told = time.Time{}, false
+	}
+	b.urgent = len(b.tasks.M)+len(b.unsaid) > 0
+}
+
+// IsUrgent reports whether there is news that should not wait for the next renewal.
+func (b *Backlog) IsUrgent() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.urgent
+}
+
+// News returns what is to be told next. Call told once it has been written, and before the next call of News.
+func (b *Backlog) News() (news News, told func()) {
+	owned, _ := b.gate.Slots()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	fresh, repeated := b.due(owned)
+	room := newsBytes
+	fit := func(tasks []*openTask) (taken []*openTask) {
+		for _, t := range tasks {
+			if room -= len(t.Queue) + len(t.Item) + 64; room < 0 {
+				break
+			}
+			taken, news.Unfinished = append(taken, t), append(news.Unfinished, t.Task)
+		}
+		return taken
+	}
+	// A task may have been finished by opening another, so new ones come first.
+	taken := fit(fresh)
+	news.Finished = slices.Clone(b.unsaid[:min(len(b.unsaid), max(room/16, 0))])
+	b.urgent = len(taken) < len(fresh) || len(news.Finished) < len(b.unsaid)
+	room -= 16 * len(news.Finished)
+	taken = append(taken, fit(repeated)...)
+	return news, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.unsaid = slices.Clone(b.unsaid[len(news.Finished):])
+		for _, t := range taken {
+			t.heard, t.told = time.Now(), true
+		}
+	}
+}
+
+// due needs the lock. It returns the tasks to tell of for the first time, and those to repeat, oldest first.
+func (b *Backlog) due(owned Slots) (fresh, repeated []*openTask) {
+	for id := range b.tasks.Keys() {
+		t := b.tasks.M[id]
+		silence, hasQueue := time.Since(t.heard), len(b.queues[t.Queue]) > 0
+		switch isDue := t.heard.IsZero() || hasQueue && (owned.Has(int(t.Slot)) || silence >= repeatAfter); {
+		case isDue && !t.told:
+			fresh = append(fresh, t)
+		case isDue:
+			repeated = append(repeated, t)
+		case !hasQueue && silence >= keepFor:
+			b.tasks.Delete(id)
+		}
+	}
+	slices.SortFunc(repeated, func(a, b *openTask) int { return cmp.Or(a.heard.Compare(b.heard), cmp.Compare(a.ID, b.ID)) })
+	return fresh, repeated
+}

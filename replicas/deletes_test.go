@@ -1,0 +1,221 @@
+package replicas_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/shardwatch/shardwatch/controller"
+	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/replicas"
+)
+
+// backend is what reconciles clean up after a delete.
+type backend struct {
+	down    atomic.Bool
+	cleaned sync.Map
+}
+
+func (w *world) withBackend() *backend {
+	b := new(backend)
+	w.reconcile = func(_ context.Context, r *replica, key string) error {
+		if err := errorOf(r.widgets.Lister().GetByKey(key)); !apierrors.IsNotFound(err) {
+			return err
+		}
+		return b.cleanUp(key)
+	}
+	return b
+}
+
+func (b *backend) cleanUp(key string) error {
+	if b.down.Load() {
+		return errors.New("the backend is down")
+	}
+	b.cleaned.Store(key, nil)
+	return nil
+}
+
+func (b *backend) count() (n int) {
+	for range b.cleaned.Range {
+		n++
+	}
+	return n
+}
+
+func TestAnUnfinishedDeletePassesToAReplicaThatNeverSawIt(t *testing.T) {
+	for name, end := range map[string]func(*replica){"a stop": (*replica).stop, "a crash": (*replica).crash} {
+		t.Run(name, func(t *testing.T) {
+			inBothModes(t, 1, func(w *world, mode replicas.Option) {
+				b := w.withBackend()
+				b.down.Store(true)
+				last := w.startAll(1, mode)[0]
+				w.workspaces[0].Delete(gvr, "default", "x")
+				for n := range 3 {
+					pass(time.Minute)
+					next := w.start(fmt.Sprint("next", n), mode)
+					pass(3 * time.Second)
+					end(last)
+					last = next
+				}
+				b.down.Store(false)
+				pass(time.Minute)
+				equal(w, "clean-ups", b.count(), 1)
+			})
+		})
+	}
+}
+
+func TestMoreDeletesThanFitInALeasePassAtAStop(t *testing.T) {
+	inBothModes(t, 1, func(w *world, mode replicas.Option) {
+		const count = 1500
+		for n := range count - 1 {
+			w.workspaces[0].Create(widgets.New("default", fmt.Sprint("y", n)))
+		}
+		b := w.withBackend()
+		reconcile := w.reconcile
+		w.reconcile = func(ctx context.Context, r *replica, key string) error {
+			if r.name != "next" {
+				<-ctx.Done()
+				return ctx.Err()
+			}
+			return reconcile(ctx, r, key)
+		}
+		old := w.startAll(1, mode)[0]
+		w.workspaces[0].Unbind(w.export)
+		w.addWorkspace(w.workspaces[0].Shard())
+		pass(5 * time.Second)
+		w.start("next", mode)
+		pass(100 * time.Millisecond)
+		old.stop()
+		pass(2 * time.Minute)
+		equal(w, "clean-ups", b.count(), count)
+	})
+}
+
+func TestADeleteThatTheCrashedOwnerMissedIsReconciled(t *testing.T) {
+	for _, restarts := range []bool{false, true} {
+		inBothModes(t, 1, func(w *world, mode replicas.Option) {
+			w.populate(8)
+			b := w.withBackend()
+			all := w.startAll(2, mode)
+			ownerOf(w.workspaces[0], all...).crash()
+			for _, ws := range w.workspaces {
+				ws.Delete(gvr, "default", "x")
+			}
+			if pass(time.Second); restarts {
+				w.start("again", mode)
+			}
+			pass(time.Minute)
+			equal(w, "clean-ups", b.count(), 8)
+		})
+	}
+}
+
+func TestAnOwnerWithALateWatchDoesNotFinishADeleteThatItHasNotSeen(t *testing.T) {
+	inBothModes(t, 1, func(w *world, mode replicas.Option) {
+		b := w.withBackend()
+		all := w.startAll(2, mode)
+		owner := ownerOf(w.workspaces[0], all...)
+		owner.network.set(lateWatches)
+		w.workspaces[0].Delete(gvr, "default", "x")
+		pass(20 * time.Second)
+		owner.crash()
+		pass(time.Minute)
+		equal(w, "clean-ups", b.count(), 1)
+	})
+}
+
+func TestAFinishedDeleteIsForgottenEverywhere(t *testing.T) {
+	inBothModes(t, 1, func(w *world, mode replicas.Option) {
+		all := w.startAll(2, mode)
+		before := w.count(" reconciles ")
+		w.workspaces[0].Delete(gvr, "default", "x")
+		pass(3 * time.Minute)
+		ownerOf(w.workspaces[0], all...).stop()
+		pass(time.Minute)
+		equal(w, "reconciles of the delete", w.count(" reconciles ")-before, 1)
+		for _, lease := range w.provider.List(leases) {
+			equal(w, "whether a Lease is small", len(lease.GetAnnotations()["shardwatch/report"]) < 300, true)
+		}
+	})
+}
+
+func TestTheDeletesOfARemovedShardAreReconciledAfterTheirOwnerStops(t *testing.T) {
+	bubble(t, 3, func(w *world) {
+		b := w.withBackend()
+		all := w.startAll(3, replicas.WithLeaseDuration(time.Minute))
+		other := w.workspaces[1].Shard()
+		other.Down() // The workspace may be there, so its deletes are held.
+		w.workspaces[0].Shard().Remove()
+		pass(5 * time.Second)
+		ownerOf(w.workspaces[0], all...).stop()
+		w.start("new", replicas.WithLeaseDuration(time.Minute))
+		pass(15 * time.Minute)
+		equal(w, "clean-ups", b.count(), 0)
+		other.Heal()
+		pass(3 * time.Minute)
+		equal(w, "clean-ups", b.count(), 1)
+	})
+}
+
+func TestTheCleanUpOfATenantPassesToTheNextOwner(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		w.populate(2)
+		b := new(backend)
+		b.down.Store(true)
+		start := func(name string) *replica {
+			r := w.start(name)
+			c := must(controller.NewForWorkspaces(r.Factory, "tenants", func(context.Context, informer.Workspace) error { return nil },
+				func(_ context.Context, name logicalcluster.Name) error { return b.cleanUp(name.String()) }))
+			r.running.Go(func() { _ = c.Run(context.Background()) }) // It ends with the factory.
+			pass(10 * time.Second)
+			return r
+		}
+		old := start("old")
+		w.workspaces[0].Unbind(w.export)
+		pass(time.Second)
+		start("next")
+		old.crash()
+		b.down.Store(false)
+		pass(3 * time.Minute)
+		equal(w, "clean-ups", b.count(), 1)
+	})
+}
+
+func TestAQueueOfYourOwnPassesItsDeletes(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		b := new(backend)
+		b.down.Store(true)
+		start := func(name string) *replica {
+			r := w.start(name)
+			queue := must(controller.NewQueue(r.Factory, controller.QueueConfig[string]{Name: "own"}))
+			w.Cleanup(queue.ShutDown)
+			must(r.widgets.Enqueue(context.Background(), queue))
+			go func() {
+				for key, shutDown := queue.Get(); !shutDown; key, shutDown = queue.Get() {
+					if err := errorOf(r.widgets.Lister().GetByKey(key)); err != nil && (!apierrors.IsNotFound(err) || b.cleanUp(key) != nil) {
+						queue.AddRateLimited(key)
+					}
+					queue.Done(key)
+				}
+			}()
+			pass(10 * time.Second)
+			return r
+		}
+		old := start("old")
+		w.workspaces[0].Delete(gvr, "default", "x")
+		pass(time.Second)
+		start("next")
+		old.stop()
+		b.down.Store(false)
+		pass(time.Minute)
+		equal(w, "clean-ups", b.count(), 1)
+	})
+}

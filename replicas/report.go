@@ -1,0 +1,119 @@
+package replicas
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/share"
+)
+
+// Replicas of different releases meet during an upgrade, so these names must not change, and nor must the meaning
+// of a field of a [report].
+const (
+	groupLabel = "shardwatch/group"
+	// processAnnotation tells two processes with one name apart.
+	processAnnotation = "shardwatch/process"
+	// reportAnnotation has the holder's report. followerAnnotation has another replica's, on a single leader's Lease.
+	reportAnnotation   = "shardwatch/report"
+	followerAnnotation = "shardwatch/follower"
+)
+
+// process is one run of one replica.
+type process struct {
+	Name string `json:"name"`
+	ID   string `json:"process"`
+}
+
+func (p process) compare(other process) int {
+	return cmp.Or(cmp.Compare(p.Name, other.Name), cmp.Compare(p.ID, other.ID))
+}
+
+// report is what a replica tells the others.
+type report struct {
+	process
+	// Number grows with each write. It is the time since the process began, in nanoseconds.
+	Number time.Duration `json:"number"`
+	standing
+	share.News
+}
+
+// standing is the part of a report that is written at once when it changes.
+type standing struct {
+	rank
+	// Takes says that the replica is to have its share of the slots.
+	Takes bool `json:"takes"`
+	// Slots has those in which it works, or is about to.
+	Slots share.Slots `json:"slots,omitzero"`
+	// Missing has those of replicas whose Lease was deleted or overwritten, and has yet to expire.
+	Missing share.Slots `json:"missing,omitzero"`
+}
+
+// rank is how fit a replica is. Only the fittest take slots.
+type rank struct {
+	share.Health
+	// Steady says that its requests for Leases have been quick for a while. One that keeps crashing never is.
+	Steady bool `json:"steady"`
+}
+
+func (r rank) compareRank(other rank) int {
+	count := func(is bool) int {
+		if is {
+			return 1
+		}
+		return 0
+	}
+	return cmp.Or(count(r.Working)-count(other.Working), r.Shards-other.Shards, count(r.Steady)-count(other.Steady))
+}
+
+func (r report) writeTo(l *lease, annotation string) {
+	text, _ := json.Marshal(r) // It is plain data, and New has checked the name.
+	metav1.SetMetaDataAnnotation(&l.ObjectMeta, annotation, string(text))
+}
+
+func readReport(l *lease, annotation string) (r report, err error) {
+	err = printable.Error(json.Unmarshal([]byte(l.Annotations[annotation]), &r))
+	return r, err
+}
+
+// holdersReport returns an error, which continues a sentence about the Lease, unless its holder has written a report.
+func holdersReport(l *lease) (report, error) {
+	r, err := readReport(l, reportAnnotation)
+	switch {
+	case l.Annotations[reportAnnotation] == "", err == nil && r.process != holderOf(l):
+		return r, fmt.Errorf("is held by %q, which is not a replica of this kind", holderOf(l).Name)
+	case err != nil:
+		return r, fmt.Errorf("has a malformed annotation %s: %w", reportAnnotation, err)
+	}
+	return r, nil
+}
+
+// holderOf takes nil for a Lease that does not exist. The result is zero if nobody holds it.
+func holderOf(l *lease) process {
+	if l == nil || ptr.Deref(l.Spec.HolderIdentity, "") == "" {
+		return process{}
+	}
+	return process{*l.Spec.HolderIdentity, l.Annotations[processAnnotation]}
+}
+
+// setHolder is for each renewal too.
+func setHolder(l *lease, holder process, duration time.Duration) {
+	if holderOf(l) != holder && holder.Name != "" {
+		l.Spec.AcquireTime = new(metav1.NowMicro())
+	}
+	l.Spec.HolderIdentity, l.Spec.LeaseDurationSeconds = &holder.Name, new(int32(duration.Seconds()))
+	l.Spec.RenewTime = new(metav1.NowMicro())
+	metav1.SetMetaDataAnnotation(&l.ObjectMeta, processAnnotation, holder.ID)
+}
+
+func durationOf(l *lease) time.Duration {
+	if l == nil {
+		return 0
+	}
+	return time.Duration(ptr.Deref(l.Spec.LeaseDurationSeconds, 0)) * time.Second
+}

@@ -1,0 +1,82 @@
+package replicas
+
+import (
+	"cmp"
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+)
+
+// allSharers is the holder of the group's [lock] while replicas divide the workspaces.
+var allSharers = process{Name: "shardwatch-replicas"}
+
+// sharedLock keeps a single leader from working beside sharers. A leader may have no right to see their own
+// Leases, so they also hold its Lease. One renewal serves them all. It is safe for concurrent use.
+type sharedLock struct {
+	lock   lock // only for run
+	wanted atomic.Bool
+	wake   wakeup.Signal
+	last   atomic.Pointer[lockState]
+}
+
+type lockState struct {
+	heldUntil time.Time
+	// leader is the name of another kind of holder, whose Lease has not expired.
+	leader string
+	err    *trouble.Error
+}
+
+func (s *sharedLock) init(m *member) {
+	// It lasts longer than their own, as a replica learns only by polling that another has renewed it.
+	s.lock, s.wake = lock{client: m.client, name: m.group, holder: allSharers, duration: 2 * m.client.duration}, wakeup.NewSignal()
+	s.last.Store(new(lockState))
+}
+
+func (s *sharedLock) state() lockState { return *s.last.Load() }
+
+func (s *sharedLock) setWanted(wanted bool) {
+	if s.wanted.Swap(wanted) != wanted {
+		s.wake.Send()
+	}
+}
+
+// run returns when ctx ends.
+func (s *sharedLock) run(ctx context.Context, changed wakeup.Signal) {
+	ticker := time.NewTicker(s.lock.client.period)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		err := s.renew()
+		if err == errChanged {
+			_, err = s.lock.read()
+		}
+		state := &lockState{heldUntil: s.lock.heldUntil, err: cmp.Or(err, s.lock.whyUnusable())}
+		if !s.lock.isHeld() && !s.lock.isFree() && state.err == nil {
+			state.leader = holderOf(s.lock.lease).Name
+		}
+		s.last.Store(state)
+		changed.Send()
+		select {
+		case <-ticker.C:
+		case <-s.wake:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// renew writes unless another sharer has done so since the last call.
+func (s *sharedLock) renew() *trouble.Error {
+	l, wanted := &s.lock, s.wanted.Load()
+	if !l.wroteLast || !wanted {
+		changed, err := l.read()
+		if isRenewed := changed && time.Now().Before(l.heldUntil); err != nil || isRenewed {
+			return err
+		}
+	}
+	if !wanted || !l.isHeld() && !l.isFree() {
+		return nil
+	}
+	return l.hold(func(*lease) {})
+}
