@@ -6,7 +6,7 @@ APIDIFF_VERSION := v0.0.0-20260410095643-746e56fc9e2f
 APIDIFF := $(BIN)/apidiff-$(APIDIFF_VERSION)
 NEXT_KUBERNETES := v0.37.2
 
-.PHONY: test test-race lint test-next-kubernetes test-kcp test-apidiff apidiff soak bench bench-kcp
+.PHONY: test test-race lint test-next-kubernetes test-kcp test-apidiff apidiff soak soak-kcp bench bench-kcp
 
 ## test: every module's tests but the longest.
 test:
@@ -41,14 +41,19 @@ test-apidiff: $(APIDIFF)
 apidiff: $(APIDIFF)
 	.ci/apidiff $(APIDIFF) $(BASE)
 
-## soak: the long tests, the state machine's large bound, 20,000 histories of random faults, 2,000 among replicas, 10,000 beside client-go's reflector, and 100 kills.
+## soak: the long tests, the state machine's large bound, 20,000 histories of random faults, 5,000 among replicas, 10,000 beside client-go's reflector, 100 kills, and a rolling update.
 soak:
 	go test -timeout 30m ./...
 	go test ./internal/core/place -count=1 -timeout 0 -run EveryOrder -large -v
 	go test ./internal/tests/differential -count=1 -timeout 0 -rapid.checks=10000 -v
 	go test ./internal/tests/model -count=1 -timeout 0 -rapid.checks=20000
-	go test ./replicas -count=1 -timeout 0 -run Random -rapid.checks=2000
+	go test ./replicas -count=1 -timeout 0 -run Random -rapid.checks=5000
 	go test ./informer/disk -count=1 -timeout 0 -run Kill -kills=100
+	cd test && go test ./fleet -count=1 -timeout 30m -run Rolling
+
+## soak-kcp: three replicas for 30 minutes on a running kcp, as for test-kcp.
+soak-kcp:
+	cd test && go test ./fleet -count=1 -v -timeout 0 -run OnKCP -on-kcp 30m
 
 ## bench: side by side with kcp's informer. Flags go in BENCH, as in BENCH='-only typed -runs 3'.
 bench:
