@@ -39,7 +39,7 @@
 // # Lifecycle
 //
 // Run the factory on every replica for the life of the process. [WithReplicas] then
-// says which shards each one works on. With an election of your own, give handlers
+// says which workspaces each one works in. With an election of your own, give handlers
 // the context of a term of leadership. They leave with it, and the next term's handlers
 // replay from the warm cache with no request to a server.
 package informer

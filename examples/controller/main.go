@@ -9,7 +9,7 @@
 //
 //	controller --kubeconfig FILE [--workspace root:provider] [--listen 127.0.0.1:8080] [--share]
 //
-// Its replicas elect one leader, or with --share divide the shards among them.
+// Its replicas elect one leader, or with --share divide the workspaces among them.
 // Start reading at provider.go, which puts the parts together, and then reconciler.go.
 //
 // It exits with 0 when interrupted, with 2 for bad arguments, and with 1 for any
