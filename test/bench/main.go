@@ -31,6 +31,8 @@ type job struct {
 	// Replicas is the size of a group. With Leases, a kubeconfig, the child is one of them.
 	Replicas int
 	Leases   string
+	// Tenants is how many workspaces a group on the fake has.
+	Tenants int
 	// Saved uses a saved cache, in File if that is set.
 	Saved bool
 	File  string

@@ -81,6 +81,9 @@ func measure(j job) (_ figures, err error) {
 	if j.Work == sharing {
 		return r.figures, r.share()
 	}
+	if j.Work == leaseTraffic || j.Work == handover {
+		return r.figures, r.runGroup()
+	}
 	if j.units() > 0 {
 		return r.figures, r.grow()
 	}

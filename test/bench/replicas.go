@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
@@ -31,10 +34,10 @@ const (
 
 func replicasComparison(objects int) comparison {
 	group := func(name client, size int) job {
-		return job{Client: name, Work: sharing, Replicas: size, Data: dataset{Shards: 32, Workspaces: 1600, Objects: objects, Bulk: true}}
+		return job{Client: name, Work: sharing, Replicas: size, Data: dataset{Shards: 1, Workspaces: 5000, Objects: objects, Bulk: true}}
 	}
-	return comparison{string(sharing), "Replicas that share 32 shards", [2]job{group("8 replicas", 8), group("1 replica", 1)},
-		[]row{{metric: replicaHeap}, {metric: replicaBytes}, {metric: perReconcile, ratio: 7}}}
+	return comparison{string(sharing), "Replicas that divide 5,000 workspaces on one shard, unstructured", [2]job{group("8 replicas", 8), group("1 replica", 1)},
+		[]row{{metric: replicaHeap, ratio: 1 / 0.3}, {metric: replicaBytes}, {metric: unevenness, most: new(15.0)}, {metric: perReconcile, ratio: 7}}}
 }
 
 // share starts the replicas, with their Leases on a fake kcp. Once all have settled, they
@@ -72,6 +75,7 @@ func (r *run) share() error {
 		var perSecond float64
 		for _, c := range group {
 			check(c.out.Decode(&each))
+			r.figures[unevenness] = max(r.figures[unevenness], each[unevenness])
 			perSecond += 1000 / each[perReconcile]
 			r.figures[replicaHeap], r.figures[replicaBytes] = max(r.figures[replicaHeap], each[replicaHeap]), max(r.figures[replicaBytes], each[replicaBytes])
 		}
@@ -98,17 +102,17 @@ func runReplica(j job) error {
 		return err
 	}
 	defer f.Shutdown()
-	all, err := informer.For[*Widget](f, widgets)
+	all, err := informer.For[*unstructured.Unstructured](f, widgets)
 	if err != nil {
 		return err
 	}
 	c, err := controller.New(f, "bench", func(_ context.Context, key string) error {
-		_, err := all.Lister().GetByKey(key)
-		if err == nil {
-			time.Sleep(reconcileWait)
-			reconciles.Add(1)
+		if _, err := all.Lister().GetByKey(key); err != nil {
+			return err
 		}
-		return err
+		time.Sleep(reconcileWait)
+		reconciles.Add(1)
+		return controller.RequeueAfter(time.Millisecond)
 	}, controller.For(all), controller.WithWorkers(8))
 	if err != nil {
 		return err
@@ -118,8 +122,16 @@ func runReplica(j job) error {
 	f.Start(ctx)
 	go func() { _ = c.Run(ctx) }() // It fails only if it has run before.
 
-	err = until(func() bool { return hasSettled(f, j) && reconciles.Load() > 0 })
-	if err := errors.Join(err, f.WaitForSync(ctx), out.Encode(figures{})); err != nil {
+	err = errors.Join(f.WaitForSync(ctx), until(func() bool { return hasSettled(f, j.Replicas) && reconciles.Load() > 0 }))
+	// In time, a replica has read all its objects, and so keeps them decoded.
+	owned := 0
+	for _, ws := range f.Workspaces().List() {
+		if !ws.Standby {
+			_, listErr := all.Lister().Cluster(ws.Name).List(nil)
+			owned, err = owned+1, errors.Join(err, listErr)
+		}
+	}
+	if err := errors.Join(err, out.Encode(figures{})); err != nil {
 		return err
 	}
 	if _, err := os.Stdin.Read(make([]byte, 1)); err != nil {
@@ -128,21 +140,16 @@ func runReplica(j job) error {
 	first, began := reconciles.Load(), time.Now()
 	time.Sleep(countFor)
 	result := figures{perReconcile: micros(time.Since(began)) / 1000 / float64(reconciles.Load()-first)}
+	result[unevenness] = 100 * math.Abs(float64(owned*j.Replicas)/float64(j.Data.Workspaces)-1)
 	result[replicaHeap], result[replicaBytes] = (liveHeap()-before)/(1<<20), float64(network.received.Load())/(1<<20)
 	err = out.Encode(result)
 	_, _ = io.Copy(io.Discard, os.Stdin) // The others must not lose it while they count.
 	return err
 }
 
-func hasSettled(f *informer.Factory, j job) bool {
-	status, owned := f.Status().Replicas, 0
-	for _, shard := range status.Shards {
-		if shard.Owner == "" {
-			return false
-		}
-		if shard.Owner == status.Identity {
-			owned++
-		}
-	}
-	return owned == j.Data.Shards/j.Replicas
+// hasSettled reports whether so many replicas have equal shares, and this one works in its own.
+func hasSettled(f *informer.Factory, replicas int) bool {
+	status := f.Status().Replicas
+	isChanging := func(s informer.Share) bool { return s.Owner == "" || s.NextOwner != "" }
+	return len(status.Shares) == replicas && !slices.ContainsFunc(status.Shares, isChanging) && len(status.CatchingUp) == 0
 }

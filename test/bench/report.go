@@ -54,6 +54,12 @@ const (
 	replicaHeap  metric = "largest live heap, MiB"
 	replicaBytes metric = "most received, MiB"
 	perReconcile metric = "wall time, ms/reconcile"
+	unevenness   metric = "a share off the mean, %"
+
+	leaseRequests metric = "requests a second, of all"
+	leaseBytes    metric = "KiB received a second, by all"
+	stopGap       metric = "after a stop, s"
+	crashGap      metric = "after a crash, s"
 )
 
 type figures map[metric]float64
@@ -109,7 +115,7 @@ func comparisons(objects int) []comparison {
 		besideComparison(data),
 		ownWritesComparison(),
 		replicasComparison(objects),
-	}, deleteComparisons(), packingComparisons(data, large), growthComparisons())
+	}, groupComparisons(), deleteComparisons(), packingComparisons(data, large), growthComparisons())
 }
 
 func printHeading(runs, objects int) {

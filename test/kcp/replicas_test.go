@@ -2,7 +2,10 @@ package kcp
 
 import (
 	"context"
+	"encoding/hex"
+	"encoding/json"
 	"fmt"
+	"math/bits"
 	"os"
 	"os/exec"
 	"slices"
@@ -10,7 +13,6 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/shardwatch/shardwatch/test/internal/await"
@@ -18,26 +20,28 @@ import (
 	"github.com/shardwatch/shardwatch/test/internal/realkcp"
 )
 
-// shardsOwned returns how many shards' Leases each holder has, in order.
-func shardsOwned(t *testing.T, provider *realkcp.Workspace) (loads []int) {
-	list, err := provider.Resource(coordinationv1.SchemeGroupVersion.WithResource("leases")).List(t.Context(), metav1.ListOptions{})
+// slotsOwned returns how many slots each replica's Lease lists, in order.
+func slotsOwned(t *testing.T, provider *realkcp.Workspace) (loads []int) {
+	list, err := provider.Resource(coordinationv1.SchemeGroupVersion.WithResource("leases")).List(t.Context(), metav1.ListOptions{LabelSelector: "shardwatch/group"})
 	if err != nil {
 		return nil
 	}
-	byHolder := map[string]int{}
 	for _, lease := range list.Items {
-		if holder, _, _ := unstructured.NestedString(lease.Object, "spec", "holderIdentity"); holder != "" && lease.GetAnnotations()["shardwatch/shard"] != "" {
-			byHolder[holder]++
+		var report struct{ Slots string }
+		check(t, json.Unmarshal([]byte(lease.GetAnnotations()["shardwatch/report"]), &report))
+		slots, err := hex.DecodeString(report.Slots)
+		check(t, err)
+		load := 0
+		for _, eight := range slots {
+			load += bits.OnesCount8(eight)
 		}
-	}
-	for _, load := range byHolder {
 		loads = append(loads, load)
 	}
 	slices.Sort(loads)
 	return loads
 }
 
-func TestThreeProcessesShareThreeShards(t *testing.T) {
+func TestThreeProcessesDivideTheWorkspaces(t *testing.T) {
 	t.Parallel()
 	k := realkcp.Connect(t)
 	provider := k.Workspace(t, "provider", 0)
@@ -74,25 +78,25 @@ func TestThreeProcessesShareThreeShards(t *testing.T) {
 		for _, ws := range consumers {
 			awaitReserved(t, ws, "x", size)
 		}
-		await.Equal(t, "the shards of each owner "+after, loads, func() []int { return shardsOwned(t, provider) })
+		await.Equal(t, "the slots of each owner "+after, loads, func() []int { return slotsOwned(t, provider) })
 	}
 
 	processes := []*exec.Cmd{launch(), launch(), launch()}
-	expect("after the start", 1, 1, 1)
+	expect("after the start", 85, 85, 86)
 
 	check(t, processes[0].Process.Kill())
-	expect("after a kill", 1, 2)
+	expect("after a kill", 128, 128)
 	processes[0] = launch()
-	expect("with a new third", 1, 1, 1)
+	expect("with a new third", 85, 85, 86)
 
 	for n, old := range processes {
 		processes[n] = launch()
 		interrupt(old)
-		expect("in a rolling restart", 1, 1, 1)
+		expect("in a rolling restart", 85, 85, 86)
 	}
 
 	k.Mover(t).Move(t, consumers[3], 1)
-	expect("after a move", 1, 1, 1)
+	expect("after a move", 85, 85, 86)
 	equal(t, "releases, with nothing deleted", logs.Count(`"Released"`), 0)
 
 	for _, ws := range consumers {
@@ -101,5 +105,5 @@ func TestThreeProcessesShareThreeShards(t *testing.T) {
 	for _, process := range processes {
 		interrupt(process)
 	}
-	equal(t, "owners after the end", shardsOwned(t, provider), nil)
+	equal(t, "owners after the end", slotsOwned(t, provider), nil)
 }
