@@ -57,7 +57,7 @@ func New(f *informer.Factory, name string, reconcile func(ctx context.Context, k
 	}
 	c.queue = sync.OnceValue(func() *Queue[string] {
 		config := QueueConfig[string]{Name: c.name, Workspace: c.workspaceOf, Workers: c.workers, RateLimiter: c.limiter}
-		return newQueue(f, config, queueHooks[string]{knowsOwnChanges: true, onDrop: c.keys.drop})
+		return newQueue(f, config, queueHooks[string]{knowsOwnChanges: true, onDrop: c.keys.drop, exists: func(key string) bool { return !c.isDeleted(key) }})
 	})
 	return c, nil
 }
@@ -123,6 +123,9 @@ func (c *Controller) start(run, lasting context.Context) error {
 		if err := s.start(run); err != nil {
 			return err
 		}
+		if s.replay != nil {
+			c.replayAfterTakeovers(run, s.replay)
+		}
 	}
 	for range c.workers {
 		c.running.Go(func() {
@@ -165,18 +168,14 @@ func (c *Controller) workOnce(run, lasting context.Context) (goOn bool) {
 
 // isDeleted reports whether the key stands for an object that is not cached, or a workspace that has ended.
 func (c *Controller) isDeleted(key string) bool {
+	exists := func(get getter) bool {
+		_, err := get(key)
+		return err == nil
+	}
 	if c.ofWorkspaces {
 		return sealed.Of(c.factory).WhyEnded(key) != nil
 	}
-	return len(c.owners) > 0 && !c.isCached(key)
-}
-
-// isCached reports whether an informer of For has the key's object.
-func (c *Controller) isCached(key string) bool {
-	return slices.ContainsFunc(c.owners, func(get getter) bool {
-		_, err := get(key)
-		return err == nil
-	})
+	return len(c.owners) > 0 && !slices.ContainsFunc(c.owners, exists)
 }
 
 func (c *Controller) bringBack(key string, when comeback) {

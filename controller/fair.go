@@ -27,7 +27,9 @@ type fair[T comparable] struct {
 	addAfter func(T, time.Duration)
 	ctx      context.Context // ends with the shutdown
 	stop     context.CancelFunc
-	backlog  *share.Backlog // nil without replicas
+	// backlog is nil without replicas, and taskQueue is the queue's name there.
+	backlog   *share.Backlog
+	taskQueue string
 	// join tells the factory that the queue has workers.
 	join func()
 
@@ -44,12 +46,14 @@ type fair[T comparable] struct {
 	shut, drains bool
 }
 
-// queueHooks are for the queue of a [Controller].
+// queueHooks are where the queue of a [Controller] differs.
 type queueHooks[T comparable] struct {
 	// knowsOwnChanges says that the caller itself keeps a failing item's own writes from adding it.
 	knowsOwnChanges bool
 	// onDrop hears, under the lock, of an item that is left to another replica.
 	onDrop func(T)
+	// exists reports whether an item's object is cached, so that a takeover would queue it.
+	exists func(T) bool
 }
 
 // running is an item between Get and Done, and then while it is withheld.
@@ -74,7 +78,7 @@ func newFair[T comparable](f *informer.Factory, config QueueConfig[T], hooks que
 		q.unpark(logicalcluster.Path{})
 	})
 	if q.backlog = sealed.Of(f).Backlog(); q.backlog != nil {
-		context.AfterFunc(q.ctx, q.backlog.AddQueue(config.Name, q.adopt))
+		q.taskQueue = q.backlog.AddQueue(config.Name, q.adopt)
 	}
 	go wait.UntilWithContext(q.ctx, q.sweep, sweepEvery)
 	return q
@@ -192,6 +196,9 @@ func (q *fair[T]) start(w waiting[T], t *tenant[T], work *informer.Work) T {
 }
 
 func (q *fair[T]) Done(item T) {
+	var isRoutine bool
+	q.withRunning(item, func(r *running) { isRoutine = r.requeued && len(r.tasks) > 0 })
+	isRoutine = isRoutine && q.hooks.exists(item)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	r := q.running[item]
@@ -199,7 +206,7 @@ func (q *fair[T]) Done(item T) {
 		return
 	}
 	delete(q.running, item)
-	q.endTasks(item, r)
+	q.endTasks(item, r, isRoutine)
 	// Work that was cut short is not done. It is dropped if another replica has it now.
 	if r.work.Context().Err() != nil {
 		r.added[change], r.failed = 1, false
@@ -253,6 +260,9 @@ func (q *fair[T]) ShutDownWithDrain() { q.shutDown(true) }
 func (q *fair[T]) shutDown(drain bool) {
 	q.stop()
 	q.mu.Lock()
+	if !q.shut && q.backlog != nil {
+		q.backlog.RemoveQueue(q.taskQueue)
+	}
 	q.shut, q.drains = true, drain
 	for item := range q.withheld.Keys() {
 		q.release(item)

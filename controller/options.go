@@ -38,6 +38,8 @@ type settings struct {
 type source struct {
 	start func(context.Context) error
 	close func()
+	// replay, if set, adds all its keys again. A takeover would not do that by itself.
+	replay func()
 }
 
 func (s *settings) workspaceOf(key string) logicalcluster.Path {

@@ -11,6 +11,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
 
@@ -75,8 +76,13 @@ func (q *fair[T]) retry(workspace logicalcluster.Path) {
 			q.put(workspace, item, p.M[item].cause)
 		}
 	case errors.Is(err, informer.ErrNotOwned):
+		_, hasOwner := sealed.Of(q.factory).ClusterOf(workspace.String())
 		for item := range p.Keys() {
-			if isOld := p.M[item].cause == replay || time.Since(p.M[item].last) > parkFor; !q.hasTask(item) && isOld {
+			isOld := p.M[item].cause == replay || time.Since(p.M[item].last) > parkFor
+			if isOld && !hasOwner {
+				q.finish(q.tasks.M[item])
+			}
+			if !q.hasTask(item) && isOld {
 				p.Delete(item)
 				q.priorities.Delete(item)
 				q.config.RateLimiter.Forget(item)

@@ -23,6 +23,9 @@ type QueueConfig[T comparable] struct {
 	// Workspace returns an item's workspace, as its cluster name or its path. Use one form
 	// for a workspace, as each gets its own turns. If the items are kcp's keys, it may be nil.
 	Workspace func(T) logicalcluster.Path
+	// Key returns kcp's key of an item's object. If the items are such keys, it may be nil. With replicas, it
+	// tells a clean-up that calls AddAfter from an object that was created anew, and is reconciled at intervals.
+	Key func(T) string
 	// Workers is how many items the caller works on at once. By default it is the most
 	// that have been in Get or not yet Done at one time, which is right if each worker
 	// calls Get itself. A caller that takes several items before one is Done must set it.
@@ -60,7 +63,11 @@ func NewQueue[T comparable](f *informer.Factory, config QueueConfig[T]) (*Queue[
 			return nil, fmt.Errorf("the queue needs the function Workspace, to find the workspace of a %T", *new(T))
 		}
 	}
-	return newQueue(f, config, queueHooks[T]{onDrop: func(T) {}}), nil
+	if config.Key == nil {
+		config.Key, _ = any(func(key string) string { return key }).(func(T) string)
+	}
+	exists := func(item T) bool { return config.Key != nil && sealed.Of(f).IsCached(config.Key(item)) }
+	return newQueue(f, config, queueHooks[T]{onDrop: func(T) {}, exists: exists}), nil
 }
 
 func workspaceOf(key string) logicalcluster.Path { return logicalcluster.NewPath(keys.Cluster(key)) }
@@ -90,15 +97,16 @@ func (q *Queue[T]) Add(item T) { q.fair.add(item, change) }
 // AddReplay is Add for an item that has not changed, as at a start. It waits behind changes.
 func (q *Queue[T]) AddReplay(item T) { q.fair.add(item, replay) }
 
-// AddDeleted is Add for an item whose object was deleted. With replicas, the item passes to each next owner of its
-// workspace, until it is Done with no call of AddRateLimited or AddAfter. It travels as JSON, of at most 2 kB.
-func (q *Queue[T]) AddDeleted(item T, uid types.UID) {
-	q.fair.owe(item, string(uid))
+// AddDeleted is Add for an item whose object was deleted, with the UID and the version of its last state. With replicas, the
+// item passes to each next owner of its workspace, until it is Done with no call of AddRateLimited or AddAfter. It travels as
+// JSON, of at most 2 kB.
+func (q *Queue[T]) AddDeleted(item T, uid types.UID, resourceVersion string) {
+	q.fair.owe(item, string(uid)+"/"+resourceVersion)
 	q.Add(item)
 }
 
-// Forward is Add for an event that only this replica hears of, such as a call of a webhook. If another replica
-// owns the workspace, the item passes to it, as with [Queue.AddDeleted].
+// Forward is Add for an event that only this replica hears of, such as a call of a webhook. With replicas, the item
+// passes to whichever owns its workspace, as with [Queue.AddDeleted].
 func (q *Queue[T]) Forward(item T) {
 	q.fair.forward(item)
 	q.Add(item)

@@ -40,16 +40,13 @@ func For[T watchlist.Object](objects *informer.Informer[T], filters ...Filter) O
 		passes, err := combine[T](filters)
 		s.owners, s.factories = append(s.owners, getterOf(objects)), append(s.factories, sealed.Of(objects).Factory())
 		s.openers = append(s.openers, func(c *Controller) source {
-			return sourceOf(c, sealed.Of(objects).Feed(c.name), len(filters) > 0, passes)
+			feed := sealed.Of(objects).Feed(c.name)
+			source := sourceOf(c, feed, len(filters) > 0, passes)
+			if sealed.Of(objects).Factory() != private.Lifetime(sealed.Of(c.factory)) {
+				source.replay = feed.Replay // A factory replays only its own informers.
+			}
+			return source
 		})
-		if sealed.Of(objects).Factory() != private.Lifetime(sealed.Of(s.factory)) {
-			s.openers = append(s.openers, func(c *Controller) source {
-				return source{close: func() {}, start: func(ctx context.Context) error {
-					sealed.Of(c.factory).OnTakeover(ctx, sealed.Of(objects).Resend) // A factory replays only its own informers.
-					return nil
-				}}
-			})
-		}
 		return err
 	}
 }
@@ -62,7 +59,7 @@ func sourceOf[T any](c *Controller, feed private.Feed[T], decode bool, passes fu
 			case change.Kind.IsRelease():
 				c.keys.forgetTerminal(change.Key)
 			case passes(change):
-				c.add(change.Key, change.Replay, change.Stamp, change.Finish)
+				c.add(change.Key, reason{change.Replay, change.Stamp, change.Cause}, change.Finish)
 			case change.Finish != nil:
 				change.Finish()
 			}
@@ -70,18 +67,26 @@ func sourceOf[T any](c *Controller, feed private.Feed[T], decode bool, passes fu
 	}}
 }
 
-// add takes the stamp of the state that is the cause. finish, if set, is called once the key has been reconciled.
-func (c *Controller) add(key string, isReplay bool, stamp private.Stamp, finish func()) {
+// reason is why a source adds a key.
+type reason struct {
+	isReplay bool
+	// stamp is that of the state that is the cause. deletion is set for a delete, and is the same on all replicas.
+	stamp    private.Stamp
+	deletion string
+}
+
+// add takes a finish that, if set, is called once the key has been reconciled.
+func (c *Controller) add(key string, why reason, finish func()) {
 	if c.ofWorkspaces {
 		key = c.workspaceOf(strings.TrimSpace(key)).String()
 	}
-	if stamp.IsDelete() {
-		c.queue().fair.owe(key, string(stamp.UID))
+	if why.deletion != "" {
+		c.queue().fair.owe(key, why.deletion)
 	}
-	if isReplay {
+	if why.isReplay {
 		c.queue().AddReplay(key)
 	} else {
-		c.bringBack(key, c.keys.noteChange(key, stamp, finish))
+		c.bringBack(key, c.keys.noteChange(key, why.stamp, finish))
 	}
 }
 
@@ -93,7 +98,7 @@ func Owns[T watchlist.Object](owned *informer.Informer[T], filters ...Filter) Op
 		ownersOf := func(_ context.Context, obj T) ([]string, error) {
 			return s.ownersOf(sealed.Of(owned).KeyOf(obj), obj), nil
 		}
-		return Watches(owned, ownersOf, filters...)(s)
+		return watches(owned, ownersOf, false, filters)(s)
 	}
 }
 
@@ -142,6 +147,24 @@ func ExternalKeys(list func(context.Context) (keys []string, err error)) Option 
 	}
 }
 
+// replayPause lets the several steps of one handover cost one replay.
+const replayPause = time.Second
+
+// replayAfterTakeovers does so until ctx ends, and does not block.
+func (c *Controller) replayAfterTakeovers(ctx context.Context, replay func()) {
+	due := wakeup.NewSignal()
+	sealed.Of(c.factory).OnTakeover(ctx, due.Send)
+	c.running.Go(func() {
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			select {
+			case <-due:
+				replay()
+			case <-ctx.Done():
+			}
+		}, replayPause)
+	})
+}
+
 func (c *Controller) listWhenDue(ctx context.Context, due wakeup.Signal, list func(context.Context) ([]string, error)) {
 	for {
 		select {
@@ -156,7 +179,7 @@ func (c *Controller) listWhenDue(ctx context.Context, due wakeup.Signal, list fu
 				klog.FromContext(ctx).Error(err, "Cannot list the external keys; will retry")
 			}
 			for _, key := range found {
-				c.add(key, true, private.Stamp{}, nil)
+				c.add(key, reason{isReplay: true}, nil)
 			}
 			return err == nil, nil
 		})

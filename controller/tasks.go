@@ -3,9 +3,9 @@ package controller
 import (
 	"crypto/rand"
 	"slices"
-	"time"
 
 	"github.com/go-json-experiment/json"
+	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/share"
@@ -13,41 +13,41 @@ import (
 
 // This file lets an item pass to another replica, if a takeover would not queue it. It does nothing without replicas.
 
-// requeuedFor is how long a task stays unfinished while its item succeeds and asks to come again. Its
-// object may have been created anew, and be reconciled at intervals.
-const requeuedFor = time.Hour
-
 // task is one of the factory's backlog, which the next run of an item is to finish.
 type task struct {
-	id    string
-	since time.Time
-	// isForwarded says that this replica has made it for the owner.
+	id string
+	// isForwarded says that this replica has made it in a call of Forward.
 	isForwarded bool
 }
 
 // newTask reports false for an item that cannot be sent.
 func (q *fair[T]) newTask(item T, cause string) (_ share.Task, ok bool) {
-	if q.backlog == nil {
+	text, err := json.Marshal(item)
+	if err != nil || len(text) > share.MaxItemBytes {
+		klog.Background().Error(err, "An item cannot pass to another replica, as it is not JSON of at most 2 kB", "queue", q.config.Name, "bytes", len(text))
 		return share.Task{}, false
 	}
-	text, err := json.Marshal(item)
-	cluster := sealed.Of(q.factory).ClusterOf(q.config.Workspace(item).String())
-	return share.NewTask(q.config.Name, string(text), cluster, cause), err == nil && len(text) <= share.MaxItemBytes
+	cluster, _ := sealed.Of(q.factory).ClusterOf(q.config.Workspace(item).String())
+	return share.NewTask(q.taskQueue, string(text), cluster, cause), true
 }
 
-// owe must be followed by an add. All replicas that hear of the same event must name the same cause.
+// owe must be followed by an add. All replicas that hear of the same event should name the same cause.
 func (q *fair[T]) owe(item T, cause string) {
+	if q.backlog == nil {
+		return
+	}
 	if t, ok := q.newTask(item, cause); ok && q.backlog.Open(t) {
 		q.keepTask(item, task{id: t.ID})
 	}
 }
 
-// forward is owe for an event that only this replica has heard of.
+// forward is owe for an event that only this replica has heard of. Its task takes the place of the last such.
 func (q *fair[T]) forward(item T) {
 	if q.backlog == nil {
 		return
 	}
-	if t, ok := q.newTask(item, rand.Text()); ok && q.backlog.Forward(t) {
+	if t, ok := q.newTask(item, rand.Text()); ok {
+		q.backlog.Forward(t)
 		q.keepTask(item, task{id: t.ID, isForwarded: true})
 	}
 }
@@ -65,7 +65,7 @@ func (q *fair[T]) adopt(t share.Task) {
 func (q *fair[T]) keepTask(item T, t task) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	t.since = time.Now()
+	q.hasTask(item)
 	others := slices.DeleteFunc(q.tasks.M[item], func(other task) bool {
 		isReplaced := t.isForwarded && other.isForwarded
 		if isReplaced {
@@ -78,27 +78,28 @@ func (q *fair[T]) keepTask(item T, t task) {
 
 // The functions below need the lock.
 
-// hasTask forgets those of an item that other replicas have finished.
+// hasTask forgets those of an item that are finished.
 func (q *fair[T]) hasTask(item T) bool {
 	open := slices.DeleteFunc(q.tasks.M[item], func(t task) bool { return !q.backlog.IsOpen(t.id) })
-	if q.tasks.Delete(item); len(open) > 0 {
+	q.tasks.Delete(item)
+	if len(open) > 0 {
 		q.tasks.Put(item, open)
 	}
 	return len(open) > 0
 }
 
-// endTasks is for a run that has ended. If the item has to come again, one of its tasks is enough to see to that.
-func (q *fair[T]) endTasks(item T, r *running) {
-	if len(r.tasks) == 0 {
-		return
-	}
-	latest := r.tasks[len(r.tasks)-1]
+// endTasks is for a run that has ended. isRoutine says that it has asked to come again for an object that exists.
+func (q *fair[T]) endTasks(item T, r *running, isRoutine bool) {
 	wasCut := r.work.Context().Err() != nil || q.shut && !r.succeeded
-	if wasCut || r.failed || r.requeued && (!r.succeeded || time.Since(latest.since) < requeuedFor) {
-		r.tasks = r.tasks[:len(r.tasks)-1]
-		q.tasks.Put(item, append([]task{latest}, q.tasks.M[item]...))
+	if isUnfinished := wasCut || r.failed || r.requeued && !isRoutine; !isUnfinished {
+		q.finish(r.tasks)
+	} else if len(r.tasks) > 0 {
+		q.tasks.Put(item, append(r.tasks, q.tasks.M[item]...))
 	}
-	for _, t := range r.tasks {
+}
+
+func (q *fair[T]) finish(tasks []task) {
+	for _, t := range tasks {
 		q.backlog.Finish(t.id)
 	}
 }

@@ -23,6 +23,7 @@ import (
 // Watches reconciles the keys that a function returns for each object that is added or
 // deleted, and for both states of one that is changed. kcp's cache.ToClusterAwareKey makes
 // a key, which may be in any workspace. With replicas, each calls the function, and reconciles the keys that it owns.
+// After a takeover, it is called again for every object.
 // The informer may be of another factory, which you have to start as well. An object that is released
 // is not deleted, so it queues no keys, and its latest state is not tried again.
 //
@@ -40,6 +41,11 @@ import (
 // states of an object fail in a row with no keys, only the first and the latest are tried again.
 // At most 16 states of one object wait for that. Giving one up, for that limit or after the hour, is logged.
 func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx context.Context, obj T) (keys []string, err error), filters ...Filter) Option {
+	return watches(objects, keysOf, true, filters)
+}
+
+// watches takes whether a key can be in another workspace than its object.
+func watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(context.Context, T) ([]string, error), goesFar bool, filters []Filter) Option {
 	return func(s *settings) error {
 		if sealed.Of(objects) == nil || keysOf == nil {
 			return errors.New("the informer or the function given to Owns or Watches is nil")
@@ -48,7 +54,11 @@ func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx 
 		s.factories = append(s.factories, sealed.Of(objects).Factory())
 		s.openers = append(s.openers, func(c *Controller) source {
 			feed := sealed.Of(objects).Feed(c.name)
-			return source{close: feed.Close, start: func(ctx context.Context) error {
+			var replay func()
+			if goesFar {
+				replay = feed.Replay
+			}
+			return source{close: feed.Close, replay: replay, start: func(ctx context.Context) error {
 				m := &mapper[T]{
 					keysOf: keysOf, passes: passes, controller: c, objects: objects,
 					retries: workqueue.NewTypedRateLimitingQueue(defaultBackoff[string]()), turn: make(chan struct{}, 1),
@@ -90,11 +100,10 @@ type mapper[T watchlist.Object] struct {
 
 // state is an object at one time.
 type state[T watchlist.Object] struct {
-	key      string
-	obj      T
-	isReplay bool
-	// stamp is that of the change which has brought or ended it. finish is [private.Change.Finish].
-	stamp  private.Stamp
+	key string
+	obj T
+	// reason is the change which has brought or ended it. finish is [private.Change.Finish].
+	reason
 	finish func()
 	// wasMapped says that its keys were found while it was new. They must hear that it has changed.
 	// wasPartlyMapped says the same of keys that came with an error.
@@ -107,7 +116,7 @@ type state[T watchlist.Object] struct {
 }
 
 func (m *mapper[T]) take(ctx context.Context, change private.Change[T]) {
-	s := state[T]{key: change.Key, obj: change.Object, stamp: change.Stamp, isReplay: change.Replay, finish: change.Finish}
+	s := state[T]{key: change.Key, obj: change.Object, reason: reason{change.Replay, change.Stamp, change.Cause}, finish: change.Finish}
 	switch {
 	case change.Kind.IsRelease():
 		m.takeFailedLatest(s.key)
@@ -118,7 +127,7 @@ func (m *mapper[T]) take(ctx context.Context, change private.Change[T]) {
 	case change.Kind == dispatch.Add:
 		m.handle(ctx, s)
 	case !change.Replay:
-		m.outdate(ctx, state[T]{key: s.key, obj: change.Old, stamp: s.stamp})
+		m.outdate(ctx, state[T]{key: s.key, obj: change.Old, reason: reason{stamp: s.stamp}})
 		m.handle(ctx, s)
 	case m.failedLatest(s.key) == nil:
 		s.wasMapped = true
@@ -257,11 +266,7 @@ func (m *mapper[T]) try(ctx context.Context, s *state[T]) (done bool) {
 		defer finish()
 	}
 	for _, key := range found {
-		if !s.isReplay && !s.stamp.IsDelete() && keys.Cluster(key) != keys.Cluster(s.key) && !m.controller.isCached(key) {
-			// A takeover of the key's workspace would not queue it.
-			m.controller.queue().fair.owe(key, string(s.stamp.UID)+"/"+s.stamp.Version)
-		}
-		m.controller.add(key, s.isReplay, s.stamp, finish)
+		m.controller.add(key, s.reason, finish)
 	}
 	return done
 }

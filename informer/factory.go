@@ -101,6 +101,7 @@ type mergedCache interface {
 	SetShards(shardset.State) (launch func())
 	Resend(chosen func(cluster string) bool)
 	PackUnused()
+	Has(key string) bool
 	MayKeepOldState(cluster string) bool
 	NoteWrite(cache.Write, *shardset.Shard, bool) *cache.PendingWrite
 	Refresh(store.Scope)

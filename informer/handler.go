@@ -100,7 +100,7 @@ func (i *Informer[T]) AddHandler(ctx context.Context, handler Handler[T]) (*Regi
 //
 // If the queue has a method AddReplay(key string), as that of package controller does,
 // that is called for objects that have not changed: in initial adds, and in resyncs. Likewise,
-// AddDeleted(key string, uid types.UID) is called for a delete.
+// AddDeleted(key string, uid types.UID, resourceVersion string) is called for a delete.
 func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key string) }) (*Registration, error) {
 	if queue == nil {
 		return nil, errors.New("the queue is nil")
@@ -109,15 +109,17 @@ func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key stri
 	if q, ok := queue.(interface{ AddReplay(key string) }); ok {
 		replay = q.AddReplay
 	}
-	deleted := func(key string, _ types.UID) { queue.Add(key) }
-	if q, ok := queue.(interface{ AddDeleted(string, types.UID) }); ok {
+	deleted := func(key string, _ types.UID, _ string) { queue.Add(key) }
+	if q, ok := queue.(interface {
+		AddDeleted(string, types.UID, string)
+	}); ok {
 		deleted = q.AddDeleted
 	}
 	return i.listen(ctx, store.Scope{}, i.options.resync, func(note dispatch.Note[*merged.Entry[T]]) {
-		switch uid, _ := note.Object.State(); {
+		switch uid, version := note.Object.State(); {
 		case note.Kind.IsRelease():
 		case note.Kind == dispatch.Delete:
-			deleted(note.Key, uid)
+			deleted(note.Key, uid, version)
 		case isReplay(note):
 			replay(note.Key)
 		default:

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"reflect"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
@@ -57,7 +57,14 @@ func (f privateFactory) Spread() (shards, workspaces int) {
 	return shards, workspaces
 }
 
-func (f privateFactory) ClusterOf(workspace string) string { return f.directory.Find(workspace).Name }
+func (f privateFactory) ClusterOf(workspace string) (_ string, isName bool) {
+	cluster := f.directory.Find(workspace).Name
+	return cluster, !isPath(cluster)
+}
+
+func (f privateFactory) IsCached(key string) bool {
+	return slices.ContainsFunc(f.members(), func(m member) bool { return m.merged().Has(key) })
+}
 
 func (f privateFactory) CatchUp(workspace string) {
 	if p := f.directory.Find(workspace); p.Known && !p.HasEnded() && f.replica.owns(p.Name) {
@@ -72,10 +79,10 @@ func (f privateFactory) Backlog() *share.Backlog {
 	return f.replica.host.Backlog
 }
 
-func (f privateFactory) OnTakeover(ctx context.Context, handle func(isTaken func(cluster string) bool)) {
+func (f privateFactory) OnTakeover(ctx context.Context, handle func()) {
 	if f.replica != nil {
 		// A factory that has stopped has nothing to tell.
-		_, _ = f.replica.taken.Listen(ctx, store.Scope{}, nil, func(note dispatch.Note[share.Slots]) { handle(note.Object.HasCluster) })
+		_, _ = f.replica.taken.Listen(ctx, store.Scope{}, nil, func(dispatch.Note[struct{}]) { handle() })
 	}
 }
 
@@ -102,8 +109,6 @@ func (i privateInformer[T]) IsOneCluster() bool                    { return i.fa
 func (i privateInformer[T]) Decode(json []byte) (T, error)         { return i.codec.Decode(json) }
 func (i privateInformer[T]) Factory() private.Lifetime             { return privateFactory{i.factory} }
 func (i privateInformer[T]) KeyOf(obj T) string                    { return i.keyOf(obj) }
-
-func (i privateInformer[T]) Resend(chosen func(cluster string) bool) { i.cache.Resend(chosen) }
 
 func (i privateInformer[T]) Kind() string {
 	_, name := i.kind()
@@ -184,18 +189,25 @@ func (o owing[T]) Close() {
 type informerFeed[T watchlist.Object] struct {
 	owing[*cache.Entry[T]]
 	informer *Informer[T]
+	listener *dispatch.Listener[*cache.Entry[T]]
 }
+
+func (f *informerFeed[T]) Replay() { f.informer.cache.ResendTo(f.listener, store.Scope{}) }
 
 func (f *informerFeed[T]) Listen(ctx context.Context, decode bool, handle func(private.Change[T])) error {
 	i := f.informer
 	var change private.Change[T] // Notes come one at a time.
 	decoding := i.cache.Decoding(func(dispatch.Kind) bool { return true }, func(note dispatch.Note[T]) {
+		note.Cause = change.Cause
 		change.Note = note
 		handle(change)
 	})
 	listener, err := i.cache.Listen(ctx, store.Scope{}, i.options.resync, func(note dispatch.Note[*cache.Entry[T]]) {
 		change = private.Change[T]{Note: dispatch.Note[T]{Key: note.Key, Kind: note.Kind}, Replay: isReplay(note), Finish: f.finisher(note)}
 		change.Stamp.UID, change.Stamp.Version = note.Object.State()
+		if note.Kind == dispatch.Delete {
+			change.Cause = string(change.Stamp.UID) + "/" + change.Stamp.Version
+		}
 		if note.Kind.IsRemoval() {
 			change.Stamp.Version = ""
 		}
@@ -207,6 +219,7 @@ func (f *informerFeed[T]) Listen(ctx context.Context, decode bool, handle func(p
 		change = private.Change[T]{}
 	})
 	if err == nil {
+		f.listener = listener
 		f.catchUp(listener)
 		i.factory.logUnlessStarted(ctx)
 	}
@@ -233,11 +246,12 @@ type workspaceFeed struct {
 	workspaces *Workspaces
 }
 
+// Replay has nothing to do, as the factory tells of each takeover.
+func (*workspaceFeed) Replay() {}
+
 func (f *workspaceFeed) Listen(ctx context.Context, _ bool, handle func(private.Change[Workspace])) error {
 	listener, err := f.workspaces.listen(ctx, func(note dispatch.Note[Workspace]) {
-		change := private.Change[Workspace]{Note: note, Replay: note.Initial || note.Old.Standby != note.Object.Standby, Finish: f.finisher(note)}
-		change.Stamp.UID = types.UID(note.Cause)
-		handle(change)
+		handle(private.Change[Workspace]{Note: note, Replay: note.Initial || note.Old.Standby != note.Object.Standby && note.Kind == dispatch.Update, Finish: f.finisher(note)})
 	})
 	if err == nil {
 		f.catchUp(listener)

@@ -26,7 +26,7 @@ type reader[T watchlist.Object] struct {
 // was on its way has come. It returns the error of try, or else why it could not wait.
 func (r reader[T]) read(scope store.Scope, name string, try func() error) (err error) {
 	c, ctx := r.informer.cache, r.patience.Context
-	behind := r.informer.factory.replica.awaitTakeover(ctx, scope)
+	behind := r.informer.factory.replica.awaitTakeover(ctx, c.Tracker, scope)
 	if _, scoped := scope.Cluster(); !scoped && c.Tracker.IsImpatient() {
 		behind = nil
 	}

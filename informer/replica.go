@@ -28,10 +28,9 @@ type replica struct {
 	member   share.Member
 	host     share.Host
 	takeover takeover
-	// gateChanged wakes follow, which tells the handlers. allowed is for OnWorkAllowed, and taken has slots that were taken.
-	gateChanged wakeup.Signal
-	allowed     *dispatch.Dispatcher[struct{}]
-	taken       *dispatch.Dispatcher[share.Slots]
+	// gateChanged wakes follow, which tells the handlers. allowed is for OnWorkAllowed, and taken tells of takeovers.
+	gateChanged    wakeup.Signal
+	allowed, taken *dispatch.Dispatcher[struct{}]
 	// announced has what the handlers of Workspaces know to be owned. It is replaced under the directory's lock.
 	announced atomic.Pointer[share.Slots]
 
@@ -49,7 +48,7 @@ func newReplica(f *Factory, group ReplicaGroup) (*replica, error) {
 	}
 	r := &replica{
 		factory: f, member: sealed.Of(group), takeover: newTakeover(f), gateChanged: wakeup.NewSignal(),
-		allowed: dispatch.New[struct{}](&f.running), taken: dispatch.New[share.Slots](&f.running), stop: func() {},
+		allowed: dispatch.New[struct{}](&f.running), taken: dispatch.New[struct{}](&f.running), stop: func() {},
 	}
 	changed := wakeup.NewSignal()
 	gate := share.NewGate(func() {
@@ -154,7 +153,7 @@ func (r *replica) follow(ctx context.Context) {
 			}
 		}
 		if !taken.IsEmpty() {
-			r.taken.Send(dispatch.Note[share.Slots]{Object: taken})
+			r.taken.Send(dispatch.Note[struct{}]{})
 			r.taken.Flush()
 		}
 	}

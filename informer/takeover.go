@@ -44,7 +44,7 @@ type takeover struct {
 	runs map[*shardset.Shard]*catchUp
 }
 
-// catchUp is one shard that has not been reached. It does not change.
+// catchUp is one shard that has not been reached. Only reached changes.
 type catchUp struct {
 	shard  *shardset.Shard
 	slots  share.Slots
@@ -52,6 +52,8 @@ type catchUp struct {
 	cancel context.CancelFunc
 	// ended is closed when the shard is reached, or another catchUp has taken its place.
 	ended <-chan struct{}
+	// reached has the trackers of the informers that are there.
+	reached sync.Map
 }
 
 func newTakeover(f *Factory) takeover {
@@ -74,7 +76,7 @@ func (t *takeover) begin(slots share.Slots, allow func(cluster string)) {
 		t.runs[shard] = run
 		f.running.Go(func() {
 			defer cancel()
-			if t.reach(ctx, shard) && t.end(run) {
+			if t.reach(ctx, run) && t.end(run) {
 				allow("")
 			}
 		})
@@ -93,17 +95,24 @@ func (t *takeover) end(run *catchUp) (wasLatest bool) {
 }
 
 // reach reports false if ctx ends first.
-func (t *takeover) reach(ctx context.Context, shard *shardset.Shard) bool {
+func (t *takeover) reach(ctx context.Context, run *catchUp) bool {
 	type target struct {
 		version shardset.Version
 		readAt  time.Time
 	}
 	targets := map[*progress.Progress]target{}
+	retries := map[*progress.Progress]uint64{}
 	isThere := func(stream *progress.Progress) bool {
 		to, isKnown := targets[stream]
 		switch standing := stream.Standing(); {
-		case standing.Empty, standing.Tried && !standing.Listed:
+		case standing.Empty:
 			return true // It has nothing that could be old.
+		case !standing.Listed:
+			// Once an attempt has failed, the next snapshot begins late enough.
+			if _, isCounted := retries[stream]; !isCounted {
+				retries[stream] = stream.Status().Retries
+			}
+			return stream.Status().Retries > retries[stream] && !stream.Standing().Listed
 		case (standing.IsCurrent() || standing.Works()) && time.Since(to.readAt) > rereadAfter:
 			present, err := stream.Present(ctx)
 			if err != nil {
@@ -123,8 +132,11 @@ func (t *takeover) reach(ctx context.Context, shard *shardset.Shard) bool {
 		trackers, _ := t.factory.awaited()
 		done = true
 		for _, tracker := range trackers {
-			if stream := tracker.On(shard); stream != nil && !wakeup.IsClosed(tracker.Stopped()) {
-				done = isThere(stream) && done
+			stream := tracker.On(run.shard)
+			if run.hasReached(tracker) || stream == nil || wakeup.IsClosed(tracker.Stopped()) || isThere(stream) {
+				run.reached.Store(tracker, nil)
+			} else {
+				done = false
 			}
 		}
 		return done, nil
@@ -156,6 +168,11 @@ func (t *takeover) holdingUp(p place.Place, runs []*catchUp) *catchUp {
 	return nil
 }
 
+func (run *catchUp) hasReached(tracker *progress.Tracker) bool {
+	_, has := run.reached.Load(tracker)
+	return has
+}
+
 func (run *catchUp) why() *trouble.Error {
 	return trouble.New(trouble.Handover, "this replica has taken over from another, and its cache of shard %s may lack that one's writes", printable.String(run.shard.Name))
 }
@@ -175,23 +192,24 @@ func (t *takeover) noteOldWrites(cluster string) {
 // isTakingOver and awaitTakeover take a nil replica.
 func (r *replica) isTakingOver() bool { return r != nil && r.takeover.count.Load() > 0 }
 
-// awaitTakeover is for a read, whose ctx may be nil. The last owner can have written to any workspace, so only
-// those that this replica has owned for longer need not wait.
-func (r *replica) awaitTakeover(ctx context.Context, scope store.Scope) error {
-	for r.isTakingOver() {
+// awaitTakeover is for any read, as the last owner can have written to any workspace. Its ctx may be nil.
+func (r *replica) awaitTakeover(ctx context.Context, tracker *progress.Tracker, scope store.Scope) error {
+	for r.isTakingOver() && r.factory.ctx.Err() == nil {
 		owned, _ := r.host.Gate.Slots()
-		runs := r.takeover.pending(owned)
+		runs := slices.DeleteFunc(r.takeover.pending(owned), func(run *catchUp) bool { return run.hasReached(tracker) })
 		if cluster, scoped := scope.Cluster(); scoped {
-			runs = slices.DeleteFunc(runs, func(run *catchUp) bool { return owned.Without(run.slots).HasCluster(cluster) })
 			runs = []*catchUp{r.takeover.holdingUp(r.factory.directory.Locate(cluster), runs)}
 		}
-		if len(runs) == 0 || runs[0] == nil || r.factory.ctx.Err() != nil {
+		if len(runs) == 0 || runs[0] == nil {
 			break
+		}
+		left := time.Until(runs[0].began.Add(takeoverWait))
+		if left <= 0 {
+			return trouble.NotSynced(runs[0].why())
 		}
 		select {
 		case <-runs[0].ended:
-		case <-time.After(time.Until(runs[0].began.Add(takeoverWait))):
-			return trouble.NotSynced(runs[0].why())
+		case <-time.After(left):
 		case <-cmp.Or(ctx, context.Background()).Done():
 			return fmt.Errorf("%w: %w", ctx.Err(), trouble.NotSynced(runs[0].why()))
 		}

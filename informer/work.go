@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 
@@ -82,7 +83,7 @@ func (f *Factory) BeginWork(workspace logicalcluster.Path) (_ *Work, err error) 
 
 func (r *replica) begin(p place.Place) (*share.Work, error) {
 	// Other replicas may know which cluster has that path, and so which slot it is in.
-	if _, isName := logicalcluster.NewPath(p.Name).Name(); p.Name != "" && !isName && !place.IsFixed(p.Name) {
+	if isPath(p.Name) {
 		if why := r.factory.directory.WhyUnwatched(); why != nil {
 			return nil, trouble.NotSynced(why)
 		}
@@ -100,6 +101,10 @@ func (r *replica) begin(p place.Place) (*share.Work, error) {
 	}
 	r.takeover.noteOldWrites(p.Name)
 	return permit, nil
+}
+
+func isPath(workspace string) bool {
+	return strings.Contains(workspace, ":") && !place.IsFixed(workspace)
 }
 
 var errHandover = trouble.New(trouble.Handover, "it is passing from one replica to another")

@@ -2,13 +2,11 @@ package multicluster
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/types"
-	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	mc "sigs.k8s.io/multicluster-runtime/pkg/multicluster"
@@ -32,6 +30,7 @@ const (
 type deletion struct {
 	Request mcreconcile.Request
 	UID     types.UID
+	Version string
 }
 
 func newDeletes(f *informer.Factory, stopped <-chan struct{}) *controller.Queue[deletion] {
@@ -63,12 +62,13 @@ type deleteListener struct{ *replica }
 
 func (deleteListener) Add(string) {}
 
-func (r deleteListener) AddDeleted(key string, uid types.UID) {
+func (r deleteListener) AddDeleted(key string, uid types.UID, version string) {
 	cluster, namespace, name, _ := kcpcache.SplitMetaClusterNamespaceKey(key) // The informer has made it.
+	d := deletion{requestFor(cluster, namespace, name), uid, version}
 	if since := r.provider.engagedSince(cluster); since != nil && time.Since(*since) > startLag {
-		r.heard.Add(uid, nil) // If no handler hears it, no controller watches its kind.
+		r.heard.Add(d, nil) // If no handler hears it, no controller watches its kind.
 	}
-	r.deletes().AddDeleted(deletion{requestFor(cluster, namespace, name), uid}, uid)
+	r.deletes().AddDeleted(d, uid, version)
 }
 
 func (p *Provider) engagedSince(cluster logicalcluster.Name) *time.Time {
@@ -89,66 +89,20 @@ func (r *replica) passDeletes(ctx context.Context) {
 		if shutDown {
 			return
 		}
-		_, isHeard := r.heard.Get(d.UID)
+		_, isHeard := r.heard.Get(d)
 		_, whyGone := r.provider.workspaces.Get(workspaceOf(d.Request))
 		isStarting := whyGone == nil && r.provider.engagedSince(logicalcluster.Name(d.Request.ClusterName)) == nil
-		if deletes.NumRequeues(d) == 0 || isStarting || ctx.Err() != nil {
+		lacksQueues := r.refuse != nil && len(r.allQueues()) == 0
+		if deletes.NumRequeues(d) == 0 || isStarting || whyGone == nil && lacksQueues || ctx.Err() != nil {
 			deletes.AddRateLimited(d)
 		} else {
 			for _, queue := range r.allQueues() {
 				if !isHeard {
-					queue.AddDeleted(d.Request, d.UID)
+					queue.AddDeleted(d.Request, d.UID, d.Version)
 				}
 			}
 			deletes.Forget(d)
 		}
 		deletes.Done(d)
 	}
-}
-
-// deleteMarker lets the queues know which of a handler's requests is for a deleted object.
-type deleteMarker struct {
-	toolscache.ResourceEventHandler
-	replica *replica
-}
-
-func (m deleteMarker) OnDelete(event any) {
-	last := event
-	if tombstone, ok := event.(toolscache.DeletedFinalStateUnknown); ok {
-		last = tombstone.Obj
-	}
-	if obj, ok := last.(client.Object); ok {
-		// Several handlers can hear one delete at once, so each has an entry of its own.
-		delivery := &deletion{requestFor(logicalcluster.From(obj), obj.GetNamespace(), obj.GetName()), obj.GetUID()}
-		defer m.replica.deliver(delivery)()
-	}
-	m.ResourceEventHandler.OnDelete(event)
-}
-
-func (r *replica) deliver(d *deletion) (end func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.delivering[d.Request] = append(r.delivering[d.Request], d)
-	return func() {
-		r.heard.Add(d.UID, nil)
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.delivering[d.Request] = slices.DeleteFunc(r.delivering[d.Request], func(other *deletion) bool { return other == d })
-		if len(r.delivering[d.Request]) == 0 {
-			delete(r.delivering, d.Request)
-		}
-	}
-}
-
-// deleteOf takes a nil replica.
-func (r *replica) deleteOf(req mcreconcile.Request) (_ types.UID, isDelete bool) {
-	if r == nil {
-		return "", false
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if all := r.delivering[req]; len(all) > 0 {
-		return all[len(all)-1].UID, true
-	}
-	return "", false
 }

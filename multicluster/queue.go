@@ -1,6 +1,7 @@
 package multicluster
 
 import (
+	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
@@ -23,7 +24,12 @@ import (
 // another replica's workspace. It is not for a controller of the manager's local cluster.
 func (p *Provider) NewQueue(name string, limiter workqueue.TypedRateLimiter[mcreconcile.Request]) workqueue.TypedRateLimitingInterface[mcreconcile.Request] {
 	// It fails only without a factory or the function Workspace.
-	queue, _ := controller.NewQueue(p.factory, controller.QueueConfig[mcreconcile.Request]{Name: name, RateLimiter: limiter, Workspace: workspaceOf})
+	queue, _ := controller.NewQueue(p.factory, controller.QueueConfig[mcreconcile.Request]{
+		Name: name, RateLimiter: limiter, Workspace: workspaceOf,
+		Key: func(req mcreconcile.Request) string {
+			return kcpcache.ToClusterAwareKey(string(req.ClusterName), req.Namespace, req.Name)
+		},
+	})
 	if p.replica != nil {
 		p.replica.addQueue(queue)
 	}
@@ -41,12 +47,11 @@ type requestQueue struct {
 	replica *replica // nil without replicas
 }
 
-// Add is for a change. Only the owner of the object's workspace has a handler that hears of it.
 func (q requestQueue) Add(req mcreconcile.Request) {
-	if uid, isDelete := q.replica.deleteOf(req); isDelete {
-		q.AddDeleted(req, uid)
+	if q.replica != nil {
+		q.replica.add(q.Queue, req)
 	} else {
-		q.Forward(req)
+		q.Queue.Add(req)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	mc "sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 	mcreconcile "sigs.k8s.io/multicluster-runtime/pkg/reconcile"
 
 	"github.com/shardwatch/shardwatch/controller"
@@ -26,20 +27,20 @@ type replica struct {
 	// refuse ends Start. It is set before any workspace is engaged, and only for a manager.
 	refuse context.CancelCauseFunc
 
-	// deletes has each delete until the owner's controllers have got it, and heard has the UIDs of those that this
+	// deletes has each delete until the owner's controllers have got it, and heard has those that this
 	// replica's have.
 	deletes func() *controller.Queue[deletion]
 	heard   *lru.Cache
 
 	mu     sync.Mutex
 	queues []*controller.Queue[mcreconcile.Request]
-	// delivering has the deletes that handlers are hearing now.
-	delivering map[mcreconcile.Request][]*deletion
+	// delivering has the events that handlers are hearing now. Only that of a delete has a UID.
+	delivering map[mc.ClusterName][]*deletion
 }
 
 // newReplica takes a channel that is closed when the factory has stopped.
 func newReplica(p *Provider, stopped <-chan struct{}) *replica {
-	r := &replica{provider: p, heard: lru.New(1 << 16), delivering: map[mcreconcile.Request][]*deletion{}}
+	r := &replica{provider: p, heard: lru.New(1 << 16), delivering: map[mc.ClusterName][]*deletion{}}
 	r.deletes = sync.OnceValue(func() *controller.Queue[deletion] { return newDeletes(p.factory, stopped) })
 	return r
 }
@@ -93,5 +94,5 @@ func (i replicaInformer) add(handler toolscache.ResourceEventHandler, add func(t
 	if handler == nil {
 		return add(nil)
 	}
-	return add(deleteMarker{handler, r})
+	return add(markingHandler{handler, r})
 }

@@ -25,6 +25,8 @@ type candidate struct {
 	// hadOwner is false until the Lease is found to exist, or this replica has led.
 	hadOwner          bool
 	readErr, writeErr *trouble.Error
+	// failures counts the writes that have failed in a row. The first is tried again at once.
+	failures int
 }
 
 type heard struct {
@@ -43,7 +45,7 @@ func (c *candidate) Run(ctx context.Context, host share.Host) {
 }
 
 func (c *candidate) step() (hasLeft bool) {
-	if !c.lock.wroteLast && (c.writeErr == errChanged || c.isLeaving() || time.Since(c.readAt) >= c.client.tick*3/4) {
+	if !c.lock.wroteLast && (c.failures == 1 && c.readErr == nil || time.Since(c.readAt) >= c.client.tick*3/4) {
 		c.read()
 	}
 	leads := c.host.Gate.Extend(c.lock.heldUntil)
@@ -71,8 +73,8 @@ func (c *candidate) read() {
 	if c.readErr = err; err != nil {
 		return
 	}
-	if c.writeErr == errChanged || !c.lock.isHeld() && !c.lock.isFree() {
-		c.writeErr = nil
+	if !c.lock.isHeld() && (!c.lock.isFree() || !c.Takes) {
+		c.writeErr, c.failures = nil, 0
 	}
 	if holder := holderOf(c.lock.lease); changed {
 		c.hasTwin = holder == before && holder != c.self && holder.Name == c.self.Name
@@ -105,15 +107,15 @@ func (c *candidate) write(isIdle bool) {
 	// Followers must have time to read each report.
 	isDue := age >= c.client.period || isUrgent && age >= 2*c.client.tick
 	switch isHeld := c.lock.isHeld(); {
-	case !c.lock.wroteLast && c.writeErr != nil && age < c.client.tick:
+	case c.failures > 1 && age < c.client.tick:
 	case isHeld && isIdle && !isUrgent:
 		c.send(c.lock.release, reportAnnotation)
 	case isHeld && (isDue || !c.lock.wroteLast), c.Takes && c.lock.isFree():
 		c.send(c.lock.hold, reportAnnotation)
 	case !isHeld && isDue && c.hasRoom():
-		if news, _ := c.host.Backlog.News(); len(news.Unfinished) > 0 || c.Takes && c.compareRank(c.others[reportAnnotation].rank) > 0 {
+		if news, _ := c.host.Backlog.News(); len(news.Unfinished)+len(news.Finished) > 0 || c.Takes && c.compareRank(c.others[reportAnnotation].rank) > 0 {
 			c.send(c.lock.write, followerAnnotation)
-			c.lock.wroteLast, c.writeErr = false, nil // It is tried again, and nothing depends on it.
+			c.lock.wroteLast, c.writeErr, c.failures = false, nil, 0 // It is tried again, and nothing depends on it.
 		}
 	}
 }
@@ -133,14 +135,16 @@ func (c *candidate) send(write func(func(*lease)) *trouble.Error, annotation str
 		delete(l.Annotations, followerAnnotation)
 		r.writeTo(l, annotation)
 	})
+	c.failures++
 	if c.writeErr == nil {
+		c.failures = 0
 		told()
 	}
 	c.host.Changed.Send()
 }
 
 func (c *candidate) whyFailing() *trouble.Error {
-	if c.writeErr == errChanged {
+	if c.writeErr == errChanged && c.failures < 5 {
 		return c.readErr
 	}
 	return cmp.Or(c.readErr, c.writeErr)

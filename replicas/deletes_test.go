@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -217,5 +218,85 @@ func TestAQueueOfYourOwnPassesItsDeletes(t *testing.T) {
 		b.down.Store(false)
 		pass(time.Minute)
 		equal(w, "clean-ups", b.count(), 1)
+	})
+}
+
+func TestAKeyThatNoObjectHasPassesToTheNextOwner(t *testing.T) {
+	for name, cause := range map[string]func(*world, *replica){
+		"it was forwarded on its owner": func(w *world, r *replica) { r.controller.Queue().Forward(keyIn(w.workspaces[0], "mirror")) },
+		"an object has left a selector twice": func(w *world, _ *replica) {
+			for _, on := range []string{"yes", "no", "yes", "no"} {
+				obj := w.workspaces[0].Get(gvr, "default", "x")
+				obj.SetLabels(map[string]string{"on": on})
+				w.workspaces[0].Update(obj)
+				pass(5 * time.Second)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBothModes(t, 1, func(w *world, mode replicas.Option) {
+				key := keyIn(w.workspaces[0], "mirror")
+				w.sources = func(r *replica) []controller.Option {
+					selected := must(informer.For[object](r.Factory, gvr, informer.WithLabelSelector("on=yes")))
+					return []controller.Option{controller.Watches(selected, func(context.Context, object) ([]string, error) { return []string{key}, nil })}
+				}
+				old := w.startAll(1, mode)[0]
+				began := time.Now()
+				w.reconcile = func(_ context.Context, r *replica, _ string) error {
+					if isLast := strings.Contains(name, "forwarded") || time.Since(began) >= 15*time.Second; r == old && isLast {
+						return controller.RequeueAfter(time.Minute) // The clean-up goes on.
+					}
+					return nil
+				}
+				cause(w, old)
+				w.start("next", mode)
+				pass(3 * time.Second)
+				old.stop()
+				pass(time.Minute)
+				equal(w, "its reconciles", w.count("next reconciles "+key), 1)
+			})
+		})
+	}
+}
+
+func TestAMappedKeyInAnotherWorkspaceComesAgainAfterATakeover(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		const low, high = "delta|default/mirror", "beta|default/mirror" // Two replicas have one each.
+		w.sources = func(r *replica) []controller.Option {
+			return []controller.Option{controller.Watches(r.widgets, func(context.Context, object) ([]string, error) { return []string{low, high}, nil })}
+		}
+		all := w.startAll(2)
+		pass(5 * time.Minute)
+		owner := ownerOf(w.workspaces[0], all...)
+		before := []int{w.count(owner.name + " reconciles " + low), w.count(owner.name + " reconciles " + high)}
+		without(owner, all)[0].stop()
+		pass(time.Minute)
+		equal(w, "whether both have come", w.count(owner.name+" reconciles "+low) > before[0] && w.count(owner.name+" reconciles "+high) > before[1], true)
+	})
+}
+
+func TestNoTaskStaysInTheLeasesWithoutNeed(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		w.reconcile = func(context.Context, *replica, string) error { return controller.RequeueAfter(time.Minute) }
+		all := w.startAll(2)
+		ws := w.workspaces[0]
+		ws.Delete(gvr, "default", "x")
+		pass(5 * time.Second)
+		ws.Create(widgets.New("default", "x"))
+		for n := range 40 {
+			all[0].controller.Queue().Forward(fmt.Sprint("root:nowhere|default/", n, strings.Repeat("&", 1900)))
+		}
+		largest := func() (size int) {
+			for range 15 {
+				pass(time.Second)
+				for _, lease := range w.provider.List(leases) {
+					size = max(size, len(lease.GetAnnotations()["shardwatch/report"]))
+				}
+			}
+			return size
+		}
+		equal(w, "whether the reports fit", largest() < 70<<10, true)
+		pass(5 * time.Minute)
+		equal(w, "whether they are small again", largest() < 300, true)
 	})
 }

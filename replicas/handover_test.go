@@ -1,11 +1,14 @@
 package replicas_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -254,5 +257,75 @@ func TestAReplicaThatOwnsNothingIsReady(t *testing.T) {
 		equal(w, "whether some are not ready", slices.ContainsFunc(all, func(r *replica) bool { return r.Ready() != nil }), false)
 		equal(w, "the holder", w.provider.Get(leases, "default", "widgets").Object["spec"].(map[string]any)["holderIdentity"], any(ownerOf(w.workspaces[0], all...).name))
 		equal(w, "Leases", len(w.provider.List(leases)), 1)
+	})
+}
+
+// holdChanges makes a shard's watches of widgets wait with each change, while the result is true.
+func holdChanges(shard *fake.Shard) *atomic.Bool {
+	holds := new(atomic.Bool)
+	shard.Intercept(func(rw http.ResponseWriter, req *http.Request, next http.Handler) {
+		next.ServeHTTP(holdingWriter{rw, req.Context(), holds}, req)
+	}, fake.Only(gvr), fake.Verbs("watch"))
+	return holds
+}
+
+type holdingWriter struct {
+	http.ResponseWriter
+	ctx   context.Context
+	holds *atomic.Bool
+}
+
+func (w holdingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w holdingWriter) Write(p []byte) (int, error) {
+	if bytes.Contains(p, []byte(`"MODIFIED"`)) && http.NewResponseController(w.ResponseWriter).Flush() == nil {
+		for w.holds.Load() && w.ctx.Err() == nil {
+			time.Sleep(50 * time.Millisecond)
+		}
+	}
+	return w.ResponseWriter.Write(p)
+}
+
+func TestANewOwnerWaitsForWritesToAWorkspaceThatItHadAlready(t *testing.T) {
+	bubble(t, 2, func(w *world) {
+		holds, ws := holdChanges(w.workspaces[1].Shard()), w.workspaces[1]
+		all := w.startAll(2)
+		next := ownerOf(ws, all...)
+		holds.Store(true)
+		touch(ws, "x")
+		without(next, all)[0].stop()
+		pass(5 * time.Second)
+		equal(w, "a read", errorOf(next.widgets.Lister().GetByKey(keyIn(ws, "x"))), informer.ErrNotSynced)
+		holds.Store(false)
+		pass(5 * time.Second)
+		equal(w, "the generation", must(next.widgets.Lister().GetByKey(keyIn(ws, "x"))).GetGeneration(), 2)
+	})
+}
+
+func TestANewOwnerDoesNotRelyOnASnapshotThatBeganBeforeTheTakeover(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		ws := w.workspaces[0]
+		old, holds := w.startAll(1)[0], holdChanges(ws.Shard())
+		w.reconcile = func(_ context.Context, r *replica, key string) error {
+			obj, err := r.widgets.Lister().GetByKey(key)
+			if err == nil {
+				w.logf("%s reads generation %d", r.name, obj.GetGeneration())
+			}
+			return err
+		}
+		ws.Shard().Fail(http.StatusServiceUnavailable, fake.Only(gvr), fake.Times(1))
+		next := w.start("next")
+		pass(0)
+		next.network.set(lateWatches)
+		pass(4 * time.Second)
+		holds.Store(true)
+		touch(ws, "x")
+		old.stop()
+		pass(2 * time.Second)
+		next.network.set(everything)
+		pass(3 * time.Second)
+		holds.Store(false)
+		pass(time.Minute)
+		equal(w, "reads", []int{w.count("next reads generation 1"), min(w.count("next reads generation 2"), 1)}, []int{0, 1})
 	})
 }

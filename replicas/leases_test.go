@@ -14,6 +14,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
@@ -198,7 +199,7 @@ func TestALeaseThatIsMalformedOrSomeoneElsesIsNamedAndLeftAlone(t *testing.T) {
 
 func TestAnEmptyLeaseThatWasMadeInAdvanceIsTakenAtOnce(t *testing.T) {
 	inBothModes(t, 1, func(w *world, mode replicas.Option) {
-		w.provider.Create(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "widgets"}})
+		w.provider.Create(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "widgets", Labels: map[string]string{"shardwatch/group": "widgets"}}})
 		r := w.start("only", mode)
 		pass(time.Second)
 		equal(w, "its slots", r.slots(), 256)
@@ -365,4 +366,42 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 	} {
 		mentions(t, err, want)
 	}
+}
+
+func TestConflictsThatDoNotEndAreRetriedSlowlyAndNamed(t *testing.T) {
+	inBothModes(t, 1, func(w *world, mode replicas.Option) {
+		r := w.startAll(1, mode)[0]
+		w.provider.Shard().Fail(http.StatusConflict, fake.Only(leases), fake.Verbs("update"))
+		w.kcp.ForgetRequests()
+		pass(20 * time.Second)
+		equal(w, "whether there were few requests", len(w.kcp.Requests()) < 150, true)
+		mentions(w, r.Status().Replicas.Err, "keeps changing the Lease")
+	})
+}
+
+func TestALeaseThatIsDeletedAndMadeAgainEmptyDoesNotCutTheWaitShort(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		w.workAllTheTime()
+		all := w.startAll(2, replicas.WithSingleLeader())
+		old := ownerOf(w.workspaces[0], all...)
+		old.network.set(noLeases)
+		w.provider.Delete(leases, "default", "widgets")
+		pass(time.Second)
+		w.provider.Create(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "widgets"}, Spec: coordinationv1.LeaseSpec{RenewTime: new(metav1.NowMicro())}})
+		pass(20 * time.Second)
+		equal(w, "the other's slots", without(old, all)[0].slots(), 256)
+	})
+}
+
+func TestALeaseThatAReplicaHasAbandonedIsDeletedOnceItHasExpired(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		r := w.startAll(1)[0]
+		own := w.provider.List(leases)[1]
+		own.SetAnnotations(labels.Merge(own.GetAnnotations(), labels.Set{"shardwatch/report": "{"}))
+		spoilt := w.provider.Update(own)
+		pass(10 * time.Second)
+		equal(w, "the Lease", w.provider.Get(leases, "default", own.GetName()), spoilt)
+		pass(30 * time.Second)
+		equal(w, "Leases and slots", []int{len(w.provider.List(leases)), r.slots()}, []int{2, 256})
+	})
 }

@@ -60,13 +60,12 @@ func (l *lock) read() (changed bool, _ *trouble.Error) {
 	case l.isHeld():
 		// That write was sent after the last request.
 		l.heldUntil = beforeAt.Add(min(l.duration, durationOf(now)) * 2 / 3)
-	case now == nil && time.Now().Before(l.heldUntil), isReleased(now):
+	case now == nil && time.Now().Before(l.heldUntil), isReleased(now) && (holderOf(before).Name != "" || beforeAt.IsZero()):
 		l.heldUntil, l.freeAt = time.Time{}, time.Time{}
-	case before == nil || now != nil && holderOf(before) == holderOf(now):
-		l.heldUntil, l.freeAt = time.Time{}, time.Now().Add(durationOf(now))
 	default:
-		// If it was deleted or overwritten, its holder does not know that yet.
-		l.heldUntil, l.freeAt = time.Time{}, time.Now().Add(max(durationOf(now), min(durationOf(before), 4*l.client.duration), l.client.duration))
+		// If it was deleted or overwritten, its holder does not know that yet. Nobody has so long a Lease by right.
+		owed := min(max(time.Until(l.freeAt), durationOf(before)), 4*l.client.duration)
+		l.heldUntil, l.freeAt = time.Time{}, time.Now().Add(max(durationOf(now), owed))
 	}
 	return changed, nil
 }

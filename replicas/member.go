@@ -122,10 +122,9 @@ func (m *member) keep(slots share.Slots) (inUse share.Slots) {
 		slots = slots.Union(m.putOff)
 	}
 	inUse = m.host.Gate.Keep(slots)
-	owned, open := m.host.Gate.Slots()
-	if since(&m.drainingSince, owned != open) >= drainPatience {
+	if draining := inUse.Without(slots); since(&m.drainingSince, !draining.IsEmpty()) >= drainPatience {
 		m.log.Error(nil, "A reconcile does not end, so the handover is put off", "waited", drainPatience)
-		m.putOff, m.putOffUntil, m.drainingSince = owned.Without(open), time.Now().Add(drainPatience), time.Time{}
+		m.putOff, m.putOffUntil, m.drainingSince = draining, time.Now().Add(drainPatience), time.Time{}
 	}
 	return inUse
 }

@@ -107,7 +107,8 @@ func (s *sharer) survey(r roster) (all survey) {
 
 func (s *sharer) step() (hasLeft bool) {
 	roster, lock := s.view.roster(), s.shared.state()
-	all, blocked := s.survey(roster), roster.whyBlocked()
+	all := s.survey(roster)
+	blocked, othersWork := roster.whyBlocked()
 	s.shared.setWanted(roster.listed && blocked == nil)
 	isValid := s.host.Gate.Extend(s.validUntil(all.shown, lock, blocked))
 	if s.hasJoined = s.hasJoined || isValid; s.hasJoined && !isValid {
@@ -127,7 +128,13 @@ func (s *sharer) step() (hasLeft bool) {
 	if isValid && s.isSettled() {
 		s.tidy(roster)
 	}
-	s.publish(s.statusOf(all, plan, lock, blocked, cmp.Or(s.own.err, roster.err, s.checkWatch(all.shown), lock.err)), isValid)
+	failure := cmp.Or(s.own.err, roster.err, s.checkWatch(all.shown), lock.err)
+	status := s.statusOf(all, plan, lock.leader, cmp.Or(failure, blocked), isValid)
+	// A rolling update goes on only if the new replicas are ready while the old ones work.
+	if isValid || failure == nil && (othersWork || lock.leader != "") {
+		status.Outside = nil
+	}
+	s.publish(status, isValid)
 	return s.isLeaving() && s.own.isIdle() && (s.own.err != nil || s.written.Slots.IsEmpty())
 }
 
@@ -195,8 +202,7 @@ func (s *sharer) checkWatch(shown peer) *trouble.Error {
 func (s *sharer) tidy(r roster) {
 	peers := slices.DeleteFunc(r.peers, func(p peer) bool { return p.isGone || !p.hasExpired() || p.process == s.self })
 	others := slices.DeleteFunc(r.strangers, func(other stranger) bool {
-		annotations := other.lease.Annotations
-		return other.isGone || !other.hasExpired() || annotations[processAnnotation] == "" || annotations[reportAnnotation] != ""
+		return other.isGone || !other.hasExpired() || other.lease.Annotations[processAnnotation] == "" // No replica has made that.
 	})
 	if len(peers)+len(others) == 0 || time.Since(s.tidiedAt) < s.client.period {
 		return

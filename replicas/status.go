@@ -3,17 +3,15 @@ package replicas
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/share"
 )
 
-// statusOf says who has each slot, or why nobody does. failure is that of a request for Leases.
-func (s *sharer) statusOf(all survey, plan []share.Slots, lock lockState, blocked, failure *trouble.Error) *share.Status {
-	err := cmp.Or(failure, blocked)
+// statusOf says who has each slot, or why nobody does.
+func (s *sharer) statusOf(all survey, plan []share.Slots, leader string, err *trouble.Error, isValid bool) *share.Status {
 	status := s.statusWithout(cmp.Or(err, handover("this replica is waiting for the Lease %s and for its own", s.group)))
-	status.Replicas, status.Leader = []string{s.self.Name}, lock.leader
+	status.Replicas, status.Leader = []string{s.self.Name}, leader
 	for _, p := range all.live {
 		if p.isAnswering() {
 			status.Replicas = append(status.Replicas, p.Name)
@@ -24,15 +22,9 @@ func (s *sharer) statusOf(all survey, plan []share.Slots, lock lockState, blocke
 	}
 	slices.Sort(status.Replicas)
 	status.Err = err
-
-	// A rolling update goes on only if the new replicas are ready while the old ones work.
-	isValid := time.Now().Before(s.validUntil(all.shown, lock, blocked))
-	if isValid || failure == nil && (blocked != nil || lock.leader != "") {
-		status.Outside = nil
-	}
 	switch {
-	case lock.leader != "":
-		fill(status, share.AllSlots, func(o *share.Ownership) { *o = share.Ownership{Owner: lock.leader} })
+	case leader != "":
+		fill(status, share.AllSlots, func(o *share.Ownership) { *o = share.Ownership{Owner: leader} })
 	case isValid:
 		s.fillOwners(status, all, plan)
 	}

@@ -19,6 +19,7 @@ import (
 // view follows the Leases that have the group's label. It is safe for concurrent use.
 type view struct {
 	client *client
+	group  string
 	stream *watchlist.Stream[*lease]
 
 	mu     sync.Mutex
@@ -35,6 +36,8 @@ type sighting struct {
 	at    time.Time
 	// isGone says that it was then deleted or overwritten. Its holder may still rely on it until it expires.
 	isGone bool
+	// isRenewed says that the view has seen an earlier write too.
+	isRenewed bool
 }
 
 func (s sighting) hasExpired() bool { return time.Since(s.at) >= durationOf(s.lease) }
@@ -42,8 +45,6 @@ func (s sighting) hasExpired() bool { return time.Since(s.at) >= durationOf(s.le
 type peer struct {
 	sighting
 	report
-	// isRenewed says that this is not the first report that the view has seen.
-	isRenewed bool
 }
 
 type stranger struct {
@@ -67,7 +68,7 @@ func newView(c *client, group string) (*view, error) {
 	}
 	stream, err := watchlist.New[*lease](streams, coordinationv1.SchemeGroupVersion.WithResource("leases"), watchlist.WithNamespace(c.namespace),
 		watchlist.WithLabelSelector(groupLabel+"="+group), watchlist.WithLimits(watchlist.Limits{MaxRetry: c.period}))
-	return &view{client: c, stream: stream, peers: map[process]peer{}, strangers: map[string]stranger{}}, err
+	return &view{client: c, group: group, stream: stream, peers: map[process]peer{}, strangers: map[string]stranger{}}, err
 }
 
 // run returns when ctx ends. It calls changed after each event, with the reports that are new.
@@ -95,6 +96,7 @@ func (v *view) run(ctx context.Context, changed func([]report)) {
 				reports = append(reports, v.put(name, l)...)
 			}
 			staged, v.listed = nil, true
+		case name == v.group: // That is the lock, to which someone has given the label.
 		case isChange && staged != nil:
 			staged[name] = l
 		case isChange:
@@ -137,7 +139,7 @@ func (v *view) put(name string, l *lease) []report {
 	r, err := holdersReport(l)
 	if err != nil {
 		if !wasStranger || old.isGone || old.lease.ResourceVersion != l.ResourceVersion {
-			v.strangers[name] = stranger{sighting{lease: l, at: time.Now()}, foreign(l, "%v", err)}
+			v.strangers[name] = stranger{sighting{lease: l, at: time.Now(), isRenewed: wasStranger}, foreign(l, "%v", err)}
 		}
 		return nil
 	}
@@ -146,7 +148,7 @@ func (v *view) put(name string, l *lease) []report {
 	case !isKnown || r.Number > p.Number:
 		news := []report{r}
 		r.News = share.News{}
-		v.peers[r.process] = peer{sighting{lease: l, at: time.Now()}, r, isKnown}
+		v.peers[r.process] = peer{sighting{lease: l, at: time.Now(), isRenewed: isKnown}, r}
 		return news
 	case r.Number == p.Number && r.standing == p.standing && durationOf(l) == durationOf(p.lease):
 		p.lease, p.isGone = l, false // Only something else has changed, such as a label.
@@ -167,12 +169,12 @@ func (v *view) roster() roster {
 	}
 }
 
-// whyBlocked returns an error while a process of another kind may be working.
-func (r roster) whyBlocked() *trouble.Error {
+// whyBlocked returns an error while a process of another kind may be working. isAlive says that one is renewing its Lease.
+func (r roster) whyBlocked() (why *trouble.Error, isAlive bool) {
 	for _, s := range r.strangers {
 		if holderOf(s.lease).Name != "" && !s.hasExpired() {
-			return s.why
+			why, isAlive = cmp.Or(why, s.why), isAlive || s.isRenewed
 		}
 	}
-	return nil
+	return why, isAlive
 }

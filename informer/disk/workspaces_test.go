@@ -1,6 +1,7 @@
 package disk_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
@@ -253,4 +255,38 @@ func TestRequestsAfterUnbindsGrowWithNeitherWorkspacesNorTime(t *testing.T) {
 	if requests := restartCost(t, 30, 10*time.Minute); requests > limit {
 		t.Errorf("30 workspaces and a long grace cost %d requests, want %d at most", requests, limit)
 	}
+}
+
+func TestAShardThatJoinsLateDeletesNoSavedObjectOfAWorkspaceThatWasTakenForGone(t *testing.T) {
+	bubble(t, func(w *world) {
+		x := w.wa.Get(gvr, "ns", "x")
+		first := w.prepared(nil, shards.Static(shards.Endpoint{URL: w.export.URL(w.a)}, shards.Endpoint{URL: w.export.URL(w.b)}))
+		first.heardInAMinute()
+		first.stop()
+		endpoints := make(chan []shards.Endpoint, 1)
+		endpoints <- []shards.Endpoint{{URL: w.export.URL(w.b)}}
+		w.a.Down()
+		r := w.prepared(nil, shards.Func(func(ctx context.Context, _ *rest.Config, report func([]shards.Endpoint, error)) {
+			for {
+				select {
+				case all := <-endpoints:
+					report(all, nil)
+				case <-ctx.Done():
+					return
+				}
+			}
+		}))
+		r.factory.Start(w.Context())
+		check(r.objects.WaitForWrite(w.Context(), x))
+		w.a.Heal()
+		w.a.Unserve(gvr, fake.StatusNotFound)
+		w.a.Stall(fake.Only(apisv1alpha2.SchemeGroupVersion.WithResource("apibindings")))
+		r.events.Take()
+		endpoints <- []shards.Endpoint{{URL: w.export.URL(w.a)}, {URL: w.export.URL(w.b)}}
+		pass(5 * time.Second)
+		w.a.Heal()
+		w.a.Serve(gvr)
+		pass(time.Minute)
+		r.expectHeard("add wa|ns/x", "add wa|ns/y")
+	})
 }

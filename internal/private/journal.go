@@ -16,9 +16,6 @@ type Stamp struct {
 	Version string
 }
 
-// IsDelete is false for the zero value, which names no state.
-func (s Stamp) IsDelete() bool { return s.UID != "" && s.Version == "" }
-
 // journalLimit bounds the memory of work that goes on for long. Older writes are forgotten.
 const journalLimit = 1024
 

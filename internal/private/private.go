@@ -31,14 +31,16 @@ type Factory[Status, Workspace any] interface {
 	Lifetime
 	// Spread counts the shards that have workspaces, and those workspaces.
 	Spread() (shards, workspaces int)
-	// ClusterOf takes the name or the path of a workspace. It returns an unknown path as it is.
-	ClusterOf(workspace string) string
+	// ClusterOf takes the name or the path of a workspace. It returns an unknown path as it is, with false.
+	ClusterOf(workspace string) (_ string, isName bool)
+	// IsCached reports whether any informer has an object with a key.
+	IsCached(key string) bool
 	// CatchUp makes reads in a workspace wait until the cache has its present state, if this replica owns it.
 	CatchUp(workspace string)
 	// Backlog is nil without replicas.
 	Backlog() *share.Backlog
 	// OnTakeover calls handle, until ctx ends, each time that this replica has taken slots.
-	OnTakeover(ctx context.Context, handle func(isTaken func(cluster string) bool))
+	OnTakeover(ctx context.Context, handle func())
 	// WhyEnded returns ErrWorkspaceGone or ErrNotOwned if the source is known not to have a workspace,
 	// even one that it has never shown. Otherwise it returns nil.
 	WhyEnded(cluster string) error
@@ -71,8 +73,6 @@ type Informer[T any] interface {
 	Peek(key string) (T, error)
 	// IsNamespaced can tell only while some object is cached.
 	IsNamespaced() (namespaced, known bool)
-	// Resend gives the handlers an update for each object of the chosen clusters.
-	Resend(chosen func(cluster string) bool)
 	// Feed keeps the informer running until it is closed.
 	Feed(controller string) Feed[T]
 	Factory() Lifetime
@@ -82,10 +82,12 @@ type Informer[T any] interface {
 type Feed[T any] interface {
 	// Listen calls handle until ctx ends. The notes have objects only with decode.
 	Listen(ctx context.Context, decode bool, handle func(Change[T])) error
+	// Replay sends an update for each object, as in a resync. It must follow Listen.
+	Replay()
 	Close()
 }
 
-// Change is a note of a [Feed].
+// Change is a note of a [Feed]. That of a delete has a Cause, which is the same on all replicas that saw the same last state.
 type Change[T any] struct {
 	dispatch.Note[T]
 	Stamp Stamp

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/json"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -55,14 +57,15 @@ type Backlog struct {
 	changed func()
 
 	mu     sync.Mutex
-	queues map[string][]*func(Task)
+	queues map[string]func(Task)
 	tasks  shrink.Map[string, *openTask]
 	// finished has the IDs from two spans of rememberFor. The newer one began at finishedSince.
 	finished      [2]sets.Set[string]
 	finishedSince time.Time
 	// unsaid has the IDs of the finished tasks that the others have yet to hear of.
 	unsaid []string
-	urgent bool
+	// urgencies counts the reasons to write at once, and answered those that a write has dealt with.
+	urgencies, answered int
 }
 
 type openTask struct {
@@ -74,13 +77,18 @@ type openTask struct {
 
 // NewBacklog takes a function that is called when there is urgent news. It must not block.
 func NewBacklog(gate *Gate, changed func()) *Backlog {
-	return &Backlog{gate: gate, changed: changed, queues: map[string][]*func(Task){}}
+	return &Backlog{gate: gate, changed: changed, queues: map[string]func(Task){}}
 }
 
-// AddQueue calls take with each task of that queue which another replica has told of, until remove is called.
-func (b *Backlog) AddQueue(name string, take func(Task)) (remove func()) {
+// AddQueue calls take with each task of a queue that another replica has told of, until RemoveQueue is called. It
+// returns the queue's name, with a number if there is one of that name already.
+func (b *Backlog) AddQueue(given string, take func(Task)) (name string) {
 	b.mu.Lock()
-	b.queues[name] = append(b.queues[name], &take)
+	name = given
+	for n := 2; b.queues[name] != nil; n++ {
+		name = fmt.Sprintf("%s#%d", given, n)
+	}
+	b.queues[name] = take
 	var waiting []Task
 	for _, t := range b.tasks.M {
 		if t.Queue == name {
@@ -91,11 +99,14 @@ func (b *Backlog) AddQueue(name string, take func(Task)) (remove func()) {
 	for _, task := range waiting {
 		take(task)
 	}
-	return func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.queues[name] = slices.DeleteFunc(slices.Clone(b.queues[name]), func(other *func(Task)) bool { return other == &take })
-	}
+	return name
+}
+
+// RemoveQueue takes the result of AddQueue. The queue's tasks stay for a while.
+func (b *Backlog) RemoveQueue(name string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.queues, name)
 }
 
 // Open keeps a task that the others are likely to know, and reports false if it has been finished already.
@@ -108,18 +119,16 @@ func (b *Backlog) Open(task Task) bool {
 	return b.tasks.M[task.ID] != nil
 }
 
-// Forward keeps a task that only this replica knows, and tells the others at once. It reports false, and does
-// nothing, if this replica owns its slot.
-func (b *Backlog) Forward(task Task) bool {
-	if owned, _ := b.gate.Slots(); owned.Has(int(task.Slot)) {
-		return false
-	}
+// Forward keeps a task that only this replica knows. If it cannot work on it, it tells the others at once.
+func (b *Backlog) Forward(task Task) {
+	_, open := b.gate.Slots()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.tasks.Put(task.ID, &openTask{Task: task})
-	b.urgent = true
-	b.changed()
-	return true
+	if !open.Has(int(task.Slot)) {
+		b.urgencies++
+		b.changed()
+	}
 }
 
 // IsOpen reports whether a task is kept.
@@ -162,10 +171,8 @@ func (b *Backlog) Hear(news News) {
 			b.unsaid = append(b.unsaid, task.ID)
 			continue
 		}
-		if b.tasks.M[task.ID] == nil {
-			for _, take := range b.queues[task.Queue] {
-				calls = append(calls, func() { (*take)(task) })
-			}
+		if take := b.queues[task.Queue]; take != nil && b.tasks.M[task.ID] == nil {
+			calls = append(calls, func() { take(task) })
 		}
 		b.tasks.Put(task.ID, &openTask{Task: task, heard: time.Now(), told: true})
 	}
@@ -182,14 +189,14 @@ func (b *Backlog) TellAll() {
 	for _, t := range b.tasks.M {
 		t.heard, t.told = time.Time{}, false
 	}
-	b.urgent = len(b.tasks.M)+len(b.unsaid) > 0
+	b.urgencies += len(b.tasks.M) + len(b.unsaid)
 }
 
 // IsUrgent reports whether there is news that should not wait for the next renewal.
 func (b *Backlog) IsUrgent() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.urgent
+	return b.urgencies > b.answered
 }
 
 // News returns what is to be told next. Call told once it has been written, and before the next call of News.
@@ -201,7 +208,9 @@ func (b *Backlog) News() (news News, told func()) {
 	room := newsBytes
 	fit := func(tasks []*openTask) (taken []*openTask) {
 		for _, t := range tasks {
-			if room -= len(t.Queue) + len(t.Item) + 64; room < 0 {
+			text, _ := json.Marshal(t.Task) // It is plain data.
+			room -= len(text)
+			if room < 0 {
 				break
 			}
 			taken, news.Unfinished = append(taken, t), append(news.Unfinished, t.Task)
@@ -211,13 +220,16 @@ func (b *Backlog) News() (news News, told func()) {
 	// A task may have been finished by opening another, so new ones come first.
 	taken := fit(fresh)
 	news.Finished = slices.Clone(b.unsaid[:min(len(b.unsaid), max(room/16, 0))])
-	b.urgent = len(taken) < len(fresh) || len(news.Finished) < len(b.unsaid)
+	urgencies, isMore := b.urgencies, len(taken) < len(fresh) || len(news.Finished) < len(b.unsaid)
 	room -= 16 * len(news.Finished)
 	taken = append(taken, fit(repeated)...)
 	return news, func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.unsaid = slices.Clone(b.unsaid[len(news.Finished):])
+		b.unsaid, b.answered = slices.Clone(b.unsaid[len(news.Finished):]), urgencies
+		if isMore {
+			b.urgencies++
+		}
 		for _, t := range taken {
 			t.heard, t.told = time.Now(), true
 		}
@@ -228,7 +240,7 @@ func (b *Backlog) News() (news News, told func()) {
 func (b *Backlog) due(owned Slots) (fresh, repeated []*openTask) {
 	for id := range b.tasks.Keys() {
 		t := b.tasks.M[id]
-		silence, hasQueue := time.Since(t.heard), len(b.queues[t.Queue]) > 0
+		silence, hasQueue := time.Since(t.heard), b.queues[t.Queue] != nil
 		switch isDue := t.heard.IsZero() || hasQueue && (owned.Has(int(t.Slot)) || silence >= repeatAfter); {
 		case isDue && !t.told:
 			fresh = append(fresh, t)

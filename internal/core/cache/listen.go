@@ -60,11 +60,14 @@ func (c *Cache[T]) Listen(ctx context.Context, scope store.Scope, resync time.Du
 		listener.EndInitial()
 	}
 	if resync > 0 {
-		listener.Every(max(resync, time.Second), func() {
-			for _, cluster := range c.workspaces.namesIn(scope) {
-				c.workspaces.with(cluster, func(*workspace[T]) { listener.Send(c.notes(cluster, dispatch.Update)) })
-			}
-		})
+		listener.Every(max(resync, time.Second), func() { c.ResendTo(listener, scope) })
 	}
 	return listener, nil
+}
+
+// ResendTo sends one listener an update for each object in its scope.
+func (c *Cache[T]) ResendTo(listener *dispatch.Listener[*Entry[T]], scope store.Scope) {
+	for _, cluster := range c.workspaces.namesIn(scope) {
+		c.workspaces.with(cluster, func(*workspace[T]) { listener.Send(c.notes(cluster, dispatch.Update)) })
+	}
 }

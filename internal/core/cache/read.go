@@ -43,6 +43,12 @@ func (c *Cache[T]) Get(cluster, namespace, name string) (obj T, found bool, err 
 	}
 }
 
+// Has reports whether the store has a key.
+func (c *Cache[T]) Has(key string) bool {
+	_, found := c.Store.Get(keys.Split(key))
+	return found
+}
+
 // List returns the objects in a scope that match, with an error if there may be more. The selector may be nil.
 func (c *Cache[T]) List(scope store.Scope, selector labels.Selector) ([]T, error) {
 	selects := selector != nil && !selector.Empty()
