@@ -171,12 +171,15 @@ func (s *keyStates) forgetTerminal(key string) {
 	}
 }
 
-func (s *keyStates) fillIn(status *informer.ControllerStatus) {
+// fillIn forgets the terminal keys that have passed to another replica, as no reconcile comes that would.
+func (s *keyStates) fillIn(status *informer.ControllerStatus, isOthers func(key string) bool) {
 	var failing, terminal []informer.StuckKey
 	s.mu.Lock()
 	status.Running = len(s.running.M)
-	for _, f := range s.failing.M {
-		if f.Terminal {
+	for key := range s.failing.Keys() {
+		if f := s.failing.M[key]; f.Terminal && isOthers(key) {
+			s.failing.Delete(key)
+		} else if f.Terminal {
 			terminal = append(terminal, f.StuckKey)
 		} else {
 			failing = append(failing, f.StuckKey)

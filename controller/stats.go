@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"errors"
 	"sync"
 	"time"
 
@@ -38,7 +39,7 @@ func (s *stats) add(r result, took time.Duration) {
 
 func (c *Controller) status() informer.ControllerStatus {
 	status := informer.ControllerStatus{Name: c.name, Workers: c.workers, Queued: c.queue().Len(), Reconciles: map[string]uint64{}, Durations: map[float64]uint64{}}
-	c.keys.fillIn(&status)
+	c.keys.fillIn(&status, c.isOthers)
 	s := &c.stats
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -50,4 +51,12 @@ func (c *Controller) status() informer.ControllerStatus {
 		status.Durations[bound] = s.within[n]
 	}
 	return status
+}
+
+func (c *Controller) isOthers(key string) bool {
+	work, err := c.factory.BeginWork(c.workspaceOf(key))
+	if err == nil {
+		work.End()
+	}
+	return errors.Is(err, informer.ErrNotOwned)
 }

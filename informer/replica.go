@@ -94,8 +94,9 @@ func (r *replica) allow(cluster string) {
 
 func (r *replica) health() (health share.Health, known bool) {
 	f := r.factory
-	listeners, _ := r.allowed.Backlog()
-	health.Working = listeners > 0 && !wakeup.IsClosed(f.works.stopping)
+	if !wakeup.IsClosed(f.works.stopping) {
+		health.Controllers, _ = r.allowed.Backlog()
+	}
 	state := f.state()
 	trackers, workspaces := f.awaited()
 	if workspaces != nil && workspaces.dispatcher.Starting() {
@@ -140,10 +141,6 @@ func (r *replica) follow(ctx context.Context) {
 		r.mu.Unlock()
 		owned, open := r.host.Gate.Slots()
 		lost := r.announce(owned)
-		if !open.Without(wasOpen).Union(taken).IsEmpty() {
-			r.allow("")
-		}
-		wasOpen = open
 		for _, m := range f.members() {
 			if !taken.IsEmpty() {
 				m.merged().Resend(taken.HasCluster)
@@ -152,6 +149,10 @@ func (r *replica) follow(ctx context.Context) {
 				m.merged().PackUnused()
 			}
 		}
+		if !open.Without(wasOpen).Union(taken).IsEmpty() {
+			r.allow("")
+		}
+		wasOpen = open
 		if !taken.IsEmpty() {
 			r.taken.Send(dispatch.Note[struct{}]{})
 			r.taken.Flush()

@@ -31,7 +31,7 @@ type ReplicaStatus struct {
 	// Shares has each of the 256 slots once. They are in the order of their owners.
 	Shares []Share `json:"shares"`
 	// CatchingUp names the shards whose present version this replica has yet to reach, after a takeover.
-	// Until then, it does not work in the workspaces that it has taken there.
+	// Until then, its reads there wait or fail.
 	CatchingUp []string `json:"catchingUp,omitempty"`
 }
 

@@ -44,7 +44,7 @@ type takeover struct {
 	runs map[*shardset.Shard]*catchUp
 }
 
-// catchUp is one shard that has not been reached. Only reached changes.
+// catchUp is one shard that has not been reached. Only reached and hasFailed change.
 type catchUp struct {
 	shard  *shardset.Shard
 	slots  share.Slots
@@ -54,6 +54,8 @@ type catchUp struct {
 	ended <-chan struct{}
 	// reached has the trackers of the informers that are there.
 	reached sync.Map
+	// hasFailed says that all others are failing. Work then begins, and only reads of those informers fail.
+	hasFailed atomic.Bool
 }
 
 func newTakeover(f *Factory) takeover {
@@ -76,7 +78,7 @@ func (t *takeover) begin(slots share.Slots, allow func(cluster string)) {
 		t.runs[shard] = run
 		f.running.Go(func() {
 			defer cancel()
-			if t.reach(ctx, run) && t.end(run) {
+			if t.reach(ctx, run, allow) && t.end(run) {
 				allow("")
 			}
 		})
@@ -95,7 +97,7 @@ func (t *takeover) end(run *catchUp) (wasLatest bool) {
 }
 
 // reach reports false if ctx ends first.
-func (t *takeover) reach(ctx context.Context, run *catchUp) bool {
+func (t *takeover) reach(ctx context.Context, run *catchUp, allow func(cluster string)) bool {
 	type target struct {
 		version shardset.Version
 		readAt  time.Time
@@ -128,16 +130,19 @@ func (t *takeover) reach(ctx context.Context, run *catchUp) bool {
 		return stream.Reach(to.version, "")
 	}
 	backoff := wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.15, Steps: math.MaxInt, Cap: 2 * time.Second}
-	return backoff.DelayFunc().Until(ctx, true, true, func(context.Context) (done bool, _ error) {
+	return backoff.DelayFunc().Until(ctx, true, true, func(context.Context) (bool, error) {
 		trackers, _ := t.factory.awaited()
-		done = true
+		done, hasFailed := true, true
 		for _, tracker := range trackers {
 			stream := tracker.On(run.shard)
 			if run.hasReached(tracker) || stream == nil || wakeup.IsClosed(tracker.Stopped()) || isThere(stream) {
 				run.reached.Store(tracker, nil)
 			} else {
-				done = false
+				done, hasFailed = false, hasFailed && !stream.Standing().Works()
 			}
+		}
+		if !done && hasFailed && !run.hasFailed.Swap(true) {
+			allow("")
 		}
 		return done, nil
 	}) == nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -95,7 +96,8 @@ func (r *replica) begin(p place.Place) (*share.Work, error) {
 	if permit == nil {
 		return nil, r.whyRefused(p.Name)
 	}
-	if run := r.takeover.holdingUp(p, r.takeover.pending(slot)); run != nil {
+	runs := slices.DeleteFunc(r.takeover.pending(slot), func(run *catchUp) bool { return run.hasFailed.Load() })
+	if run := r.takeover.holdingUp(p, runs); run != nil {
 		permit.End()
 		return nil, trouble.NotSynced(run.why())
 	}
@@ -122,8 +124,8 @@ func (r *replica) whyRefused(cluster string) error {
 // where it had failed. For one workspace it is called with the cluster name, and again with
 // the path if that is known. An empty value means any workspace. Calls come one at a time.
 //
-// While a handler is there, the replica counts as having a controller. One that has none leaves the
-// workspaces to those that do.
+// While a handler is there, it counts as a controller of the replica. One that has fewer than the others
+// leaves the workspaces to them.
 func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(workspace logicalcluster.Path)) error {
 	if handler == nil {
 		return errors.New("the handler is nil")

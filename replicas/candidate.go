@@ -27,6 +27,8 @@ type candidate struct {
 	readErr, writeErr *trouble.Error
 	// failures counts the writes that have failed in a row. The first is tried again at once.
 	failures int
+	// wroteNews says that followers have to read the last report, as it was one of several in a row.
+	wroteNews bool
 }
 
 type heard struct {
@@ -103,13 +105,17 @@ func (c *candidate) best() (best rank) {
 
 // write sends what is due, if anything. isIdle says that the replica has no slot, and wants none.
 func (c *candidate) write(isIdle bool) {
-	age, isUrgent := time.Since(c.writtenAt), c.host.Backlog.IsUrgent()
-	// Followers must have time to read each report.
-	isDue := age >= c.client.period || isUrgent && age >= 2*c.client.tick
+	age := time.Since(c.writtenAt)
+	isRead := age >= 2*c.client.tick
+	isDue := age >= c.client.period || isRead && c.host.Backlog.IsUrgent()
 	switch isHeld := c.lock.isHeld(); {
-	case c.failures > 1 && age < c.client.tick:
-	case isHeld && isIdle && !isUrgent:
-		c.send(c.lock.release, reportAnnotation)
+	case c.failures > 1 && age < c.client.tick, c.wroteNews && !isRead:
+	case isHeld && isIdle:
+		if news, _ := c.host.Backlog.News(); news.IsPartial {
+			c.send(c.lock.hold, reportAnnotation)
+		} else {
+			c.send(c.lock.release, reportAnnotation)
+		}
 	case isHeld && (isDue || !c.lock.wroteLast), c.Takes && c.lock.isFree():
 		c.send(c.lock.hold, reportAnnotation)
 	case !isHeld && isDue && c.hasRoom():
@@ -136,6 +142,7 @@ func (c *candidate) send(write func(func(*lease)) *trouble.Error, annotation str
 		r.writeTo(l, annotation)
 	})
 	c.failures++
+	c.wroteNews = c.writeErr == nil && r.IsPartial
 	if c.writeErr == nil {
 		c.failures = 0
 		told()
@@ -154,6 +161,8 @@ func (c *candidate) setStatus() {
 	err, holder := cmp.Or(c.whyFailing(), c.lock.whyUnusable()), holderOf(c.lock.lease)
 	if err == nil && c.hasTwin {
 		err = c.duplicate()
+	} else if err == nil && holder == allSharers && !c.lock.isFree() {
+		err = foreign(c.lock.lease, "is held by replicas that divide the workspaces")
 	}
 	each := share.Ownership{Why: cmp.Or(err, handover("nobody is known to hold the Lease %s", c.group))}
 	owned, _ := c.host.Gate.Slots()
@@ -165,6 +174,7 @@ func (c *candidate) setStatus() {
 	}
 	// Followers leave no trace, so only the leader is known.
 	status := &share.Status{Identity: c.self.Name, Err: err, Leader: each.Owner, Replicas: sets.List(sets.New(c.self.Name, each.Owner).Delete(""))}
+	status.Outside = each.Why
 	for slot := range status.Slots {
 		status.Slots[slot] = each
 	}

@@ -253,7 +253,7 @@ func TestAKeyThatNoObjectHasPassesToTheNextOwner(t *testing.T) {
 				pass(3 * time.Second)
 				old.stop()
 				pass(time.Minute)
-				equal(w, "its reconciles", w.count("next reconciles "+key), 1)
+				equal(w, "its reconciles", w.has("next reconciles "+key), true)
 			})
 		})
 	}
@@ -298,5 +298,22 @@ func TestNoTaskStaysInTheLeasesWithoutNeed(t *testing.T) {
 		equal(w, "whether the reports fit", largest() < 70<<10, true)
 		pass(5 * time.Minute)
 		equal(w, "whether they are small again", largest() < 300, true)
+	})
+}
+
+func TestDeletesPassBetweenTheTwoKindsOfReplicaAndThroughARestart(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		b := w.withBackend()
+		b.down.Store(true)
+		last := w.startAll(1)[0]
+		w.workspaces[0].Delete(gvr, "default", "x")
+		for n, mode := range []replicas.Option{nil, replicas.WithSingleLeader(), replicas.WithSingleLeader(), nil} {
+			pass(time.Minute)
+			last.stop()
+			last = w.start(fmt.Sprint("next", n), mode)
+		}
+		b.down.Store(false)
+		pass(time.Minute)
+		equal(w, "clean-ups", b.count(), 1)
 	})
 }

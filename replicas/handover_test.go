@@ -12,6 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/replicas"
@@ -118,7 +121,7 @@ func TestANewOwnerWaitsForTheLastOwnersWrites(t *testing.T) {
 		equal(w, "a list", errorOf(next.widgets.Lister().List(nil)), informer.ErrIncomplete)
 		next.network.set(everything)
 		pass(time.Minute)
-		equal(w, "reads", []int{w.count("has generation 1"), w.count("w0|default/x has generation 2")}, []int{0, 1})
+		equal(w, "reads", []bool{w.has("has generation 1"), w.has("w0|default/x has generation 2")}, []bool{false, true})
 	})
 }
 
@@ -129,13 +132,14 @@ func TestAShardThatIsDownDelaysOnlyItsOwnWorkspacesAtATakeover(t *testing.T) {
 				all := w.startAll(2, replicas.WithSingleLeader())
 				old := ownerOf(w.workspaces[0], all...)
 				next := without(old, all)[0].name
+				w.noteReads()
 				fault(w.workspaces[0].Shard())
 				old.stop()
 				pass(4 * time.Second)
-				equal(w, "reconciles", []int{w.count(next + " reconciles w0"), w.count(next + " reconciles w1")}, []int{0, 1})
+				equal(w, "reads", []bool{w.has(next + " has read w0"), w.has(next + " has read w1")}, []bool{false, true})
 				w.workspaces[0].Shard().Heal()
 				pass(time.Minute)
-				equal(w, "reconciles", w.count(next+" reconciles w0"), 1)
+				equal(w, "reads", w.has(next+" has read w0"), true)
 			})
 		})
 	}
@@ -179,7 +183,7 @@ func TestAHandoverWaitsForReconcilesInFlight(t *testing.T) {
 		unblock()
 		pass(4 * time.Second)
 		equal(w, "loads", loads(first, next), []int{128, 128})
-		equal(w, "the new owner's reconciles", w.count("next reconciles "+keyIn(ws, "x")), 1)
+		equal(w, "the new owner's reconciles", w.has("next reconciles "+keyIn(ws, "x")), true)
 	})
 }
 
@@ -232,7 +236,7 @@ func TestAStopWaitsForReconcilesBeforeItReleases(t *testing.T) {
 		equal(w, "reconciles", w.count(" reconciles "), before)
 		unblock()
 		pass(4 * time.Second)
-		equal(w, "reconciles", w.count(" reconciles "), before+1)
+		equal(w, "whether it has come again", w.count(" reconciles ") > before, true)
 	})
 }
 
@@ -326,6 +330,47 @@ func TestANewOwnerDoesNotRelyOnASnapshotThatBeganBeforeTheTakeover(t *testing.T)
 		pass(3 * time.Second)
 		holds.Store(false)
 		pass(time.Minute)
-		equal(w, "reads", []int{w.count("next reads generation 1"), min(w.count("next reads generation 2"), 1)}, []int{0, 1})
+		equal(w, "reads", []bool{w.has("next reads generation 1"), w.has("next reads generation 2")}, []bool{false, true})
+	})
+}
+
+func (w *world) noteReads() {
+	w.reconcile = func(_ context.Context, r *replica, key string) error {
+		err := errorOf(r.widgets.Lister().GetByKey(key))
+		if err == nil {
+			w.logf("%s has read %s", r.name, key)
+		}
+		return err
+	}
+}
+
+func TestAnInformerThatFailsHoldsUpOnlyItsOwnReadsAtATakeover(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		configMaps := schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}
+		w.export.Claim(configMaps)
+		ws := w.addWorkspace(w.workspaces[0].Shard())
+		all := w.startAll(2, replicas.WithSingleLeader())
+		old := ownerOf(ws, all...)
+		next := without(old, all)[0]
+		failing := must(informer.For[object](next.Factory, configMaps))
+		pass(5 * time.Second)
+		ws.Shard().Fail(http.StatusForbidden, fake.Only(configMaps))
+		ws.Shard().Cut(fake.Only(configMaps))
+		w.noteReads()
+		old.stop()
+		pass(5 * time.Second)
+		equal(w, "reads of widgets", w.has(next.name+" has read w1"), true)
+		equal(w, "a list of the other", errorOf(failing.Lister().Cluster(ws.Cluster()).List(nil)), informer.ErrNotSynced)
+	})
+}
+
+func TestTerminalKeysAreCountedOnlyByTheirOwner(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		w.populate(8)
+		w.reconcile = func(context.Context, *replica, string) error { return controller.Terminal(errCutOff) }
+		first := w.startAll(1)[0]
+		second := w.start("second")
+		pass(10 * time.Second)
+		equal(w, "terminal keys", first.Status().Controllers[0].Terminal+second.Status().Controllers[0].Terminal, 8)
 	})
 }

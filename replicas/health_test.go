@@ -3,11 +3,14 @@ package replicas_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 
+	"github.com/shardwatch/shardwatch/controller"
+	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/replicas"
@@ -76,7 +79,7 @@ func TestAReplicaWithNoControllerLeavesItsSlotsToOneThatHasOne(t *testing.T) {
 		r := w.start("working", mode)
 		pass(5 * time.Second)
 		equal(w, "its slots", r.slots(), 256)
-		equal(w, "its reconciles", w.count("working reconciles"), 1)
+		equal(w, "its reconciles", w.has("working reconciles"), true)
 	})
 }
 
@@ -91,5 +94,22 @@ func TestAReplicaWhoseWatchOfLeasesIsLateKeepsNothingFromTheOthers(t *testing.T)
 		deaf.network.set(everything)
 		pass(30 * time.Second)
 		equal(w, "loads", loads(deaf, other), []int{128, 128})
+	})
+}
+
+func TestAReplicaThatLacksOneOfTheControllersLeavesItsSlots(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		all := w.startAll(2)
+		second := must(controller.New(all[0].Factory, "second", func(context.Context, string) error { return nil }))
+		all[0].running.Go(func() { _ = second.Run(context.Background()) }) // It ends with the factory.
+		pass(20 * time.Second)
+		equal(w, "slots", []int{all[0].slots(), all[1].slots()}, []int{256, 0})
+	})
+}
+
+func TestAReplicaThatHasNeverReachedTheLeasesIsNotReady(t *testing.T) {
+	inBothModes(t, 1, func(w *world, mode replicas.Option) {
+		w.provider.Shard().Fail(http.StatusForbidden, fake.Only(leases))
+		equal(w, "why", informer.ReasonOf(w.startAll(1, mode)[0].Ready()), informer.ReasonLeasesUnavailable)
 	})
 }

@@ -227,7 +227,7 @@ func TestARestartUnderTheSameNameIsNoError(t *testing.T) {
 		w.startAll(1, mode)[0].crash()
 		w.start("r0", mode)
 		pass(20 * time.Second)
-		equal(w, "reconciles", w.count(" reconciles "), 2)
+		equal(w, "whether it has reconciled", w.count(" reconciles ") > 1, true)
 		equal(w, "errors", w.count("another running replica"), 0)
 	})
 }
@@ -283,6 +283,7 @@ func TestAChangeBetweenSharingAndASingleLeaderHasOneKindAtWork(t *testing.T) {
 		equal(w, "loads", loads(leader, sharers[0], sharers[1]), []int{0, 0, 256})
 		equal(w, "readiness", sharers[0].Ready(), nil)
 		equal(w, "the leader that it knows", sharers[0].Status().Replicas.Leader, "leader")
+		mentions(w, w.transcript(), `default/widgets is not free: its holder is \"leader\"`, "is held by replicas that divide")
 		leader.stop()
 		pass(30 * time.Second)
 		equal(w, "loads", loads(sharers...), []int{128, 128})

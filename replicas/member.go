@@ -110,7 +110,7 @@ func (m *member) judge(best rank, isConnected bool) {
 	m.rank = rank{health, since(&m.steadySince, isQuick) >= m.client.duration/3}
 	isOutranked := m.compareRank(best) < 0
 	// Replicas do not notice a shard's return at the same moment, and that is no reason to move slots.
-	mayRecover := since(&m.outrankedSince, isOutranked) < m.client.duration && m.Takes && m.Working
+	mayRecover := since(&m.outrankedSince, isOutranked) < m.client.duration && m.Takes && m.Controllers > 0
 	m.Takes = known && isConnected && !m.isLeaving() && (!isOutranked || mayRecover)
 }
 

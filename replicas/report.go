@@ -68,7 +68,7 @@ func (r rank) compareRank(other rank) int {
 		}
 		return 0
 	}
-	return cmp.Or(count(r.Working)-count(other.Working), r.Shards-other.Shards, count(r.Steady)-count(other.Steady))
+	return cmp.Or(min(r.Controllers, 1)-min(other.Controllers, 1), r.Shards-other.Shards, r.Controllers-other.Controllers, count(r.Steady)-count(other.Steady))
 }
 
 func (r report) writeTo(l *lease, annotation string) {

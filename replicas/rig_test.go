@@ -118,6 +118,9 @@ func (w *world) count(text string) int {
 	return strings.Count(w.transcript(), text)
 }
 
+// has is for a reconcile after a takeover, which can come twice: for a key that waited, and for the replay.
+func (w *world) has(text string) bool { return w.count(text) > 0 }
+
 // replica is a process with a factory and a controller.
 type replica struct {
 	*informer.Factory

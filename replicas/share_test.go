@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -151,7 +152,7 @@ func TestWorkspaceHandlersHearOfOwnership(t *testing.T) {
 		}))
 		second := w.start("second")
 		pass(10 * time.Second)
-		passed := w.count("second reconciles")
+		passed := len(slices.DeleteFunc(slices.Clone(w.workspaces), first.owns))
 		second.stop()
 		pass(10 * time.Second)
 		equal(w, "whether some have passed", passed > 0, true)

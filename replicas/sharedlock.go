@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+	"github.com/shardwatch/shardwatch/internal/share"
 )
 
 // allSharers is the holder of the group's [lock] while replicas divide the workspaces.
@@ -24,9 +25,10 @@ type sharedLock struct {
 
 type lockState struct {
 	heldUntil time.Time
-	// leader is the name of another kind of holder, whose Lease has not expired.
-	leader string
-	err    *trouble.Error
+	// leader is the name of another kind of holder, whose Lease has not expired. whyHeld is set with it.
+	leader  string
+	whyHeld *trouble.Error
+	err     *trouble.Error
 }
 
 func (s *sharedLock) init(m *member) {
@@ -44,20 +46,21 @@ func (s *sharedLock) setWanted(wanted bool) {
 }
 
 // run returns when ctx ends.
-func (s *sharedLock) run(ctx context.Context, changed wakeup.Signal) {
+func (s *sharedLock) run(ctx context.Context, host share.Host) {
 	ticker := time.NewTicker(s.lock.client.period)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
-		err := s.renew()
+		err := s.renew(host.Backlog)
 		if err == errChanged {
 			_, err = s.lock.read()
 		}
 		state := &lockState{heldUntil: s.lock.heldUntil, err: cmp.Or(err, s.lock.whyUnusable())}
 		if !s.lock.isHeld() && !s.lock.isFree() && state.err == nil {
 			state.leader = holderOf(s.lock.lease).Name
+			state.whyHeld = foreign(s.lock.lease, "is not free: its holder is %q", state.leader)
 		}
 		s.last.Store(state)
-		changed.Send()
+		host.Changed.Send()
 		select {
 		case <-ticker.C:
 		case <-s.wake:
@@ -67,10 +70,14 @@ func (s *sharedLock) run(ctx context.Context, changed wakeup.Signal) {
 }
 
 // renew writes unless another sharer has done so since the last call.
-func (s *sharedLock) renew() *trouble.Error {
+func (s *sharedLock) renew(backlog *share.Backlog) *trouble.Error {
 	l, wanted := &s.lock, s.wanted.Load()
 	if !l.wroteLast || !wanted {
 		changed, err := l.read()
+		if changed && l.lease != nil {
+			r, _ := readReport(l.lease, reportAnnotation) // There is one only from a leader, or from leaveNews.
+			backlog.Hear(r.News)
+		}
 		if isRenewed := changed && time.Now().Before(l.heldUntil); err != nil || isRenewed {
 			return err
 		}
@@ -78,5 +85,21 @@ func (s *sharedLock) renew() *trouble.Error {
 	if !wanted || !l.isHeld() && !l.isFree() {
 		return nil
 	}
-	return l.hold(func(*lease) {})
+	return l.hold(func(next *lease) { delete(next.Annotations, reportAnnotation) })
+}
+
+// leaveNews is for the last sharer, once run has returned. The next replica of either kind finds its unfinished deletes there.
+func (s *sharedLock) leaveNews(m *member) {
+	m.host.Backlog.TellAll()
+	for range 5 {
+		r, told := m.nextReport()
+		if len(r.Unfinished) == 0 {
+			return
+		}
+		if _, err := s.lock.read(); err != nil || !s.lock.isHeld() || s.lock.hold(func(l *lease) { r.writeTo(l, reportAnnotation) }) != nil || !r.IsPartial {
+			return
+		}
+		told()
+		time.Sleep(2 * m.client.tick)
+	}
 }

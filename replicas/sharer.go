@@ -48,7 +48,7 @@ func (s *sharer) Run(ctx context.Context, host share.Host) {
 	s.host, s.log = host, klog.FromContext(ctx)
 	defer s.client.pool.Close()
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	s.running.Go(func() { s.shared.run(life, host.Changed) })
+	s.running.Go(func() { s.shared.run(life, host) })
 	s.running.Go(func() {
 		s.view.run(life, func(reports []report) {
 			for _, r := range reports {
@@ -64,6 +64,9 @@ func (s *sharer) Run(ctx context.Context, host share.Host) {
 	s.running.Wait()
 	if s.own.lease != nil && s.written.Slots.IsEmpty() {
 		s.own.discard(s.own.lease)
+		if len(s.survey(s.view.roster()).takers) == 0 {
+			s.shared.leaveNews(s.member)
+		}
 	}
 }
 
@@ -129,9 +132,9 @@ func (s *sharer) step() (hasLeft bool) {
 		s.tidy(roster)
 	}
 	failure := cmp.Or(s.own.err, roster.err, s.checkWatch(all.shown), lock.err)
-	status := s.statusOf(all, plan, lock.leader, cmp.Or(failure, blocked), isValid)
+	status := s.statusOf(all, plan, lock.leader, cmp.Or(failure, blocked, lock.whyHeld), isValid)
 	// A rolling update goes on only if the new replicas are ready while the old ones work.
-	if isValid || failure == nil && (othersWork || lock.leader != "") {
+	if failure == nil && (isValid || othersWork || lock.leader != "") {
 		status.Outside = nil
 	}
 	s.publish(status, isValid)

@@ -49,6 +49,8 @@ func NewTask(queue, item, cluster, cause string) Task {
 type News struct {
 	Unfinished []Task   `json:"unfinished,omitempty"`
 	Finished   []string `json:"finished,omitempty"`
+	// IsPartial says that more is to be told for the first time.
+	IsPartial bool `json:"-"`
 }
 
 // Backlog has the tasks that are not known to be finished. It is safe for concurrent use, and calls nothing under its lock.
@@ -220,14 +222,15 @@ func (b *Backlog) News() (news News, told func()) {
 	// A task may have been finished by opening another, so new ones come first.
 	taken := fit(fresh)
 	news.Finished = slices.Clone(b.unsaid[:min(len(b.unsaid), max(room/16, 0))])
-	urgencies, isMore := b.urgencies, len(taken) < len(fresh) || len(news.Finished) < len(b.unsaid)
+	urgencies := b.urgencies
+	news.IsPartial = len(taken) < len(fresh) || len(news.Finished) < len(b.unsaid)
 	room -= 16 * len(news.Finished)
 	taken = append(taken, fit(repeated)...)
 	return news, func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.unsaid, b.answered = slices.Clone(b.unsaid[len(news.Finished):]), urgencies
-		if isMore {
+		if news.IsPartial {
 			b.urgencies++
 		}
 		for _, t := range taken {

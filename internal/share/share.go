@@ -33,8 +33,8 @@ type Host struct {
 
 // Health is how well a replica could work.
 type Health struct {
-	// Working says that a controller is running.
-	Working bool `json:"working"`
+	// Controllers counts those that are running, and anything else that waits to be allowed to work.
+	Controllers int `json:"controllers"`
 	// Shards counts those that every informer is up to date with.
 	Shards int `json:"shards"`
 }
