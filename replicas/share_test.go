@@ -267,7 +267,8 @@ func TestLeaseTrafficDoesNotGrowWithTheWorkspaces(t *testing.T) {
 	few, small := traffic(2, 2)
 	many, large := traffic(200, 2)
 	crowded, _ := traffic(2, 16)
-	if many > few+2 || large != small || crowded > 8*(few+2) {
+	const each = 2 * 11 // requests for its own Lease and for the group's, in each period
+	if max(few, many) > 2*each || large != small || crowded > 16*each {
 		t.Errorf("%d requests and %d bytes with 2 workspaces, %d and %d with 200, and %d requests with 16 replicas", few, small, many, large, crowded)
 	}
 }

@@ -69,7 +69,7 @@ func (s *sharedLock) run(ctx context.Context, host share.Host) {
 	}
 }
 
-// renew writes unless another sharer has done so since the last call.
+// renew writes unless another sharer has just done so.
 func (s *sharedLock) renew(backlog *share.Backlog) *trouble.Error {
 	l, wanted := &s.lock, s.wanted.Load()
 	if !l.wroteLast || !wanted {
@@ -78,7 +78,8 @@ func (s *sharedLock) renew(backlog *share.Backlog) *trouble.Error {
 			r, _ := readReport(l.lease, reportAnnotation) // There is one only from a leader, or from leaveNews.
 			backlog.Hear(r.News)
 		}
-		if isRenewed := changed && time.Now().Before(l.heldUntil); err != nil || isRenewed {
+		left := time.Until(l.heldUntil)
+		if isRenewed := changed && left > 0 || left > l.duration/2; err != nil || isRenewed {
 			return err
 		}
 	}
