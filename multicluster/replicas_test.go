@@ -246,8 +246,8 @@ func TestARequestAndAWriteReachAnotherReplicasWorkspace(t *testing.T) {
 					return reconcile.Result{}, nil
 				}))))
 			run(t, manager)
+			pass(time.Minute)
 		}
-		pass(time.Minute)
 		source.Create(widget("trigger", "red"))
 		pass(time.Minute)
 		w.heard.expect(t, "second: mapped <nil>")
