@@ -179,10 +179,12 @@ func (c *Controller) isDeleted(key string) bool {
 }
 
 func (c *Controller) bringBack(key string, when comeback) {
-	if when == atOnce {
+	switch when {
+	case atOnce:
 		c.queue().Add(key)
-	} else if when == afterBackoff {
+	case afterBackoff:
 		c.queue().AddRateLimited(key)
+	case never:
 	}
 }
 

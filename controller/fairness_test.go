@@ -168,3 +168,30 @@ func TestAQueueThatLearnsItsWorkersUsesThoseThatComeLate(t *testing.T) {
 		q.ShutDown()
 	})
 }
+
+func TestWorkspacesWithOneChangeEachStarveNoneWithMoreOnAShardThatIsFull(t *testing.T) {
+	bubble(t, func(r *rig) {
+		var left atomic.Int64
+		var c *controller.Controller
+		c = r.run(func(ctx context.Context, key string) error {
+			if strings.HasPrefix(key, "alpha|") {
+				left.Add(-1)
+				return nil
+			}
+			time.Sleep(map[bool]time.Duration{true: 300 * time.Millisecond, false: time.Second}[key == "beta|x"])
+			if ctx.Err() == nil {
+				c.Queue().Add(key)
+			}
+			return nil
+		})
+		c.Queue().Add("beta|x")
+		for n := range 6 {
+			c.Queue().Add(r.bind("a", fmt.Sprint("busy", n)).Cluster().String() + "|x")
+			time.Sleep(130 * time.Millisecond)
+		}
+		left.Store(3)
+		flood(c, 3, "alpha")
+		time.Sleep(time.Minute)
+		equal(r, "the keys that still wait", left.Load(), 0)
+	})
+}

@@ -59,7 +59,7 @@ func isTerminal(err error) bool {
 		if _, is := err.(terminalError); is { //nolint:errorlint // errors.As would look into joined errors.
 			return true
 		}
-		if _, wrapsOne := err.(interface{ Unwrap() error }); !wrapsOne { //nolint:errorlint // As above.
+		if _, wrapsOne := err.(interface{ Unwrap() error }); !wrapsOne {
 			break
 		}
 	}

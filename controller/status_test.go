@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -88,7 +89,7 @@ func TestTheStatusNamesTheKeysThatAreStuck(t *testing.T) {
 		equal(r, "the results", status.Reconciles, map[string]uint64{"success": 1, "requeue": 0, "error": 17, "postponed": 11, "terminal": 1, "dropped": 0})
 		for _, format := range []string{"table", "json"} {
 			page := httptest.NewRecorder()
-			r.factory.StatusHandler().ServeHTTP(page, httptest.NewRequest("GET", "/?format="+format, nil))
+			r.factory.StatusHandler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/?format="+format, nil))
 			mentions(r, page.Body, "alpha|default/old", "[31mstock", "no such size")
 			equal(r, "a control character", strings.Contains(page.Body.String(), "\x1b"), false)
 		}

@@ -49,9 +49,45 @@ type turns[T comparable] struct {
 	lines   shrink.Map[T, *line[T]] // where each item waits
 	load    *load
 
-	clock  uint64
+	clock uint64
+	streak
+}
+
+// streak counts the turns that have passed those of a lower rank.
+type streak struct {
 	firsts int // first turns since the last of another kind
 	passed int // changes that have been taken since the last turn of the rank last
+}
+
+func (s *streak) note(r rank) {
+	s.firsts, s.passed = s.firsts+1, s.passed+1
+	if r != first {
+		s.firsts = 0
+	}
+	if r == last {
+		s.passed = 0
+	}
+}
+
+// choose takes the next line of each rank, and returns the one whose turn it is, or nil. isOverdue says that it goes before a first.
+func choose[T comparable](s *streak, heads [last + 1]*line[T]) (_ *line[T], _ rank, isOverdue bool) {
+	other := again
+	if s.passed >= unchangedEvery {
+		other = last
+	}
+	order := [...]rank{first, other, again, last}
+	if heads[first] != nil && heads[again] == nil && heads[last] == nil {
+		s.firsts = 0
+	}
+	if s.firsts >= firstsInARow {
+		order[0], order[1] = other, first
+	}
+	for _, r := range order {
+		if heads[r] != nil {
+			return heads[r], r, r != first && heads[first] != nil
+		}
+	}
+	return nil, 0, false
 }
 
 // tenant is a workspace that has items waiting.
@@ -87,7 +123,12 @@ type laneName struct {
 }
 
 // lane has lines in the order of their turns. A ticket is void once its line has left or joined again.
-type lane[T comparable] [last + 1][]ticket[T]
+//
+// It has a streak of its own, as that of all lanes ends with each turn that is taken while this one is held back.
+type lane[T comparable] struct {
+	tickets [last + 1][]ticket[T]
+	streak
+}
 
 type ticket[T comparable] struct {
 	line   *line[T]
@@ -134,7 +175,7 @@ func (s *turns[T]) join(l *line[T], r rank) {
 	if s.lanes[l.lane] == nil {
 		s.lanes[l.lane] = new(lane[T])
 	}
-	s.lanes[l.lane][r] = append(s.lanes[l.lane][r], ticket[T]{l, l.joined})
+	s.lanes[l.lane].tickets[r] = append(s.lanes[l.lane].tickets[r], ticket[T]{l, l.joined})
 }
 
 // rejoin is for a workspace whose reconcile has ended. It may have had too many to be in a lane, or be in the wrong one now.
@@ -161,61 +202,45 @@ func (s *turns[T]) next() (*line[T], rank) {
 		if !s.load.admitsLane(name) {
 			continue
 		}
+		var own [last + 1]*line[T]
 		for r := range heads {
-			if head := s.head(lane, rank(r)); head != nil && (heads[r] == nil || head.joined < heads[r].joined) {
-				heads[r] = head
+			own[r] = s.head(&lane.tickets[r])
+			if own[r] != nil && (heads[r] == nil || own[r].joined < heads[r].joined) {
+				heads[r] = own[r]
 			}
 		}
-		if len(lane[first])+len(lane[again])+len(lane[last]) == 0 {
+		if l, r, isOverdue := choose(&lane.streak, own); isOverdue {
+			return l, r
+		} else if l == nil {
 			delete(s.lanes, name)
 		}
 	}
-	other := again
-	if s.passed >= unchangedEvery {
-		other = last
-	}
-	order := [...]rank{first, other, again, last}
-	if heads[first] != nil && heads[again] == nil && heads[last] == nil {
-		s.firsts = 0
-	}
-	if s.firsts >= firstsInARow {
-		order[0], order[1] = other, first
-	}
-	for _, r := range order {
-		if heads[r] != nil {
-			return heads[r], r
-		}
-	}
-	return nil, 0
+	l, r, _ := choose(&s.streak, heads)
+	return l, r
 }
 
 // head takes the lines out of the lane that are empty, or whose workspace has all the workers that it may have.
-func (s *turns[T]) head(in *lane[T], r rank) *line[T] {
-	for len(in[r]) > 0 {
-		l := in[r][0].line
-		if isValid := l.joined == in[r][0].joined; isValid && l.length > 0 && s.load.admitsWorkspace(l.tenant.name) {
+func (s *turns[T]) head(tickets *[]ticket[T]) *line[T] {
+	for ; len(*tickets) > 0; *tickets = (*tickets)[1:] {
+		next := &(*tickets)[0]
+		if l, isValid := next.line, next.line.joined == next.joined; isValid && l.length > 0 && s.load.admitsWorkspace(l.tenant.name) {
 			return l
 		} else if isValid {
 			l.joined = 0
 		}
-		in[r][0], in[r] = ticket[T]{}, in[r][1:]
+		*next = ticket[T]{}
 	}
 	return nil
 }
 
 // take uses up the turn that next returned.
 func (s *turns[T]) take(l *line[T], r rank) waiting[T] {
+	s.note(r)
+	s.lanes[l.lane].note(r)
 	taken := s.pop(l)
 	l.joined, l.served = 0, s.clock
 	if l.length > 0 {
 		s.join(l, again)
-	}
-	s.firsts, s.passed = s.firsts+1, s.passed+1
-	if r != first {
-		s.firsts = 0
-	}
-	if r == last {
-		s.passed = 0
 	}
 	return taken
 }

@@ -102,6 +102,7 @@ type mergedCache interface {
 	Resend(chosen func(cluster string) bool)
 	PackUnused()
 	Has(key string) bool
+	HasCluster(cluster string) bool
 	MayKeepOldState(cluster string) bool
 	NoteWrite(cache.Write, *shardset.Shard, bool) *cache.PendingWrite
 	Refresh(store.Scope)

@@ -149,9 +149,13 @@ func (f *Factory) noteWrite(ctx context.Context, path kcpurl.Request, w ownWrite
 }
 
 // noteUnknownWrite is for one that another replica may have made or seen, anywhere in a workspace.
-func (f *Factory) noteUnknownWrite(cluster string) {
+func (f *Factory) noteUnknownWrite(p place.Place) {
+	hasObjects := slices.ContainsFunc(f.members(), func(m member) bool { return m.merged().HasCluster(p.Name) })
+	if !hasObjects && (!p.Known || p.HasEnded()) {
+		return // No shard could be asked for it.
+	}
 	for _, m := range f.members() {
-		m.merged().NoteWrite(cache.Write{Key: keys.Join(cluster, "", ""), Began: f.directory.Now()}, nil, false)
+		m.merged().NoteWrite(cache.Write{Key: keys.Join(p.Name, "", ""), Began: f.directory.Now()}, nil, false)
 	}
 }
 

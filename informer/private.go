@@ -67,8 +67,8 @@ func (f privateFactory) IsCached(key string) bool {
 }
 
 func (f privateFactory) CatchUp(workspace string) {
-	if p := f.directory.Find(workspace); p.Known && !p.HasEnded() && f.replica.owns(p.Name) {
-		f.noteUnknownWrite(p.Name)
+	if p := f.directory.Find(workspace); f.replica.owns(p.Name) {
+		f.noteUnknownWrite(p)
 	}
 }
 

@@ -184,12 +184,13 @@ func (run *catchUp) why() *trouble.Error {
 
 // noteOldWrites is for a workspace whose shard has been reached. If it has moved or has held deletes, the cache can still
 // have an earlier state. Reads then wait as they would after a write of this replica's own.
-func (t *takeover) noteOldWrites(cluster string) {
+func (t *takeover) noteOldWrites(p place.Place) {
+	cluster := p.Name
 	if !slices.ContainsFunc(t.factory.members(), func(m member) bool { return m.merged().MayKeepOldState(cluster) }) {
 		return
 	}
 	if _, done := t.checked.Get(cluster); !done {
-		t.factory.noteUnknownWrite(cluster)
+		t.factory.noteUnknownWrite(p)
 		t.checked.Add(cluster, nil)
 	}
 }

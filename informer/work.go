@@ -101,7 +101,7 @@ func (r *replica) begin(p place.Place) (*share.Work, error) {
 		permit.End()
 		return nil, trouble.NotSynced(run.why())
 	}
-	r.takeover.noteOldWrites(p.Name)
+	r.takeover.noteOldWrites(p)
 	return permit, nil
 }
 

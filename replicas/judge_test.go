@@ -23,6 +23,8 @@ import (
 type judge struct {
 	w           *world
 	backendDown atomic.Bool
+	// isWindingDown ends the writes that keep all workers busy, behind which retries wait.
+	isWindingDown atomic.Bool
 
 	mu      sync.Mutex
 	keys    map[string]*fate
@@ -226,6 +228,9 @@ func (j *judge) reconcileOne(ctx context.Context, r *replica, key string) error 
 		j.fail("no read is older than the last owner's write", "%s has %s after %d writes, and not %d", r.name, key, statusOf(obj, "writes"), writes)
 	}
 	record(func(f *fate) { f.reserved = true })
+	if j.isWindingDown.Load() && statusOf(obj, "observed") == obj.GetGeneration() {
+		return nil
+	}
 	select {
 	case <-time.After(4 * time.Second):
 	case <-ctx.Done():

@@ -243,7 +243,8 @@ func (m *model) settle() {
 	if len(m.running) == 0 {
 		m.startOne()
 	}
-	for range 60 {
+	for n := range 60 {
+		m.isWindingDown.Store(n >= 10)
 		if pass(3 * time.Second); m.unsettled() == "" {
 			return
 		}

@@ -55,8 +55,8 @@ func (s *sharedLock) run(ctx context.Context, host share.Host) {
 			_, err = s.lock.read()
 		}
 		state := &lockState{heldUntil: s.lock.heldUntil, err: cmp.Or(err, s.lock.whyUnusable())}
-		if !s.lock.isHeld() && !s.lock.isFree() && state.err == nil {
-			state.leader = holderOf(s.lock.lease).Name
+		if name := holderOf(s.lock.lease).Name; name != "" && !s.lock.isHeld() && !s.lock.isFree() && state.err == nil {
+			state.leader = name
 			state.whyHeld = foreign(s.lock.lease, "is not free: its holder is %q", state.leader)
 		}
 		s.last.Store(state)

@@ -154,7 +154,7 @@ func (s *sharer) isSettled() bool { return time.Since(s.lapsedAt) > s.client.per
 
 // assign takes and gives up slots, and sets those to report. It returns the plan, for the takers and this replica.
 func (s *sharer) assign(all *survey) (plan []share.Slots) {
-	at, _ := slices.BinarySearchFunc(all.takers, s.self, func(p peer, self process) int { return p.process.compare(self) })
+	at, _ := slices.BinarySearchFunc(all.takers, s.self, func(p peer, self process) int { return p.compare(self) })
 	if s.Takes {
 		all.takers = slices.Insert(all.takers, at, peer{report: report{process: s.self, standing: s.standing}})
 	}

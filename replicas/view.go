@@ -164,7 +164,7 @@ func (v *view) roster() roster {
 	maps.DeleteFunc(v.strangers, func(_ string, s stranger) bool { return s.isGone && s.hasExpired() })
 	return roster{
 		listed: v.listed, err: v.err,
-		peers:     slices.SortedFunc(maps.Values(v.peers), func(a, b peer) int { return a.process.compare(b.process) }),
+		peers:     slices.SortedFunc(maps.Values(v.peers), func(a, b peer) int { return a.compare(b.process) }),
 		strangers: slices.SortedFunc(maps.Values(v.strangers), func(a, b stranger) int { return cmp.Compare(a.lease.Name, b.lease.Name) }),
 	}
 }

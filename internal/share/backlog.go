@@ -27,8 +27,10 @@ const (
 	rememberFor = time.Minute
 	// keepFor is how long a task is kept for a queue that this process does not have.
 	keepFor = 10 * time.Minute
-	// newsBytes is about the size of the largest [News], and MaxItemBytes that of an item.
-	newsBytes, MaxItemBytes = 64 << 10, 2 << 10
+	// newsBytes is about the size of the largest [News].
+	newsBytes = 64 << 10
+	// MaxItemBytes is the size of the largest item.
+	MaxItemBytes = 2 << 10
 )
 
 // Task is an item of a queue that has to be worked on by whoever owns its slot.

@@ -49,6 +49,9 @@ func (c *Cache[T]) Has(key string) bool {
 	return found
 }
 
+// HasCluster reports whether the store has any object of a cluster.
+func (c *Cache[T]) HasCluster(cluster string) bool { return c.Store.HasCluster(cluster) }
+
 // List returns the objects in a scope that match, with an error if there may be more. The selector may be nil.
 func (c *Cache[T]) List(scope store.Scope, selector labels.Selector) ([]T, error) {
 	selects := selector != nil && !selector.Empty()
