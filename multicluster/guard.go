@@ -32,14 +32,15 @@ func (p *Provider) Guard(r mcreconcile.Reconciler) mcreconcile.Reconciler {
 		if errors.Is(ctx.Err(), context.Canceled) {
 			return reconcile.Result{RequeueAfter: guardPause}, nil // A queue hands out its backlog at a stop.
 		}
+		if p.replica != nil && isReconcile(ctx) && !p.replica.handouts.admit(req, crcontroller.ReconcileIDFromContext(ctx)) {
+			p.replica.stopManager()
+			return reconcile.Result{}, errUnsafe
+		}
 		work, err := p.factory.BeginWork(workspaceOf(req))
 		if err != nil {
 			return reconcile.Result{RequeueAfter: guardPause}, nil
 		}
 		defer work.End()
-		if p.replica != nil && isReconcile(ctx) && !p.replica.isRunning(req) {
-			return reconcile.Result{}, errUnsafe
-		}
 		ctx, cancel := withStopGrace(guardedContext{ctx, work.Context()})
 		defer cancel(nil)
 		defer context.AfterFunc(work.Context(), func() { cancel(context.Cause(work.Context())) })()

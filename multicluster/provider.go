@@ -159,7 +159,7 @@ func (p *Provider) startFactory(ctx context.Context) {
 
 // Start runs the factory and engages workspaces until ctx ends, and returns once every call of
 // Engage has. A multicluster-runtime manager calls it; a second call is an error. With replicas, it also
-// fails when a controller begins to watch and [Provider.NewQueue] or [Provider.Guard] has not been used.
+// fails as soon as a controller is found to lack [Provider.NewQueue] or [Provider.Guard].
 //
 // If aware is that manager, the factory is shut down after the manager's controllers have stopped, and
 // before its Start returns. Otherwise it is shut down before this Start returns.
@@ -217,6 +217,7 @@ func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 //     multicluster-runtime drops the request.
 func (p *Provider) Get(ctx context.Context, name mc.ClusterName) (cluster.Cluster, error) {
 	if p.replica != nil && isReconcile(ctx) && !isGuarded(ctx) {
+		p.replica.stopManager()
 		return nil, errUnsafe
 	}
 	p.startFactory(p.ctx)

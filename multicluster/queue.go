@@ -72,6 +72,21 @@ func (q requestQueue) AddWithOpts(opts priorityqueue.AddOpts, requests ...mcreco
 	}
 }
 
+func (q requestQueue) Get() (req mcreconcile.Request, shutDown bool) {
+	req, shutDown = q.Queue.Get()
+	if q.replica != nil && !shutDown {
+		q.replica.handouts.begin(req)
+	}
+	return req, shutDown
+}
+
+func (q requestQueue) Done(req mcreconcile.Request) {
+	if q.replica != nil {
+		q.replica.handouts.end(req)
+	}
+	q.Queue.Done(req)
+}
+
 func (q requestQueue) GetWithPriority() (req mcreconcile.Request, priority int, shutDown bool) {
 	req, shutDown = q.Get()
 	return req, q.Priority(req), shutDown

@@ -24,6 +24,7 @@ var errUnsafe = errors.New("with replicas, two of them could reconcile one objec
 type replica struct {
 	provider *Provider
 	hasGuard atomic.Bool
+	handouts handouts
 	// refuse ends Start. It is set before any workspace is engaged, and only for a manager.
 	refuse context.CancelCauseFunc
 
@@ -41,6 +42,7 @@ type replica struct {
 // newReplica takes a channel that is closed when the factory has stopped.
 func newReplica(p *Provider, stopped <-chan struct{}) *replica {
 	r := &replica{provider: p, heard: lru.New(1 << 16), delivering: map[mc.ClusterName][]*deletion{}}
+	r.handouts.open = map[mcreconcile.Request]*handout{}
 	r.deletes = sync.OnceValue(func() *controller.Queue[deletion] { return newDeletes(p.factory, stopped) })
 	return r
 }
@@ -57,9 +59,14 @@ func (r *replica) allQueues() []*controller.Queue[mcreconcile.Request] {
 	return r.queues
 }
 
-// isRunning reports whether one of the provider's queues has handed out a request.
-func (r *replica) isRunning(req mcreconcile.Request) bool {
-	return slices.ContainsFunc(r.allQueues(), func(q *controller.Queue[mcreconcile.Request]) bool { return q.Context(req).Err() == nil })
+// stopManager ends Start with errUnsafe. It reports false if no manager runs the provider.
+func (r *replica) stopManager() bool {
+	r.provider.mu.RLock()
+	defer r.provider.mu.RUnlock()
+	if r.refuse != nil {
+		r.refuse(errUnsafe)
+	}
+	return r.refuse != nil
 }
 
 // replicaInformer is a workspace's informer. A controller has its queue and its reconciler before it adds a handler.
@@ -84,12 +91,11 @@ func (i replicaInformer) AddEventHandlerWithOptions(handler toolscache.ResourceE
 
 func (i replicaInformer) add(handler toolscache.ResourceEventHandler, add func(toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error)) (toolscache.ResourceEventHandlerRegistration, error) {
 	r := i.replica
-	r.provider.mu.RLock()
-	refuse := r.refuse
-	r.provider.mu.RUnlock()
-	if refuse != nil && (!r.hasGuard.Load() || len(r.allQueues()) == 0) {
-		refuse(errUnsafe)
-		return nil, errUnsafe
+	if !r.hasGuard.Load() || len(r.allQueues()) == 0 {
+		hasManager := r.stopManager()
+		if hasManager {
+			return nil, errUnsafe
+		}
 	}
 	if handler == nil {
 		return add(nil)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -147,7 +148,8 @@ func TestAManagerRefusesAControllerThatIsNotSafeWithReplicas(t *testing.T) {
 				w.bind("b", "beta", widget("x", "red"))
 				provider, manager := w.replicaManager("only", nil)
 				if test.besideASafeOne {
-					w.control(provider, manager, func(context.Context, mcreconcile.Request) error { return nil })
+					safe := mccontroller.Options{SkipNameValidation: new(true), NewQueue: provider.NewQueue}
+					must(t, mcbuilder.ControllerManagedBy(manager).WithOptions(safe).For(&corev1.ConfigMap{}).Complete(provider.Guard(idle)))
 				}
 				options := mccontroller.Options{SkipNameValidation: new(true)}
 				var reconciler mcreconcile.Reconciler = mcreconcile.Func(func(ctx context.Context, req mcreconcile.Request) (reconcile.Result, error) {
@@ -163,21 +165,41 @@ func TestAManagerRefusesAControllerThatIsNotSafeWithReplicas(t *testing.T) {
 				if test.guard {
 					reconciler = provider.Guard(reconciler)
 				}
-				must(t, mcbuilder.ControllerManagedBy(manager).Named("unsafe").WithOptions(options).For(&Widget{}).Complete(mcreconcile.Func(
-					func(ctx context.Context, req mcreconcile.Request) (reconcile.Result, error) {
-						_, err := reconciler.Reconcile(ctx, req)
-						w.heard.add("%v", err)
-						return reconcile.Result{}, nil
-					})))
-				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-				defer cancel()
-				err := manager.Start(ctx)
-				said := fmt.Sprint(err, w.heard.take())
-				if (err == nil) != test.besideASafeOne || !strings.Contains(said, "NewQueue: provider.NewQueue") || !strings.Contains(said, "provider.Guard") {
-					t.Errorf("got %s", said)
-				}
+				must(t, mcbuilder.ControllerManagedBy(manager).Named("unsafe").WithOptions(options).For(&Widget{}).Complete(reconciler))
+				expectRefusal(t, manager)
 			})
 		})
+	}
+}
+
+func TestAManagerRefusesAGuardWithNoQueueThatRunsOnlyBesideASafeReconcile(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.bind("b", "beta", widget("x", "red"))
+		provider, manager := w.replicaManager("only", nil)
+		begun := make(chan struct{})
+		w.control(provider, manager, func(ctx context.Context, _ mcreconcile.Request) error {
+			close(begun)
+			<-ctx.Done()
+			return nil
+		})
+		must(t, mcbuilder.ControllerManagedBy(manager).Named("unsafe").WithOptions(mccontroller.Options{SkipNameValidation: new(true)}).For(&Widget{}).Complete(mcreconcile.Func(
+			func(ctx context.Context, req mcreconcile.Request) (reconcile.Result, error) {
+				<-begun
+				return provider.Guard(idle).Reconcile(ctx, req)
+			})))
+		expectRefusal(t, manager)
+	})
+}
+
+var idle = mcreconcile.Func(func(context.Context, mcreconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, nil })
+
+func expectRefusal(t *testing.T, manager mcmanager.Manager) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	said := fmt.Sprint(manager.Start(ctx))
+	if !strings.Contains(said, "NewQueue: provider.NewQueue") || !strings.Contains(said, "provider.Guard") {
+		t.Errorf("Start returned %s", said)
 	}
 }
 
