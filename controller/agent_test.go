@@ -3,6 +3,9 @@ package controller_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +18,7 @@ import (
 	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/replicas"
 )
 
 // This file has what a sync agent needs: resources that come and go, and a second factory.
@@ -89,6 +93,78 @@ func TestAControllerWatchesASecondFactory(t *testing.T) {
 		pass(time.Second)
 		equal(r, "keys", r.reconciled.take(), []string{"alpha|default/x"})
 	})
+}
+
+func TestANewOwnerReadsWhatTheLastOneWroteThroughASecondFactory(t *testing.T) {
+	for _, source := range []string{"one cluster", "an export"} {
+		bubble(t, func(r *rig) {
+			r.alpha.Create(widgets.New("default", "x"))
+			var isLate atomic.Bool
+			var reads journal
+			start := func(name string) (stop func()) {
+				config, from, key := r.gamma.Config(), shards.Cluster(), "default/copy"
+				if source == "an export" {
+					config, from, key = r.kcp.Config(), shards.APIExport(r.export.Path(), r.export.Name()), "gamma|default/copy"
+				}
+				config.Wrap(func(next http.RoundTripper) http.RoundTripper { return lateWatches{next, &isLate} })
+				backend := must(informer.NewFactory(config, from, informer.WithLogr(klog.Logger{})))
+				group := must(replicas.New(r.beta.Config(), "default", "agent", replicas.WithIdentity(name), replicas.WithSingleLeader()))
+				f := must(informer.NewFactory(r.kcp.Config(), shards.APIExport(r.export.Path(), r.export.Name()), informer.WithReplicas(group), informer.WithLogr(klog.Logger{})))
+				copies := must(informer.For[object](backend, parts.GVR))
+				c := must(controller.New(f, "agent", func(ctx context.Context, _ string) error {
+					_, err := copies.Lister().WithContext(ctx).GetByKey(key)
+					reads.add(fmt.Sprintf("%s finds it: %v", name, err == nil))
+					return nil
+				}, controller.For(must(informer.For[object](f, widgets.GVR))),
+					controller.Watches(copies, func(context.Context, object) ([]string, error) { return nil, nil })))
+				ctx, cancel := context.WithCancel(r.ctx)
+				f.Start(ctx)
+				backend.Start(ctx)
+				var running sync.WaitGroup
+				running.Go(func() { equal(r, "Run", c.Run(ctx), nil) })
+				return func() { cancel(); running.Wait(); f.Shutdown(); backend.Shutdown() }
+			}
+			stopFirst := start("first")
+			pass(time.Minute)
+			defer start("second")()
+			pass(time.Minute)
+			isLate.Store(true)
+			r.gamma.Create(parts.New("default", "copy"))
+			stopFirst()
+			pass(10 * time.Second)
+			isLate.Store(false)
+			pass(time.Minute)
+			equal(r, source, reads.distinct(), []string{"first finds it: false", "second finds it: true"})
+		})
+	}
+}
+
+// lateWatches holds back what a server sends on a watch, while isLate is set.
+type lateWatches struct {
+	next   http.RoundTripper
+	isLate *atomic.Bool
+}
+
+func (l lateWatches) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := l.next.RoundTrip(req)
+	if err == nil && req.URL.Query().Has("watch") {
+		resp.Body = lateBody{resp.Body, req.Context(), l.isLate}
+	}
+	return resp, err
+}
+
+type lateBody struct {
+	io.ReadCloser
+	ctx    context.Context
+	isLate *atomic.Bool
+}
+
+func (b lateBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	for b.isLate.Load() && b.ctx.Err() == nil {
+		time.Sleep(100 * time.Millisecond)
+	}
+	return n, err
 }
 
 func TestAFunctionOfWatchesThatHangsHoldsUpOtherWorkspacesOnlyBriefly(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/informer"
@@ -28,6 +29,11 @@ type Controller struct {
 	keys  keyStates
 	stats stats
 	ran   atomic.Bool
+	// caughtUp is how many takeovers the other factories have been told of.
+	caughtUp struct {
+		sync.Mutex
+		takeovers int64
+	}
 	// running has the workers, and the goroutines of the sources.
 	running sync.WaitGroup
 }
@@ -148,6 +154,7 @@ func (c *Controller) workOnce(run, lasting context.Context) (goOn bool) {
 	}
 	log, work := klog.FromContext(run).WithValues("key", key), queue.Context(key)
 	journal, began := private.JournalOf(work), time.Now()
+	c.catchUpOthers()
 	c.keys.begin(key)
 	err := c.call(private.WithJournal(klog.NewContext(lasting, log), journal), work, key)
 
@@ -164,6 +171,20 @@ func (c *Controller) workOnce(run, lasting context.Context) (goOn bool) {
 	c.follow(log, key, result, err, end.overdue)
 	c.bringBack(key, end.comeback)
 	return true
+}
+
+// catchUpOthers makes reads through other factories show what the last owner wrote there. The controller's
+// own factory does that by itself.
+func (c *Controller) catchUpOthers() {
+	own := sealed.Of(c.factory)
+	c.caughtUp.Lock()
+	defer c.caughtUp.Unlock()
+	if takeovers := own.Takeovers(); takeovers > c.caughtUp.takeovers {
+		c.caughtUp.takeovers = takeovers
+		for other := range sets.New(c.factories...).Delete(own) {
+			other.CatchUpAll()
+		}
+	}
 }
 
 // isDeleted reports whether the key stands for an object that is not cached, or a workspace that has ended.

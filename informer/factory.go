@@ -126,6 +126,9 @@ func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption
 	if f.options.moveGrace < 0 || f.options.policy.PartialWait < 0 {
 		return nil, errors.New("the move grace and the wait for a partial sync cannot be negative")
 	}
+	if static, isStatic := source.(sealed.Holder[sourcectx.Chosen]); isStatic {
+		f.options.pool = append(f.options.pool, roundtripper.WithExtraHosts(sealed.Of(static)...))
+	}
 	var err error
 	f.pool, err = roundtripper.NewPool(config, f.options.pool...)
 	if err != nil {

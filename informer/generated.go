@@ -46,8 +46,13 @@ func RegisterGenerated[T watchlist.Object, Client any, New ~func(Client, time.Du
 	}
 	example := i.codec.New()
 	inUse := generated.InformerFor(example, func(Client, time.Duration) kcpcache.ScopeableSharedIndexInformer { return i.Informer() })
-	if v, ours := inUse.(*view[T]); !ours || v.informer != i {
+	v, ours := inUse.(*view[T])
+	switch {
+	case !ours || v.informer != i:
 		return fmt.Errorf("the generated factory has an informer of %T already: call RegisterGenerated once, before anything asks for that type", example)
+	case v.refusedTransform.Load():
+		i.Stop()
+		return fmt.Errorf("the generated factory's transform cannot apply to %T: call RegisterGenerated before Start, or use informer.WithTransform", example)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -78,6 +83,13 @@ func (f *Factory) logUnregistered() {
 	}, 10*time.Second)
 }
 
+// probe is a closed stop channel, with which a generated factory lists its informers. Our own ignore it.
+var probe = func() <-chan struct{} {
+	closed := make(chan struct{})
+	close(closed)
+	return closed
+}()
+
 // whyUnregistered names the types that a generated factory was asked for, and has made an
 // informer of its own for.
 func (f *Factory) whyUnregistered() error {
@@ -87,13 +99,11 @@ func (f *Factory) whyUnregistered() error {
 	if !started {
 		return nil
 	}
-	closed := make(chan struct{})
-	close(closed)
 	var names []string
 	for generated, isRegistered := range all {
-		// It names only the informers that it has started. Ours run regardless.
-		generated.Start(closed)
-		for objectType := range generated.WaitForCacheSync(closed) {
+		// It names only the informers that it has started.
+		generated.Start(probe)
+		for objectType := range generated.WaitForCacheSync(probe) {
 			if !isRegistered(objectType) {
 				names = append(names, objectType.String())
 			}

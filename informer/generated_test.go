@@ -24,6 +24,7 @@ type generated struct {
 	mu        sync.Mutex
 	informers map[reflect.Type]kcpcache.ScopeableSharedIndexInformer
 	started   map[reflect.Type]bool
+	transform cache.TransformFunc
 }
 
 type (
@@ -40,6 +41,7 @@ func (g *generated) InformerFor(obj runtime.Object, create newInformerFunc) kcpc
 	defer g.mu.Unlock()
 	if g.informers[reflect.TypeOf(obj)] == nil {
 		g.informers[reflect.TypeOf(obj)] = create(nil, 0)
+		_ = g.informers[reflect.TypeOf(obj)].SetTransform(g.transform)
 	}
 	return g.informers[reflect.TypeOf(obj)]
 }
@@ -103,6 +105,18 @@ func TestAForgottenTypeFailsTheSync(t *testing.T) {
 		mentions(r, r.factory.Ready(), "*v1.Secret")
 		mentions(r, informer.RegisterGenerated[*corev1.Secret](r.factory, g, secretsGVR), "before anything asks")
 		mentions(r, informer.RegisterGenerated[*Widget](r.factory, (*generated)(nil), gvr), "nil")
+	})
+}
+
+func TestAGeneratedFactorysTransformIsNeverDroppedInSilence(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.export.Claim(secretsGVR)
+		r.build()
+		g := newGenerated()
+		g.transform = func(obj any) (any, error) { return obj, nil }
+		equal(r, "before the start", informer.RegisterGenerated[*Widget](r.factory, g, gvr), nil)
+		r.factory.Start(r.Context())
+		mentions(r, informer.RegisterGenerated[*corev1.Secret](r.factory, g, secretsGVR), "before Start", "informer.WithTransform")
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
+	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
@@ -70,6 +71,27 @@ func (f privateFactory) CatchUp(workspace string) {
 	if p := f.directory.Find(workspace); f.replica.owns(p.Name) {
 		f.noteUnknownWrite(p)
 	}
+}
+
+func (f privateFactory) CatchUpAll() {
+	if f.IsOneCluster() {
+		f.noteUnknownWrite(place.Place{Known: true})
+		return
+	}
+	var clusters []string
+	for _, shard := range f.state().Shards {
+		f.directory.WorkspacesOn(shard, func(cluster string) { clusters = append(clusters, cluster) })
+	}
+	for _, cluster := range clusters {
+		f.noteUnknownWrite(f.directory.Locate(cluster))
+	}
+}
+
+func (f privateFactory) Takeovers() int64 {
+	if f.replica == nil {
+		return 0
+	}
+	return f.replica.takeover.begun.Load()
 }
 
 func (f privateFactory) Backlog() *share.Backlog {

@@ -197,7 +197,7 @@ func TestOneURLHoweverItIsSpeltIsOneShard(t *testing.T) {
 		r.start()
 		url := r.export.URL(r.a)
 		var spellings []shards.Endpoint
-		for _, spelt := range []string{url, url, url + "/", url + "/clusters/root", url + "/clusters/*", url + "/clusters/%2A", strings.Replace(url, "a.kcp", "A.KCP", 1)} {
+		for _, spelt := range []string{url, url, url + "/", url + "/clusters/*", url + "/clusters/%2A", strings.Replace(url, "a.kcp", "A.KCP", 1)} {
 			spellings = append(spellings, shards.Endpoint{URL: spelt})
 			report(nil, spellings[len(spellings)-1])
 			report(nil, spellings...)

@@ -39,6 +39,8 @@ type takeover struct {
 	checked *lru.Cache
 	// count is the length of runs.
 	count atomic.Int64
+	// begun counts the calls of begin.
+	begun atomic.Int64
 
 	mu   sync.Mutex
 	runs map[*shardset.Shard]*catchUp
@@ -66,6 +68,7 @@ func newTakeover(f *Factory) takeover {
 func (t *takeover) begin(slots share.Slots, allow func(cluster string)) {
 	f, shards := t.factory, t.factory.state().Shards
 	t.checked.Clear()
+	t.begun.Add(1)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, shard := range shards {

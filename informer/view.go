@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	kcpcache "github.com/kcp-dev/apimachinery/v2/pkg/cache"
@@ -40,6 +41,9 @@ func (i *Informer[T]) Informer() kcpcache.ScopeableSharedIndexInformer {
 
 // view is an informer, or one cluster of it, behind client-go's interfaces.
 type view[T watchlist.Object] struct {
+	// refusedTransform is for a generated factory, which ignores the error of SetTransform.
+	refusedTransform atomic.Bool
+
 	informer *Informer[T]
 	scope    store.Scope
 	ctx      context.Context // its handlers leave with it
@@ -52,7 +56,7 @@ func (v *view[T]) Cluster(cluster logicalcluster.Name) cache.SharedIndexInformer
 
 func (v *view[T]) ClusterWithContext(ctx context.Context, cluster logicalcluster.Name) cache.SharedIndexInformer {
 	scope := store.InCluster(cluster.String())
-	return &view[T]{v.informer, scope, ctx, sync.OnceValue(func() <-chan struct{} { return v.informer.cache.Synced(scope) })}
+	return &view[T]{informer: v.informer, scope: scope, ctx: ctx, synced: sync.OnceValue(func() <-chan struct{} { return v.informer.cache.Synced(scope) })}
 }
 
 func (v *view[T]) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
@@ -85,8 +89,8 @@ func (v *view[T]) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHan
 		}
 	}))
 	if err != nil {
-		// Some callers look for client-go's words.
-		return nil, fmt.Errorf("handler was not added to shared informer because it has stopped already: %w", err)
+		// Some callers look for client-go's words at the end.
+		return nil, fmt.Errorf("%w: handler was not added to shared informer because it has stopped already", err)
 	}
 	return registration, nil
 }
@@ -123,8 +127,11 @@ func (v *view[T]) AddIndexers(indexers cache.Indexers) error {
 func (v *view[T]) Run(stop <-chan struct{}) { v.RunWithContext(wait.ContextForChannel(stop)) }
 
 func (v *view[T]) RunWithContext(ctx context.Context) {
+	if ctx.Done() == probe {
+		return
+	}
 	f, stopped := v.informer.factory, v.informer.tracker().Stopped()
-	if _, scoped := v.scope.Cluster(); !scoped && ctx.Err() == nil && f.startOnce(ctx) {
+	if _, scoped := v.scope.Cluster(); !scoped && f.startOnce(ctx) {
 		stopped = f.ctx.Done()
 		defer f.Shutdown()
 	}
@@ -141,7 +148,9 @@ func (v *view[T]) SetTransform(transform cache.TransformFunc) error {
 	if transform == nil {
 		return nil // kcp's generated factories call it so on every informer.
 	}
-	return v.setHook(func(h *hooks[T]) { h.setTransform = transform })
+	err := v.setHook(func(h *hooks[T]) { h.setTransform = transform })
+	v.refusedTransform.Store(err != nil)
+	return err
 }
 
 func (v *view[T]) SetIgnoreFunc(ignore func(any) bool) error {

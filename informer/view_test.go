@@ -2,7 +2,9 @@ package informer_test
 
 import (
 	"context"
+	"errors"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 	"k8s.io/client-go/listers"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 )
 
@@ -84,6 +87,19 @@ func TestRunStartsTheFactoryOnlyIfNothingHas(t *testing.T) {
 			equal(r, "IsStopped", all.IsStopped(), !started)
 		})
 	}
+}
+
+func TestRunWithAClosedChannelStopsTheInformerAsClientGosDoes(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.build()
+		all, stop := r.widgets.Informer(), make(chan struct{})
+		close(stop)
+		all.Run(stop)
+		equal(r, "IsStopped", all.IsStopped(), true)
+		if _, err := all.AddEventHandler(new(fake.Recorder)); !errors.Is(err, informer.ErrStopped) || !strings.HasSuffix(err.Error(), "stopped already") {
+			r.Errorf("adding a handler gave %v", err)
+		}
+	})
 }
 
 func TestSettersApplyBeforeTheStartAndAreRefusedAfter(t *testing.T) {

@@ -163,6 +163,11 @@ func (c *Conn) transportFor(r route) (http.RoundTripper, error) {
 	if lazy == nil {
 		lazy = &lazyTransport{get: sync.OnceValues(func() (http.RoundTripper, error) {
 			config := c.pool.configFor(r)
+			if r.byCA {
+				if err := checkPrivateCA(config, r.origin); err != nil {
+					return nil, err
+				}
+			}
 			// A Dial of its own also keeps client-go's cache from sharing it.
 			config.Dial = c.dialer.dial
 			return transport.For(config)

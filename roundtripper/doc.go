@@ -19,8 +19,14 @@
 //
 // Last, on any host, comes the longest matching [WithOverride].
 //
-// If the base is https, nothing is sent over http. [WithAllowedHosts] limits
-// which hosts are used at all.
+// # Hosts
+//
+// Whoever can write an endpoint slice chooses the URLs, so credentials do not go
+// to just any host. It must be in the domain of the base's host, as
+// shard-1.example.com is for kcp.example.com. Or it must have a certificate from a
+// private CA: one that the config names, and that the system does not trust.
+// [WithExtraHosts] allows more, and [WithAllowedHosts] allows only a list. If the
+// base is https, nothing is sent over http.
 //
 // # Redirects
 //
@@ -41,8 +47,13 @@
 //
 // Each Conn has its own connections, so one endpoint's trouble does not reach
 // another, and [Conn.Close] leaves none open. Requests that find no connection
-// share one dial. No error holds a token or a key, nor the password or query of an
-// endpoint's or a redirect's URL.
+// share one dial.
+//
+// # Responses
+//
+// No error holds a token or a key, nor the password or query of an endpoint's or a
+// redirect's URL. If a refusal or a warning quotes the request's credentials, they are
+// overwritten with stars. A Retry-After of more than a minute counts as a minute.
 //
 // # Not promised
 //

@@ -68,7 +68,7 @@ func ExamplePool() {
 	// Output:
 	// GET localhost:7001/clusters/root/apis/demo.example/v1/widgets
 	// GET shard-2.kcp.example/clusters/root/apis/demo.example/v1/widgets
-	// "https://elsewhere.example" is not among the allowed hosts
+	// "https://elsewhere.example" is not among the allowed hosts: add it to WithAllowedHosts
 }
 
 func ExamplePool_Routed() {

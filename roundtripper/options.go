@@ -19,7 +19,8 @@ type options struct {
 	resolver    *identity.Resolver
 	projections []projection
 	overrides   []*override
-	allowed     allowList
+	allowed     hostList // nil without WithAllowedHosts
+	extra       hostList
 	caFile      string
 	certificate *rest.Config
 }
@@ -87,22 +88,25 @@ func WithClientCertificate(certFile, keyFile string) Option {
 	}
 }
 
-// WithAllowedHosts limits endpoints to these hosts, and lets redirects go to
-// them. Each is "host" for any port or "host:port", and may start with "*." for
-// all names below a domain. The base's host, and the URL that an [Override]
-// sets, are always allowed.
+// WithExtraHosts lets endpoints and redirects be on these hosts, as well as on
+// those that are allowed by default. Each is "host" for any port or "host:port",
+// and may start with "*." for all names below a domain.
 //
-// By default an endpoint may be on any host, and a redirect may go only to the
-// base's host or to that of an open endpoint.
+// By default a host must be in the domain of the base's host, or have a
+// certificate from a private CA of the config, or be in a [WithOverride].
+func WithExtraHosts(hosts ...string) Option {
+	return func(o *options) error { return o.extra.addAll(hosts) }
+}
+
+// WithAllowedHosts allows these hosts in place of the default ones and those of
+// [WithExtraHosts], and takes the same forms. The base's host, and the URL that an
+// [Override] sets, are always allowed.
 func WithAllowedHosts(hosts ...string) Option {
 	return func(o *options) error {
-		o.allowed.limited = true
-		for _, host := range hosts {
-			if err := o.allowed.add(host); err != nil {
-				return fmt.Errorf("allowed host: %w", err)
-			}
+		if o.allowed == nil {
+			o.allowed = hostList{}
 		}
-		return nil
+		return o.allowed.addAll(hosts)
 	}
 }
 

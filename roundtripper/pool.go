@@ -80,8 +80,8 @@ func (p *Pool) Base() *rest.Config {
 // people type it. It does no I/O. While the Conn is open, redirects may lead to
 // its host. Each call returns a Conn of its own, which the caller must close.
 //
-// It refuses a malformed URL, http when the base is https, and a host that
-// [WithAllowedHosts] leaves out. After Close the error is [ErrClosed].
+// It refuses a malformed URL, http when the base is https, and a host that is
+// not allowed; see [WithExtraHosts]. After Close the error is [ErrClosed].
 func (p *Pool) Open(url string) (*Conn, error) {
 	u, err := parseBase(url)
 	if err != nil {

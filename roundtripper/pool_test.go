@@ -18,7 +18,7 @@ import (
 )
 
 func TestURLsAsPeopleTypeThemGiveTheCleanForm(t *testing.T) {
-	pool := newPool(t, &rest.Config{Host: "KCP.example:6443/clusters/root:org/", Timeout: time.Second})
+	pool := newPool(t, &rest.Config{Host: "KCP.example:6443/clusters/root:org/", Timeout: time.Second}, roundtripper.WithExtraHosts("shard", "[::1]"))
 	if base := pool.Base(); base.Host != "https://kcp.example:6443/clusters/root:org" || base.Timeout != 0 {
 		t.Errorf("the base has the host %q and the timeout %v", base.Host, base.Timeout)
 	}
@@ -67,7 +67,7 @@ func TestOpenRefusesBadURLsAndADowngrade(t *testing.T) {
 		_, err := pool.Open(url)
 		wantError(t, err, cause)
 	}
-	open(t, newPool(t, &rest.Config{Host: "http://kcp"}), "http://shard")
+	open(t, newPool(t, &rest.Config{Host: "http://kcp.example"}), "http://shard.kcp.example")
 }
 
 func TestAllowedHostsLimitEndpoints(t *testing.T) {
@@ -166,7 +166,7 @@ func TestCloseEndsARequestWhereverItWaits(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				conn := open(t, newPool(t, base), "shard")
+				conn := open(t, newPool(t, base, roundtripper.WithExtraHosts("shard")), "shard")
 				start := time.Now()
 				time.AfterFunc(time.Second, conn.Close)
 				if err := get(t, conn.Config(), "/x"); !errors.Is(err, roundtripper.ErrClosed) || time.Since(start) != time.Second {

@@ -25,7 +25,7 @@ func (p *Pool) resolve(from *url.URL, location string) (*url.URL, error) {
 // trusts reports whether a redirect may lead to u's host.
 func (p *Pool) trusts(u *url.URL) bool {
 	origin := kcpurl.Origin(u)
-	if origin == p.origin || p.allowed.has(u) {
+	if origin == p.origin || p.lists(u) {
 		return true
 	}
 	p.mu.Lock()

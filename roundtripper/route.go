@@ -21,6 +21,8 @@ const loopbackServerName = "apiserver-loopback-client"
 type route struct {
 	origin   string // of the server that is dialled
 	override *override
+	// byCA says that the host is allowed only if the CA which verifies it is a private one.
+	byCA bool
 }
 
 // route returns the route for u, and the URL to send in its place. It refuses
@@ -32,8 +34,7 @@ func (p *Pool) route(u *url.URL) (route, *url.URL, error) {
 			r.override = o
 		}
 	}
-	relocated := r.override != nil && r.override.target != nil
-	if relocated {
+	if r.override != nil && r.override.target != nil {
 		u = rebase(u, r.override.prefix, r.override.target)
 	}
 	r.origin = kcpurl.Origin(u)
@@ -41,9 +42,11 @@ func (p *Pool) route(u *url.URL) (route, *url.URL, error) {
 	if err := kcpurl.CheckScheme(p.origin, r.origin); err != nil {
 		return route{}, nil, err
 	}
-	if p.allowed.limited && !relocated && r.origin != p.origin && !p.allowed.has(u) {
-		return route{}, nil, fmt.Errorf("%q is not among the allowed hosts", r.origin)
+	byCA, err := p.checkHost(r, u)
+	if err != nil {
+		return route{}, nil, err
 	}
+	r.byCA = byCA
 	return r, u, nil
 }
 

@@ -27,7 +27,7 @@ var errUnknown = errors.New("unknown cluster")
 // and "two" on a shard.
 func routed(t *testing.T, base *rest.Config) *rest.Config {
 	t.Helper()
-	pool := newPool(t, base)
+	pool := newPool(t, base, roundtripper.WithExtraHosts("a", "b", "c"))
 	a, b, closed := open(t, pool, "a/services/apiexport/c/e"), open(t, pool, "b"), open(t, pool, "c")
 	closed.Close()
 	return pool.Routed(func(_ context.Context, cluster logicalcluster.Path) (logicalcluster.Name, *roundtripper.Conn, error) {

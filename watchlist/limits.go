@@ -25,7 +25,8 @@ type Limits struct {
 	// one. The default is 250 ms, or MaxRetry if that is less.
 	MinRetry time.Duration
 	// MaxRetry is the longest wait, jitter included, unless the server asks for
-	// more with Retry-After. The default is 10 s, or MinRetry if that is more.
+	// more with Retry-After, which counts up to a minute. The default is 10 s, or
+	// MinRetry if that is more.
 	MaxRetry time.Duration
 	// UnservedGrace is how long the resource must stay unserved before the stream
 	// sends [Dropped]. The default is 60 s.

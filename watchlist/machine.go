@@ -15,6 +15,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/codec/wire"
 	"github.com/shardwatch/shardwatch/internal/leaf/patience"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
 // mostPatience is what [Limits.Stall] grows to.
@@ -127,7 +128,8 @@ func pauseAfter(err error, retry *wait.Backoff) time.Duration {
 	pause := retry.Step()
 	if details := statusOf(err).Details; details != nil {
 		// Without jitter, all streams that were turned away would come back together.
-		pause = max(pause, wait.Jitter(time.Duration(details.RetryAfterSeconds)*time.Second, 0.25))
+		asked := min(time.Duration(details.RetryAfterSeconds)*time.Second, transport.MaxRetryAfter)
+		pause = max(pause, wait.Jitter(asked, 0.25))
 	}
 	return pause
 }

@@ -69,5 +69,6 @@ func (o *one) Run(ctx context.Context, base *rest.Config, report func([]Endpoint
 		report(nil, errors.New("shards.Cluster and shards.Workspace cannot be wrapped: give them to NewFactory itself"))
 		return
 	}
-	report([]Endpoint{{URL: base.Host}}, nil)
+	url, err := kcpurl.Normalize(base.Host)
+	report([]Endpoint{{URL: url}}, err)
 }

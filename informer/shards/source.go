@@ -13,7 +13,8 @@ type Endpoint struct {
 	// Name identifies the endpoint in statuses, logs and errors. If it is
 	// empty, the factory names the endpoint after its host.
 	Name string
-	// URL is the endpoint's base URL. A /clusters/... ending is ignored.
+	// URL is the endpoint's base URL. If it ends in /clusters/<workspace>, only that workspace
+	// is watched there, and its deletes are not checked. An ending of /clusters/* is ignored.
 	URL string
 	// Priority decides whose object is shown when several endpoints hold one
 	// key, in a system cluster or where deletes cannot be checked. The highest wins.

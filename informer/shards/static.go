@@ -8,19 +8,34 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
+	"github.com/shardwatch/shardwatch/internal/leaf/sourcectx"
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 )
 
 // Static is a fixed list of endpoints. Its Validate refuses a malformed URL,
 // two endpoints with one name, and an http endpoint when the base is https.
 // The base needs no Host.
+//
+// A factory that is given this source allows its hosts, in whatever domain they are.
 func Static(endpoints ...Endpoint) Source {
-	return static(slices.Clone(endpoints))
+	var urls []string
+	for _, endpoint := range endpoints {
+		if url, err := kcpurl.Normalize(endpoint.URL); err == nil {
+			urls = append(urls, url)
+		}
+	}
+	return &static{sealed.New(sourcectx.Chosen(urls)), slices.Clone(endpoints)}
 }
 
-type static []Endpoint
+type static struct {
+	chosen
+	endpoints []Endpoint
+}
 
-func (s static) Validate(base *rest.Config) error {
+type chosen = sealed.Value[sourcectx.Chosen]
+
+func (s *static) Validate(base *rest.Config) error {
 	if base == nil {
 		return errNilConfig
 	}
@@ -32,7 +47,7 @@ func (s static) Validate(base *rest.Config) error {
 		}
 	}
 	named := map[string]bool{}
-	for i, endpoint := range s {
+	for i, endpoint := range s.endpoints {
 		label := fmt.Sprintf("endpoint %d", i+1)
 		if name := strings.TrimSpace(endpoint.Name); name != "" {
 			if named[name] {
@@ -40,7 +55,7 @@ func (s static) Validate(base *rest.Config) error {
 			}
 			named[name], label = true, fmt.Sprintf("endpoint %q", name)
 		}
-		url, err := kcpurl.Normalize(endpoint.URL)
+		url, _, err := kcpurl.Endpoint(endpoint.URL)
 		if err == nil {
 			err = kcpurl.CheckScheme(baseURL, url)
 		}
@@ -51,6 +66,6 @@ func (s static) Validate(base *rest.Config) error {
 	return nil
 }
 
-func (s static) Run(_ context.Context, _ *rest.Config, report func([]Endpoint, error)) {
-	report(slices.Clone(s), nil)
+func (s *static) Run(_ context.Context, _ *rest.Config, report func([]Endpoint, error)) {
+	report(slices.Clone(s.endpoints), nil)
 }

@@ -3,6 +3,7 @@ package shards
 import (
 	"cmp"
 	"errors"
+	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
@@ -31,11 +32,18 @@ func virtualWorkspaces(workspace logicalcluster.Path, name string, want tenancyv
 		}
 		var urls []string
 		for _, virtual := range t.Status.VirtualWorkspaces {
-			// The type is optional, and a kcp with no terminators leaves it out.
-			if cmp.Or(virtual.Type, tenancyv1alpha1.VirtualWorkspaceTypeInitializing) == want {
+			if typeOf(virtual) == want {
 				urls = append(urls, virtual.URL)
 			}
 		}
 		return urls, nil
 	})
+}
+
+// typeOf goes by the URL where the type is left out, as kcp v0.29 does.
+func typeOf(virtual tenancyv1alpha1.VirtualWorkspace) tenancyv1alpha1.VirtualWorkspaceType {
+	if strings.Contains(virtual.URL, "/services/terminatingworkspaces/") {
+		return tenancyv1alpha1.VirtualWorkspaceTypeTerminating
+	}
+	return cmp.Or(virtual.Type, tenancyv1alpha1.VirtualWorkspaceTypeInitializing)
 }

@@ -29,6 +29,11 @@ func TestAWorkspaceTypesVirtualWorkspacesAreFollowedByType(t *testing.T) {
 		initializing.want("[https://untyped]")
 		terminating.want("[]")
 
+		const i, term = "https://a/services/initializingworkspaces/p:team", "https://a/services/terminatingworkspaces/p:team"
+		ws.Update(withStatus(t, types, "team", `{"virtualWorkspaces":[{"url":"`+i+`"}, {"url":"`+term+`"}]}`))
+		initializing.want("[" + i + "]")
+		terminating.want("[" + term + "]")
+
 		ws.Update(withStatus(t, types, "team", `{"virtualWorkspaces":[
 			{"url":"https://a/i","type":"initializing"}, {"url":"https://a/t","type":"terminating"},
 			{"url":"https://b/i","type":"initializing"}, {"url":"https://b/t","type":"terminating"}]}`))

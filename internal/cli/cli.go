@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
+	"github.com/shardwatch/shardwatch/internal/leaf/secret"
 )
 
 // Program is a name under which the command runs.
@@ -73,13 +75,36 @@ func Run(ctx context.Context, program Program, args []string, stdout, stderr io.
 		return 0
 	case errors.Is(err, errReported):
 		return 1
-	case failed:
-		fmt.Fprintf(stderr, "%s: %s\n", root.DisplayName(), printable.String(err.Error()))
+	}
+	text := secret.Hide(err.Error(), typedTokens(args)...)
+	if failed {
+		fmt.Fprintf(stderr, "%s: %s\n", root.DisplayName(), printable.String(text))
 		return 1
 	}
-	fmt.Fprintf(stderr, "%s: %s\nRun %s --help for the flags.\n", root.DisplayName(), printable.String(strings.Join(strings.Fields(err.Error()), " ")), command.CommandPath())
+	fmt.Fprintf(stderr, "%s: %s\nRun %s --help for the flags.\n", root.DisplayName(), printable.String(strings.Join(strings.Fields(text), " ")), command.CommandPath())
 	return 2
 }
+
+// typedTokens returns what may have been meant as the value of --token. After a slip such as
+// "--token= X", "-token=X" or "--resource --token=X", an error quotes it as something else.
+func typedTokens(args []string) (tokens []string) {
+	afterFlag := false
+	for _, arg := range args {
+		if strings.HasPrefix(arg, "-") {
+			afterFlag = false
+		}
+		if match := tokenFlag.FindStringSubmatch(arg); match != nil {
+			arg, afterFlag = match[1], true
+		}
+		if afterFlag && len(arg) >= secret.Shortest {
+			tokens = append(tokens, arg)
+		}
+	}
+	return tokens
+}
+
+// tokenFlag also matches the flag with the dashes of a word processor, or with none.
+var tokenFlag = regexp.MustCompile(`(?is)^[-–—]*token\b[=: ]*(.*)`)
 
 func newCommand(program Program) *cobra.Command {
 	root := &cobra.Command{

@@ -134,6 +134,7 @@ func TestACredentialInTheWrongPlaceIsNotPrinted(t *testing.T) {
 		{"--proxy-url", "me:" + token + "@127.0.0.1:1", "proxy-url"},
 		{"--proxy-url", "ftp://me:" + token + "@127.0.0.1:1", "proxy-url"},
 		{"--token", token + "\n", "Nothing is wrong"},
+		{"--token", "Bearer " + token, "Nothing is wrong"},
 	} {
 		var out screen
 		Run(t.Context(), Shardwatch, []string{"doctor", "--export=root:provider:widgets", "--kubeconfig", kubeconfig, test.flag, test.value}, &out, &out)
@@ -141,6 +142,43 @@ func TestACredentialInTheWrongPlaceIsNotPrinted(t *testing.T) {
 			t.Errorf("%s: want %q and no token in:\n%s", test.flag, test.want, text)
 		}
 	}
+}
+
+func TestAMistypedTokenFlagDoesNotPrintTheToken(t *testing.T) {
+	isolate(t)
+	const token = "eyJhbGciOi.c2VjcmV0.dG9rZW4"
+	for _, slip := range []string{"--token= T", "--token = T", "-token=T", "—token T", "--token:T", "--resource --token=T", "--token Bearer T", "--token= --token T T"} {
+		for _, command := range []string{"watch", "doctor"} {
+			var out screen
+			args := append([]string{command, "--export=root:provider:widgets"}, strings.Fields(strings.ReplaceAll(slip, "T", token))...)
+			if code := Run(t.Context(), Shardwatch, args, &out, &out); code == 0 || strings.Contains(out.String(), token[3:]) {
+				t.Errorf("%s %s: exit code %d and %q", command, slip, code, &out)
+			}
+		}
+	}
+}
+
+func TestAPluginsMalformedOutputIsNotPrinted(t *testing.T) {
+	w, kubeconfig := onLoopback(t)
+	token := w.Config().BearerToken
+	path := edited(t, kubeconfig, func(c *clientcmdapi.Config) {
+		c.AuthInfos["fake"] = &clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{
+			APIVersion: "client.authentication.k8s.io/v1", InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
+			Command: "echo", Args: []string{token},
+		}}
+	})
+	var out screen
+	Run(t.Context(), Shardwatch, []string{"doctor", "--export=root:provider:widgets", "--kubeconfig", path}, &out, &out)
+	if text := out.String(); !strings.Contains(text, "not an ExecCredential") || strings.Contains(text, token) {
+		t.Errorf("want the cause and no token in:\n%s", text)
+	}
+}
+
+func TestExtraHostsAreCheckedBeforeAnyRequest(t *testing.T) {
+	_, kubeconfig := onLoopback(t)
+	doctor := "doctor --export root:provider:widgets --kubeconfig " + kubeconfig
+	expect(t, Shardwatch, doctor+" --extra-host *.example.net,shard.example.org:6443", 0, "Nothing is wrong")
+	expect(t, Shardwatch, doctor+" --extra-host ftp://shard", 2, "--extra-host")
 }
 
 func TestWatchExplainsANameOrAClaim(t *testing.T) {

@@ -96,7 +96,7 @@ func watchKCP(ctx context.Context, t *target.Target, moveGrace time.Duration, ou
 		return err
 	}
 	factory, err := informer.NewFactory(login.Config, t.Source,
-		informer.WithIdentities(resolver), informer.WithMoveGrace(moveGrace), informer.WithLogger(log))
+		informer.WithPoolOptions(t.Hosts), informer.WithIdentities(resolver), informer.WithMoveGrace(moveGrace), informer.WithLogger(log))
 	if err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func findResource(ctx context.Context, t *target.Target, config *rest.Config, ou
 		return name.AsTyped(), nil
 	}
 	for {
-		catalog, err := target.DiscoverAll(ctx, config, t.Source)
+		catalog, err := t.DiscoverAll(ctx, config)
 		resource, notFound := catalog.Find(name)
 		switch {
 		case ctx.Err() != nil:

@@ -17,13 +17,15 @@ import (
 // StopGrace is how long work may go on at a stop, before its context ends. It can write for as long again.
 const StopGrace = 5 * time.Second
 
-// Lifetime is that of a factory.
+// Lifetime is what a controller needs of each factory that it uses.
 type Lifetime interface {
 	// Hold delays a shutdown, for a bounded time, until release is called.
 	Hold() (release func())
 	// Stopping is closed when a shutdown begins, and Stopped once requests are no longer sent.
 	Stopping() <-chan struct{}
 	Stopped() <-chan struct{}
+	// CatchUpAll makes reads in each workspace wait until the cache has its present state.
+	CatchUpAll()
 }
 
 // Factory belongs to an *informer.Factory. Status is informer.ControllerStatus, and Workspace is informer.Workspace.
@@ -39,6 +41,8 @@ type Factory[Status, Workspace any] interface {
 	CatchUp(workspace string)
 	// Backlog is nil without replicas.
 	Backlog() *share.Backlog
+	// Takeovers counts how often this replica has taken slots. It grows before any work in them begins.
+	Takeovers() int64
 	// OnTakeover calls handle, until ctx ends, each time that this replica has taken slots.
 	OnTakeover(ctx context.Context, handle func())
 	// WhyEnded returns ErrWorkspaceGone or ErrNotOwned if the source is known not to have a workspace,

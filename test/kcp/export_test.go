@@ -111,3 +111,30 @@ func TestSameNamedObjectsStayApart(t *testing.T) {
 	check(t, err)
 	equal(t, "objects left", len(rest), 2)
 }
+
+// kcp sends the objects of both exports' tenants on the endpoints of each.
+func TestTwoExportsWithOneIdentityKeepTheirTenantsApart(t *testing.T) {
+	t.Parallel()
+	k := realkcp.Connect(t)
+	export := k.Workspace(t, "provider", 0).Export(t, widgets)
+	twin := export.Twin(t, "twin")
+	equal(t, "the twin's identity", twin.Identity, export.Identity)
+	ours, theirs := consumer(t, k, "ours", 1, export), consumer(t, k, "theirs", 1, twin)
+	ours.Create(t, widget("x", 1))
+	theirs.Create(t, widget("x", 1))
+
+	o := observe[object](t, start(t, k.Config(), endpointsOf(export)), widgets.GVR)
+	o.expect(t, "add "+key(ours, "x"))
+	theirs.Create(t, widget("y", 1))
+	ours.Create(t, widget("y", 1))
+	o.expect(t, "add "+key(ours, "y"))
+	await.Success(t, "a whole list of our two objects", func(context.Context) error {
+		list, err := o.Lister().List(nil)
+		equal(t, "objects", len(list), 2)
+		return err
+	})
+	if _, err := o.Lister().GetByKey(key(theirs, "x")); err == nil {
+		t.Error("the other export's object can be read")
+	}
+	equal(t, "further events", o.events.Take(), nil)
+}

@@ -77,7 +77,7 @@ func (e *examination) checkKubeconfig(login target.Login, err error) bool {
 	if err := e.target.Source.Validate(e.config); err != nil {
 		return e.add(failed(name, err.Error(), "Check the server's URL. If it does not end in /clusters/WORKSPACE, give the export as WORKSPACE:NAME."))
 	}
-	if e.pool, err = roundtripper.NewPool(e.config); err != nil {
+	if e.pool, err = roundtripper.NewPool(e.config, e.target.Hosts); err != nil {
 		return e.add(failed(name, err.Error(), fix))
 	}
 	detail := cmp.Or(kcpurl.Redact(e.config.Host), "none")

@@ -26,7 +26,9 @@ type visit struct {
 	e      *examination
 	url    string
 	server *rest.Config
-	// virtual says that the URL is a virtual workspace's or the cache server's, and not a shard's own.
+	// scope is the one workspace that the URL names, or the wildcard.
+	scope logicalcluster.Path
+	// virtual says that the URL is a virtual workspace's, a single workspace's or the cache server's, and not a shard's own.
 	virtual bool
 	// exportCluster and exportName are set for the virtual workspace of an export.
 	exportCluster, exportName string
@@ -39,12 +41,12 @@ type visit struct {
 }
 
 func newVisit(e *examination, endpoint shards.Endpoint) *visit {
-	v := &visit{e: e, url: endpoint.URL, served: map[string]bool{}}
-	if clean, err := kcpurl.Normalize(v.url); err == nil {
-		v.url = clean
-	}
+	v := &visit{e: e, url: kcpurl.NormalizeEndpoint(endpoint.URL), served: map[string]bool{}}
+	_, v.scope, _ = kcpurl.Endpoint(v.url)
 	host, service, virtual := strings.Cut(kcpurl.Redact(v.url), "/services/")
-	if export, ok := strings.CutPrefix(service, "apiexport/"); ok {
+	if v.scope != logicalcluster.Wildcard {
+		virtual = true
+	} else if export, ok := strings.CutPrefix(service, "apiexport/"); ok {
 		v.exportCluster, v.exportName, _ = strings.Cut(export, "/")
 	}
 	v.shard, v.virtual = cmp.Or(endpoint.Name, e.known.NameOf(v.url), strings.TrimPrefix(host, "https://"), "with no URL"), virtual
@@ -70,7 +72,7 @@ func (v *visit) checkConnection(ctx context.Context) bool {
 		return v.add(trouble(addressCheck, &watchlist.Error{Phase: watchlist.PhaseConnect, Err: err}))
 	}
 	v.server = conn.Config()
-	all := about(v.server, logicalcluster.Wildcard, bindings, "")
+	all := about(v.server, v.scope, bindings, "")
 	_, listErr := ask[struct{}](ctx, all.with(url.Values{"limit": {"1"}}))
 	if !v.hasBindings() && apierrors.IsNotFound(listErr) {
 		listErr = nil
@@ -95,7 +97,7 @@ func (v *visit) checkConnection(ctx context.Context) bool {
 		}
 	}
 	_, watchErr := ask[struct{}](ctx, all.with(url.Values{"watch": {"true"}}))
-	v.catalog, v.catalogErr = target.Discover(ctx, v.server)
+	v.catalog, v.catalogErr = target.Discover(ctx, v.server, v.scope)
 	return v.checkRights(listErr, watchErr)
 }
 

@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 	"github.com/shardwatch/shardwatch/roundtripper"
 )
 
@@ -35,10 +36,10 @@ var ErrNeedsFullName = errors.New("give it as PLURAL.VERSION.GROUP, as in widget
 // Catalog is what discovery offers. Each entry has its group and version.
 type Catalog []metav1.APIResource
 
-// Discover reads the catalog of one endpoint.
-func Discover(ctx context.Context, endpoint *rest.Config) (catalog Catalog, _ error) {
+// Discover reads the catalog of one endpoint, in a workspace or the wildcard.
+func Discover(ctx context.Context, endpoint *rest.Config, scope logicalcluster.Path) (catalog Catalog, _ error) {
 	config := rest.CopyConfig(endpoint)
-	config.Host += logicalcluster.Wildcard.RequestPath()
+	config.Host += scope.RequestPath()
 	config.QPS, config.Timeout, config.WarningHandlerWithContext = -1, Patience, rest.NoWarnings{}
 	client, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
@@ -115,14 +116,14 @@ func FirstAnswer(ctx context.Context, base *rest.Config, source shards.Source) (
 	return endpoints, err
 }
 
-// DiscoverAll returns what a source's endpoints offer together. With an error, that may be a part.
-func DiscoverAll(ctx context.Context, config *rest.Config, source shards.Source) (Catalog, error) {
-	pool, err := roundtripper.NewPool(config)
+// DiscoverAll returns what the source's endpoints offer together. With an error, that may be a part.
+func (t *Target) DiscoverAll(ctx context.Context, config *rest.Config) (Catalog, error) {
+	pool, err := roundtripper.NewPool(config, t.Hosts)
 	if err != nil {
 		return nil, err
 	}
 	defer pool.Close()
-	endpoints, err := FirstAnswer(ctx, pool.Base(), source)
+	endpoints, err := FirstAnswer(ctx, pool.Base(), t.Source)
 	if len(endpoints) == 0 {
 		return nil, cmp.Or(err, errors.New("there are no shards to ask; an export has none until a workspace binds it"))
 	}
@@ -130,11 +131,12 @@ func DiscoverAll(ctx context.Context, config *rest.Config, source shards.Source)
 	var asking sync.WaitGroup
 	for n, endpoint := range endpoints {
 		asking.Go(func() {
+			_, scope, _ := kcpurl.Endpoint(endpoint.URL) // The source or the pool refuses a malformed one.
 			var conn *roundtripper.Conn
 			if conn, errs[n] = pool.Open(endpoint.URL); errs[n] == nil {
-				catalogs[n], errs[n] = Discover(ctx, conn.Config())
+				catalogs[n], errs[n] = Discover(ctx, conn.Config(), scope)
 			}
-			if errs[n] == nil && !strings.Contains(endpoint.URL, "/services/") {
+			if errs[n] == nil && scope == logicalcluster.Wildcard && !strings.Contains(endpoint.URL, "/services/") {
 				catalogs[n] = append(catalogs[n], discoverBound(ctx, conn.Config())...)
 			}
 		})

@@ -5,13 +5,17 @@ package target
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/roundtripper"
 )
 
 // Flags is the command line as it was typed.
@@ -19,6 +23,7 @@ type Flags struct {
 	kubeconfig                             string
 	overrides                              clientcmd.ConfigOverrides
 	resources, exports, shards, identities []string
+	extraHosts                             []string
 	allShards                              bool
 }
 
@@ -29,6 +34,7 @@ func (f *Flags) AddTo(set *pflag.FlagSet) {
 	set.StringArrayVar(&f.shards, "shard", nil, "look at this endpoint, as `NAME=URL`; repeat for each")
 	set.BoolVar(&f.allShards, "all-shards", false, "look at every shard directly, which needs system:masters")
 	set.StringArrayVar(&f.identities, "identity", nil, "for shards watched directly, a group's APIExport or its hash, as `GROUP=EXPORT`")
+	set.StringSliceVar(&f.extraHosts, "extra-host", nil, "let shards be on this `HOST` too, and send it the credentials; *.DOMAIN stands for all below a domain")
 	set.StringVar(&f.kubeconfig, "kubeconfig", "", "the `FILE` to use, instead of $KUBECONFIG or ~/.kube/config")
 
 	names := clientcmd.RecommendedConfigOverrideFlags("")
@@ -50,6 +56,8 @@ type Target struct {
 	Workspace logicalcluster.Path
 	Export    string
 	Resources []ResourceName
+	// Hosts allows those that the command line names.
+	Hosts roundtripper.Option
 
 	flags      *Flags
 	identities []identityFlag
@@ -60,7 +68,12 @@ func (t *Target) IsStatic() bool { return len(t.flags.shards) > 0 }
 
 // Parse reads no file and sends no request.
 func (f *Flags) Parse() (_ *Target, err error) {
-	t := &Target{flags: f}
+	t := &Target{flags: f, Hosts: roundtripper.WithExtraHosts(f.extraHosts...)}
+	pool, err := roundtripper.NewPool(new(rest.Config), t.Hosts)
+	if err != nil {
+		return nil, fmt.Errorf("--extra-host: %w", err)
+	}
+	pool.Close()
 	for _, list := range f.resources {
 		for value := range strings.SplitSeq(list, ",") {
 			name, err := parseResource(value)
@@ -99,7 +112,7 @@ func (t *Target) parseSource() (err error) {
 	case t.IsStatic():
 		var endpoints []shards.Endpoint
 		endpoints, err = parseShards(f.shards)
-		t.Source = shards.Static(endpoints...)
+		t.Source, t.Hosts = shards.Static(endpoints...), hostsOf(endpoints, f.extraHosts)
 	default:
 		if t.Workspace, t.Export, err = parseExport(f.exports[0]); err != nil {
 			return fmt.Errorf("--export %q: %w", f.exports[0], err)
@@ -107,4 +120,15 @@ func (t *Target) parseSource() (err error) {
 		t.Source = shards.APIExport(t.Workspace, t.Export)
 	}
 	return err
+}
+
+// hostsOf leaves out a malformed URL, which the source reports.
+func hostsOf(endpoints []shards.Endpoint, others []string) roundtripper.Option {
+	hosts := slices.Clone(others)
+	for _, endpoint := range endpoints {
+		if url, err := kcpurl.Normalize(endpoint.URL); err == nil {
+			hosts = append(hosts, url)
+		}
+	}
+	return roundtripper.WithExtraHosts(hosts...)
 }

@@ -47,7 +47,8 @@ func (t *Target) Login() (Login, error) {
 	if name := cmp.Or(f.kubeconfig, os.Getenv(clientcmd.RecommendedConfigPathEnvVar)); isContent(name) {
 		return Login{}, errors.New("--kubeconfig and KUBECONFIG take the name of a file, and this looks like its content")
 	}
-	f.overrides.AuthInfo.Token = strings.TrimSpace(f.overrides.AuthInfo.Token)
+	token := &f.overrides.AuthInfo.Token
+	*token = strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(*token), "Bearer "))
 	server := &f.overrides.ClusterInfo.Server
 	if *server = strings.TrimSpace(*server); *server != "" && !strings.Contains(*server, "://") {
 		*server = "https://" + *server // Otherwise clientcmd leaves out the CA and the user.

@@ -108,9 +108,7 @@ func (f *follower[T]) followLink(link *shardset.Link) {
 			return
 		}
 		if event.Err != nil {
-			if failure, ok := errors.AsType[*watchlist.Error](event.Err); ok {
-				failure.Shard = f.Shard.Name
-			}
+			f.complete(event.Err, link)
 		}
 		switch {
 		case event.Type == watchlist.WatchOpened, event.Type == watchlist.WatchClosed:
@@ -129,6 +127,20 @@ func (f *follower[T]) followLink(link *shardset.Link) {
 			f.explain(ctx, event.Err)
 		}
 	}
+}
+
+// complete adds to a stream's error what only the factory knows.
+func (f *follower[T]) complete(err error, link *shardset.Link) {
+	failure, ok := errors.AsType[*watchlist.Error](err)
+	if !ok {
+		return
+	}
+	failure.Shard = f.Shard.Name
+	verb := "list"
+	if failure.Phase == watchlist.PhaseWatch || failure.Phase == watchlist.PhaseWatchList {
+		verb = "watch"
+	}
+	failure.Err = link.AddMissingRight(failure.Err, verb)
 }
 
 func (f *follower[T]) report(state watchlist.State, err error) {

@@ -46,7 +46,7 @@ func reasonFor(url string, state watchlist.State, err error, finding *Finding) t
 		return finding.Reason
 	case state == watchlist.Unserved:
 		return trouble.Waiting // for the second try
-	case failure.Phase == watchlist.PhaseConnect:
+	case failure.Phase == watchlist.PhaseConnect, errors.Is(err, transport.ErrHostNotAllowed):
 		return trouble.BadURL
 	case errors.Is(err, transport.ErrNoCredentials):
 		return trouble.NoCredentials
@@ -61,7 +61,8 @@ func reasonFor(url string, state watchlist.State, err error, finding *Finding) t
 	}
 	switch status.ErrStatus.Code {
 	case http.StatusBadRequest, http.StatusUnprocessableEntity:
-		if strings.Contains(url, "/services/replication/") {
+		// An export's virtual workspace passes on this refusal for a cached resource.
+		if strings.Contains(url, "/services/replication/") || strings.Contains(status.ErrStatus.Message, "Wildcard request not supported") {
 			return trouble.NoWildcard
 		}
 		return trouble.BadRequest

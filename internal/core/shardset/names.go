@@ -15,10 +15,7 @@ func nameEndpoints(endpoints []shards.Endpoint, known map[string]*Shard) (map[st
 	seen := map[string]bool{}
 	var unnamed []shards.Endpoint
 	for _, e := range endpoints {
-		if clean, err := kcpurl.Normalize(e.URL); err == nil {
-			e.URL = clean
-		}
-		e.Name = strings.TrimSpace(e.Name)
+		e.URL, e.Name = kcpurl.NormalizeEndpoint(e.URL), strings.TrimSpace(e.Name)
 		if e.Name == "" {
 			unnamed = append(unnamed, e)
 			continue

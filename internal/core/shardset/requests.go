@@ -94,6 +94,9 @@ func getAs[T any](ctx context.Context, l *Link, accept string, cluster logicalcl
 		}
 	}
 	body, err := request.Stream(ctx)
+	if cluster == logicalcluster.Wildcard && len(query) > 0 {
+		err = l.AddMissingRight(err, "list")
+	}
 	if err != nil {
 		return answer, printable.Error(err)
 	}

@@ -55,10 +55,11 @@ type Link struct {
 	// Refused says why the URL cannot be used. If it is set, Conn and Streams are nil.
 	Refused error
 	Conn    *roundtripper.Conn
-	// Streams is for watches across all workspaces.
+	// Streams is for watches across all workspaces of the endpoint.
 	Streams *watchlist.Client
 
 	checked    bool
+	scope      logicalcluster.Path   // the one workspace that the URL names, or the wildcard
 	one        *sourcectx.OneCluster // nil unless the source is one cluster
 	ctx        context.Context
 	cancel     context.CancelFunc
@@ -91,6 +92,9 @@ func (l *Link) pathOf(cluster logicalcluster.Path) string {
 	if l.one != nil {
 		return l.one.Path
 	}
+	if cluster == logicalcluster.Wildcard {
+		return l.scope.RequestPath()
+	}
 	return cluster.RequestPath()
 }
 
@@ -109,6 +113,10 @@ func (s *Set) connect(url string) *Link {
 }
 
 func (l *Link) open(pool *roundtripper.Pool, warnings rest.WarningHandlerWithContext) (err error) {
+	_, l.scope, err = kcpurl.Endpoint(l.URL)
+	if err != nil {
+		return err
+	}
 	l.Conn, err = pool.Open(l.URL)
 	if err != nil {
 		return err

@@ -25,6 +25,9 @@ type OneCluster struct {
 	Path string
 }
 
+// Chosen has the URLs of a source that the user wrote down, so that their hosts need no other permission.
+type Chosen []string
+
 type key struct{}
 
 // Into returns a context that has the info.

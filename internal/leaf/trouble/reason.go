@@ -38,13 +38,14 @@ const (
 var advice = map[Reason]string{
 	SourcePending: "Check that the factory is started, and that its user can list and watch the endpoint slice or the Shards.",
 	Waiting:       "Wait for the shard to finish its answer.",
-	BadURL:        "Correct the endpoint's URL, or allow it in the pool's options.",
+	BadURL:        "Correct the endpoint's URL, or allow its host with roundtripper.WithExtraHosts.",
 	Unreachable: "If this lasts, check that the shard runs and can be reached. If it was deleted, remove its URL from the endpoint slice, " +
 		"which kcp does not do, or go on without it by WithPartialSync.",
-	BadCertificate:  "Give the pool the CA of the shard's certificate, or the server name that the certificate has.",
-	Unauthorized:    "Use credentials that the shard itself accepts. Those for the front-proxy may not do.",
-	NoCredentials:   "Run the kubeconfig's exec plugin by hand, to see why it fails or what it waits for.",
-	Forbidden:       "Allow the user to list and watch: on apiexports/content for an export, or by the group system:masters on a shard.",
+	BadCertificate: "Give the pool the CA of the shard's certificate, or the server name that the certificate has.",
+	Unauthorized:   "Use credentials that the shard itself accepts. Those for the front-proxy may not do.",
+	NoCredentials:  "Run the kubeconfig's exec plugin by hand, to see why it fails or what it waits for.",
+	Forbidden: "Give the user the right that the error names. An export needs list and watch on apiexports/content, " +
+		"an initializer or a terminator needs initialize or terminate on its WorkspaceType, and a shard needs the group system:masters.",
 	BadRequest:      "Check the informer's selectors. A server can select by only a few fields.",
 	Throttled:       "Wait: the shard asks for fewer requests. If this lasts, raise its limits for this user.",
 	ServerError:     "The request is retried. If this lasts, read the shard's log.",
@@ -61,7 +62,7 @@ var advice = map[Reason]string{
 	LeasesUnavailable: "Check that the group's config names a workspace, that the namespace exists there, and that the user can get, create and " +
 		"update Leases in it. To divide the workspaces, it must also list, watch and delete them.",
 	ClaimNotAccepted: "The workspace's owner must accept the claim in the APIBinding.",
-	NoWildcard:       "From kcp v0.32, a cached resource's endpoints cannot be watched across workspaces. Use shards.CacheServer instead.",
+	NoWildcard:       "From kcp v0.32, a cached resource cannot be watched across workspaces. Use shards.CacheServer instead.",
 	DuplicateReplica: "Give each replica an identity of its own, or leave out WithIdentity.",
 	ForeignLease:     "In a rolling update, wait for the old replicas to stop. Otherwise stop whatever writes that Lease and delete it, or rename the group.",
 	Handover:         "Wait for the replicas to agree. After a crash, that takes as long as a Lease lasts.",

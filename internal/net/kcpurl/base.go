@@ -42,6 +42,28 @@ func Split(raw string) (base string, cluster logicalcluster.Path, err error) {
 	return base, cluster, nil
 }
 
+// Endpoint is [Split] for an endpoint's URL. It returns the workspace that the URL names, or else the wildcard.
+func Endpoint(raw string) (base string, scope logicalcluster.Path, err error) {
+	base, scope, err = Split(raw)
+	if scope.Empty() || scope == logicalcluster.Wildcard {
+		return base, logicalcluster.Wildcard, err
+	}
+	return base, scope, CheckCluster(scope)
+}
+
+// NormalizeEndpoint is [Normalize], but keeps an ending that names one workspace. It returns a
+// malformed URL as it is.
+func NormalizeEndpoint(raw string) string {
+	switch base, scope, err := Endpoint(raw); {
+	case err != nil:
+		return raw
+	case scope == logicalcluster.Wildcard:
+		return base
+	default:
+		return base + scope.RequestPath()
+	}
+}
+
 func parse(raw string) (*url.URL, error) {
 	if raw == "" {
 		return nil, errors.New("it is empty")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 
 	"k8s.io/client-go/rest"
@@ -112,7 +113,7 @@ func (p *plugin) start(refused *credential) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.running = nil; r.err != nil {
-			r.err = fmt.Errorf("%w: %w", ErrNoCredentials, r.err)
+			r.err = fmt.Errorf("%w: %w", ErrNoCredentials, withoutOutput(r.err))
 			return
 		}
 		if last := p.last; last != nil {
@@ -122,6 +123,14 @@ func (p *plugin) start(refused *credential) {
 		}
 		p.last = &r.result
 	}()
+}
+
+// withoutOutput replaces an error of client-go's that can quote what the plugin printed, token included.
+func withoutOutput(err error) error {
+	if strings.Contains(err.Error(), "decoding stdout") {
+		return errors.New("the plugin's output is not an ExecCredential in JSON, with a kind and an apiVersion")
+	}
+	return err
 }
 
 // ask passes a request through the authenticator to a server that is not there,

@@ -12,6 +12,9 @@ import (
 
 const maxRedirects = 10
 
+// ErrHostNotAllowed is in the error for a host that may not be given the credentials.
+var ErrHostNotAllowed = errors.New("not among the allowed hosts")
+
 // Redirects follows redirects, and never returns one: an http.Client would follow
 // it to any host, and client-go's transports add credentials to every request.
 //

@@ -16,8 +16,11 @@ import (
 //   - A request ends with its context, also while it waits for credentials.
 //   - A 401 from this server does not disturb the transports of other servers
 //     that use the same exec plugin.
+//   - No response or error shows the request's credentials, and no Retry-After
+//     is longer than [MaxRetryAfter].
 func For(config *rest.Config) (http.RoundTripper, error) {
 	config = new(*config)
+	config.WrapTransport = clienttransport.Wrappers(makeResponsesSafe, config.WrapTransport)
 	if config.Transport == nil {
 		config.WrapTransport = clienttransport.Wrappers(shareDials, config.WrapTransport)
 	}

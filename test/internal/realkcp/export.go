@@ -60,6 +60,21 @@ func (ws *Workspace) Export(t testing.TB, r fake.Resource, claims ...Claim) *Exp
 	return e
 }
 
+// Twin makes another export beside e, with the same identity and resources.
+func (e *Export) Twin(t testing.TB, name string) *Export {
+	t.Helper()
+	original, err := e.Workspace.Resource(apisv1alpha2.SchemeGroupVersion.WithResource("apiexports")).Get(t.Context(), e.Name, metav1.GetOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	delete(original.Object, "metadata")
+	delete(original.Object, "status")
+	original.SetName(name)
+	twin := &Export{Workspace: e.Workspace, Name: name, claims: e.claims}
+	twin.await(t, e.Workspace.Create(t, original))
+	return twin
+}
+
 func (e *Export) await(t testing.TB, created *unstructured.Unstructured) {
 	t.Helper()
 	e.Workspace.provider = true
