@@ -35,7 +35,7 @@ func (w *Workspaces) watchBindings(source shardset.State) {
 		return
 	}
 	f := w.factory
-	bindings, err := findOrAdd(f, shardset.Bindings, options{}, keyFilter{}, []func(*apisv1alpha2.APIBinding) (*apisv1alpha2.APIBinding, error){f.slimBinding})
+	bindings, err := findOrAdd(f, shardset.Bindings, options{}, filter{}, []func(*apisv1alpha2.APIBinding) (*apisv1alpha2.APIBinding, error){f.slimBinding})
 	if err != nil {
 		return // The factory has stopped.
 	}

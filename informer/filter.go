@@ -2,75 +2,196 @@ package informer
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/selection"
-	"k8s.io/apimachinery/pkg/util/sets"
+	operators "k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 )
 
-// keyFilter is the part of an informer's options that leaves objects out. What it leaves out by their
-// keys alone may well exist.
-type keyFilter struct {
-	namespaces sets.Set[string] // empty for all
-	terms      fields.Requirements
-	// labels is nil if the informer has no label selector.
-	labels labels.Selector
+// filter is the part of an informer's options that leaves objects out. Its zero value leaves out none.
+//
+// One stream carries all namespaces, so it asks for the terms that they have in common.
+type filter struct {
+	selection
+	// common is also the rule for objects that have no namespace.
+	common rule
+	// rules is empty if common holds in all namespaces. The empty name stands for those that have no entry.
+	rules map[string]rule
 }
 
-func newKeyFilter(o options) (keyFilter, error) {
-	f := keyFilter{namespaces: sets.New[string]()}
-	for _, name := range o.namespaces {
-		name = strings.TrimSpace(name)
+// selection is a filter as text. labels and fields are the streams' selectors, and namespaces describes the rest.
+type selection struct{ labels, fields, namespaces string }
+
+// rule is a label selector and a field selector.
+type rule struct {
+	labelText, fieldText string
+	labels               labels.Requirements
+	fields               fields.Requirements
+}
+
+func newFilter(o options) (f filter, err error) {
+	if f.common, err = newRule(o.selectors); err != nil {
+		return f, err
+	}
+	f.rules = map[string]rule{}
+	for name, own := range o.byNamespace {
 		if name != "" && len(validation.IsDNS1123Label(name)) > 0 {
 			return f, fmt.Errorf("%q is not the name of a namespace", name)
 		}
-		f.namespaces.Insert(name)
-	}
-	if f.namespaces.Has("") {
-		f.namespaces.Clear()
-	}
-	if selector, err := labels.Parse(o.labels); err == nil && !selector.Empty() { // The stream reports one that does not parse.
-		f.labels = selector
-	}
-	selector, err := fields.ParseSelector(strings.TrimSpace(o.fields))
-	if err == nil {
-		f.terms = selector.Requirements()
-	}
-	return f, err
-}
-
-// keeps tests a key's namespace. The stream applies the field selector.
-func (f keyFilter) keeps(key string) bool {
-	_, namespace, _ := keys.Split(key)
-	return f.hasNamespace(namespace)
-}
-
-func (f keyFilter) hasNamespace(namespace string) bool {
-	return namespace == "" || len(f.namespaces) == 0 || f.namespaces.Has(namespace)
-}
-
-// whyExcluded returns nil unless the filter leaves an object out. With no name, it
-// is about a whole namespace.
-func (f keyFilter) whyExcluded(namespace, name string) error {
-	if !f.hasNamespace(namespace) {
-		return fmt.Errorf("namespace %q is %w: the informer has only %q, by WithNamespaces", namespace, ErrNotCached, sets.List(f.namespaces))
-	}
-	for _, term := range f.terms {
-		field, value := strings.TrimSpace(term.Field), ""
-		switch field {
-		case "metadata.name":
-			value = name
-		case "metadata.namespace":
-			value = namespace
+		if f.rules[name], err = newRule(own.or(o.selectors)); err != nil {
+			return f, fmt.Errorf("namespace %q: %w", name, err)
 		}
-		if value != "" && (value == strings.TrimSpace(term.Value)) == (term.Operator == selection.NotEquals) {
-			return fmt.Errorf("%q is %w: the informer's field selector on %s leaves it out", value, ErrNotCached, field)
+	}
+	for n, name := range f.names() {
+		if n == 0 {
+			f.common = f.rules[name]
+		}
+		f.common = f.common.intersect(f.rules[name])
+	}
+	if others, hasAll := f.rules[""]; hasAll && !slices.ContainsFunc(slices.Collect(maps.Values(f.rules)), others.differs) {
+		clear(f.rules)
+	}
+	f.selection = selection{f.common.labelText, f.common.fieldText, f.describeNamespaces()}
+	return f, f.whyCannotApply()
+}
+
+func (f filter) names() []string { return slices.Sorted(maps.Keys(f.rules)) }
+
+func (f filter) describeNamespaces() string {
+	names := f.names()
+	for n, name := range names {
+		if r := f.rules[name]; r.differs(f.common) {
+			names[n] = fmt.Sprintf("%s(%q,%q)", name, r.labelText, r.fieldText)
+		}
+	}
+	return strings.Join(names, " ")
+}
+
+// whyCannotApply finds a field that the informer would have to test. Only the server knows what it means.
+func (f filter) whyCannotApply() error {
+	for _, name := range f.names() {
+		for _, term := range f.rules[name].fields {
+			if term.Field != nameField && term.Field != namespaceField && !slices.Contains(f.common.fields, term) {
+				return fmt.Errorf("namespace %q cannot have its own selector on the field %s: one watch carries all namespaces, so they can differ only in labels, %s and %s",
+					name, term.Field, nameField, namespaceField)
+			}
 		}
 	}
 	return nil
+}
+
+func (f filter) ruleIn(namespace string) (r rule, isCached bool) {
+	if namespace == "" || len(f.rules) == 0 {
+		return f.common, true
+	}
+	if r, isCached = f.rules[namespace]; !isCached {
+		r, isCached = f.rules[""]
+	}
+	return r, isCached
+}
+
+// keeps tests an object's namespace and name.
+func (f filter) keeps(key string) bool {
+	_, namespace, name := keys.Split(key)
+	r, isCached := f.ruleIn(namespace)
+	return isCached && r.excludingField(namespace, name) == ""
+}
+
+// matches tests an object's labels.
+func (f filter) matches(key string, set labels.Labels) bool {
+	_, namespace, _ := keys.Split(key)
+	r, _ := f.ruleIn(namespace)
+	return !slices.ContainsFunc(r.labels, func(term labels.Requirement) bool { return !term.Matches(set) })
+}
+
+// localSelector is [filter.matches], or nil if the server tests every label.
+func (f filter) localSelector() func(string, labels.Labels) bool {
+	for _, r := range f.rules {
+		if r.labelText != f.common.labelText {
+			return f.matches
+		}
+	}
+	return nil
+}
+
+// whyExcluded returns nil unless the filter leaves an object out by its key alone. Such an object may
+// well exist. With no name, it is about a whole namespace.
+func (f filter) whyExcluded(namespace, name string) error {
+	r, isCached := f.ruleIn(namespace)
+	if !isCached {
+		return fmt.Errorf("namespace %q is %w: the informer has only %q, by WithNamespaces or WithNamespaceOptions", namespace, ErrNotCached, f.names())
+	}
+	if field := r.excludingField(namespace, name); field != "" {
+		return fmt.Errorf("%q is %w: the informer's field selector on %s leaves it out", keyField(field, namespace, name), ErrNotCached, field)
+	}
+	return nil
+}
+
+const nameField, namespaceField = "metadata.name", "metadata.namespace"
+
+// keyField is empty for a field that is not part of a key.
+func keyField(field, namespace, name string) string {
+	switch field {
+	case nameField:
+		return name
+	case namespaceField:
+		return namespace
+	}
+	return ""
+}
+
+func newRule(s selectors) (r rule, err error) {
+	r.labelText, r.fieldText = ptr.Deref(s.labels, ""), ptr.Deref(s.fields, "")
+	if r.labels, err = labels.ParseToRequirements(r.labelText); err != nil {
+		return r, fmt.Errorf("label selector %q: %w", r.labelText, err)
+	}
+	byField, err := fields.ParseSelector(strings.TrimSpace(r.fieldText))
+	if err != nil {
+		return r, fmt.Errorf("field selector %q: %w", r.fieldText, err)
+	}
+	for _, term := range byField.Requirements() {
+		term.Field, term.Value = strings.TrimSpace(term.Field), strings.TrimSpace(term.Value)
+		r.fields = append(r.fields, term)
+	}
+	return r, nil
+}
+
+func (r rule) differs(other rule) bool {
+	return r.labelText != other.labelText || r.fieldText != other.fieldText
+}
+
+// intersect returns the terms that both rules have. A selector that is the same in both keeps
+// its text, which is part of the informer's name in a saved cache.
+func (r rule) intersect(other rule) rule {
+	if r.labelText != other.labelText {
+		r.labels = slices.DeleteFunc(slices.Clone(r.labels), func(term labels.Requirement) bool { return !slices.ContainsFunc(other.labels, term.Equal) })
+		r.labelText = labels.NewSelector().Add(r.labels...).String()
+	}
+	if r.fieldText != other.fieldText {
+		r.fields = slices.DeleteFunc(slices.Clone(r.fields), func(term fields.Requirement) bool { return !slices.Contains(other.fields, term) })
+		var terms []string
+		for _, term := range r.fields {
+			terms = append(terms, term.Field+string(term.Operator)+fields.EscapeValue(term.Value))
+		}
+		r.fieldText = strings.Join(terms, ",")
+	}
+	return r
+}
+
+// excludingField returns the field whose term leaves out a key, or "". It does not test an empty part of the key.
+func (r rule) excludingField(namespace, name string) string {
+	for _, term := range r.fields {
+		value := keyField(term.Field, namespace, name)
+		if value != "" && (value == term.Value) == (term.Operator == operators.NotEquals) {
+			return term.Field
+		}
+	}
+	return ""
 }

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"slices"
 	"sync"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
@@ -27,7 +29,7 @@ type Informer[T watchlist.Object] struct {
 	informerSeal[T]
 	factory *Factory
 	options options
-	filter  keyFilter
+	filter  filter
 	cache   *cache.Cache[T]
 	codec   *wire.Codec[T]
 	saved   savedPart // set by start
@@ -52,11 +54,9 @@ func For[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o
 	if f == nil || f.ctx == nil {
 		return nil, errors.New("the factory is nil, or not from NewFactory")
 	}
-	var o options
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&o)
-		}
+	o, filter, err := resolve(opts)
+	if err != nil {
+		return nil, err
 	}
 	if err := checkStream[T](f, resource, o); err != nil {
 		return nil, err
@@ -72,10 +72,6 @@ func For[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o
 		}
 		transforms = append(transforms, transform)
 	}
-	filter, err := newKeyFilter(o)
-	if err != nil {
-		return nil, err
-	}
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -83,13 +79,13 @@ func For[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o
 }
 
 // findOrAdd needs f.mu.
-func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o options, filter keyFilter, transforms []func(T) (T, error)) (*Informer[T], error) {
+func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, o options, filter filter, transforms []func(T) (T, error)) (*Informer[T], error) {
 	if f.stopped {
 		return nil, errFactoryStopped
 	}
 	for _, m := range f.members() {
 		i, ok := m.(*Informer[T])
-		if ok && i.tracker().Resource == resource && i.options.sharing == o.sharing && i.filter.namespaces.Equal(filter.namespaces) &&
+		if ok && i.tracker().Resource == resource && i.options.sharing == o.sharing &&
 			i.options.transforms == nil && transforms == nil && !wakeup.IsClosed(i.tracker().Stopped()) {
 			i.users++
 			return i, nil
@@ -98,6 +94,9 @@ func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResou
 	codec, err := wire.NewCodec[T](o.example, o.kind, 0)
 	if err != nil {
 		return nil, err
+	}
+	if _, isMetadata := watchlist.Object(codec.New()).(*metav1.PartialObjectMetadata); isMetadata && o.kind != "" {
+		transforms = slices.Insert(transforms, 0, setKind[T](resource.GroupVersion().WithKind(o.kind)))
 	}
 	i := &Informer[T]{factory: f, options: o, filter: filter, codec: codec, hooks: hooks[T]{transforms: transforms}, users: 1}
 	i.informerSeal = sealed.New[private.Informer[T]](privateInformer[T]{i})
@@ -108,6 +107,14 @@ func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResou
 	})
 	f.add(i)
 	return i, nil
+}
+
+// setKind is for metadata-only objects, which the server calls PartialObjectMetadata.
+func setKind[T watchlist.Object](kind schema.GroupVersionKind) func(T) (T, error) {
+	return func(obj T) (T, error) {
+		obj.GetObjectKind().SetGroupVersionKind(kind)
+		return obj, nil
+	}
 }
 
 // checkStream finds bad arguments before any endpoint is known, by making a

@@ -7,6 +7,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/go-logr/zapr"
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/identity"
@@ -139,42 +140,39 @@ type Option func(*options)
 
 type options struct {
 	sharing
-	namespaces []string
-	example    watchlist.Object
+	selectors selectors
+	// byNamespace has the namespaces that are cached. It is nil until an option names them, and empty for all.
+	byNamespace map[string]selectors
+	example     watchlist.Object
 	// Each transform is a func(T) (T, error), for a T that For checks.
 	transforms []any
+	// defaults and scope are those of WithDefaults.
+	defaults []Option
+	scope    meta.RESTScope
+	misuse   error
 }
 
 // sharing is the options that two calls of For must agree on to share an informer.
 type sharing struct {
-	labels, fields, kind string
-	objectType           reflect.Type
-	resync               time.Duration
-	compact, pack        bool
+	selection     // set by For
+	kind          string
+	objectType    reflect.Type
+	resync        time.Duration
+	compact, pack bool
 }
 
-// WithLabelSelector caches only the objects that match, as in kubectl's -l. One
-// that stops matching is deleted from the cache.
-func WithLabelSelector(selector string) Option {
-	return func(o *options) { o.labels = selector }
-}
-
-// WithFieldSelector caches only the objects that match. Reading a name or a
-// namespace that it excludes gives [ErrNotCached].
-func WithFieldSelector(selector string) Option {
-	return func(o *options) { o.fields = selector }
-}
-
-// WithNamespaces caches only the objects in these namespaces, of every workspace,
-// and those that have no namespace. Reading another gives [ErrNotCached]. kcp cannot
-// select namespaces across workspaces, so the others are still sent and decoded.
-// As in client-go, the empty name means all.
-func WithNamespaces(namespaces ...string) Option {
-	return func(o *options) { o.namespaces = append(o.namespaces, namespaces...) }
+func (o options) with(opts []Option) options {
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&o)
+		}
+	}
+	return o
 }
 
 // WithKind names the kind that the Go type is meant for, when the type's name
-// does not contain it. See [watchlist.WithKind].
+// does not contain it. See [watchlist.WithKind]. Metadata-only objects get this
+// kind and the resource's apiVersion, before any transform.
 func WithKind(kind string) Option {
 	return func(o *options) { o.kind = kind }
 }

@@ -164,7 +164,7 @@ func (i *Informer[T]) noteWrite(w ownWrite) []private.Awaited {
 	if _, namespace, name := keys.Split(w.Key); i.filter.whyExcluded(namespace, name) != nil {
 		return nil
 	}
-	hides := w.labels != nil && i.filter.labels != nil && !i.filter.labels.Matches(w.labels)
+	hides := w.labels != nil && !i.filter.matches(w.Key, w.labels)
 	pending := i.cache.NoteWrite(w.Write, w.shard, hides)
 	if pending == nil {
 		return nil

@@ -8,7 +8,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/codec/pack"
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
@@ -92,7 +91,7 @@ func (i *Informer[T]) shelf() saved.Shelf {
 	base, goType := f.pool.Base(), cmp.Or(o.objectType, reflect.TypeFor[T]()).Elem()
 	return f.saved.Claim(fmt.Sprintf("%q", []string{
 		base.Host, transport.UserOf(base), f.sourceName(), resource.Group, resource.Version, resource.Resource, goType.PkgPath(), goType.Name(),
-		o.labels, o.fields, fmt.Sprint(sets.List(i.filter.namespaces)), fmt.Sprint(f.options.limits.MaxObjectBytes),
+		o.labels, o.fields, "[" + o.namespaces + "]", fmt.Sprint(f.options.limits.MaxObjectBytes),
 	}), resource.GroupResource())
 }
 

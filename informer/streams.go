@@ -25,7 +25,7 @@ func openStream[T watchlist.Object](wrapper *saved.Stream[T], o options, limits 
 	client := wrapper.Link.Streams
 	if !o.pack && wrapper.Shelf == nil {
 		stream, err := newStream[T](client, wrapper.Resource, o, limits)
-		return progress.Direct[T, T]{Stream: stream, Link: wrapper.Link}, err
+		return progress.Direct[T, T]{Stream: stream, Link: wrapper.Link, Matches: wrapper.Matches}, err
 	}
 	o.example = &wire.Raw{Of: wrapper.Codec.New()}
 	var err error
@@ -40,8 +40,9 @@ func (i *Informer[T]) open(shard *shardset.Shard, link *shardset.Link) (progress
 	o := i.options
 	o.pack = i.cache.Packs()
 	return openStream(&saved.Stream[T]{
-		Shelf: i.saved.shelf, Packer: &i.saved.packer, Shard: shard, Direct: progress.Direct[T, *wire.Raw]{Link: link}, Resource: i.tracker().Resource, Codec: i.codec,
-		Keeps: i.filter.keeps, Selects: o.labels != "" || o.fields != "" || len(i.filter.namespaces) > 0,
+		Shelf: i.saved.shelf, Packer: &i.saved.packer, Shard: shard, Resource: i.tracker().Resource, Codec: i.codec,
+		Direct: progress.Direct[T, *wire.Raw]{Link: link, Matches: i.filter.localSelector()},
+		Keeps:  i.filter.keeps, Selects: o.selection != selection{},
 		Vanished: func(event *progress.Event[T]) { i.cache.Remember(shard, event) }, Holds: i.cache.Holds,
 	}, o, i.factory.options.limits)
 }

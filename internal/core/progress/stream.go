@@ -2,7 +2,10 @@ package progress
 
 import (
 	"context"
+	"errors"
 	"iter"
+
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/shardwatch/shardwatch/internal/codec/pack"
 	"github.com/shardwatch/shardwatch/internal/codec/wire"
@@ -78,6 +81,8 @@ type Direct[T, S watchlist.Object] struct {
 	*watchlist.Stream[S]
 	Link *shardset.Link
 	From watchlist.Checkpoint
+	// Matches, if set, is a label selector that the server cannot apply.
+	Matches func(key string, labels labels.Labels) bool
 }
 
 // Events is [watchlist.Stream.Resume].
@@ -90,9 +95,34 @@ func (s Direct[T, S]) Events(ctx context.Context) iter.Seq[*Event[T]] {
 			}}
 			event.Raw, _ = watchlist.Object(e.Object).(*wire.Raw)
 			event.Object, _ = watchlist.Object(e.Object).(T)
+			if s.Matches != nil && event.hasObject() && !s.Matches(event.Key, event.labels()) {
+				event.hide()
+			}
 			if !yield(&event) {
 				return
 			}
 		}
 	}
+}
+
+func (e *Event[T]) hasObject() bool { return e.Key != "" && e.Err == nil }
+
+func (e *Event[T]) labels() labels.Labels {
+	if e.Raw != nil {
+		return wire.Labels(e.Raw.Labels)
+	}
+	return labels.Set(e.Object.GetLabels())
+}
+
+// errHidden stands in for the object of a delete, so that consumers keep the last state that matched.
+var errHidden = &watchlist.Error{Phase: watchlist.PhaseDecode, Err: errors.New("the object does not match the label selector")}
+
+// hide takes an object out of its event. A new object then only advances the stream. Any other may have
+// matched until now, so its event becomes a delete, which consumers ignore if they lack the object.
+func (e *Event[T]) hide() {
+	hidden := watchlist.Event[T]{Type: watchlist.Bookmark, Version: e.Version, Checkpoint: e.Checkpoint}
+	if e.Type != watchlist.Added {
+		hidden.Type, hidden.Key, hidden.UID, hidden.Err = watchlist.Deleted, e.Key, e.UID, errHidden
+	}
+	*e = Event[T]{Event: hidden}
 }

@@ -1,0 +1,77 @@
+package informer
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"strings"
+)
+
+// This file has the options that leave objects out.
+
+// selectors has nil for one that no option has set.
+type selectors struct{ labels, fields *string }
+
+func (s selectors) or(fallback selectors) selectors {
+	return selectors{cmp.Or(s.labels, fallback.labels), cmp.Or(s.fields, fallback.fields)}
+}
+
+// WithLabelSelector caches only the objects that match, as in kubectl's -l. One
+// that stops matching is deleted from the cache. The empty selector matches all.
+func WithLabelSelector(selector string) Option {
+	return func(o *options) { o.selectors.labels = &selector }
+}
+
+// WithFieldSelector caches only the objects that match. Reading a name or a
+// namespace that it excludes gives [ErrNotCached]. The empty selector matches all.
+func WithFieldSelector(selector string) Option {
+	return func(o *options) { o.selectors.fields = &selector }
+}
+
+// WithNamespaces caches only the objects in these namespaces, of every workspace,
+// and those that have no namespace. Reading another gives [ErrNotCached]. kcp cannot
+// select namespaces across workspaces, so the others are still sent and decoded.
+// As in client-go, the empty name means all. So does a call with no names, if no other option names one.
+func WithNamespaces(namespaces ...string) Option {
+	return func(o *options) { o.addNamespaces(namespaces, selectors{}) }
+}
+
+// WithNamespaceOptions is [WithNamespaces] for one namespace that has its own [WithLabelSelector] or
+// [WithFieldSelector]. Each replaces the informer's selector in that namespace. The empty name stands for
+// all namespaces that no option names. Use it only for a resource that has namespaces.
+//
+// The server applies the terms that all namespaces have in common, and the informer applies the
+// rest. So field selectors can differ only in metadata.name and metadata.namespace. If an object stops
+// matching the informer's terms, handlers get an inferred delete with the last state that matched.
+func WithNamespaceOptions(namespace string, opts ...Option) Option {
+	return func(o *options) {
+		own := options{}.with(opts)
+		if !reflect.DeepEqual(own, options{selectors: own.selectors}) {
+			o.misuse = fmt.Errorf("WithNamespaceOptions(%q) takes only WithLabelSelector and WithFieldSelector", namespace)
+		}
+		o.addNamespaces([]string{namespace}, own.selectors)
+	}
+}
+
+func (o *options) addNamespaces(names []string, own selectors) {
+	if o.byNamespace == nil {
+		o.byNamespace = map[string]selectors{}
+	}
+	for _, name := range names {
+		name = strings.TrimSpace(name)
+		o.byNamespace[name] = own.or(o.byNamespace[name])
+	}
+}
+
+// DescribeFilter returns the selectors and namespaces that options result in, as text to show or to compare. It is
+// empty if they leave out no object. For options that [For] would refuse, it is the text of that error.
+func DescribeFilter(opts ...Option) string {
+	_, f, err := resolve(opts)
+	switch {
+	case err != nil:
+		return err.Error()
+	case f.selection == selection{}:
+		return ""
+	}
+	return fmt.Sprintf("labels %q, fields %q, namespaces [%s]", f.labels, f.fields, f.namespaces)
+}
