@@ -7,6 +7,7 @@ import (
 	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,6 +18,8 @@ import (
 // workspaceCache is one workspace's part of the shared informers.
 type workspaceCache struct {
 	workspace *workspace
+	// waits is false in the cache of an [engagedCluster].
+	waits bool
 }
 
 func (c workspaceCache) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
@@ -24,7 +27,7 @@ func (c workspaceCache) Get(ctx context.Context, key client.ObjectKey, obj clien
 	if err != nil {
 		return err
 	}
-	shared := ptr.Deref(new(client.GetOptions).ApplyOptions(opts).UnsafeDisableDeepCopy, false)
+	shared := c.workspace.provider.kinds.skipsCopy(f, new(client.GetOptions).ApplyOptions(opts).UnsafeDisableDeepCopy)
 	return c.read(ctx, f, func(r *resource) error {
 		lister := r.informer.Lister().WithContext(ctx).Cluster(c.workspace.name)
 		if r.namespaced {
@@ -80,8 +83,7 @@ func (c workspaceCache) GetInformerForKind(ctx context.Context, gvk schema.Group
 	return c.informer(ctx, f, opts)
 }
 
-// informer waits only if told to, for the reason given at WaitForCacheSync. It
-// also succeeds for a workspace that has left: a controller that is starting may
+// informer also succeeds for a workspace that has left: a controller that is starting may
 // still have its source queued, and an error there would end the manager.
 func (c workspaceCache) informer(ctx context.Context, f form, opts []cache.InformerGetOption) (cache.Informer, error) {
 	w := c.workspace
@@ -93,8 +95,9 @@ func (c workspaceCache) informer(ctx context.Context, f form, opts []cache.Infor
 	for _, opt := range opts {
 		opt(&o)
 	}
-	if ptr.Deref(o.BlockUntilSynced, false) {
-		if err := r.informer.Lister().Cluster(w.name).Wait(ctx); err != nil {
+	if ptr.Deref(o.BlockUntilSynced, c.waits) {
+		// Other errors, such as that of a rejected claim, are for reads to report.
+		if err := r.informer.Lister().Cluster(w.name).Wait(ctx); errors.Is(err, informer.ErrNotSynced) && !r.informer.Informer().Cluster(w.name).HasSynced() {
 			return nil, asTimeout(ctx, err)
 		}
 	}
@@ -105,10 +108,25 @@ func (c workspaceCache) informer(ctx context.Context, f form, opts []cache.Infor
 	return scoped, nil
 }
 
-// WaitForCacheSync does not wait. multicluster-runtime calls it under a lock that
-// all of a controller's workspaces share, so waiting for one shard would stop the
-// controller from engaging those of any other. Each read waits for itself.
-func (c workspaceCache) WaitForCacheSync(context.Context) bool { return true }
+// WaitForCacheSync waits for the workspace's part of each informer that runs.
+func (c workspaceCache) WaitForCacheSync(ctx context.Context) bool {
+	if !c.waits {
+		return true
+	}
+	w := c.workspace
+	for _, r := range w.provider.resources.all() {
+		synced := r.informer.Informer().Cluster(w.name).HasSyncedChecker()
+		select {
+		case <-synced.Done():
+		case <-ctx.Done():
+		case <-w.ctx.Done():
+		}
+		if !toolscache.IsDone(synced) {
+			return false
+		}
+	}
+	return true
+}
 
 func (c workspaceCache) IndexField(ctx context.Context, obj client.Object, field string, extract client.IndexerFunc) error {
 	return c.workspace.provider.IndexField(ctx, obj, field, extract)

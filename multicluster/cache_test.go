@@ -131,7 +131,8 @@ func TestIndexFollowsChangesAndServesLaterWorkspaces(t *testing.T) {
 		var list WidgetList
 		must(t, w.provider.List(t.Context(), &list))
 		must(t, w.provider.IndexField(t.Context(), &Widget{}, "color", byColor))
-		must(t, w.provider.IndexField(t.Context(), &Widget{}, "color", byName))
+		must(t, w.provider.IndexField(t.Context(), &Widget{}, "color", byColor))
+		failsWith(t, w.provider.IndexField(t.Context(), &Widget{}, "color", byName), "indexer conflict", "cache_test.go")
 		blue := client.MatchingFields{"color": "blue"}
 		must(t, w.provider.List(t.Context(), &list, blue))
 		equal(t, names(t, &list), nil)

@@ -191,3 +191,31 @@ func TestALaterGetInformerCanRemoveAnEarlyHandler(t *testing.T) {
 		must(t, later.RemoveEventHandler(registration))
 	})
 }
+
+func TestACacheWaitsForItsOwnShardToSync(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.bind("b", "alpha")
+		w.bind("c", "beta").RejectClaim(w.export, configMaps)
+		w.kcp.Shard("b").Stall(fake.Only(widgets.GVR))
+		w.start()
+		within := func() context.Context {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			t.Cleanup(cancel)
+			return ctx
+		}
+		stalled, working := w.cluster("alpha").GetCache(), w.cluster("beta").GetCache()
+		_, err := stalled.GetInformer(within(), &Widget{})
+		equal(t, apierrors.IsTimeout(err), true)
+		i, err := stalled.GetInformer(within(), &Widget{}, cache.BlockUntilSynced(false))
+		must(t, err)
+		equal(t, i.HasSynced(), false)
+		equal(t, stalled.WaitForCacheSync(within()), false)
+
+		for _, obj := range []client.Object{&Widget{}, &corev1.ConfigMap{}} {
+			i, err = working.GetInformer(t.Context(), obj)
+			must(t, err)
+			equal(t, i.HasSynced(), true)
+		}
+		equal(t, working.WaitForCacheSync(within()), true)
+	})
+}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	mc "sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 
@@ -16,22 +15,14 @@ import (
 
 // This file starts informers that no engaged workspace has asked for.
 
-// declare takes the types of WithDeclaredType. Their handler is apart from the one that engages
-// workspaces, as it waits for discovery.
-func (p *Provider) declare(types []typeOptions) error {
-	for _, t := range types {
-		f, err := formOf(p.scheme, t.example)
-		if err != nil {
-			return fmt.Errorf("WithDeclaredType: %w", err)
-		}
-		p.resources.declared[f] = append(p.resources.declared[f], t.options...)
-	}
-	if len(types) == 0 {
+// startDeclared has a handler apart from the one that engages workspaces, as it waits for discovery.
+func (p *Provider) startDeclared() error {
+	if len(p.kinds.declared) == 0 {
 		return nil
 	}
 	logged := map[form]bool{}
 	_, err := p.workspaces.AddHandler(p.ctx, informer.Handler[informer.Workspace]{OnAdd: func(ws informer.Workspace, _ bool) {
-		for f := range p.resources.declared {
+		for f := range p.kinds.declared {
 			if p.resources.running(f) != nil {
 				continue
 			}
@@ -44,20 +35,9 @@ func (p *Provider) declare(types []typeOptions) error {
 	return err
 }
 
-func (p *Provider) declareLive(examples []client.Object) error {
-	for _, example := range examples {
-		f, err := formOf(p.scheme, example)
-		if err != nil {
-			return fmt.Errorf("WithLiveReads: %w", err)
-		}
-		p.live.Insert(f.gvk.GroupKind())
-	}
-	return nil
-}
-
 // whyNotDeclared is for a read.
 func (p *Provider) whyNotDeclared(f form) error {
-	if _, declared := p.resources.declared[f]; declared || !p.declaredOnly || p.resources.running(f) != nil {
+	if _, declared := p.kinds.declared[f]; declared || !p.declaredOnly || p.resources.running(f) != nil {
 		return nil
 	}
 	p.mu.RLock()

@@ -33,7 +33,10 @@
 // a type starts its informer. Lists are in no order. They take a namespace, a label
 // selector, a limit, and equality on fields given to IndexField. The API reader
 // asks the shard. So does the client, for the kinds in [WithLiveReads] and for an
-// unstructured list that pages or selects by a field with no index.
+// unstructured list that pages or selects by a field with no index, unless its kind has a selector or namespaces.
+//
+// Options belong to a kind, whatever Go type reads it. Those of [WithDeclaredType] replace
+// the defaults of [WithInformerOptions].
 //
 // A read shows each write through the provider's clients that had returned when the read began, or a
 // later state. It waits for the watch to bring that write, until its context ends.
@@ -47,9 +50,9 @@
 // known, and its error is also [informer.ErrIncomplete]. A claimed resource that the workspace
 // has not accepted gives [informer.ErrClaimNotAccepted], and its controllers get no delete.
 //
-// As reads wait for themselves, nothing else does: a cache's WaitForCacheSync
-// returns true at once, and GetInformer waits only with BlockUntilSynced(true).
-// multicluster-runtime calls both under a lock that all workspaces share.
+// A cache's GetInformer and WaitForCacheSync wait for the workspace's own shard. In the cluster that
+// Engage gets, they return at once, unless GetInformer has BlockUntilSynced(true). multicluster-runtime
+// calls both under a lock that all workspaces share.
 //
 // Once a workspace has unbound, its cluster's reads and writes fail with
 // multicluster-runtime's ErrClusterNotFound and [informer.ErrWorkspaceGone]. Once it has moved
@@ -77,8 +80,7 @@
 // # What workspaces share
 //
 // Informers and field indexes are shared: an index added through one cluster
-// serves all, the first function given for a field stays, and RemoveInformer is
-// refused.
+// serves all, and adding it again does nothing. RemoveInformer is refused.
 //
 // So is discovery. It runs before the first workspace is engaged, and again when a
 // kind is missing, at most once a second on each shard. Nothing needs it sooner:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	mc "sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 
@@ -40,6 +41,12 @@ func (w *workspace) disengage() {
 		w.engagement = nil
 	}
 }
+
+// engagedCluster is a workspace whose cache does not wait for informers to sync. multicluster-runtime asks for them under
+// a lock that all of a controller's workspaces share, so a wait for one shard would stop the engagements of all others.
+type engagedCluster struct{ *workspace }
+
+func (c engagedCluster) GetCache() cache.Cache { return workspaceCache{workspace: c.workspace} }
 
 // engager hands workspaces to a manager, each on a goroutine of its own that ends
 // once it has succeeded.
@@ -124,7 +131,7 @@ func (e *engager) attempt(w *engagement, missing *notExportedError) error {
 		_, err = w.resource(ctx, missing.form)
 	}
 	if err == nil {
-		err = e.aware.Engage(ctx, mc.ClusterName(w.name), w.workspace)
+		err = e.aware.Engage(ctx, mc.ClusterName(w.name), engagedCluster{w.workspace})
 	}
 	if err != nil {
 		detach()

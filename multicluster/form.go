@@ -64,6 +64,8 @@ func kindOf(scheme *runtime.Scheme, obj runtime.Object) (schema.GroupVersionKind
 	return apiutil.GVKForObject(obj, scheme)
 }
 
+func (f form) kind() schema.GroupKind { return f.gvk.GroupKind() }
+
 func (f form) example() client.Object {
 	return reflect.New(f.goType.Elem()).Interface().(client.Object)
 }

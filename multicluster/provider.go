@@ -15,8 +15,6 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -46,7 +44,7 @@ type Provider struct {
 	starting   sync.Once
 	replica    *replica // nil without replicas
 
-	live         sets.Set[schema.GroupKind]
+	kinds        *kinds
 	declaredOnly bool
 	// service is what follows /services/ in the endpoints' URLs, once there are any.
 	service atomic.Pointer[string]
@@ -85,13 +83,18 @@ func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Opt
 //
 // Only an export's endpoints serve each of their resources across workspaces, and the same
 // ones in all. On others, each workspace has its own discovery, and its client reads from
-// the cache only the types that are watched or given to [WithDeclaredType].
+// the cache only the kinds that are watched or given to [WithDeclaredType].
 func NewForSource(config *rest.Config, source shards.Source, scheme *runtime.Scheme, opts ...Option) (*Provider, error) {
 	var o options
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&o)
 		}
+	}
+	scheme = cmp.Or(scheme, clientscheme.Scheme)
+	kinds, err := newKinds(scheme, o)
+	if err != nil {
+		return nil, err
 	}
 	factory, err := informer.NewFactory(config, source, o.factory...)
 	if err != nil {
@@ -101,9 +104,8 @@ func NewForSource(config *rest.Config, source shards.Source, scheme *runtime.Sch
 	replicated := factory.Status().Replicas != nil
 	p := &Provider{
 		factory: factory, workspaces: factory.Workspaces(), config: routedConfig(factory, replicated),
-		scheme: cmp.Or(scheme, clientscheme.Scheme), catalog: newCatalog(), resources: newResources(factory, o.informer),
-		clusters: map[logicalcluster.Name]*workspace{},
-		live:     sets.New[schema.GroupKind](), declaredOnly: o.declaredOnly, awaited: map[form]*awaitedInformer{},
+		scheme: scheme, catalog: newCatalog(), kinds: kinds, resources: newResources(factory, kinds), declaredOnly: o.declaredOnly,
+		clusters: map[logicalcluster.Name]*workspace{}, awaited: map[form]*awaitedInformer{},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.httpClient, err = rest.HTTPClientFor(p.config)
@@ -112,7 +114,7 @@ func NewForSource(config *rest.Config, source shards.Source, scheme *runtime.Sch
 		p.replica = newReplica(p, handler.ShutdownChan())
 		p.resources.onStart = p.replica.followDeletes
 	}
-	if err := errors.Join(err, p.declareLive(o.live), handlerErr, p.declare(o.types)); err != nil {
+	if err := errors.Join(err, handlerErr, p.startDeclared()); err != nil {
 		p.cancel()
 		factory.Shutdown()
 		return nil, err
@@ -244,8 +246,8 @@ func clusterNotFound(cause error) error {
 // present and future, and in [Provider.List]. It can be called at any time and
 // sends no request: the index is built by the first list that uses it.
 //
-// Typed, unstructured and metadata-only objects are indexed apart. If the field
-// already has an index, that one stays.
+// Typed, unstructured and metadata-only objects are indexed apart. A field can be indexed again with the same function, as
+// at each engagement, and the first index then stays. Another function for that field is an error.
 func (p *Provider) IndexField(_ context.Context, obj client.Object, field string, extract client.IndexerFunc) error {
 	if field == "" || extract == nil {
 		return errors.New("a field index needs a name and a function")
@@ -254,8 +256,7 @@ func (p *Provider) IndexField(_ context.Context, obj client.Object, field string
 	if err != nil {
 		return err
 	}
-	p.resources.addField(form, field, extract)
-	return nil
+	return p.resources.addField(form, field, extract)
 }
 
 // List lists a type across all bound workspaces, from the cache and with the options

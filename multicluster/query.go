@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/selection"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/shardwatch/shardwatch/informer"
@@ -24,9 +23,10 @@ const truncated = "continue-not-supported"
 
 // query is a List call whose options have been checked.
 type query struct {
-	form    form
-	options client.ListOptions
-	fields  []fieldMatch
+	form      form
+	options   client.ListOptions
+	fields    []fieldMatch
+	skipsCopy bool
 }
 
 type fieldMatch struct {
@@ -43,6 +43,7 @@ func (p *Provider) newQuery(list client.ObjectList, opts []client.ListOption) (*
 	if q.options.ApplyOptions(opts).Continue != "" {
 		return nil, errors.New("the cache cannot continue a list: drop the limit, or use the API reader")
 	}
+	q.skipsCopy = p.kinds.skipsCopy(f, q.options.UnsafeDisableDeepCopy)
 	if q.options.FieldSelector == nil {
 		return q, nil
 	}
@@ -73,7 +74,7 @@ func (q *query) run(ctx context.Context, r *resource, cluster logicalcluster.Nam
 	}
 	items := make([]runtime.Object, len(found))
 	for n, obj := range found {
-		items[n] = q.form.handOut(obj, ptr.Deref(q.options.UnsafeDisableDeepCopy, false))
+		items[n] = q.form.handOut(obj, q.skipsCopy)
 	}
 	return cmp.Or(meta.SetList(list, items), err)
 }

@@ -7,8 +7,12 @@ import (
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/selection"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/shardwatch/shardwatch/informer"
 )
 
 // clientReader is what a workspace's client reads with. It chooses between the cache and the shard.
@@ -26,18 +30,28 @@ func (r clientReader) Get(ctx context.Context, key client.ObjectKey, obj client.
 
 func (r clientReader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	w := r.workspace
-	if f, err := formOfItems(w.provider.scheme, list); err == nil && (w.provider.readsLive(f) || w.provider.onlyServerCan(f, opts)) {
+	if f, err := formOfItems(w.provider.scheme, list); err == nil && (w.provider.readsLive(f) || w.provider.onlyServerCan(f, opts) && !w.isFiltered(ctx, f)) {
 		return w.live.List(ctx, list, opts...)
 	}
 	return w.GetCache().List(ctx, list, opts...)
 }
 
 func (p *Provider) readsLive(f form) bool {
-	if p.live.Has(f.gvk.GroupKind()) {
-		return true
+	kind := f.kind()
+	return p.kinds.live.Has(kind) || !p.servesOneExport() && !p.kinds.isDeclared(kind) && !p.resources.hasKind(kind)
+}
+
+// isFiltered reports whether a kind's options leave objects out. A list from the server would have those objects.
+func (w *workspace) isFiltered(ctx context.Context, f form) bool {
+	mapping, err := w.mapper().mapping(ctx, f.kind(), f.gvk.Version)
+	if err != nil {
+		return true // The read from the cache reports it.
 	}
-	_, declared := p.resources.declared[f]
-	return !declared && !p.servesOneExport() && p.resources.running(f) == nil
+	opts := w.provider.kinds.informerOptions(f, mapping.Scope)
+	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
+		opts = append(opts, informer.WithNamespaces(metav1.NamespaceAll))
+	}
+	return informer.DescribeFilter(opts...) != ""
 }
 
 // onlyServerCan reports whether a list is one that controller-runtime's client would send

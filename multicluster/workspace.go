@@ -117,7 +117,7 @@ func (w *workspace) GetConfig() *rest.Config {
 func (w *workspace) GetHTTPClient() *http.Client          { return w.provider.httpClient }
 func (w *workspace) GetScheme() *runtime.Scheme           { return w.provider.scheme }
 func (w *workspace) GetRESTMapper() meta.RESTMapper       { return w.mapper() }
-func (w *workspace) GetCache() cache.Cache                { return workspaceCache{w} }
+func (w *workspace) GetCache() cache.Cache                { return workspaceCache{workspace: w, waits: true} }
 func (w *workspace) GetFieldIndexer() client.FieldIndexer { return w.GetCache() }
 func (w *workspace) GetClient() client.Client             { return w.client }
 func (w *workspace) GetAPIReader() client.Reader          { return &w.live }
