@@ -51,7 +51,7 @@ func TestErrorsAreThoseOfControllerRuntime(t *testing.T) {
 		if err := c.Start(cancelled); err == nil || !strings.Contains(err.Error(), "informer already started") {
 			t.Errorf("a second Start gives %v", err)
 		}
-		i, err := c.GetInformer(t.Context(), &Widget{})
+		i, err := c.GetInformer(t.Context(), &Widget{}, cache.BlockUntilSynced(false))
 		must(t, err)
 		stop()
 		if _, err := i.AddEventHandler(new(fake.Recorder)); !errors.Is(err, informer.ErrStopped) || !strings.Contains(err.Error(), "has stopped already") {

@@ -12,6 +12,7 @@ import (
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -101,5 +102,21 @@ func TestAnObjectOfTheUsersChoiceMarksACluster(t *testing.T) {
 		if _, err := w.manager.GetCluster(t.Context(), "alpha"); !errors.Is(err, informer.ErrWorkspaceGone) {
 			t.Errorf("a workspace that lost its marker gives %v", err)
 		}
+	})
+}
+
+func TestADeclaredKindIsReadFromTheCacheInEveryGoType(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		home := w.kcp.Workspace("root:provider")
+		home.Create(&tenancyv1alpha1.WorkspaceType{ObjectMeta: metav1.ObjectMeta{Name: "prepared"}, Spec: tenancyv1alpha1.WorkspaceTypeSpec{Initializer: true}})
+		home.Create(&tenancyv1alpha1.Workspace{ObjectMeta: metav1.ObjectMeta{Name: "team"}, Spec: tenancyv1alpha1.WorkspaceSpec{Type: &tenancyv1alpha1.WorkspaceTypeReference{Name: "prepared"}}})
+		w.follow(shards.Initializing(home.Path(), "prepared"), multicluster.WithDeclaredType(&corev1alpha1.LogicalCluster{}, informer.WithLabelSelector("ours")))
+		w.start()
+		pass(time.Minute)
+		partial := new(metav1.PartialObjectMetadata)
+		partial.SetGroupVersionKind(corev1alpha1.SchemeGroupVersion.WithKind("LogicalCluster"))
+		cl, name := w.cluster("root:provider:team"), client.ObjectKey{Name: corev1alpha1.LogicalClusterName}
+		must(t, cl.GetAPIReader().Get(t.Context(), name, partial))
+		equal(t, apierrors.IsNotFound(cl.GetClient().Get(t.Context(), name, partial)), true)
 	})
 }
