@@ -11,8 +11,11 @@
 // tried again.
 //
 // The file is only a cache. What was saved for another resource, selector, Go type,
-// identity, user or installation is not used. A file that is damaged is renamed to end in
-// ".damaged", and a new one is started. Later releases can read this release's files.
+// identity, user or installation is not used. A saved cache that is damaged is emptied. Any
+// other file is refused and left alone. Later releases can read this release's files.
+//
+// After each write the file has at most three times its live content, or 1 MiB. To shrink,
+// it is copied to a name that ends in ".shrinking", so its folder must be writable.
 //
 // It has objects as the server sent them, before any transform, and only its owner may
 // read it. Secrets are left out, unless [WithSecrets] is given.

@@ -5,11 +5,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,22 +33,20 @@ var errClosed = errors.New("it has been closed")
 // file is a [saved.File].
 type file struct {
 	options
-	path     string
-	opened   time.Time
-	identity fs.FileInfo
+	path   string
+	opened time.Time
 
 	// writing is held for a whole flush, and guards what each log knows of the database.
 	writing sync.RWMutex
-	db      *bbolt.DB
-	// unfit is why it is not to be written any more. broken says that bbolt may still hold
-	// a lock of its own, after a panic.
-	unfit   error
-	broken  bool
-	stopped atomic.Bool // unfit is set
+	db      *database
+	// unfit is why it is not to be written any more.
+	unfit        error
+	stopped      atomic.Bool // unfit is set
+	shrinkFailed time.Time
 
 	mu      sync.Mutex
-	stored  map[string]time.Time // when each log in the database was last written
-	logs    map[string]*log      // those that are open, or have changes left
+	stored  map[string]head // of each log in the database; a change needs writing too
+	logs    map[string]*log // those that are open, or have changes left
 	claimed sets.Set[string]
 	status  saved.Status
 	// These have been logged.
@@ -59,7 +54,7 @@ type file struct {
 }
 
 func newFile(path string) *file {
-	return &file{path: path, opened: time.Now(), stored: map[string]time.Time{}, logs: map[string]*log{}, claimed: sets.New[string]()}
+	return &file{path: path, opened: time.Now(), logs: map[string]*log{}, claimed: sets.New[string]()}
 }
 
 func (f *file) Status() saved.Status {
@@ -70,6 +65,9 @@ func (f *file) Status() saved.Status {
 
 func (f *file) Flush(logger klog.Logger) {
 	_ = f.flush() // It is in the status.
+	if err := f.shrink(); err != nil {
+		logger.Error(err, "Cannot make the saved cache smaller; it is still written")
+	}
 	f.mu.Lock()
 	status, loggedErr, loggedDamage := f.status, f.loggedErr, f.loggedDamage
 	f.loggedErr, f.loggedDamage = status.Err != nil, true
@@ -90,6 +88,10 @@ func (f *file) flush() (err error) {
 	f.mu.Unlock()
 	f.writing.Lock()
 	defer f.writing.Unlock()
+	if errors.Is(f.unfit, errClosed) {
+		return nil
+	}
+	f.stopIfSpoiled(f.db.checkUnchanged())
 	wrote := false
 	for len(logs) > 0 && err == nil {
 		var writes []*write
@@ -103,12 +105,12 @@ func (f *file) flush() (err error) {
 		}
 	}
 	f.deleteUnused()
-	if err != nil {
+	if err = cmp.Or(f.unfit, err); err != nil {
 		err = fmt.Errorf("writing the saved cache %q: %w", f.path, err)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if wrote {
+	if wrote || err != nil {
 		if f.status.Err = err; err == nil {
 			f.status.LastSave = time.Now()
 		}
@@ -116,20 +118,21 @@ func (f *file) flush() (err error) {
 	return err
 }
 
-// update, stop, commit and deleteUnused need f.writing.
+// update, stopIfSpoiled, stop, commit and deleteUnused need f.writing.
 func (f *file) update(change func(*bbolt.Tx) error) error {
-	if now, err := os.Stat(f.path); f.unfit == nil && (errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(now, f.identity)) {
-		f.stop(errors.New("it was deleted or replaced, so nothing more is saved until the next start"))
-	}
 	if f.unfit != nil {
 		return f.unfit
 	}
-	err := survive(func() error { return f.db.Update(change) })
-	if errors.Is(err, errDamaged) {
-		f.stop(errors.Join(fmt.Errorf("the next start begins afresh, as %w", err), f.setAside()))
-		f.broken = true
+	err := f.db.update(change)
+	f.stopIfSpoiled(err)
+	return err
+}
+
+// stopIfSpoiled leaves the file as it is, since it may be someone else's now. The next Open judges it.
+func (f *file) stopIfSpoiled(err error) {
+	if f.unfit == nil && (errors.Is(err, errChanged) || errors.Is(err, errDamaged)) {
+		f.stop(fmt.Errorf("nothing more is saved until the next start, as %w", err))
 	}
-	return cmp.Or(f.unfit, err)
 }
 
 func (f *file) stop(why error) {
@@ -149,12 +152,11 @@ func (f *file) commit(writes []*write) error {
 	for _, w := range writes {
 		if err != nil {
 			w.undo()
-			err = cmp.Or(f.unfit, err)
 			continue
 		}
 		w.done()
 		f.mu.Lock()
-		if f.stored[w.log.name] = w.head.Saved; w.drop {
+		if f.stored[w.log.name] = w.head; w.drop {
 			delete(f.stored, w.log.name)
 		}
 		f.mu.Unlock()
@@ -174,8 +176,8 @@ func (f *file) forget(l *log) {
 func (f *file) deleteUnused() {
 	var unused []string
 	f.mu.Lock()
-	for name, written := range f.stored {
-		if f.logs[name] == nil && time.Since(f.opened) > unusedAfter && time.Since(written) > keepUnused {
+	for name, h := range f.stored {
+		if f.logs[name] == nil && time.Since(f.opened) > unusedAfter && time.Since(h.Saved) > keepUnused {
 			unused = append(unused, name)
 			delete(f.stored, name)
 		}
@@ -188,25 +190,14 @@ func (f *file) deleteUnused() {
 
 func (f *file) close() error {
 	err := f.flush()
+	_ = f.shrink() // The next process tries again.
 	f.writing.Lock()
 	defer f.writing.Unlock()
 	if errors.Is(f.unfit, errClosed) {
 		return nil
 	}
-	err = cmp.Or(err, f.unfit)
-	if f.stop(errClosed); !f.broken {
-		err = errors.Join(err, f.db.Close())
-	}
-	return err
-}
-
-func (f *file) hasUnwantedSecrets() bool {
-	for name := range f.stored {
-		if !f.secrets && strings.HasPrefix(name, saved.Secrets.String()+" ") {
-			return true
-		}
-	}
-	return false
+	f.stop(errClosed)
+	return errors.Join(err, f.db.close())
 }
 
 func (f *file) Claim(name string, resource schema.GroupResource) saved.Shelf {

@@ -54,19 +54,16 @@ func TestAFactoryRefusesACacheThatWasNotOpened(t *testing.T) {
 	}
 }
 
-func TestAnotherFileIsKeptAndReported(t *testing.T) {
+func TestADamagedFileIsStartedAfreshAndReported(t *testing.T) {
 	bubble(t, func(w *world) {
-		check(os.MkdirAll(filepath.Dir(w.path), 0o700))
-		check(os.WriteFile(w.path, []byte("somebody's notes"), 0o600))
-		link := filepath.Join(w.TempDir(), "link.db")
-		check(os.Symlink(w.path, link))
-		r := w.prepared(must(disk.Open(link)), nil)
-		r.heardInAMinute()
-		mentions(w, r.factory.Status().SavedCache.Damage, "started afresh", w.path+".damaged")
-		equal(w, "the old file", string(must(os.ReadFile(w.path+".damaged"))), "somebody's notes")
+		w.synced().stop()
+		check(os.Truncate(w.path, 100))
+		r := w.synced()
+		mentions(w, r.factory.Status().SavedCache.Damage, "started afresh", w.path)
 		pass(time.Minute)
 		equal(w, "reports in the log", r.logs.FilterMessageSnippet("saved cache").Len(), 1)
 		r.stop()
+		equal(w, "the folder", w.folder(), []string{"widgets.db"})
 		w.synced().expectResumed("a", "b")
 	})
 }
@@ -108,7 +105,7 @@ func TestEveryStartFromADamagedFileEndsUpRight(t *testing.T) {
 			damaged, at := slices.Clone(whole), used[random.IntN(len(used))]
 			switch n % 3 {
 			case 0:
-				damaged = damaged[:at]
+				damaged = damaged[:max(at, signatureEnd)]
 			case 1:
 				damaged[at] ^= 1 << random.IntN(8)
 			default: // bbolt's own bytes are at the start of a page.

@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"go.etcd.io/bbolt"
 
+	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
@@ -32,53 +33,58 @@ type head struct {
 	Checkpoint watchlist.Checkpoint `json:"checkpoint"`
 	Version    string               `json:"version"`
 	Origin     string               `json:"origin"`
+	LastDelete saved.Change         `json:"lastDelete,omitzero"`
 	Saved      time.Time            `json:"saved"`
 	Segments   uint64               `json:"segments"`
 	Checksum   uint32               `json:"checksum"`
-	// Bytes is the size of the segments, and WholeBytes what it was when the log was last
-	// written whole.
+	// Bytes is the size of the segments, and WholeBytes what it would be if the log were
+	// written whole. That is its live content.
 	Bytes      int `json:"bytes"`
 	WholeBytes int `json:"wholeBytes"`
+}
+
+// emptied returns the head of the same log without its segments.
+func (h head) emptied() head {
+	h.Segments, h.Checksum, h.Bytes = 0, 0, 0
+	return h
 }
 
 func seal(log, text []byte) []byte {
 	return binary.BigEndian.AppendUint32(text, crc32.Update(crc32.Checksum(log, castagnoli), castagnoli, text))
 }
 
-// check reads the whole file, or makes a new one ready.
-func (f *file) check() error {
-	clear(f.stored) // It may have the logs of a file that was set aside or emptied.
-	isNew := false
-	err := f.db.View(func(tx *bbolt.Tx) error {
-		if first, _ := tx.Cursor().First(); first == nil {
-			isNew = true
-			return nil
-		}
-		about := tx.Bucket(aboutBucket)
-		if about == nil {
-			return errDamaged
-		}
-		if version := about.Get(formatKey); string(version) != formatVersion {
-			return fmt.Errorf("%w: its format is %.20q, and this release reads %s", errDamaged, version, formatVersion)
-		}
-		return tx.ForEach(func(name []byte, _ *bbolt.Bucket) error {
-			if bytes.Equal(name, aboutBucket) {
-				return nil
-			}
-			h, _, err := readLog(tx, name)
-			f.stored[string(name)] = h.Saved
-			return err
-		})
-	})
-	if err != nil || !isNew {
+var errBlank = fmt.Errorf("%w: it has no buckets", errDamaged)
+
+func checkFormat(tx *bbolt.Tx) error {
+	if first, _ := tx.Cursor().First(); first == nil {
+		return errBlank
+	}
+	var version []byte
+	if about := tx.Bucket(aboutBucket); about != nil {
+		version = about.Get(formatKey)
+	}
+	if string(version) != formatVersion {
+		return fmt.Errorf("%w, or from a later release: its format is %.20q, and this release reads %s", errDamaged, version, formatVersion)
+	}
+	return nil
+}
+
+func writeFormat(tx *bbolt.Tx) error {
+	about, err := tx.CreateBucket(aboutBucket)
+	if err != nil {
 		return err
 	}
-	return f.db.Update(func(tx *bbolt.Tx) error {
-		about, err := tx.CreateBucket(aboutBucket)
-		if err != nil {
-			return err
+	return about.Put(formatKey, []byte(formatVersion))
+}
+
+// readHeads checks every log, and returns their heads by name.
+func readHeads(tx *bbolt.Tx) (map[string]head, error) {
+	heads := map[string]head{}
+	return heads, tx.ForEach(func(name []byte, _ *bbolt.Bucket) (err error) {
+		if !bytes.Equal(name, aboutBucket) {
+			heads[string(name)], _, err = readLog(tx, name)
 		}
-		return about.Put(formatKey, []byte(formatVersion))
+		return err
 	})
 }
 
@@ -126,14 +132,12 @@ func appendLog(tx *bbolt.Tx, name []byte, h *head, segments [][]byte) error {
 	if err != nil {
 		return err
 	}
+	all.FillPercent = 1 // Keys come in order, so no page needs room for more.
 	for _, segment := range segments {
 		h.Segments, h.Bytes, h.Checksum = h.Segments+1, h.Bytes+len(segment), crc32.Update(h.Checksum, castagnoli, segment)
 		if err := all.Put(segmentKey(h.Segments), segment); err != nil {
 			return err
 		}
-	}
-	if h.Saved = time.Now().UTC(); h.WholeBytes == 0 {
-		h.WholeBytes = h.Bytes
 	}
 	text, err := json.Marshal(h)
 	if err != nil {

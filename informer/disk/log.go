@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"sync"
+	"time"
 
 	"go.etcd.io/bbolt"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -14,7 +15,7 @@ import (
 )
 
 // log is a [saved.Log]. Changes are added to its end, since a tree with a key for each
-// object would rewrite a page for each. When it has doubled, it is written anew.
+// object would rewrite a page for each. When a third of it is out of date, it is written anew.
 type log struct {
 	file *file
 	name string
@@ -22,6 +23,7 @@ type log struct {
 
 	// The file's writing guards these. left has the keys whose last entry is a leftEntry.
 	head         head
+	live         live
 	dictionaries map[uint64]uint64
 	left         sets.Set[string]
 	replaced     bool // another log has its name now
@@ -54,7 +56,8 @@ func newLog(f *file, name string, held func(string) bool) *log {
 
 func (l *log) read(tx *bbolt.Tx, packer *pack.Packer) (head, *decoder, error) {
 	h, segments, err := readLog(tx, []byte(l.name))
-	d := &decoder{packer: packer, records: make(map[string]*saved.Record, min(h.WholeBytes/512, 1<<20))}
+	count := min(h.WholeBytes/512, 1<<20)
+	d := &decoder{packer: packer, records: make(map[string]*saved.Record, count), live: live{sizes: make(map[string]int32, count)}}
 	for _, segment := range segments {
 		if err == nil {
 			err = d.play(segment)
@@ -64,11 +67,9 @@ func (l *log) read(tx *bbolt.Tx, packer *pack.Packer) (head, *decoder, error) {
 }
 
 func (l *log) readAll(packer *pack.Packer) (h head, d *decoder, err error) {
-	err = survive(func() error {
-		return l.file.db.View(func(tx *bbolt.Tx) (err error) {
-			h, d, err = l.read(tx, packer)
-			return err
-		})
+	err = l.file.db.view(func(tx *bbolt.Tx) (err error) {
+		h, d, err = l.read(tx, packer)
+		return err
 	})
 	return h, d, err
 }
@@ -79,7 +80,7 @@ func (l *log) load(packer *pack.Packer) saved.Contents {
 	if err != nil {
 		return saved.Contents{}
 	}
-	l.head = h
+	l.head, l.live = h, d.live
 	for n, dictionary := range d.dictionaries {
 		l.dictionaries[dictionary.ID] = uint64(n + 1)
 	}
@@ -91,7 +92,7 @@ func (l *log) load(packer *pack.Packer) saved.Contents {
 	if d.latest != nil {
 		packer.GoOn(len(d.records), d.latest)
 	}
-	return saved.Contents{Position: saved.Position{Checkpoint: h.Checkpoint, Version: h.Version, Origin: h.Origin}, Records: d.records}
+	return saved.Contents{Position: saved.Position{Checkpoint: h.Checkpoint, Version: h.Version, Origin: h.Origin, LastDelete: h.LastDelete}, Records: d.records}
 }
 
 func (l *log) Add(batch saved.Batch) {
@@ -132,7 +133,10 @@ type write struct {
 	drop, last bool
 	head       head
 	encoder
-	left sets.Set[string]
+	left    sets.Set[string]
+	removed []string
+	// anew says that its segments replace all that the log had.
+	anew bool
 }
 
 // prepare returns nil if there is nothing to write. It and the methods of a write need
@@ -148,7 +152,7 @@ func (l *log) prepare() *write {
 		return nil
 	}
 	if w.dictionaries = maps.Clone(l.dictionaries); w.whole {
-		w.head, w.dictionaries = head{}, map[uint64]uint64{}
+		w.head, w.dictionaries, w.anew = head{}, map[uint64]uint64{}, true
 		w.carryOver()
 	} else {
 		for key := range l.left {
@@ -158,7 +162,7 @@ func (l *log) prepare() *write {
 			if !l.resumed || l.held(key) {
 				w.left.Insert(key)
 			} else {
-				w.key(removeEntry, key)
+				w.remove(key)
 			}
 		}
 	}
@@ -173,8 +177,8 @@ func (l *log) prepare() *write {
 		}
 		return nil
 	}
-	if w.position != nil {
-		w.head.Checkpoint, w.head.Version, w.head.Origin = w.position.Checkpoint, w.position.Version, w.position.Origin
+	if at := w.position; at != nil {
+		w.head.Checkpoint, w.head.Version, w.head.Origin, w.head.LastDelete = at.Checkpoint, at.Version, at.Origin, at.LastDelete
 	}
 	return w
 }
@@ -199,7 +203,7 @@ func (w *write) carryOver() {
 func (w *write) encode(key string, c change) {
 	if c.removed && !w.log.held(key) {
 		if !w.whole {
-			w.key(removeEntry, key)
+			w.remove(key)
 		}
 		return
 	}
@@ -212,10 +216,30 @@ func (w *write) encode(key string, c change) {
 	}
 }
 
+func (w *write) remove(key string) {
+	w.key(removeEntry, key)
+	w.removed = append(w.removed, key)
+}
+
+// liveBytes returns the size of the log's live entries after this write.
+func (w *write) liveBytes() int {
+	if w.anew {
+		return w.added.bytes
+	}
+	bytes := w.log.live.bytes + w.added.bytes
+	for key := range w.added.sizes {
+		bytes -= int(w.log.live.sizes[key])
+	}
+	for _, key := range w.removed {
+		bytes -= int(w.log.live.sizes[key])
+	}
+	return bytes
+}
+
 func (w *write) size() int { return len(w.segments)*segmentSize + len(w.open) }
 
 // leastToCompact keeps a small log from being written anew at each flush.
-const leastToCompact = 256 << 10
+const leastToCompact = 4 << 10
 
 func (w *write) apply(tx *bbolt.Tx) error {
 	name := []byte(w.log.name)
@@ -224,15 +248,14 @@ func (w *write) apply(tx *bbolt.Tx) error {
 			return err
 		}
 	}
-	if err := appendLog(tx, name, &w.head, w.finish()); err != nil || w.head.Bytes < 2*w.head.WholeBytes+leastToCompact {
+	if err := w.append(tx); err != nil || w.head.Bytes < w.head.WholeBytes*3/2+leastToCompact {
 		return err
 	}
 	_, d, err := w.log.read(tx, new(pack.Packer))
 	if err != nil {
 		return err
 	}
-	w.head = head{Checkpoint: w.head.Checkpoint, Version: w.head.Version, Origin: w.head.Origin}
-	w.encoder = encoder{dictionaries: map[uint64]uint64{}}
+	w.head, w.encoder, w.anew = w.head.emptied(), encoder{dictionaries: map[uint64]uint64{}}, true
 	for key, record := range d.records {
 		if w.put(record); record.Left {
 			w.key(leftEntry, key)
@@ -241,11 +264,27 @@ func (w *write) apply(tx *bbolt.Tx) error {
 	if err := deleteLog(tx, name); err != nil {
 		return err
 	}
-	return appendLog(tx, name, &w.head, w.finish())
+	return w.append(tx)
+}
+
+func (w *write) append(tx *bbolt.Tx) error {
+	w.head.Saved, w.head.WholeBytes = time.Now().UTC(), w.liveBytes()
+	return appendLog(tx, []byte(w.log.name), &w.head, w.finish())
 }
 
 func (w *write) done() {
 	l := w.log
+	if w.anew {
+		l.live = w.added
+	} else {
+		for _, key := range w.removed {
+			l.live.set(key, 0)
+		}
+		for key, size := range w.added.sizes {
+			l.live.set(key, int(size))
+		}
+		l.live.bytes = w.head.WholeBytes // That also has the new dictionaries.
+	}
 	if l.head, l.dictionaries, l.left = w.head, w.dictionaries, w.left; w.last {
 		l.file.forget(l)
 	}

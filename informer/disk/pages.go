@@ -3,7 +3,6 @@ package disk
 import (
 	"encoding/binary"
 	"fmt"
-	"hash/fnv"
 	"io"
 )
 
@@ -13,9 +12,9 @@ import (
 // These are of bbolt's file format, version 2, which uses the machine's byte order.
 const (
 	headerSize, elementSize         = 16, 16
-	branchPage, leafPage, freePage  = 0x01, 0x02, 0x10
+	branchPage, leafPage            = 0x01, 0x02
+	metaPage, freePage              = 0x04, 0x10
 	bucketElement, bucketHeaderSize = 0x01, 16
-	metaSize, metaChecksumAt        = 64, 56
 	longFreeList, noFreeList        = 0xffff, 1<<64 - 1
 )
 
@@ -32,23 +31,13 @@ type pages struct {
 }
 
 // checkPages is to be called through survive, as it leaves bounds to the language.
-func checkPages(file io.ReaderAt, fileSize, pageSize uint64) error {
-	var latest []byte
-	for n := range uint64(2) {
-		meta, sum := make([]byte, metaSize), fnv.New64a()
-		if _, err := file.ReadAt(meta, int64(n*pageSize+headerSize)); err != nil { //nolint:gosec // A page size has 32 bits.
-			return errPages
-		}
-		sum.Write(meta[:metaChecksumAt])
-		if sum.Sum64() == native.Uint64(meta[metaChecksumAt:]) && (latest == nil || native.Uint64(meta[48:]) > native.Uint64(latest[48:])) {
-			latest = meta
-		}
-	}
-	root, freeList, count := native.Uint64(latest[16:]), native.Uint64(latest[32:]), native.Uint64(latest[40:])
-	if count > fileSize/pageSize || freeList == noFreeList {
+func checkPages(file io.ReaderAt, fileSize int64, m metas) error {
+	latest := m.latest()
+	root, freeList, count := latest.number(rootAt), latest.number(freeListAt), latest.number(pageCountAt)
+	if !m.fit(fileSize) || freeList == noFreeList {
 		return errPages
 	}
-	p := &pages{file, pageSize, make([]bool, count)}
+	p := &pages{file, uint64(m.pageSize), make([]bool, count)}
 	if !p.take(0) || !p.take(1) || !p.checkFreeList(p.read(freeList)) || !p.checkTree(p.read(root), false) {
 		return errPages
 	}

@@ -29,8 +29,26 @@ const (
 // segmentSize is small, as bbolt writes the last few again to add one.
 const segmentSize = 128 << 10
 
+// live measures the entries that still count: the dictionaries, and each object's last state.
+type live struct {
+	bytes int
+	sizes map[string]int32 // by key
+}
+
+// set takes 0 for an object that is gone.
+func (l *live) set(key string, size int) {
+	if l.sizes == nil {
+		l.sizes = map[string]int32{}
+	}
+	l.bytes += size - int(l.sizes[key])
+	if l.sizes[key] = int32(size); size == 0 {
+		delete(l.sizes, key)
+	}
+}
+
 // encoder makes segments.
 type encoder struct {
+	added        live
 	dictionaries map[uint64]uint64 // the number of each that the log has, by its ID
 	segments     [][]byte
 	open         []byte
@@ -59,12 +77,15 @@ func (e *encoder) put(r *saved.Record) {
 		if e.dictionaries[d.ID] == 0 {
 			e.dictionaries[d.ID] = uint64(len(e.dictionaries) + 1)
 			e.open = appendField(e.begin(dictionaryEntry), d.Bytes())
+			e.added.bytes += len(d.Bytes())
 		}
 		number = e.dictionaries[d.ID]
 	}
-	out := appendField(appendField(appendField(e.begin(putEntry), r.Key), r.UID), r.Version)
+	start := e.begin(putEntry)
+	out := appendField(appendField(appendField(start, r.Key), r.UID), r.Version)
 	out = appendField(binary.AppendUvarint(out, uint64(r.Checksum)), object.Labels)
 	e.open = appendField(binary.AppendUvarint(out, number), object.Data)
+	e.added.set(r.Key, len(e.open)-len(start))
 }
 
 func (e *encoder) finish() [][]byte {
@@ -80,6 +101,7 @@ type decoder struct {
 	dictionaries []*pack.Dictionary
 	records      map[string]*saved.Record
 	latest       *pack.Object
+	live         live
 
 	rest []byte
 	err  error
@@ -112,7 +134,9 @@ func (d *decoder) play(segment []byte) error {
 		letter := d.rest[0]
 		switch d.rest = d.rest[1:]; letter {
 		case dictionaryEntry:
-			dictionary := pack.ReadDictionary(d.field())
+			encoded := d.field()
+			d.live.bytes += len(encoded)
+			dictionary := pack.ReadDictionary(encoded)
 			if dictionary == nil {
 				return errEntry
 			}
@@ -124,7 +148,9 @@ func (d *decoder) play(segment []byte) error {
 				record.Left = true
 			}
 		case removeEntry:
-			delete(d.records, string(d.field()))
+			key := string(d.field())
+			delete(d.records, key)
+			d.live.set(key, 0)
 		default:
 			return errEntry
 		}
@@ -133,12 +159,14 @@ func (d *decoder) play(segment []byte) error {
 }
 
 func (d *decoder) put() {
+	before := len(d.rest)
 	r := &saved.Record{Key: string(d.field()), UID: types.UID(d.field()), Version: string(d.field()), Checksum: uint32(d.number())}
 	labels, number, data := d.field(), d.number(), d.field()
 	if number > uint64(len(d.dictionaries)) {
 		d.err = errEntry
 		return
 	}
+	d.live.set(r.Key, before-len(d.rest))
 	if d.records[r.Key] = r; len(data) == 0 {
 		return
 	}

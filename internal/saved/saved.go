@@ -67,6 +67,15 @@ type Position struct {
 	Version string
 	// Origin stands for the user and the identity with which the objects were read.
 	Origin string
+	// LastDelete is the last that a watch has sent since the log's snapshot, or zero.
+	LastDelete Change
+}
+
+// Change names one event of a shard. Files have these field names.
+type Change struct {
+	Key     string    `json:"key"`
+	UID     types.UID `json:"uid"`
+	Version string    `json:"version"`
 }
 
 // Contents is all that a log holds.
