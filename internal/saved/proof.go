@@ -10,14 +10,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
-	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 )
 
-// This file proves that a resumed watch has caught up, and that its log is this shard's.
+// This file proves that a resumed watch has caught up.
 
 const (
 	// replayPause is the silence after which a watch is taken to have replayed its history.
@@ -41,13 +39,14 @@ type proof struct {
 
 type present struct {
 	shardset.Glimpse
-	// sample is the metadata of the object that was asked for by name, or nil.
-	sample *metav1.ObjectMeta
+	// named is the metadata of the object that was asked for by name, or nil. namedErr is that request's.
+	named    *metav1.ObjectMeta
+	namedErr error
 }
 
-// prove runs beside the stream, until ctx ends or it has asked for a snapshot.
-func (r *resume[T]) prove(ctx context.Context) {
-	err := r.proof.run(ctx, r.Direct, r.look)
+// prove runs beside the stream, until ctx ends or it has asked for a snapshot. askFor is a key, or empty.
+func (r *resume[T]) prove(ctx context.Context, askFor string) {
+	err := r.proof.run(ctx, r.Direct, func(ctx context.Context) (*present, error) { return r.look(ctx, askFor) })
 	if ctx.Err() == nil {
 		klog.FromContext(ctx).Info("Taking a snapshot, as a shard gives no proof that the saved cache has caught up",
 			"resource", r.Resource.GroupResource().String(), "shard", printable.String(r.Shard.Name), "cause", err)
@@ -55,11 +54,11 @@ func (r *resume[T]) prove(ctx context.Context) {
 	}
 }
 
-func (r *resume[T]) look(ctx context.Context) (_ *present, err error) {
+func (r *resume[T]) look(ctx context.Context, askFor string) (_ *present, err error) {
 	p := new(present)
-	if r.sample != "" {
+	if askFor != "" {
 		// This comes first, so that the version covers its answer.
-		p.sample, _ = r.Link.Metadata(ctx, r.Resource, r.sample) // Without it, a snapshot follows.
+		p.named, p.namedErr = r.Link.Metadata(ctx, r.Resource, askFor)
 	}
 	// kcp adds an annotation to metadata alone, so ask for the form that was saved.
 	p.Glimpse, err = r.Link.Glimpse(ctx, r.Resource, r.Codec.AcceptList())
@@ -109,44 +108,4 @@ func (p *proof) run(ctx context.Context, stream progress.Controls, look func(con
 		}
 	}
 	return cmp.Or(err, errors.New("no bookmark came"))
-}
-
-// agreesWith compares the saved objects with one that the shard has shown. A server resumes
-// from any version that it knows, even if the log got that from another server.
-func (r *resume[T]) agreesWith(present *present) bool {
-	if r.Selects && r.changed[r.sample] == nil {
-		record := r.records[r.sample]
-		if present.sample == nil || record.UID != present.sample.UID || record.Version != present.sample.ResourceVersion {
-			return false
-		}
-	}
-	if present.Empty {
-		for key := range r.records {
-			if r.changed[key] == nil {
-				return false
-			}
-		}
-		return true
-	}
-	shown, err := r.Codec.Decode(present.First)
-	if err != nil {
-		return true
-	}
-	key := r.Link.Key(keys.Of(shown))
-	record := r.records[key]
-	switch {
-	case r.changed[key] != nil:
-		return true
-	case record == nil:
-		return r.Selects
-	case record.Object == nil:
-		return record.UID == shown.GetUID()
-	}
-	kept, err := progress.Unpack(r.Codec, record.Object)
-	if err != nil {
-		return false
-	}
-	// The items of a list can lack their kind.
-	shown.GetObjectKind().SetGroupVersionKind(kept.GetObjectKind().GroupVersionKind())
-	return cache.SameContent(kept, shown)
 }

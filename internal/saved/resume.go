@@ -10,6 +10,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/shardwatch/shardwatch/internal/core/progress"
@@ -25,6 +27,7 @@ type resume[T watchlist.Object] struct {
 	*writer[T]
 	proof       proof
 	stopProving func()
+	overlap     overlap
 
 	// saved is the log's position. records has the objects as the watch has left them, and is nil
 	// once the resume is over. changed has the watch's last event for each key.
@@ -32,8 +35,8 @@ type resume[T watchlist.Object] struct {
 	records, changed map[string]*Record
 	// gone has the last states of the objects that have left the shard.
 	gone map[string]*Record
-	// sample is the key of a saved object to ask for, where the shard's first may not be cached.
-	sample string
+	// added has the objects that the watch has added, and that so were not saved.
+	added sets.Set[types.UID]
 
 	// state is the stream's. It is empty until the stream has reported one.
 	state watchlist.State
@@ -45,28 +48,60 @@ type resume[T watchlist.Object] struct {
 	ahead bool
 }
 
-func newResume[T watchlist.Object](ctx context.Context, w *writer[T], contents Contents) *resume[T] {
+func newResume[T watchlist.Object](w *writer[T], contents Contents) *resume[T] {
 	r := &resume[T]{writer: w, saved: contents.Position, refused: contents.Checkpoint.IsZero(), stopProving: func() {}}
 	if r.refused && len(contents.Records) == 0 {
 		return r
 	}
 	r.records, r.changed, r.gone = contents.Records, map[string]*Record{}, map[string]*Record{}
+	r.added = sets.New[types.UID]()
 	for key, record := range r.records {
 		if record.Left {
 			r.gone[key] = record
 			delete(r.records, key)
-		} else if w.Selects {
-			r.sample = key
 		}
 	}
-	if !r.refused {
-		var prover sync.WaitGroup
-		ctx, cancel := context.WithCancel(ctx)
-		prover.Go(func() { r.prove(ctx) })
-		r.stopProving = func() { cancel(); prover.Wait() }
-	}
+	r.overlap = newOverlap(r.saved, r.records)
 	return r
 }
+
+// follow runs the stream. It returns true if that is to be done again, because the shard has
+// refused the start of the overlap.
+func (r *resume[T]) follow(ctx context.Context) (again bool) {
+	raw := r.Direct
+	if raw.From = r.saved.Checkpoint; r.records != nil && !r.refused {
+		raw.From, r.at = r.overlap.checkpoint(), r.saved
+		if r.overlap.from < r.overlap.until {
+			r.at.Version = r.overlap.from.String() // The watch has caught up only after the overlap.
+		}
+		r.startProving(ctx)
+	}
+	defer r.stopProving()
+	for event := range raw.Events(ctx) {
+		if r.records != nil && !r.refused && isExpired(event.Err) && r.overlap.canShorten() {
+			r.overlap.shorten(event.Err)
+			return true
+		}
+		if !r.handle(ctx, event) {
+			break
+		}
+	}
+	return false
+}
+
+func (r *resume[T]) startProving(ctx context.Context) {
+	var askFor string
+	if r.overlap.skipsLast() {
+		askFor = r.overlap.last.Key
+	}
+	var prover sync.WaitGroup
+	ctx, cancel := context.WithCancel(ctx)
+	r.proof = proof{}
+	prover.Go(func() { r.prove(ctx, askFor) })
+	r.stopProving = func() { cancel(); prover.Wait() }
+}
+
+func isExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
 
 // eventOf is a saved object as an event.
 func (r *resume[T]) eventOf(record *Record) *progress.Event[T] {
@@ -117,9 +152,19 @@ func (r *resume[T]) take(ctx context.Context, event *progress.Event[T]) (passOn 
 	}
 	r.proof.events.Add(1)
 	r.advance(event)
-	if r.wants(event) {
-		r.apply(r.record(event))
+	if !r.wants(event) {
+		return false
 	}
+	now := r.record(event)
+	r.overlap.note(Change{event.Key, event.UID, event.Version})
+	if r.overlap.covers(event.Version) {
+		r.overlap.differs[event.Key] = !r.isSame(r.records[event.Key], now)
+		return false
+	}
+	if event.Type == watchlist.Added {
+		r.added.Insert(event.UID)
+	}
+	r.apply(now)
 	return false
 }
 
@@ -137,6 +182,7 @@ func (r *resume[T]) apply(now *Record) {
 	}
 	if now.isFinal() {
 		delete(r.records, key)
+		delete(r.overlap.differs, key) // The log can have had this delete, as it is ahead of its checkpoint.
 	} else {
 		r.records[key] = now
 	}
@@ -146,7 +192,7 @@ func (r *resume[T]) apply(now *Record) {
 func (r *resume[T]) takeStatus(ctx context.Context, event *progress.Event[T]) (passOn bool) {
 	before := r.state
 	r.state = event.State
-	expired := apierrors.IsResourceExpired(event.Err) || apierrors.IsGone(event.Err) || apierrors.HasStatusCause(event.Err, metav1.CauseTypeResourceVersionTooLarge)
+	expired := isExpired(event.Err) || apierrors.HasStatusCause(event.Err, metav1.CauseTypeResourceVersionTooLarge)
 	switch {
 	case expired && !r.refused: // A snapshot follows, so this is no failure of the first attempt.
 		r.refused = true
@@ -174,8 +220,13 @@ func (r *resume[T]) hasCaughtUp(ctx context.Context) bool {
 	if !restored && shardset.ParseVersion(r.at.Version) < present.Version {
 		return false
 	}
-	if restored || r.origin(ctx) != r.saved.Origin || !r.agreesWith(present) {
-		r.foreign, r.refused = true, true
+	fit := differs
+	if !restored && r.origin(ctx) == r.saved.Origin {
+		fit = r.compareWith(present)
+	}
+	if fit != agrees {
+		klog.FromContext(ctx).V(2).Info("Taking a snapshot, as a shard may have been restored since the cache was saved")
+		r.foreign, r.refused = fit == differs, true
 		r.stopProving()
 		r.Refresh()
 	}
@@ -207,7 +258,9 @@ func (r *resume[T]) compareWithSnapshot(ctx context.Context, version string) {
 	// A shard that was restored from a backup still has some of the objects.
 	sharesAny := false
 	for key, record := range r.records {
-		sharesAny = sharesAny || r.staged[key] != nil && r.staged[key].UID == record.UID
+		if now := r.staged[key]; now != nil && now.UID == record.UID {
+			sharesAny = sharesAny || !r.added.Has(record.UID)
+		}
 	}
 	if r.origin(ctx) != r.saved.Origin || foreign && !sharesAny {
 		clear(r.records)
@@ -238,5 +291,5 @@ func (r *resume[T]) end(present map[string]*Record) {
 			r.Vanished(r.eventOf(last))
 		}
 	}
-	r.records, r.changed, r.gone = nil, nil, nil
+	r.records, r.changed, r.gone, r.added, r.overlap = nil, nil, nil, nil, overlap{}
 }

@@ -41,15 +41,9 @@ func (s *Stream[T]) Events(ctx context.Context) iter.Seq[*progress.Event[T]] {
 	return func(yield func(*progress.Event[T]) bool) {
 		log, contents := s.Shelf.Open(s.Link.URL, s.Packer, s.Holds)
 		w := &writer[T]{Stream: s, log: log, at: contents.Position, yield: yield}
-		raw := s.Direct
-		raw.From = contents.Checkpoint
-		r := newResume(ctx, w, contents)
-		for event := range raw.Events(ctx) {
-			if !r.handle(ctx, event) {
-				break
-			}
+		r := newResume(w, contents)
+		for r.follow(ctx) {
 		}
-		r.stopProving()
 
 		replaced := s.Shard.Removed() || s.Shard.Link() != s.Link
 		if replaced {
@@ -91,6 +85,8 @@ func (w *writer[T]) advance(event *progress.Event[T]) {
 	w.at.Checkpoint = event.Checkpoint
 	if event.Type != watchlist.Deleted {
 		w.at.Version = event.Version
+	} else if w.wants(event) {
+		w.at.LastDelete = Change{event.Key, event.UID, event.Version}
 	}
 }
 

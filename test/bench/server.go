@@ -74,7 +74,8 @@ func serve(data dataset) error {
 	s.shards[data.Shards-1].clusters[pingCluster] = data.Workspaces
 	for n := range data.Objects {
 		sh := s.shards[data.shardOf(n)]
-		sh.snapshot.Write(data.frame(watch.Added, data.object(n, n+1, 0)))
+		sh.last, sh.lastVersion = data.frame(watch.Added, data.object(n, n+1, 0)), n+1
+		sh.snapshot.Write(sh.last)
 		sh.ends = append(sh.ends, sh.snapshot.Len())
 	}
 	s.updates = sync.OnceValue(func() [][]byte { return s.encode(watch.Modified, updates) })

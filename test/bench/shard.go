@@ -29,12 +29,15 @@ const (
 	briefWatch = 10 * time.Second
 )
 
-// shard keeps no history, so a change reaches only the watch that is open.
+// shard remembers only the last event of its snapshot, so a change reaches only the watch that is open.
 type shard struct {
 	*server
 	number   int
 	snapshot bytes.Buffer
 	ends     []int // of its events
+	// last is the snapshot's last event, which a start from the saved cache asks for again.
+	last        []byte
+	lastVersion int
 	// clusters has the numbers of its workspaces.
 	clusters map[logicalcluster.Name]int
 
@@ -197,6 +200,9 @@ func (sh *shard) watchObjects(s *stream) {
 	sh.mu.Lock()
 	sh.watch = s
 	s.send(opening)
+	if !s.wantsSnapshot() && number(s.request, "resourceVersion") < sh.lastVersion {
+		s.send(sh.last)
+	}
 	sh.mu.Unlock()
 
 	sh.hold(s)
