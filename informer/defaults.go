@@ -37,7 +37,11 @@ func resolve(opts []Option) (options, filter, error) {
 	isClusterScoped := o.scope != nil && o.scope.Name() == meta.RESTScopeNameRoot
 	for name, own := range o.byNamespace {
 		if !isClusterScoped {
-			o.byNamespace[name] = own.or(o.selectors).or(defaults.byNamespace[name])
+			inherited, isNamed := defaults.byNamespace[name]
+			if !isNamed {
+				inherited = defaults.byNamespace[""]
+			}
+			o.byNamespace[name] = own.or(o.selectors).or(inherited)
 		} else if own != (selectors{}) {
 			return o, filter{}, fmt.Errorf("namespace %q has a selector, but the resource has no namespaces", name)
 		}

@@ -1,10 +1,6 @@
 package informer
 
-import (
-	"errors"
-
-	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
-)
+import "github.com/shardwatch/shardwatch/internal/leaf/trouble"
 
 var (
 	// ErrNotSynced means that the cache cannot answer, as the source or a shard
@@ -15,9 +11,9 @@ var (
 	// object does not decode. The list has what is known. The error names what is missing, and is
 	// also an [ErrNotSynced].
 	ErrIncomplete = trouble.ErrIncomplete
-	// ErrNotCached means that the informer's own options leave out what was asked
+	// ErrNotCached means that the informer's options or its source's URLs leave out what was asked
 	// for, so it cannot tell whether that exists. Trying again does not help.
-	ErrNotCached = errors.New("not cached")
+	ErrNotCached = trouble.ErrNotCached
 	// ErrClaimNotAccepted means that the export's permission claim on the resource is not in force in
 	// the workspace, so its objects are hidden and may well exist. The tenant has rejected the claim
 	// or not answered it, or kcp could not apply it. See [Workspaces.AcceptedClaims].

@@ -67,7 +67,8 @@ type Factory struct {
 	// informers is replaced under mu, and read without it.
 	informers atomic.Pointer[[]member]
 	// markers is the directory's part of the saved cache. It is set by Start.
-	markers savedPart
+	markers   savedPart
+	witnesses saved.Witnesses
 
 	// Locks are taken in this order: the endpoints', this one, a workspace's in a cache,
 	// the directory's, and then those that call nothing else.

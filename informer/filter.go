@@ -126,7 +126,7 @@ func (f filter) localSelector() func(string, labels.Labels) bool {
 func (f filter) whyExcluded(namespace, name string) error {
 	r, isCached := f.ruleIn(namespace)
 	if !isCached {
-		return fmt.Errorf("namespace %q is %w: the informer has only %q, by WithNamespaces or WithNamespaceOptions", namespace, ErrNotCached, f.names())
+		return fmt.Errorf("namespace %q is %w: the informer has only %q, by WithNamespaces or WithNamespaceSelectors", namespace, ErrNotCached, f.names())
 	}
 	if field := r.excludingField(namespace, name); field != "" {
 		return fmt.Errorf("%q is %w: the informer's field selector on %s leaves it out", keyField(field, namespace, name), ErrNotCached, field)
@@ -161,6 +161,20 @@ func newRule(s selectors) (r rule, err error) {
 		r.fields = append(r.fields, term)
 	}
 	return r, nil
+}
+
+// String is the same for all spellings of a rule.
+func (r rule) String() string {
+	var byLabel, byField []string
+	for _, term := range r.labels {
+		byLabel = append(byLabel, strings.Replace(term.String(), "==", "=", 1))
+	}
+	for _, term := range r.fields {
+		byField = append(byField, term.Field+strings.Replace(string(term.Operator), "==", "=", 1)+fields.EscapeValue(term.Value))
+	}
+	slices.Sort(byLabel)
+	slices.Sort(byField)
+	return fmt.Sprintf("labels %q, fields %q", strings.Join(byLabel, ","), strings.Join(byField, ","))
 }
 
 func (r rule) differs(other rule) bool {

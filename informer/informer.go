@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
-	"slices"
 	"sync"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
@@ -95,9 +93,7 @@ func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResou
 	if err != nil {
 		return nil, err
 	}
-	if _, isMetadata := watchlist.Object(codec.New()).(*metav1.PartialObjectMetadata); isMetadata && o.kind != "" {
-		transforms = slices.Insert(transforms, 0, setKind[T](resource.GroupVersion().WithKind(o.kind)))
-	}
+	codec.NameMetadata(resource.GroupVersion())
 	i := &Informer[T]{factory: f, options: o, filter: filter, codec: codec, hooks: hooks[T]{transforms: transforms}, users: 1}
 	i.informerSeal = sealed.New[private.Informer[T]](privateInformer[T]{i})
 	i.saved.packer.NoDictionary = resource.GroupResource() == saved.Secrets
@@ -107,14 +103,6 @@ func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResou
 	})
 	f.add(i)
 	return i, nil
-}
-
-// setKind is for metadata-only objects, which the server calls PartialObjectMetadata.
-func setKind[T watchlist.Object](kind schema.GroupVersionKind) func(T) (T, error) {
-	return func(obj T) (T, error) {
-		obj.GetObjectKind().SetGroupVersionKind(kind)
-		return obj, nil
-	}
 }
 
 // checkStream finds bad arguments before any endpoint is known, by making a

@@ -1,6 +1,7 @@
 package informer_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
@@ -97,6 +99,67 @@ func TestATokenThatAGatewayQuotesIsShownNowhere(t *testing.T) {
 					r.Errorf("want a failed write and no token, got %s", shown)
 				}
 			})
+		})
+	}
+}
+
+func TestATokenThatAWatchQuotesInItsErrorIsShownNowhere(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, _ http.Handler) {
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprintf(w, `{"type":"ERROR","object":{"kind":"Status","code":401,"message":"expired: %s"}}`, req.Header.Get("Authorization"))
+		})
+		r.a.CloseWatches()
+		pass(time.Minute)
+		shown := fmt.Sprint(r.status(r.a).Err, r.get("wa"))
+		for _, entry := range r.log().All() {
+			shown += fmt.Sprint(entry.Message, entry.ContextMap())
+		}
+		if strings.Contains(shown, r.config.BearerToken) || !strings.Contains(shown, "expired: Bearer ***") {
+			r.Errorf("want the cause and no token in %s", shown)
+		}
+	})
+}
+
+func TestAWorkspaceThatNoEndpointNamesIsNotCached(t *testing.T) {
+	for _, name := range []string{"wa", "root:wa"} {
+		bubble(t, func(r *rig) {
+			r.seed()
+			r.source = shards.Static(shards.Endpoint{URL: r.a.URL() + "/clusters/" + name})
+			r.start()
+			pass(time.Minute)
+			if err := errorOf(r.widgets.Lister().GetByKey("wb|ns/x")); !errors.Is(err, informer.ErrNotCached) {
+				r.Errorf("another workspace than %s: got %v", name, err)
+			}
+			if err := errorOf(r.widgets.Lister().GetByKey("wa|ns/absent")); !apierrors.IsNotFound(err) {
+				r.Errorf("an absent object in %s: got %v", name, err)
+			}
+			if _, err := r.factory.Workspaces().Wait(r.Context(), r.wa.Path()); informer.ReasonOf(err) != informer.ReasonBadURL {
+				r.Errorf("the workspaces of %s: got %v", name, err)
+			}
+		})
+	}
+}
+
+func TestAnEndpointThatIsNarrowedToOneWorkspaceLosesNoDelete(t *testing.T) {
+	for _, name := range []string{"", "named"} {
+		bubble(t, func(r *rig) {
+			r.seed()
+			r.bound(r.a, "other")
+			r.source = shards.Func(func(ctx context.Context, _ *rest.Config, report func([]shards.Endpoint, error)) {
+				report([]shards.Endpoint{{Name: name, URL: r.export.URL(r.a)}}, nil)
+				time.Sleep(time.Minute)
+				report([]shards.Endpoint{{Name: name, URL: r.export.URL(r.a) + "/clusters/other"}}, nil)
+				<-ctx.Done()
+			})
+			r.start()
+			pass(10 * time.Minute)
+			r.wa.Delete(gvr, "ns", "x")
+			pass(time.Minute)
+			if err := errorOf(r.widgets.Lister().GetByKey("wa|ns/x")); err == nil {
+				r.Errorf("with the name %q, the deleted object is still there", name)
+			}
 		})
 	}
 }

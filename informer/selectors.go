@@ -36,18 +36,18 @@ func WithNamespaces(namespaces ...string) Option {
 	return func(o *options) { o.addNamespaces(namespaces, selectors{}) }
 }
 
-// WithNamespaceOptions is [WithNamespaces] for one namespace that has its own [WithLabelSelector] or
+// WithNamespaceSelectors is [WithNamespaces] for one namespace that has its own [WithLabelSelector] or
 // [WithFieldSelector]. Each replaces the informer's selector in that namespace. The empty name stands for
 // all namespaces that no option names. Use it only for a resource that has namespaces.
 //
 // The server applies the terms that all namespaces have in common, and the informer applies the
 // rest. So field selectors can differ only in metadata.name and metadata.namespace. If an object stops
 // matching the informer's terms, handlers get an inferred delete with the last state that matched.
-func WithNamespaceOptions(namespace string, opts ...Option) Option {
+func WithNamespaceSelectors(namespace string, opts ...Option) Option {
 	return func(o *options) {
 		own := options{}.with(opts)
 		if !reflect.DeepEqual(own, options{selectors: own.selectors}) {
-			o.misuse = fmt.Errorf("WithNamespaceOptions(%q) takes only WithLabelSelector and WithFieldSelector", namespace)
+			o.misuse = fmt.Errorf("WithNamespaceSelectors(%q) takes only WithLabelSelector and WithFieldSelector", namespace)
 		}
 		o.addNamespaces([]string{namespace}, own.selectors)
 	}
@@ -64,14 +64,15 @@ func (o *options) addNamespaces(names []string, own selectors) {
 }
 
 // DescribeFilter returns the selectors and namespaces that options result in, as text to show or to compare. It is
-// empty if they leave out no object. For options that [For] would refuse, it is the text of that error.
-func DescribeFilter(opts ...Option) string {
+// empty if they leave out no object. The error is the one that [For] would give for them.
+func DescribeFilter(opts ...Option) (string, error) {
 	_, f, err := resolve(opts)
-	switch {
-	case err != nil:
-		return err.Error()
-	case f.selection == selection{}:
-		return ""
+	if err != nil || f.selection == (selection{}) {
+		return "", err
 	}
-	return fmt.Sprintf("labels %q, fields %q, namespaces [%s]", f.labels, f.fields, f.namespaces)
+	text := f.common.String()
+	for _, name := range f.names() {
+		text += fmt.Sprintf("; in namespace %q: %v", name, f.rules[name])
+	}
+	return text, nil
 }

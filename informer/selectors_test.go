@@ -27,8 +27,8 @@ func painted(namespace, name, color string) *unstructured.Unstructured {
 
 // redInOneBlueInTwo leaves the server no term to apply.
 var redInOneBlueInTwo = []informer.Option{
-	informer.WithNamespaceOptions("one", informer.WithLabelSelector("color=red")),
-	informer.WithNamespaceOptions("two", informer.WithLabelSelector("color=blue")),
+	informer.WithNamespaceSelectors("one", informer.WithLabelSelector("color=red")),
+	informer.WithNamespaceSelectors("two", informer.WithLabelSelector("color=blue")),
 }
 
 func cachedNames(of *informer.Informer[*Widget]) (names []string) {
@@ -41,7 +41,7 @@ func cachedNames(of *informer.Informer[*Widget]) (names []string) {
 func TestEachNamespaceGetsTheFirstSelectorThatIsSet(t *testing.T) {
 	type opts = []informer.Option
 	red, blue := informer.WithLabelSelector("color=red"), informer.WithLabelSelector("color=blue")
-	in, only := informer.WithNamespaceOptions, informer.WithNamespaces
+	in, only := informer.WithNamespaceSelectors, informer.WithNamespaces
 	defaults := func(opts ...informer.Option) informer.Option {
 		return informer.WithDefaults(meta.RESTScopeNamespace, opts...)
 	}
@@ -157,7 +157,7 @@ func TestASavedCacheResumesWithTheSelectorsOfNamespaces(t *testing.T) {
 func TestSelectorsThatANamespaceCannotHaveAreRefused(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.build()
-		in := informer.WithNamespaceOptions
+		in := informer.WithNamespaceSelectors
 		for want, opts := range map[string][]informer.Option{
 			"takes only":         {in("one", informer.WithPacking())},
 			`namespace "one"`:    {in("one", informer.WithLabelSelector("=="))},
@@ -168,4 +168,25 @@ func TestSelectorsThatANamespaceCannotHaveAreRefused(t *testing.T) {
 			mentions(r, errorOf(informer.For[*Widget](r.factory, gvr, opts...)), want)
 		}
 	})
+}
+
+func TestAnObjectThatANamespacesSelectorLeavesOutNeedNotDecode(t *testing.T) {
+	bubble(t, func(r *rig) {
+		bad := painted("one", "bad", "green")
+		bad.Object["spec"] = map[string]any{"size": "large"}
+		r.wa.Create(bad)
+		r.start()
+		selected := must(informer.For[*Widget](r.factory, gvr, redInOneBlueInTwo...))
+		pass(time.Minute)
+		if _, err := selected.Lister().List(nil); err != nil {
+			r.Error(err)
+		}
+	})
+}
+
+func TestDescribeFilterIsTheSameForAllSpellings(t *testing.T) {
+	one := must(informer.DescribeFilter(informer.WithLabelSelector("a=b,!c"), informer.WithFieldSelector("x=1,y!=2")))
+	if other := must(informer.DescribeFilter(informer.WithLabelSelector("!c, a==b"), informer.WithFieldSelector("y!=2,x==1"))); one != other || one == "" {
+		t.Errorf("got %q and %q", one, other)
+	}
 }

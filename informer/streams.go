@@ -19,13 +19,13 @@ func newStream[T watchlist.Object](client *watchlist.Client, resource schema.Gro
 		watchlist.WithKind(o.kind), watchlist.WithType(o.example))
 }
 
-// openStream decodes as it reads, unless the objects are packed or saved. wrapper has all that the
+// openStream decodes as it reads, unless the objects are packed, saved or selected here. wrapper has all that the
 // saved cache needs but its stream, and a nil Shelf if there is none.
 func openStream[T watchlist.Object](wrapper *saved.Stream[T], o options, limits watchlist.Limits) (progress.Stream[T], error) {
 	client := wrapper.Link.Streams
-	if !o.pack && wrapper.Shelf == nil {
+	if !o.pack && wrapper.Shelf == nil && wrapper.Matches == nil {
 		stream, err := newStream[T](client, wrapper.Resource, o, limits)
-		return progress.Direct[T, T]{Stream: stream, Link: wrapper.Link, Matches: wrapper.Matches}, err
+		return progress.Direct[T, T]{Stream: stream, Link: wrapper.Link}, err
 	}
 	o.example = &wire.Raw{Of: wrapper.Codec.New()}
 	var err error
@@ -43,7 +43,7 @@ func (i *Informer[T]) open(shard *shardset.Shard, link *shardset.Link) (progress
 		Shelf: i.saved.shelf, Packer: &i.saved.packer, Shard: shard, Resource: i.tracker().Resource, Codec: i.codec,
 		Direct: progress.Direct[T, *wire.Raw]{Link: link, Matches: i.filter.localSelector()},
 		Keeps:  i.filter.keeps, Selects: o.selection != selection{},
-		Vanished: func(event *progress.Event[T]) { i.cache.Remember(shard, event) }, Holds: i.cache.Holds,
+		Vanished: func(event *progress.Event[T]) { i.cache.Remember(shard, event) }, Holds: i.cache.Holds, Witnesses: &i.factory.witnesses,
 	}, o, i.factory.options.limits)
 }
 
@@ -59,6 +59,7 @@ func (f *Factory) openMarkers(shard *shardset.Shard, link *shardset.Link, resour
 	}
 	stream, err := openStream(&saved.Stream[watchlist.Object]{
 		Shelf: f.markers.shelf, Packer: &f.markers.packer, Shard: shard, Direct: progress.Direct[watchlist.Object, *wire.Raw]{Link: link}, Resource: resource, Codec: codec,
+		Witnesses: &f.witnesses, IsMarkers: true,
 		Vanished: vanished, Holds: func(key string) bool { return f.directory.Holds(key) || f.workspaceEvents.Owes(keys.Cluster(key)) },
 	}, options{example: example}, f.ownLimits())
 	return stream, codec, err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -154,12 +155,20 @@ func (w *Workspaces) find(path logicalcluster.Path) (*place.Member, error) {
 func (w *Workspaces) whyUnseen(p place.Place) *trouble.Error {
 	why := w.directory.WhyUnwatchedOn(p.Home)
 	if !p.IsPlaced() && p.Phase != place.Believed {
-		why = w.directory.WhyUnwatched()
+		why = cmp.Or(w.directory.WhyUnwatched(), w.whyNoMarkers())
 	}
 	if bindings := w.bindings.Load(); why == nil && bindings != nil {
 		return bindings.whyUnseen(p)
 	}
 	return why
+}
+
+func (w *Workspaces) whyNoMarkers() *trouble.Error {
+	hasMarkers := func(s *shardset.Shard) bool { return s.Link().Service.Kind != shardset.Other }
+	if all := w.factory.state().Shards; len(all) == 0 || w.factory.options.marker != nil || slices.ContainsFunc(all, hasMarkers) {
+		return nil
+	}
+	return trouble.New(trouble.BadURL, "no endpoint of the source tells which workspaces it has: use a URL that does not end in /clusters/NAME, or give WithWorkspaceMarker")
 }
 
 // Wait is Get that waits, as [ScopedLister.Wait] does, for the shards that have

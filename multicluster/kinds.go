@@ -2,9 +2,9 @@ package multicluster
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -33,7 +33,7 @@ func newKinds(scheme *runtime.Scheme, o options) (*kinds, error) {
 	}
 	for _, t := range o.types {
 		f, err := formOf(scheme, t.example)
-		if err != nil {
+		if err := cmp.Or(err, checkSpelling(scheme, f.gvk)); err != nil {
 			return nil, fmt.Errorf("WithDeclaredType: %w", err)
 		}
 		k.own[f.kind()] = append(k.own[f.kind()], t.options...)
@@ -58,19 +58,45 @@ func newKinds(scheme *runtime.Scheme, o options) (*kinds, error) {
 			k.disableCopy[f.kind()] = &c.disable
 		}
 	}
-	return k, k.conflicts()
+	return k, k.check()
 }
 
-// conflicts finds each type whose selectors or namespaces another type of its kind would change.
-func (k *kinds) conflicts() (err error) {
+// unset stands in for the defaults, so that an option which lifts a default differs from no option.
+var unset = informer.WithDefaults(nil, informer.WithLabelSelector("unset"), informer.WithFieldSelector("unset=unset"), informer.WithNamespaces("unset"))
+
+// check finds options that are malformed, and each type whose selectors or namespaces another type of its kind would change.
+func (k *kinds) check() error {
+	if _, err := informer.DescribeFilter(k.defaults...); err != nil {
+		return fmt.Errorf("WithInformerOptions: %w", err)
+	}
+	describe := func(opts []informer.Option) (string, error) {
+		return informer.DescribeFilter(append(slices.Clip(opts), unset)...)
+	}
+	nothing, _ := describe(nil)
 	for f, opts := range k.declared {
-		given, joined := informer.DescribeFilter(opts...), informer.DescribeFilter(k.own[f.kind()]...)
-		if given != "" && given != joined {
-			err = errors.Join(err, fmt.Errorf("WithDeclaredType: a %v has %s, but with the other types of the kind %s it would have %s: give a kind's options once",
-				f.goType, given, f.kind(), joined))
+		given, givenErr := describe(opts)
+		joined, joinedErr := describe(k.own[f.kind()])
+		switch err := cmp.Or(givenErr, joinedErr); {
+		case err != nil:
+			return fmt.Errorf("WithDeclaredType: the kind %s: %w", f.kind(), err)
+		case given != nothing && given != joined:
+			given, _ = informer.DescribeFilter(opts...)
+			joined, _ = informer.DescribeFilter(k.own[f.kind()]...)
+			return fmt.Errorf("WithDeclaredType: a %v has %s, but with the other types of the kind %s it would have %s: give a kind's options once",
+				f.goType, cmp.Or(given, "all objects"), f.kind(), cmp.Or(joined, "all objects"))
 		}
 	}
-	return err
+	return nil
+}
+
+// checkSpelling refuses a kind that the scheme has in other capitals. Its options would hold for nothing.
+func checkSpelling(scheme *runtime.Scheme, kind schema.GroupVersionKind) error {
+	for known := range scheme.KnownTypes(kind.GroupVersion()) {
+		if !scheme.Recognizes(kind) && strings.EqualFold(known, kind.Kind) {
+			return fmt.Errorf("the kind %q is spelt %q", kind.Kind, known)
+		}
+	}
+	return nil
 }
 
 func (k *kinds) informerOptions(f form, scope meta.RESTScope) []informer.Option {

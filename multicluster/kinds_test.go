@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/multicluster"
 )
 
@@ -84,7 +85,7 @@ func TestOnlyAListThatNoOptionFiltersGoesToTheShard(t *testing.T) {
 			must(t, c.List(t.Context(), list, opts...))
 			equal(t, names(t, list), []string{"alpha|north"})
 		}
-	}, multicluster.WithInformerOptions(informer.WithCompaction(), informer.WithNamespaceOptions("default", informer.WithLabelSelector("color=red"))))
+	}, multicluster.WithInformerOptions(informer.WithCompaction(), informer.WithNamespaceSelectors("default", informer.WithLabelSelector("color=red"))))
 }
 
 func TestTwoTypesOfAKindCannotHaveDifferentSelectors(t *testing.T) {
@@ -132,4 +133,55 @@ func TestDeepCopiesAreSkippedByKindUnlessAReadSaysOtherwise(t *testing.T) {
 			}, c.options...)
 		})
 	}
+}
+
+func TestNewRefusesOptionsThatCannotHold(t *testing.T) {
+	typed := func(opts ...informer.Option) multicluster.Option {
+		return multicluster.WithDeclaredType(&Widget{}, opts...)
+	}
+	untyped := func(opts ...informer.Option) multicluster.Option {
+		return multicluster.WithDeclaredType(widgets.New("", ""), opts...)
+	}
+	misspelt := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "configmap"}}
+	for cause, opts := range map[string][]multicluster.Option{
+		"color=red":         {typed(informer.WithLabelSelector("")), untyped(informer.WithLabelSelector("color=red"))},
+		`"other"`:           {typed(informer.WithNamespaces()), untyped(informer.WithNamespaces("other"))},
+		"label selector":    {typed(informer.WithLabelSelector("=="))},
+		`"a,b"`:             {multicluster.WithInformerOptions(informer.WithNamespaces("a,b"))},
+		`spelt "ConfigMap"`: {multicluster.WithDeclaredType(misspelt)},
+	} {
+		_, err := multicluster.New(&rest.Config{Host: "https://kcp.test"}, "root:provider:widgets", newScheme(t), opts...)
+		failsWith(t, err, cause)
+	}
+}
+
+func TestTheCacheAppliesRawSelectors(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.bind("a", "alpha", widget("x", "red"), widget("y", "blue"))
+		w.start()
+		c, list := w.cluster("alpha").GetClient(), ofKind(&unstructured.UnstructuredList{}, "WidgetList")
+		must(t, c.List(t.Context(), list, &client.ListOptions{Namespace: "default", Raw: &metav1.ListOptions{LabelSelector: "color=red"}}))
+		equal(t, names(t, list), []string{"alpha|x"})
+		failsWith(t, c.List(t.Context(), list, &client.ListOptions{Namespace: "default", Raw: &metav1.ListOptions{FieldSelector: "metadata.name=x"}}), "no index")
+	}, multicluster.WithInformerOptions(informer.WithNamespaces("default")))
+}
+
+func TestAKindsNamespaceHasTheDefaultOfAllOtherNamespaces(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.bind("a", "alpha", widget("x", "red"), widget("y", "blue"))
+		w.start()
+		var list WidgetList
+		must(t, w.cluster("alpha").GetClient().List(t.Context(), &list))
+		equal(t, names(t, &list), []string{"alpha|x"})
+	}, multicluster.WithInformerOptions(informer.WithNamespaceSelectors("", informer.WithLabelSelector("color=red")), informer.WithNamespaces("system")),
+		multicluster.WithDeclaredType(&Widget{}, informer.WithNamespaces("default")))
+}
+
+func TestAListFailsIfTheSourceCannotTellItsWorkspaces(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.bind("a", "alpha", widget("x", "red"))
+		w.follow(shards.Static(shards.Endpoint{URL: w.export.URL(w.kcp.Shard("a")) + "/clusters/alpha"}))
+		w.start()
+		failsWith(t, w.provider.List(t.Context(), &WidgetList{}), "WithWorkspaceMarker")
+	})
 }

@@ -194,6 +194,9 @@ func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 	if p.replica != nil {
 		p.replica.passDeletes(ctx)
 	}
+	if _, err := p.workspaces.Wait(ctx, logicalcluster.Wildcard); informer.ReasonOf(err) == informer.ReasonBadURL {
+		log.FromContext(ctx).Error(err, "Some workspaces cannot be engaged")
+	}
 	<-ctx.Done()
 	if managed {
 		time.AfterFunc(2*stopGrace, p.shutDown) // A reconcile may never return.

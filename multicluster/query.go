@@ -9,6 +9,7 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/selection"
@@ -40,7 +41,10 @@ func (p *Provider) newQuery(list client.ObjectList, opts []client.ListOption) (*
 		return nil, err
 	}
 	q := &query{form: f}
-	if q.options.ApplyOptions(opts).Continue != "" {
+	if err := adoptRaw(q.options.ApplyOptions(opts)); err != nil {
+		return nil, err
+	}
+	if q.options.Continue != "" {
 		return nil, errors.New("the cache cannot continue a list: drop the limit, or use the API reader")
 	}
 	q.skipsCopy = p.kinds.skipsCopy(f, q.options.UnsafeDisableDeepCopy)
@@ -58,6 +62,20 @@ func (p *Provider) newQuery(list client.ObjectList, opts []client.ListOption) (*
 		q.fields = append(q.fields, fieldMatch{term.Field, term.Value, extract})
 	}
 	return q, nil
+}
+
+// adoptRaw takes from the raw options what a server would use of them.
+func adoptRaw(o *client.ListOptions) (err error) {
+	if o.Raw == nil {
+		return nil
+	}
+	if o.LabelSelector == nil {
+		o.LabelSelector, err = labels.Parse(o.Raw.LabelSelector)
+	}
+	if o.FieldSelector == nil && err == nil {
+		o.FieldSelector, err = fields.ParseSelector(o.Raw.FieldSelector)
+	}
+	return err
 }
 
 // run fills list from one workspace, or from everywhere. With [informer.ErrIncomplete], it has what is known.

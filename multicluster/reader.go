@@ -51,7 +51,8 @@ func (w *workspace) isFiltered(ctx context.Context, f form) bool {
 	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
 		opts = append(opts, informer.WithNamespaces(metav1.NamespaceAll))
 	}
-	return informer.DescribeFilter(opts...) != ""
+	filter, err := informer.DescribeFilter(opts...)
+	return filter != "" || err != nil
 }
 
 // onlyServerCan reports whether a list is one that controller-runtime's client would send

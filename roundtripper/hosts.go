@@ -1,7 +1,6 @@
 package roundtripper
 
 import (
-	"cmp"
 	"crypto/x509"
 	"fmt"
 	"net/netip"
@@ -30,7 +29,7 @@ func (p *Pool) checkHost(r route, u *url.URL) (byCA bool, _ error) {
 		return false, fmt.Errorf("%q is %w: add it to WithAllowedHosts", r.origin, transport.ErrHostNotAllowed)
 	case p.origin == "":
 		return false, nil // With no server to name them, all URLs are the caller's own.
-	case r.override != nil, isSameDomain(p.baseConn.url.Hostname(), strings.ToLower(u.Hostname())):
+	case r.override != nil, domainOf(nameOf(p.baseConn.url)) == domainOf(nameOf(u)):
 		return false, nil
 	}
 	config := p.configFor(r)
@@ -49,25 +48,35 @@ func (p *Pool) lists(u *url.URL) bool {
 }
 
 func errOutsideDomain(origin string) error {
-	return fmt.Errorf("%q is %w: it is outside the domain of the config's server, and the config has no private CA to verify it. "+
+	return fmt.Errorf("%q is %w: it is outside the domain of the config's server, and the config does not trust only private CAs. "+
 		"If the host is yours, allow it with roundtripper.WithExtraHosts, or with --extra-host for the command",
 		origin, transport.ErrHostNotAllowed)
 }
 
-// isSameDomain reports whether two hosts have one owner, as far as their names tell.
-func isSameDomain(a, b string) bool { return domainOf(a) == domainOf(b) }
+// nameOf returns a URL's host in one spelling.
+func nameOf(u *url.URL) string {
+	if address, err := netip.ParseAddr(u.Hostname()); err == nil {
+		return address.String()
+	}
+	return strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
+}
 
 // domainOf returns the part of a host name that someone has registered, such as example.co.uk.
 func domainOf(host string) string {
-	host = strings.TrimSuffix(host, ".")
 	if address, err := netip.ParseAddr(host); address.IsLoopback() {
 		return "localhost"
 	} else if err == nil {
 		return host
 	}
 	domain, _ := publicsuffix.EffectiveTLDPlusOne(host)
-	return cmp.Or(domain, host)
+	if domain == "" || slices.ContainsFunc(sharedDomains, func(shared string) bool { return strings.HasSuffix(host, "."+shared) }) {
+		return host
+	}
+	return domain
 }
+
+// sharedDomains give names to anyone, and the Public Suffix List has at most a part of them.
+var sharedDomains = []string{"amazonaws.com", "azure.com", "cluster.local", "nip.io", "sslip.io", "traefik.me"}
 
 // checkPrivateCA refuses a config that trusts a CA which the system trusts too. Such a CA gives
 // certificates to anyone, so it says nothing about who owns a host. It reads the CA's file.
@@ -108,7 +117,13 @@ func (l *hostList) addAll(hosts []string) error {
 
 // add also takes a whole URL, which stands for its host and port.
 func (l *hostList) add(raw string) error {
-	raw, subdomains := strings.CutPrefix(strings.TrimSpace(raw), "*.")
+	raw = strings.TrimSpace(raw)
+	if _, err := netip.ParsePrefix(raw); err == nil {
+		return fmt.Errorf("%q is a range of addresses: name each host", raw)
+	}
+	// A leading dot means the same in NO_PROXY.
+	name := strings.TrimPrefix(strings.TrimPrefix(raw, "*."), ".")
+	raw, subdomains := name, name != raw
 	clean, err := kcpurl.Normalize(raw)
 	if err != nil {
 		return err
@@ -117,7 +132,7 @@ func (l *hostList) add(raw string) error {
 	if err != nil {
 		return fmt.Errorf("parsing %s: %w", clean, err)
 	}
-	host := allowedHost{name: u.Hostname(), subdomains: subdomains}
+	host := allowedHost{name: nameOf(u), subdomains: subdomains}
 	// Normalize drops a port of 443, so look for one in what was typed.
 	authority, _, _ := strings.Cut(raw, "/")
 	if strings.LastIndex(authority, ":") > strings.LastIndex(authority, "]") {
@@ -128,7 +143,7 @@ func (l *hostList) add(raw string) error {
 }
 
 func (l hostList) has(u *url.URL) bool {
-	name, port := strings.ToLower(u.Hostname()), kcpurl.Port(u)
+	name, port := nameOf(u), kcpurl.Port(u)
 	return slices.ContainsFunc(l, func(host allowedHost) bool {
 		if host.port != "" && host.port != port {
 			return false

@@ -24,6 +24,12 @@ func TestWithNoCAOfItsOwnAConfigStaysInItsServersDomain(t *testing.T) {
 		{"kcp.example.co.uk", "shard.example.co.uk", true},
 		{"kcp.example.co.uk", "other.co.uk", false},
 		{"ours.herokuapp.com", "theirs.herokuapp.com", false},
+		{"ours.elb.us-east-1.amazonaws.com", "theirs.elb.us-east-1.amazonaws.com", false},
+		{"ours.westeurope.cloudapp.azure.com", "theirs.westeurope.cloudapp.azure.com", false},
+		{"kcp.192.0.2.1.nip.io", "kcp.192.0.2.2.nip.io", false},
+		{"kcp.192.0.2.1.nip.io", "kcp.192.0.2.1.nip.io:6444", true},
+		{"front.kcp.svc.cluster.local", "any.tenant.svc.cluster.local", false},
+		{"[2001:db8::1]", "[2001:db8:0:0::1]:6444", true},
 		{"10.0.0.1:6443", "10.0.0.1:6444", true},
 		{"10.0.0.1", "10.9.0.1", false},
 		{"localhost:6443", "127.0.0.1:6444", true},
@@ -55,6 +61,20 @@ func TestExtraHostsAddToTheDomainAndAllowedHostsReplaceIt(t *testing.T) {
 		_, err := only.Open(endpoint)
 		wantError(t, err, "add it to WithAllowedHosts")
 	}
+}
+
+func TestHostsAreReadAsPeopleTypeThem(t *testing.T) {
+	base := &rest.Config{Host: "kcp.example.com"}
+	for _, typed := range []string{".example.net", "shard.example.net.", "https://Shard.example.net/"} {
+		open(t, newPool(t, base, roundtripper.WithExtraHosts(typed)), "shard.example.net")
+	}
+	_, err := roundtripper.NewPool(base, roundtripper.WithExtraHosts("192.0.2.0/24"))
+	wantError(t, err, "range of addresses")
+}
+
+func TestAnOverrideCannotBeForOneWorkspace(t *testing.T) {
+	_, err := roundtripper.NewPool(&rest.Config{}, roundtripper.WithOverride("https://shard.example.com/clusters/alpha", roundtripper.Override{}))
+	wantError(t, err, "all workspaces", "alpha")
 }
 
 func TestAPrivateCADecidesWhichOtherHostsGetTheCredentials(t *testing.T) {

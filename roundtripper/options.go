@@ -113,7 +113,8 @@ func WithAllowedHosts(hosts ...string) Option {
 // WithOverride changes how URLs that start with prefix are reached. The prefix
 // is an endpoint's URL as its source gives it, or the start of one up to a
 // slash, such as "https://shard-1:6443". Only the longest matching prefix
-// applies. It also applies to redirects and to the base's own URL.
+// applies. It also applies to redirects and to the base's own URL. It
+// cannot be for one workspace alone, so a prefix that names one is refused.
 func WithOverride(prefix string, override Override) Option {
 	return func(o *options) error {
 		parsed, err := newOverride(prefix, override)

@@ -2,9 +2,11 @@ package roundtripper
 
 import (
 	"errors"
+	"fmt"
 	"net/url"
 	"strings"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
@@ -48,6 +50,9 @@ func newOverride(prefix string, settings Override) (*override, error) {
 		o.Credentials = new(*settings.Credentials)
 	}
 	var err error
+	if _, scope, _ := kcpurl.Endpoint(prefix); scope != logicalcluster.Wildcard {
+		return nil, fmt.Errorf("it would hold for all workspaces of the server, and not only for %q: remove /clusters/... from the prefix", scope)
+	}
 	if o.prefix, err = parseBase(prefix); err != nil {
 		return nil, err
 	}

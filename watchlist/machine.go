@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/codec/wire"
 	"github.com/shardwatch/shardwatch/internal/leaf/patience"
+	"github.com/shardwatch/shardwatch/internal/leaf/secret"
 	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
@@ -39,6 +41,8 @@ type machine[T Object] struct {
 	// Probes have their own patience, as a quick one says nothing about a snapshot.
 	patience, probePatience *patience.Timeout
 	bookmark                bookmarkRequest
+	// secrets were in the last request. A server can quote them in the body of a 200.
+	secrets atomic.Pointer[[]string]
 
 	step step
 	// state and cause are as last reported.
@@ -152,6 +156,9 @@ func (m *machine[T]) report(state State, cause error) {
 }
 
 func (m *machine[T]) wrap(phase Phase, cause error) *Error {
+	if secrets := m.secrets.Load(); secrets != nil {
+		cause = secret.HideIn(cause, *secrets...)
+	}
 	if code := int(statusOf(cause).Code); code != 0 && !errors.Is(cause, ErrUnserved) {
 		cause = fmt.Errorf("%d %s: %w", code, http.StatusText(code), cause)
 	}

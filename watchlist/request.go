@@ -1,6 +1,7 @@
 package watchlist
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/internal/codec/wire"
 	"github.com/shardwatch/shardwatch/internal/net/pace"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
 var (
@@ -65,6 +67,7 @@ func (m *machine[T]) get(ctx context.Context, accept string, query url.Values, s
 		return nil, fmt.Errorf("%w in %v: %w", errNoHeaders, limit, err)
 	}
 
+	m.secrets.Store(new(transport.SecretsOf(cmp.Or(resp.Request, req))))
 	// A warning that is malformed is left out, as in client-go.
 	warnings, _ := utilnet.ParseWarningHeaders(resp.Header.Values("Warning"))
 	for _, w := range warnings {

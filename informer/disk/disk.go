@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -29,7 +28,7 @@ type options struct{ secrets bool }
 // after its delete. Without this option, [Open] removes them from a file that has any.
 func WithSecrets() Option { return func(o *options) { o.secrets = true } }
 
-// Open opens the file, and makes it and its folder if they are missing. It reads all of it,
+// Open opens the file, and makes it and its folder if they are missing. The path can start with ~/. It reads all of it,
 // to find any damage, and empties a saved cache that has some. It fails if the file cannot be
 // written, is open in any process, or is not a saved cache. It then leaves the file as it is.
 func Open(path string, opts ...Option) (*Cache, error) {
@@ -92,17 +91,29 @@ func (f *file) open() error {
 	}
 	removeCopy(f.path + copyEnding)
 
-	all := len(f.stored)
-	maps.DeleteFunc(f.stored, func(name string, _ head) bool {
-		return !f.secrets && strings.HasPrefix(name, saved.Secrets.String()+" ")
-	})
-	if len(f.stored) == all {
+	if err := f.settleSecrets(); err != nil {
+		return errors.Join(err, f.db.close())
+	}
+	return nil
+}
+
+// settleSecrets notes that the file may get Secrets, or else removes those that it may have.
+func (f *file) settleSecrets() error {
+	if f.secrets {
+		return f.db.update(noteSecrets)
+	}
+	all, hadSecrets := len(f.stored), false
+	maps.DeleteFunc(f.stored, func(name string, _ head) bool { return strings.HasPrefix(name, saved.Secrets.String()+" ") })
+	err := f.db.view(func(tx *bbolt.Tx) error {
+		hadSecrets = len(f.stored) < all || tx.Bucket(aboutBucket).Get(secretsKey) != nil
 		return nil
+	})
+	if err != nil || !hadSecrets {
+		return err
 	}
 	// A deleted log's pages would keep their bytes.
 	if err := f.rewrite(); err != nil {
-		f.status.Damage = fmt.Errorf("%q was started afresh, as its Secrets could not be removed otherwise: %w", f.path, err)
-		return cmp.Or(f.db.close(), f.load(true))
+		return fmt.Errorf("it may have Secrets, and they cannot be removed: remove the file, or give WithSecrets: %w", err)
 	}
 	return nil
 }

@@ -21,6 +21,8 @@ const formatVersion = "1"
 
 var (
 	aboutBucket, formatKey = []byte("shardwatch"), []byte("format")
+	// secretsKey is in that bucket if the file may have Secrets, even if only in its free pages.
+	secretsKey = []byte("secrets")
 	// A log is a bucket with these.
 	segmentsBucket, headKey = []byte("segments"), []byte("head")
 )
@@ -76,6 +78,8 @@ func writeFormat(tx *bbolt.Tx) error {
 	}
 	return about.Put(formatKey, []byte(formatVersion))
 }
+
+func noteSecrets(tx *bbolt.Tx) error { return tx.Bucket(aboutBucket).Put(secretsKey, []byte("1")) }
 
 // readHeads checks every log, and returns their heads by name.
 func readHeads(tx *bbolt.Tx) (map[string]head, error) {

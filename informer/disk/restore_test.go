@@ -29,18 +29,19 @@ func (w *world) backUp() (restore func()) {
 }
 
 // eachHistory runs a test with shards that remember more or less. The widget x, which a shard lists first, proves nothing in these.
-func eachHistory(t *testing.T, test func(w *world, restart, restartAgain func())) {
+func eachHistory(t *testing.T, test func(w *world, restart, restartAgain func() bool)) {
 	for name, restarts := range map[string]int{"with all history": 0, "restarted": 1, "restarted twice": 2} {
 		for _, selector := range []string{"", "name"} {
 			t.Run(fmt.Sprintf("%s, selector %q", name, selector), func(t *testing.T) {
 				bubble(t, func(w *world) {
 					w.informer = append(w.informer, informer.WithLabelSelector(selector))
 					w.fixUser()
-					restart := func(n int) func() {
-						return func() {
+					restart := func(n int) func() bool {
+						return func() (restarted bool) {
 							if restarts >= n {
 								w.a.Compact()
 							}
+							return restarts >= n
 						}
 					}
 					test(w, restart(1), restart(2))
@@ -59,12 +60,17 @@ func TestARestoreThatUndidASavedChangeIsNoticed(t *testing.T) {
 		"an update": {undone: update("undone")},
 		"a create":  {undone: func(w *world) { w.wa.Create(widget("z", "")) }, deletes: []string{"delete wa|ns/z"}},
 		"a delete":  {undone: func(w *world) { w.wa.Delete(gvr, "ns", "y") }},
+		"an update, before an object came and went": {undone: func(w *world) { update("undone")(w); w.wa.Create(widget("z", "")); w.wa.Delete(gvr, "ns", "z") }},
+		"two deletes": {undone: func(w *world) { w.wa.Delete(gvr, "ns", "y"); w.wa.Create(widget("z", "")); w.wa.Delete(gvr, "ns", "z") }},
+		"a create, before a delete": {
+			undone: func(w *world) { w.wa.Create(widget("z", "")); w.wa.Delete(gvr, "ns", "y") }, since: update("since"), deletes: []string{"delete wa|ns/z"},
+		},
 		"an update of an object that has changed since": {
 			undone: func(w *world) { w.wa.Create(widget("z", "")); update("undone")(w) }, since: update("since"), deletes: []string{"delete wa|ns/z"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachHistory(t, func(w *world, restart, restartAgain func()) {
+			eachHistory(t, func(w *world, restart, restartAgain func() bool) {
 				restore := w.backUp()
 				r := w.synced()
 				c.undone(w)
@@ -99,7 +105,7 @@ func TestAWriteThatReusedASavedVersionAfterARestoreIsNoticed(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachHistory(t, func(w *world, restart, _ func()) {
+			eachHistory(t, func(w *world, restart, _ func() bool) {
 				restore := w.backUp()
 				if c.undone != nil {
 					c.undone(w)
@@ -124,7 +130,7 @@ func TestAShardThatWasNotRestoredResumesAtEveryStart(t *testing.T) {
 	} {
 		for when, watched := range map[string]bool{"watched": true, "before the snapshot": false} {
 			t.Run(name+", "+when, func(t *testing.T) {
-				eachHistory(t, func(w *world, restart, _ func()) {
+				eachHistory(t, func(w *world, restart, _ func() bool) {
 					if !watched {
 						last(w)
 					}
@@ -132,10 +138,13 @@ func TestAShardThatWasNotRestoredResumesAtEveryStart(t *testing.T) {
 					if watched {
 						last(w)
 					}
-					restart()
+					restarted := restart()
 					w.writeOthers(5)
 					pass(2 * time.Minute)
 					r.stop()
+					if name == "a delete" && watched && restarted {
+						w.synced().stop() // A shard that has forgotten the delete cannot prove it, so this start takes a snapshot.
+					}
 					for range 2 {
 						w.writeOthers(5)
 						r = w.synced()
@@ -166,5 +175,34 @@ func TestALastChangeThatCannotBeCheckedCostsASnapshotAndNoDelete(t *testing.T) {
 		r := w.synced()
 		r.expectResumed("b")
 		r.expectHeard("delete wa|ns/x", "delete wa|ns/y", "add wb|ns/x", "add wb|ns/y")
+	})
+}
+
+func TestARestoredShardThatHasNoneOfTheSavedObjectsStillGivesTheirDeletes(t *testing.T) {
+	bubble(t, func(w *world) {
+		w.writeOthers(20)
+		w.synced().stop()
+		w.wa.Delete(gvr, "ns", "x")
+		w.wa.Delete(gvr, "ns", "y")
+		w.a.RollBack()
+		w.synced().expectHeard("delete wa|ns/x", "delete wa|ns/y", "add wb|ns/x", "add wb|ns/y")
+	})
+}
+
+func TestALastChangeThatItsWorkspaceHidesNeedsNoSnapshot(t *testing.T) {
+	configMaps, settings := corev1.SchemeGroupVersion.WithResource("configmaps"), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "settings"}}
+	bubble(t, func(w *world) {
+		w.export.ClaimVerbs(configMaps, "get", "watch")
+		w.wa.Create(settings)
+		w.resource = configMaps
+		w.a.Compact()
+		for start := range 3 {
+			r := w.start()
+			r.waitForSync()
+			if pass(time.Minute); start > 0 {
+				r.expectResumed("a", "b")
+			}
+			r.stop()
+		}
 	})
 }

@@ -48,6 +48,9 @@ func (f *file) isTooLarge() bool {
 // rewrite keeps only the logs in f.stored. It needs f.writing.
 func (f *file) rewrite() error {
 	path := f.path + copyEnding
+	if removeCopy(path); exists(path) {
+		return fmt.Errorf("another file has the name of its copy, %q", path)
+	}
 	defer removeCopy(path)
 	next, err := openDatabase(path, true)
 	if err != nil {
@@ -65,6 +68,9 @@ func (f *file) rewrite() error {
 		}
 		return nil
 	})
+	if err == nil && f.secrets {
+		err = next.update(noteSecrets)
+	}
 	if err == nil {
 		err = os.Rename(path, f.path)
 	}
@@ -74,6 +80,11 @@ func (f *file) rewrite() error {
 	_ = f.db.close() // All that it had is in the copy.
 	f.db, next.path = next, f.path
 	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }
 
 // removeCopy removes a copy that was not finished, but no other file of that name.
@@ -86,9 +97,9 @@ func removeCopy(path string) {
 	if err != nil {
 		return
 	}
-	isOurs := info.Size() == 0 || readMetas(file).areSigned()
+	isOurs := lock(file) == nil && (info.Size() == 0 || readMetas(file).areSigned())
 	_ = file.Close()
 	if isOurs {
-		_ = os.Remove(path) // The next copy would reuse it.
+		_ = os.Remove(path) // If it stays, the next copy says so.
 	}
 }

@@ -85,7 +85,7 @@ func Run(ctx context.Context, program Program, args []string, stdout, stderr io.
 	return 2
 }
 
-// typedTokens returns what may have been meant as the value of --token. After a slip such as
+// typedTokens returns what may have been meant as the value of --token or --password. After a slip such as
 // "--token= X", "-token=X" or "--resource --token=X", an error quotes it as something else.
 func typedTokens(args []string) (tokens []string) {
 	afterFlag := false
@@ -104,7 +104,7 @@ func typedTokens(args []string) (tokens []string) {
 }
 
 // tokenFlag also matches the flag with the dashes of a word processor, or with none.
-var tokenFlag = regexp.MustCompile(`(?is)^[-–—]*token\b[=: ]*(.*)`)
+var tokenFlag = regexp.MustCompile(`(?is)^[-–—]*(?:token|password)\b[=: ]*(.*)`)
 
 func newCommand(program Program) *cobra.Command {
 	root := &cobra.Command{

@@ -147,7 +147,10 @@ func TestACredentialInTheWrongPlaceIsNotPrinted(t *testing.T) {
 func TestAMistypedTokenFlagDoesNotPrintTheToken(t *testing.T) {
 	isolate(t)
 	const token = "eyJhbGciOi.c2VjcmV0.dG9rZW4"
-	for _, slip := range []string{"--token= T", "--token = T", "-token=T", "—token T", "--token:T", "--resource --token=T", "--token Bearer T", "--token= --token T T"} {
+	for _, slip := range []string{
+		"--token= T", "--token = T", "-token=T", "—token T", "--token:T", "--resource --token=T", "--token Bearer T", "--token= --token T T",
+		"-password=T", "--server https://127.0.0.1:1/#access_token=T",
+	} {
 		for _, command := range []string{"watch", "doctor"} {
 			var out screen
 			args := append([]string{command, "--export=root:provider:widgets"}, strings.Fields(strings.ReplaceAll(slip, "T", token))...)

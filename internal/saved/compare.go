@@ -44,8 +44,8 @@ func (r *resume[T]) compareByName(present *present) fit {
 	switch {
 	case exists && shardset.ParseVersion(now.ResourceVersion) < shardset.ParseVersion(last.Version):
 		return differs
-	case last == r.saved.LastDelete: // The object can exist: it may only have left a selector.
-		return agrees
+	case last == r.saved.LastDelete: // An object that is absent proves nothing: it may never have been created.
+		return unknown
 	case exists && now.ResourceVersion == last.Version:
 		return agrees
 	case r.changed[last.Key] != nil:

@@ -51,6 +51,7 @@ type resume[T watchlist.Object] struct {
 func newResume[T watchlist.Object](w *writer[T], contents Contents) *resume[T] {
 	r := &resume[T]{writer: w, saved: contents.Position, refused: contents.Checkpoint.IsZero(), stopProving: func() {}}
 	if r.refused && len(contents.Records) == 0 {
+		r.testify(false)
 		return r
 	}
 	r.records, r.changed, r.gone = contents.Records, map[string]*Record{}, map[string]*Record{}
@@ -239,6 +240,7 @@ func (r *resume[T]) finish() bool {
 	for _, record := range r.changed {
 		batch.add(record)
 	}
+	r.testify(r.sharesAny(records))
 	r.end(records)
 	more := r.yield(&progress.Event[T]{Event: watchlist.Event[T]{Type: watchlist.SnapshotBegin}})
 	for _, record := range records {
@@ -255,18 +257,29 @@ func (r *resume[T]) finish() bool {
 // compareWithSnapshot ends the resume, just before the end of a snapshot.
 func (r *resume[T]) compareWithSnapshot(ctx context.Context, version string) {
 	foreign := r.foreign || shardset.ParseVersion(version) < shardset.ParseVersion(r.saved.Version)
-	// A shard that was restored from a backup still has some of the objects.
-	sharesAny := false
-	for key, record := range r.records {
-		if now := r.staged[key]; now != nil && now.UID == record.UID {
-			sharesAny = sharesAny || !r.added.Has(record.UID)
-		}
-	}
-	if r.origin(ctx) != r.saved.Origin || foreign && !sharesAny {
+	isSameUser, sharesAny := r.origin(ctx) == r.saved.Origin, r.sharesAny(r.staged)
+	r.testify(sharesAny)
+	if !isSameUser || foreign && !sharesAny && !r.Witnesses.of(r.Link.URL).await(ctx) {
 		clear(r.records)
 		clear(r.gone)
 	}
 	r.end(r.staged)
+}
+
+// sharesAny reports whether the shard still has a saved object, as one that was restored from a backup mostly does.
+func (r *resume[T]) sharesAny(present map[string]*Record) bool {
+	for key, record := range r.records {
+		if now := present[key]; now != nil && now.UID == record.UID && !r.added.Has(record.UID) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *resume[T]) testify(isSameInstallation bool) {
+	if r.IsMarkers {
+		r.Witnesses.of(r.Link.URL).give(isSameInstallation)
+	}
 }
 
 // abandon is for a shard that can show nothing. It leaves in the log only what is held, until the

@@ -34,6 +34,9 @@ type Stream[T watchlist.Object] struct {
 	Vanished func(*progress.Event[T])
 	// Holds reports whether an object that has left the shard must stay in the log, as its fate is not known.
 	Holds func(key string) bool
+	// Witnesses belongs to the factory. The streams of markers tell it, and the others ask it.
+	Witnesses *Witnesses
+	IsMarkers bool
 }
 
 // Events tells the log of each event after the consumer has had it, so that Holds is up to date.

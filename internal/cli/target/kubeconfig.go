@@ -13,6 +13,8 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 )
 
 // Login is the server and the user.
@@ -52,6 +54,9 @@ func (t *Target) Login() (Login, error) {
 	server := &f.overrides.ClusterInfo.Server
 	if *server = strings.TrimSpace(*server); *server != "" && !strings.Contains(*server, "://") {
 		*server = "https://" + *server // Otherwise clientcmd leaves out the CA and the user.
+	}
+	if strings.ContainsAny(*server, "?#") { // clientcmd would make it a part of the path, and it can hold a token.
+		return Login{}, fmt.Errorf("--server %q must have no query or fragment", kcpurl.Redact(*server))
 	}
 	login, err := t.load()
 	if err != nil {

@@ -35,6 +35,7 @@ type Codec[T Object] struct {
 	metadata bool
 	protobuf bool
 	raw      bool // T is *Raw, and elem the type that its bytes are meant for
+	named    schema.GroupVersionKind
 	decoders sync.Pool
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/kcp-dev/logicalcluster/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
@@ -226,5 +227,21 @@ func (c *Codec[T]) Decode(text []byte) (obj T, err error) {
 		}
 	}
 	takeKind(obj)
+	c.SetKind(obj)
 	return obj, nil
+}
+
+// NameMetadata gives the codec's kind to metadata-only objects, which the server calls PartialObjectMetadata.
+// Call it before any other method.
+func (c *Codec[T]) NameMetadata(version schema.GroupVersion) {
+	if c.metadata && c.kind != "" {
+		c.named = version.WithKind(c.kind)
+	}
+}
+
+// SetKind does nothing unless NameMetadata has had an effect.
+func (c *Codec[T]) SetKind(obj T) {
+	if !c.named.Empty() {
+		obj.GetObjectKind().SetGroupVersionKind(c.named)
+	}
 }

@@ -49,6 +49,9 @@ func (c *Cache[T]) whyUnknown(cluster string, need purpose) error {
 	if place.IsFixed(cluster) {
 		return need.wrap(progress.FirstProblem(c.Tracker.All(), need.isMetBy))
 	}
+	if c.Tracker.Source().Excludes(cluster) {
+		return fmt.Errorf("workspace %q is %w: the source's URLs name other workspaces", cluster, trouble.ErrNotCached)
+	}
 	p := c.directory.Locate(cluster)
 	access := c.directory.ClaimOn(p.State, c.claimName).Access
 	if why := progress.FirstProblem(c.believedStreams(p), need.isMetBy); why != nil {

@@ -63,6 +63,7 @@ func (e *Event[T]) Decode(codec *wire.Codec[T]) (obj T, err error) {
 	case e.Packed != nil:
 		return Unpack(codec, e.Packed)
 	}
+	codec.SetKind(e.Object)
 	return e.Object, nil
 }
 
@@ -81,7 +82,8 @@ type Direct[T, S watchlist.Object] struct {
 	*watchlist.Stream[S]
 	Link *shardset.Link
 	From watchlist.Checkpoint
-	// Matches, if set, is a label selector that the server cannot apply.
+	// Matches, if set, is a label selector that the server cannot apply. S must then be *wire.Raw, which has
+	// the labels even of an object that does not decode.
 	Matches func(key string, labels labels.Labels) bool
 }
 
@@ -95,7 +97,7 @@ func (s Direct[T, S]) Events(ctx context.Context) iter.Seq[*Event[T]] {
 			}}
 			event.Raw, _ = watchlist.Object(e.Object).(*wire.Raw)
 			event.Object, _ = watchlist.Object(e.Object).(T)
-			if s.Matches != nil && event.hasObject() && !s.Matches(event.Key, event.labels()) {
+			if s.Matches != nil && event.hasObject() && !s.Matches(event.Key, wire.Labels(event.Raw.Labels)) {
 				event.hide()
 			}
 			if !yield(&event) {
@@ -107,22 +109,15 @@ func (s Direct[T, S]) Events(ctx context.Context) iter.Seq[*Event[T]] {
 
 func (e *Event[T]) hasObject() bool { return e.Key != "" && e.Err == nil }
 
-func (e *Event[T]) labels() labels.Labels {
-	if e.Raw != nil {
-		return wire.Labels(e.Raw.Labels)
-	}
-	return labels.Set(e.Object.GetLabels())
-}
-
 // errHidden stands in for the object of a delete, so that consumers keep the last state that matched.
-var errHidden = &watchlist.Error{Phase: watchlist.PhaseDecode, Err: errors.New("the object does not match the label selector")}
+var errHidden = errors.New("the object does not match the label selector")
 
 // hide takes an object out of its event. A new object then only advances the stream. Any other may have
 // matched until now, so its event becomes a delete, which consumers ignore if they lack the object.
 func (e *Event[T]) hide() {
 	hidden := watchlist.Event[T]{Type: watchlist.Bookmark, Version: e.Version, Checkpoint: e.Checkpoint}
 	if e.Type != watchlist.Added {
-		hidden.Type, hidden.Key, hidden.UID, hidden.Err = watchlist.Deleted, e.Key, e.UID, errHidden
+		hidden.Type, hidden.Key, hidden.UID, hidden.Err = watchlist.Deleted, e.Key, e.UID, &watchlist.Error{Phase: watchlist.PhaseDecode, Err: errHidden}
 	}
 	*e = Event[T]{Event: hidden}
 }

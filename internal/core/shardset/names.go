@@ -23,6 +23,9 @@ func nameEndpoints(endpoints []shards.Endpoint, known map[string]*Shard) (map[st
 		if other, taken := named[e.Name]; taken && other != e {
 			return nil, fmt.Errorf("two endpoints are named %q", e.Name)
 		}
+		if changesScope(known[e.Name], e.URL) {
+			return nil, fmt.Errorf("the endpoint %q is now for other workspaces than before: give it another name", e.Name)
+		}
 		named[e.Name], seen[e.URL] = e, true
 	}
 
@@ -40,7 +43,7 @@ func nameEndpoints(endpoints []shards.Endpoint, known map[string]*Shard) (map[st
 			long := strings.TrimPrefix(strings.TrimPrefix(kcpurl.Redact(e.URL), "https://"), "http://")
 			short, _, _ := strings.Cut(long, "/services/")
 			for _, e.Name = range []string{name, short, long, fmt.Sprintf("%s#%d", long, len(named))} {
-				if _, taken := named[e.Name]; !taken && e.Name != "" {
+				if _, taken := named[e.Name]; !taken && e.Name != "" && !changesScope(known[e.Name], e.URL) {
 					break
 				}
 			}
@@ -48,4 +51,13 @@ func nameEndpoints(endpoints []shards.Endpoint, known map[string]*Shard) (map[st
 		}
 	}
 	return named, nil
+}
+
+// changesScope takes a nil shard. What was read from a shard says nothing about a URL for other workspaces.
+func changesScope(shard *Shard, url string) bool {
+	if shard == nil {
+		return false
+	}
+	_, scope, _ := kcpurl.Endpoint(url)
+	return scope != shard.Link().scope
 }

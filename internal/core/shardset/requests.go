@@ -178,11 +178,19 @@ func (l *Link) Metadata(ctx context.Context, resource schema.GroupVersionResourc
 	type item struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 	}
-	page, err := get[Page[item]](ctx, l, workspace, pathOf(resource.GroupVersion(), resource.Resource), "fieldSelector", selector.AsSelector().String())
-	if len(page.Items) != 1 {
-		return nil, err
+	below := pathOf(resource.GroupVersion(), resource.Resource)
+	page, err := get[Page[item]](ctx, l, workspace, below, "fieldSelector", selector.AsSelector().String())
+	if apierrors.IsForbidden(err) && namespace != "" {
+		// A claim can lack the verb, or have ended. Across workspaces, kcp selects by name only what has a namespace.
+		const metadataOnly = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+		page, err = getAs[Page[item]](ctx, l, metadataOnly, logicalcluster.Wildcard, below, "fieldSelector", fields.OneTermEqualSelector("metadata.name", name).String())
 	}
-	return &page.Items[0].Metadata, err
+	for _, found := range page.Items {
+		if l.Key(keys.Of(&found.Metadata)) == key {
+			return &found.Metadata, err
+		}
+	}
+	return nil, err
 }
 
 // Bindings returns one page of the shard's APIBindings.

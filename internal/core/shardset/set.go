@@ -41,6 +41,11 @@ type State struct {
 	Partial bool
 }
 
+// Excludes reports whether each endpoint is for one other workspace.
+func (s State) Excludes(cluster string) bool {
+	return len(s.Shards) > 0 && !slices.ContainsFunc(s.Shards, func(shard *Shard) bool { return !shard.Link().Excludes(cluster) })
+}
+
 // Config is what a [Set] needs.
 type Config struct {
 	Pool *roundtripper.Pool

@@ -59,8 +59,9 @@ type Link struct {
 	Streams *watchlist.Client
 
 	checked    bool
-	scope      logicalcluster.Path   // the one workspace that the URL names, or the wildcard
-	one        *sourcectx.OneCluster // nil unless the source is one cluster
+	scope      logicalcluster.Path    // the one workspace that the URL names, or the wildcard
+	cluster    atomic.Pointer[string] // the name of that workspace, once it is known
+	one        *sourcectx.OneCluster  // nil unless the source is one cluster
 	ctx        context.Context
 	cancel     context.CancelFunc
 	client     *rest.RESTClient
@@ -82,10 +83,20 @@ func (l *Link) Identity(ctx context.Context, resource schema.GroupResource) (str
 
 // Key returns the cache's key for one that was made from an object's annotation.
 func (l *Link) Key(key string) string {
-	if l.one == nil || key == "" {
-		return key
+	switch {
+	case key == "":
+	case l.one != nil:
+		return keys.Local(key)
+	case l.scope != logicalcluster.Wildcard:
+		l.cluster.Store(new(keys.Cluster(key))) // The URL can have a path in place of the name.
 	}
-	return keys.Local(key)
+	return key
+}
+
+// Excludes reports whether the link is known to be for one other workspace.
+func (l *Link) Excludes(cluster string) bool {
+	own := l.cluster.Load()
+	return own != nil && *own != cluster
 }
 
 func (l *Link) pathOf(cluster logicalcluster.Path) string {
@@ -116,6 +127,9 @@ func (l *Link) open(pool *roundtripper.Pool, warnings rest.WarningHandlerWithCon
 	_, l.scope, err = kcpurl.Endpoint(l.URL)
 	if err != nil {
 		return err
+	}
+	if name, isName := l.scope.Name(); isName && l.scope != logicalcluster.Wildcard {
+		l.cluster.Store(new(name.String()))
 	}
 	l.Conn, err = pool.Open(l.URL)
 	if err != nil {

@@ -1,6 +1,12 @@
 // Package secret takes credentials out of text that someone else wrote.
 package secret
 
+import (
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
 // Shortest is the length below which a secret cannot be told from ordinary words.
 const Shortest = 8
 
@@ -26,3 +32,29 @@ func Hide(text string, secrets ...string) string {
 	}
 	return string(hidden)
 }
+
+// HideIn is [Hide] for the text of an error, and for the message of the API status in it. It takes nil too.
+func HideIn(err error, secrets ...string) error {
+	if err == nil {
+		return nil
+	}
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		if message := Hide(status.ErrStatus.Message, secrets...); message != status.ErrStatus.Message {
+			status.ErrStatus.Message = message
+		}
+	}
+	if text := Hide(err.Error(), secrets...); text != err.Error() {
+		return hidden{text, err}
+	}
+	return err
+}
+
+// hidden has no Unwrap, as the cause still has the secret in its text.
+type hidden struct {
+	text  string
+	cause error
+}
+
+func (h hidden) Error() string        { return h.text }
+func (h hidden) Is(target error) bool { return errors.Is(h.cause, target) }
+func (h hidden) As(target any) bool   { return errors.As(h.cause, target) }

@@ -10,6 +10,7 @@ import (
 var (
 	ErrNotSynced        = errors.New("not synced")
 	ErrIncomplete       = errors.New("the list is incomplete")
+	ErrNotCached        = errors.New("not cached")
 	ErrNotOwned         = errors.New("not owned")
 	ErrStopped          = errors.New("stopped")
 	ErrClaimNotAccepted = errors.New("claim not accepted")

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"errors"
 	"io"
 	"net/http"
 	"strconv"
@@ -31,17 +30,15 @@ func (s safeResponses) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := s.next.RoundTrip(req)
 	if err != nil {
 		// net/http quotes a response that it cannot parse.
-		if text := secret.Hide(err.Error(), secretsOf(req)...); text != err.Error() {
-			err = errors.New(text)
-		}
-		return nil, err
+		return nil, secret.HideIn(err, SecretsOf(req)...)
 	}
 	if resp.Request != nil && resp.Request.Header.Get("Authorization") != "" {
 		req = resp.Request // A config's own Transport can add the credentials further down.
 	}
+	resp.Request = req
 	for _, name := range []string{"Warning", "Location"} {
 		for n, value := range resp.Header[name] {
-			resp.Header[name][n] = secret.Hide(value, secretsOf(req)...)
+			resp.Header[name][n] = secret.Hide(value, SecretsOf(req)...)
 		}
 	}
 	if resp.StatusCode < http.StatusMultipleChoices {
@@ -51,12 +48,13 @@ func (s safeResponses) RoundTrip(req *http.Request) (*http.Response, error) {
 		resp.Header.Set("Retry-After", strconv.Itoa(int(MaxRetryAfter.Seconds())))
 	}
 	if resp.Body != nil {
-		resp.Body = &refusal{ReadCloser: resp.Body, secrets: secretsOf(req)}
+		resp.Body = &refusal{ReadCloser: resp.Body, secrets: SecretsOf(req)}
 	}
 	return resp, nil
 }
 
-func secretsOf(req *http.Request) []string {
+// SecretsOf returns the credentials in a request. A response has the request as it was sent.
+func SecretsOf(req *http.Request) []string {
 	header := req.Header.Get("Authorization")
 	_, token, _ := strings.Cut(header, " ")
 	if len(token) < secret.Shortest {
