@@ -1,6 +1,7 @@
 package informer_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -215,6 +216,29 @@ func TestAnUnbindThatWasMissedIsNoDeleteWhileAShardThatCouldHaveTheWorkspaceIsDo
 			})
 		})
 	}
+}
+
+func TestASourceThatWorksAgainGetsTimeToNameTheShardThatHasAWorkspace(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.seed()
+		report := r.manual()
+		r.start()
+		report(nil, r.endpoint(r.a))
+		r.expect(time.Minute, "add wa|ns/x")
+		report(errors.New("the slice cannot be read"))
+		r.a.Down()
+		move := r.wa.BeginMove(r.b)
+		move.Arrive()
+		move.Leave()
+		r.a.Compact()
+		r.a.Heal()
+		r.expect(time.Hour)
+
+		report(nil, r.endpoint(r.a)) // Its watch is open again, and has yet to bring the change.
+		r.expect(time.Second)
+		report(nil, r.endpoint(r.a), r.endpoint(r.b))
+		r.expect(time.Minute, "add wb|ns/x", "update wa|ns/x")
+	})
 }
 
 func TestAWorkspaceIsNeverGoneWhileItMovesBetweenShardsThatAreWatchedDirectly(t *testing.T) {

@@ -29,6 +29,8 @@ const (
 	censusTimeout = 10 * time.Second
 	// censusPause is the least time between two that look for lost workspaces.
 	censusPause = time.Second
+	// sourceCatchUp is how long a source that works again gets to name the shards that have joined meanwhile.
+	sourceCatchUp = 5 * time.Second
 )
 
 // counting is the part of the directory that this file keeps.
@@ -118,6 +120,15 @@ func (d *Directory) planCensus(ws *workspace) {
 		if d.lostDue.IsZero() {
 			d.lostDue = due
 			d.due.Send()
+		}
+	}
+}
+
+// postponeLost needs the lock.
+func (d *Directory) postponeLost(until time.Time) {
+	for ws, due := range d.lost.M {
+		if due.Before(until) {
+			d.lost.M[ws] = until
 		}
 	}
 }

@@ -157,6 +157,9 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 		d.graceEnds = time.Now().Add(d.config.Grace)
 		d.grace.Reset(d.config.Grace)
 	}
+	if source.Err == nil && d.Markers.Source().Err != nil {
+		d.postponeLost(time.Now().Add(sourceCatchUp))
+	}
 	source.Shards = slices.DeleteFunc(slices.Clone(source.Shards), func(s *shardset.Shard) bool {
 		return s.Link().Service.Kind == shardset.Other && d.config.Custom == nil
 	})
