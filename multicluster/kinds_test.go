@@ -181,7 +181,7 @@ func TestAListFailsIfTheSourceCannotTellItsWorkspaces(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.bind("a", "alpha", widget("x", "red"))
 		w.follow(shards.Static(shards.Endpoint{URL: w.export.URL(w.kcp.Shard("a")) + "/clusters/alpha"}))
-		w.start()
+		defer w.provider.Factory().Shutdown()
 		failsWith(t, w.provider.List(t.Context(), &WidgetList{}), "WithWorkspaceMarker")
 	})
 }
