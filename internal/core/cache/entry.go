@@ -23,6 +23,12 @@ import (
 
 // Entry is one state of one object. Only inherited and unpacked change.
 type Entry[T watchlist.Object] struct {
+	// One of these is set. The store never has an entry with a failure. A read needs only the
+	// first two, so they are side by side in memory.
+	object  T
+	packed  *pack.Object
+	failure *watchlist.Error
+
 	key      string
 	uid      types.UID
 	version  string
@@ -30,10 +36,6 @@ type Entry[T watchlist.Object] struct {
 	// inherited says that an earlier process has seen the object, and that this one has yet to show
 	// it. The workspace's lock guards it.
 	inherited bool
-	// One of these is set. The store never has an entry with a failure.
-	object  T
-	packed  *pack.Object
-	failure *watchlist.Error
 	// unpacked is the packed object, while its cluster is in use.
 	unpacked atomic.Pointer[T]
 	// sentLabels are the server's, if a transform has changed them.

@@ -33,6 +33,9 @@ func (c *Cache[T]) Get(cluster, namespace, name string) (obj T, found bool, err 
 				return obj, false, trouble.NotSynced(why)
 			}
 		}
+		if found && e.packed == nil {
+			return e.object, true, nil
+		}
 		if found {
 			obj, why := c.read(e)
 			return obj, why == nil, trouble.NotSynced(why)
@@ -74,11 +77,13 @@ func (c *Cache[T]) Collect(scope store.Scope, take func() []*Entry[T]) ([]T, err
 	entries := take()
 	list := make([]T, 0, len(entries))
 	var unreadable *trouble.Error
+	if c.skipped.count.Load() > 0 {
+		entries = slices.DeleteFunc(entries, func(e *Entry[T]) bool { return c.skipped.why(e.key) != nil })
+	}
 	for _, e := range entries {
-		if c.skipped.why(e.key) != nil {
-			continue
-		}
-		if obj, why := c.read(e); why == nil {
+		if e.packed == nil { // With no call in the loop, the processor fetches many entries at once.
+			list = append(list, e.object)
+		} else if obj, why := c.read(e); why == nil {
 			list = append(list, obj)
 		} else {
 			unreadable = why
