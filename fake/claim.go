@@ -8,11 +8,11 @@ import (
 	"slices"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -20,8 +20,7 @@ const anyVerb = "*"
 
 // claim is a permission claim of an export.
 type claim struct {
-	resource schema.GroupResource
-	verbs    []string
+	apisv1alpha2.PermissionClaim
 	// apis has each version of the resource, and for events those of both groups.
 	apis []*api
 }
@@ -56,7 +55,7 @@ func (e *Export) ClaimVerbs(resource schema.GroupVersionResource, verbs ...strin
 			return fmt.Errorf("the verbs are %q, and must be %q or some of %q", verbs, anyVerb, allVerbs)
 		}
 		for _, other := range e.k.exports {
-			if other != claimed.export && findAPI(other.apis, resource) != nil {
+			if other.exists() && other.identity != claimed.identity() && findAPI(other.apis, resource) != nil {
 				return fmt.Errorf("both %s and %s export %s", claimed.export, other, resource.GroupResource())
 			}
 		}
@@ -64,37 +63,72 @@ func (e *Export) ClaimVerbs(resource schema.GroupVersionResource, verbs ...strin
 		if gr.Resource == "events" && e.findClaim(gr) != nil {
 			return nil
 		}
-		if err := e.addClaim(gr, claimed.export, verbs); err != nil {
-			return err
+		if hasGroupResource(e.apis, gr) || e.findClaim(gr) != nil {
+			return fmt.Errorf("the export already has %s", gr)
 		}
-		return e.republish()
+		c := e.k.newClaim(apisv1alpha2.PermissionClaim{GroupResource: apisv1alpha2.GroupResource(gr), Verbs: verbs, IdentityHash: claimed.identity()})
+		errs := []error{putClaim(e.ref(), gr, &c.PermissionClaim)}
+		for _, ws := range e.k.allWorkspaces() {
+			if b := ws.binding(e); b != nil && !slices.ContainsFunc(b.answers, c.isAnsweredBy) {
+				errs = append(errs, putClaim(ws.ref(bindingsAPI, "", b.name), gr, new(c.answer(apisv1alpha2.ClaimAccepted, nil))))
+			}
+		}
+		return errors.Join(errs...)
 	})
 }
 
-// addClaim takes the export that has the resource, or nil for a built-in one.
-func (e *Export) addClaim(resource schema.GroupResource, owner *Export, verbs []string) error {
-	if hasGroupResource(e.apis, resource) || e.findClaim(resource) != nil {
-		return fmt.Errorf("the export already has %s", resource)
+// editClaims changes the spec of an export or a binding.
+func (r ref) editClaims(change func([]any) []any) error {
+	return r.edit(func(doc document) {
+		claims, _, _ := unstructured.NestedSlice(doc, "spec", "permissionClaims")
+		if claims = change(claims); len(claims) > 0 {
+			set(doc, claims, "spec", "permissionClaims")
+		}
+	})
+}
+
+// putClaim adds a claim or an answer, in place of any other for that resource.
+func putClaim[C any](r ref, resource schema.GroupResource, c *C) error {
+	added, err := runtime.DefaultUnstructuredConverter.ToUnstructured(c)
+	if err != nil {
+		return err
 	}
-	c, versions := &claim{resource: resource, verbs: slices.Clone(verbs)}, e.k.common
-	if owner != nil {
-		versions = owner.apis
+	return r.editClaims(func(claims []any) []any {
+		return append(slices.DeleteFunc(claims, func(other any) bool {
+			fields, _ := other.(map[string]any)
+			group, _ := fields["group"].(string)
+			return group == resource.Group && fields["resource"] == resource.Resource
+		}), added)
+	})
+}
+
+// newClaim finds the claimed resource. The claim has no apis while there is none, or if no virtual workspace can serve it.
+func (k *KCP) newClaim(given apisv1alpha2.PermissionClaim) *claim {
+	c, candidates := &claim{PermissionClaim: given}, slices.DeleteFunc(slices.Clone(k.common), func(a *api) bool { return !a.claimable })
+	if at := slices.IndexFunc(k.exports, func(e *Export) bool { return e.exists() && e.identity == given.IdentityHash }); at >= 0 {
+		candidates = k.exports[at].apis
 	}
-	for _, a := range versions {
-		if claimedAs(a.groupResource()) == claimedAs(resource) && a.export == owner {
+	for _, a := range candidates {
+		if claimedAs(a.groupResource()) == claimedAs(c.resource()) && a.identity() == given.IdentityHash {
 			c.apis = append(c.apis, a)
 		}
 	}
-	if len(c.apis) == 0 {
-		return fmt.Errorf("the claimed resource %s is not built in or given to WithResources, and its claim has not the identity of an export that has it", resource)
-	}
-	e.claims = append(e.claims, c)
-	return nil
+	return c
+}
+
+func (c *claim) resource() schema.GroupResource { return schema.GroupResource(c.GroupResource) }
+
+// answer takes a nil selector for all objects.
+func (c *claim) answer(state apisv1alpha2.AcceptablePermissionClaimState, selector *apisv1alpha2.PermissionClaimSelector) apisv1alpha2.AcceptablePermissionClaim {
+	answer := apisv1alpha2.AcceptablePermissionClaim{State: state}
+	answer.GroupResource, answer.Verbs, answer.IdentityHash = c.GroupResource, c.Verbs, c.IdentityHash
+	answer.Selector = *cmp.Or(selector, &apisv1alpha2.PermissionClaimSelector{MatchAll: true})
+	return answer
 }
 
 func (e *Export) findClaim(resource schema.GroupResource) *claim {
 	for _, c := range e.claims {
-		if c.resource == resource {
+		if c.resource() == resource {
 			return c
 		}
 	}
@@ -106,21 +140,6 @@ func (e *Export) claimedAPIs() (apis []*api) {
 		apis = append(apis, c.apis...)
 	}
 	return apis
-}
-
-func (c *claim) asObject() apisv1alpha2.PermissionClaim {
-	claim := apisv1alpha2.PermissionClaim{GroupResource: apisv1alpha2.GroupResource(c.resource), Verbs: c.verbs}
-	if owner := c.apis[0].export; owner != nil {
-		claim.IdentityHash = owner.identity
-	}
-	return claim
-}
-
-func (e *Export) permissionClaims() (claims []apisv1alpha2.PermissionClaim) {
-	for _, c := range e.claims {
-		claims = append(claims, c.asObject())
-	}
-	return claims
 }
 
 // AcceptClaim changes the workspace's APIBinding to accept one of the export's claims. The
@@ -158,38 +177,29 @@ func (ws *Workspace) answerClaim(e *Export, resource schema.GroupVersionResource
 	case c == nil:
 		return fmt.Errorf("%s does not claim %s", e, resource.GroupResource())
 	}
-	b.answers = append(slices.DeleteFunc(slices.Clone(b.answers), c.isAnsweredBy), apisv1alpha2.AcceptablePermissionClaim{
-		ScopedPermissionClaim: apisv1alpha2.ScopedPermissionClaim{PermissionClaim: c.asObject(), Selector: selector}, State: state,
-	})
-	b.decided = append(b.decided, c)
-	return errors.Join(ws.publishBinding(b), ws.applyClaims(b))
+	return putClaim(ws.ref(bindingsAPI, "", b.name), c.resource(), new(c.answer(state, &selector)))
 }
 
 func (c *claim) isAnsweredBy(answer apisv1alpha2.AcceptablePermissionClaim) bool {
-	return schema.GroupResource(answer.GroupResource) == c.resource
+	return answer.GroupResource == c.GroupResource
 }
 
-// acceptNewClaims is for the claims that nobody has decided about for a binding.
-func (b *binding) acceptNewClaims() {
-	b.answers = slices.Clone(b.answers)
-	for _, c := range b.export.claims {
-		switch at := slices.IndexFunc(b.answers, c.isAnsweredBy); {
-		case at >= 0:
-			b.answers[at].IdentityHash = c.asObject().IdentityHash
-		case !slices.Contains(b.decided, c):
-			b.answers = append(b.answers, apisv1alpha2.AcceptablePermissionClaim{
-				ScopedPermissionClaim: apisv1alpha2.ScopedPermissionClaim{PermissionClaim: c.asObject(), Selector: apisv1alpha2.PermissionClaimSelector{MatchAll: true}},
-				State:                 apisv1alpha2.ClaimAccepted,
-			})
+// unexpectedClaim names one that the binding accepts, and its export does not make.
+func (b *binding) unexpectedClaim() problem {
+	for _, answer := range b.answers {
+		resource := schema.GroupResource(answer.GroupResource)
+		if c := b.export.findClaim(resource); answer.State == apisv1alpha2.ClaimAccepted && (c == nil || c.IdentityHash != answer.IdentityHash) {
+			return problem{apisv1alpha2.InvalidPermissionClaimsReason, fmt.Sprintf("the export has no such claim on %s", resource)}
 		}
 	}
+	return problem{}
 }
 
 // accepted returns a binding's acceptance of the claim on a resource, or nil.
 func (b *binding) accepted(resource schema.GroupResource) *apisv1alpha2.ScopedPermissionClaim {
 	c := b.export.findClaim(claimedAs(resource))
 	for n, answer := range b.answers {
-		if c != nil && c.isAnsweredBy(answer) && answer.State == apisv1alpha2.ClaimAccepted && answer.IdentityHash == c.asObject().IdentityHash {
+		if c != nil && c.isAnsweredBy(answer) && answer.State == apisv1alpha2.ClaimAccepted && answer.IdentityHash == c.IdentityHash {
 			return &b.answers[n].ScopedPermissionClaim
 		}
 	}
@@ -198,7 +208,7 @@ func (b *binding) accepted(resource schema.GroupResource) *apisv1alpha2.ScopedPe
 
 func (b *binding) acceptedClaims() (all []apisv1alpha2.ScopedPermissionClaim) {
 	for _, c := range b.export.claims {
-		if accepted := b.accepted(c.resource); accepted != nil && c.resource == claimedAs(c.resource) {
+		if accepted := b.accepted(c.resource()); accepted != nil && c.resource() == claimedAs(c.resource()) {
 			all = append(all, *accepted)
 		}
 	}
@@ -217,7 +227,7 @@ func (b *binding) allows(verb string, resource schema.GroupResource) bool {
 	}
 	accepted := b.accepted(resource)
 	return accepted != nil && slices.ContainsFunc([]string{verb, anyVerb}, func(verb string) bool {
-		return slices.Contains(accepted.Verbs, verb) && slices.Contains(b.export.findClaim(claimedAs(resource)).verbs, verb)
+		return slices.Contains(accepted.Verbs, verb) && slices.Contains(b.export.findClaim(claimedAs(resource)).Verbs, verb)
 	})
 }
 
@@ -246,7 +256,7 @@ func (c *call) keepWithinClaim(doc document) error {
 func (ws *Workspace) claimants(a *api, doc document) []*Export {
 	var exports []*Export
 	for _, b := range ws.bindings {
-		if accepted := b.accepted(a.groupResource()); accepted != nil && slices.Contains(b.export.claimedAPIs(), a) && selects(accepted, doc) {
+		if accepted := b.accepted(a.groupResource()); accepted != nil && accepted.IdentityHash == a.identity() && selects(accepted, doc) {
 			exports = append(exports, b.export)
 		}
 	}
@@ -262,38 +272,5 @@ func (ws *Workspace) claimants(a *api, doc document) []*Export {
 func (ws *Workspace) exportOfBinding(doc document) *Export {
 	path, _, _ := unstructured.NestedString(doc, "spec", "reference", "export", "path")
 	name, _, _ := unstructured.NestedString(doc, "spec", "reference", "export", "name")
-	return ws.k.findExport(ws.k.findWorkspace(cmp.Or(path, ws.path)), name)
-}
-
-// applyClaims writes the claimed objects again, so that they enter or leave the export's
-// virtual workspace, and then says so in the binding's status.
-func (ws *Workspace) applyClaims(b *binding) error {
-	var errs []error
-	for _, a := range b.export.claimedAPIs() {
-		for _, o := range ws.list(a) {
-			if a.storage == nil && o.export == a.export {
-				_, err := ws.update(a, o, o.doc.fork())
-				errs = append(errs, err)
-			}
-		}
-	}
-	if b.applied = b.acceptedClaims(); !ws.unbinding(b) {
-		errs = append(errs, ws.publishBinding(b))
-	}
-	return errors.Join(errs...)
-}
-
-// readAnswers takes the claims from a binding that a client or the test has changed.
-func (ws *Workspace) readAnswers(b *binding) error {
-	o := ws.get(bindingsAPI, "", b.name)
-	if o == nil || o == b.seen {
-		return nil
-	}
-	b.seen = o
-	changed, err := typed[apisv1alpha2.APIBinding](o.doc)
-	if err != nil || equality.Semantic.DeepEqual(changed.Spec.PermissionClaims, b.answers) {
-		return nil //nolint:nilerr // A test may store what does not decode.
-	}
-	b.answers, b.decided = changed.Spec.PermissionClaims, slices.Clone(b.export.claims)
-	return ws.applyClaims(b)
+	return ws.exportAt(path, name)
 }

@@ -21,8 +21,8 @@ type object struct {
 	key
 	doc    document
 	labels labels.Set
-	// export is the one whose identity the object is stored under, if any.
-	export *Export
+	// identity is the hash that the object is stored under, if its resource is exported.
+	identity string
 	// claimants are the other exports whose virtual workspaces show it. Like the
 	// labels that kcp uses for this, they change only with a new version.
 	claimants []*Export

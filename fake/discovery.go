@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -26,7 +27,7 @@ func serveUnscoped(w http.ResponseWriter, req *request) {
 }
 
 // serveDiscovery answers in the unaggregated form, which every client falls back to.
-func (s *Shard) serveDiscovery(w http.ResponseWriter, req *request) error {
+func (s *Shard) serveDiscovery(w http.ResponseWriter, r *http.Request, req *request) error {
 	var apis []*api
 	err := s.k.locked(func() error {
 		v, scoped, err := s.scope(req)
@@ -52,12 +53,14 @@ func (s *Shard) serveDiscovery(w http.ResponseWriter, req *request) error {
 	switch path := strings.Join(req.rest, "/"); {
 	case path == "version":
 		writeJSON(w, http.StatusOK, serverVersion)
+	case len(req.rest) > 0 && req.rest[0] == "openapi":
+		return serveOpenAPI(w, r, apis, req.rest[1:])
 	case path == "api":
 		writeJSON(w, http.StatusOK, metav1.APIVersions{TypeMeta: metav1.TypeMeta{Kind: "APIVersions"}, Versions: []string{"v1"}})
 	case path == "apis":
 		writeJSON(w, http.StatusOK, metav1.APIGroupList{TypeMeta: discoveryType("APIGroupList"), Groups: groups})
 	case path == "api/v1":
-		writeJSON(w, http.StatusOK, resourcesOf(apis, schema.GroupVersion{Version: "v1"}))
+		writeJSON(w, http.StatusOK, resourcesOf(apis, schema.GroupVersion{Version: "v1"}, req.Export != ""))
 	case len(req.rest) == 2 && req.rest[0] == "apis":
 		i := slices.IndexFunc(groups, func(g metav1.APIGroup) bool { return g.Name == req.rest[1] })
 		if i < 0 {
@@ -66,7 +69,7 @@ func (s *Shard) serveDiscovery(w http.ResponseWriter, req *request) error {
 		groups[i].TypeMeta = discoveryType("APIGroup")
 		writeJSON(w, http.StatusOK, groups[i])
 	case len(req.rest) == 3 && req.rest[0] == "apis":
-		list := resourcesOf(apis, schema.GroupVersion{Group: req.rest[1], Version: req.rest[2]})
+		list := resourcesOf(apis, schema.GroupVersion{Group: req.rest[1], Version: req.rest[2]}, req.Export != "")
 		if len(list.APIResources) == 0 {
 			return errNoPage
 		}
@@ -104,21 +107,22 @@ func groupsOf(apis []*api) []metav1.APIGroup {
 	return groups
 }
 
-func resourcesOf(apis []*api, gv schema.GroupVersion) metav1.APIResourceList {
+func resourcesOf(apis []*api, gv schema.GroupVersion, virtual bool) metav1.APIResourceList {
 	list := metav1.APIResourceList{TypeMeta: discoveryType("APIResourceList"), GroupVersion: gv.String(), APIResources: []metav1.APIResource{}}
 	for i, a := range apis {
 		if a.GVR.GroupVersion() != gv || slices.Contains(apis[:i], a) {
 			continue
 		}
 		list.APIResources = append(list.APIResources, metav1.APIResource{
-			Name: a.GVR.Resource, SingularName: strings.ToLower(a.Kind), Kind: a.Kind, Namespaced: !a.ClusterScoped,
-			Verbs: allVerbs,
+			Name: a.GVR.Resource, SingularName: cmp.Or(a.singular, strings.ToLower(a.Kind)), Kind: a.Kind, Namespaced: !a.ClusterScoped,
+			Verbs: a.servedVerbs(), ShortNames: a.shortNames, Categories: a.categories,
 		})
-		if !a.NoStatus {
-			list.APIResources = append(list.APIResources, metav1.APIResource{
-				Name: a.GVR.Resource + "/status", Kind: a.Kind, Namespaced: !a.ClusterScoped,
-				Verbs: []string{"get", "patch", "update"},
-			})
+		for _, name := range a.subresources(virtual) {
+			subresource := metav1.APIResource{Name: a.GVR.Resource + "/" + name, Kind: a.Kind, Namespaced: !a.ClusterScoped, Verbs: subresourceVerbs}
+			if name == "scale" {
+				subresource.Group, subresource.Version, subresource.Kind = scaleAPI.GVR.Group, scaleAPI.GVR.Version, scaleAPI.Kind
+			}
+			list.APIResources = append(list.APIResources, subresource)
 		}
 	}
 	return list

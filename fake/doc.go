@@ -35,10 +35,8 @@
 //
 // # Resources
 //
-// Every workspace has namespaces, configmaps, secrets, serviceaccounts, events
-// of both groups, leases, logicalclusters, the resources of apis.kcp.io and
-// cache.kcp.io, those of root's exports (shards.core.kcp.io, tenancy.kcp.io,
-// topology.kcp.io and migration.kcp.io), and those given to [WithResources].
+// Every workspace has the resources of Kubernetes and kcp that a real workspace has, and those given
+// to [WithResources]. An export can claim the same ones as in kcp.
 //
 // The fake writes what kcp would: APIExports, their endpoint slices, APIBindings,
 // each workspace's LogicalCluster and namespace "default", Shard objects in
@@ -48,21 +46,40 @@
 //
 // A resource can have several versions. They differ only in their apiVersion.
 //
+// # Schemas
+//
+// A [Resource] has no schema, and accepts any content. For a real one, give its APIResourceSchema and
+// its APIExport to [Workspace.Apply]. Requests are then validated, with the CEL rules too. They get
+// defaults, and unknown fields are pruned, or refused under fieldValidation=Strict. The schema's scale
+// subresource, short names, printer columns and selectable fields work, and OpenAPI v3 describes it.
+// The validation is that of Kubernetes' own server.
+//
+// Kubernetes' rules for metadata hold for every resource, and an object's namespace must exist.
+//
+// All this is for requests over HTTP. The methods of [Workspace], such as Create and Update, check
+// nothing and create a namespace that is missing. So a test can store what a server would refuse.
+//
 // # Objects that take effect
 //
-// A test, or the code under test, can also set up kcp with manifests. The fake acts
-// on these when they are created with no status:
+// The fake does the work of kcp's controllers for these objects. They can come in any order, from
+// the test or from a client, and later changes to them count:
 //
-//   - An APIExport whose APIResourceSchemas exist, with its permission claims.
-//   - An APIBinding to an export that exists. Later changes to its claims count too.
-//   - A WorkspaceType, with its initializer, terminator and default bindings. It
-//     gets initializing and terminating virtual workspaces on each shard.
-//   - A Workspace, on a shard that its location selects. Deleting it is
-//     [Workspace.Remove].
+//   - An APIExport, with its APIResourceSchemas, its permission claims and the Secret of its identity.
+//   - An APIExportEndpointSlice of any name, with its Partition.
+//   - An APIBinding, with the claims that it accepts.
+//   - A WorkspaceType, with its initializer and terminator, their permissions, and its default
+//     bindings. It gets initializing and terminating virtual workspaces on each shard.
+//   - A Workspace. The shards that its location selects take turns. Deleting it is [Workspace.Remove].
+//   - A ServiceAccount. A TokenRequest or a token Secret gives a token that works.
 //
-// Any other object of kcp's own groups is only stored. If the test created it with no
-// status and no client has read its resource, the test fails at its end, since kcp
-// would have acted on it.
+// If the test creates one of kcp's objects with a status, the fake leaves it alone. Any other object
+// of kcp's own groups is only stored. If the test created it with no status and no client has read
+// its resource, the test fails at its end, since kcp would have acted on it.
+//
+// # Deletion
+//
+// An object is deleted when all its owners are gone, and the policies Foreground and Orphan work.
+// Deleting a namespace, an APIBinding or a workspace deletes what is in it. Each waits for finalizers.
 //
 // # Verbs
 //
@@ -73,9 +90,10 @@
 // Writes over HTTP are noted in managedFields. An apply merges lists as the Go type
 // or the APIResourceSchema says; for a plain [Resource] it replaces those outside
 // the metadata. As in kcp, a virtual workspace turns an apply into an update, whose
-// fields the next apply can change only by force, and cannot remove. Versions belong to a shard and are unrelated between shards; an
-// update that changes nothing keeps its version. Selectors work on labels,
-// metadata.name and metadata.namespace.
+// fields the next apply can change only by force, and cannot remove.
+//
+// Versions belong to a shard and are unrelated between shards. An update that changes nothing
+// keeps its version. Selectors work on labels and on the fields that a real server allows.
 //
 // Watches get a bookmark once a minute and 2 s before their timeoutSeconds end,
 // and can resume within [WithHistory]. One whose client is 20,000 events behind
@@ -105,25 +123,33 @@
 //
 // # Differences from kcp
 //
-// A conformance suite holds the fake and a real kcp to the same answers. These
-// differences remain:
+// A conformance suite, which also sends random requests, holds the fake and a real kcp to the same
+// responses. These differences remain:
 //
-//   - Users have bearer tokens. The one of [KCP.Config] may do everything, except for
-//     two mistakes that kcp lets a strong enough user make: an identity on a single
-//     workspace, and asking a shard for a workspace that is elsewhere.
-//   - Nothing is validated, defaulted or pruned, namespaces need not exist, and
-//     there is no garbage collection.
+//   - Users have bearer tokens, and a service account's token is no JWT. The user of [KCP.Config] may
+//     do everything, except for two mistakes that kcp lets a strong enough user make: an identity
+//     on a single workspace, and asking a shard for a workspace that is elsewhere.
+//   - The types of Kubernetes and kcp are checked against their Go types. Most of their rules for
+//     values and their defaults are missing: a ConfigMap can have any key, for example.
+//   - CustomResourceDefinitions, webhooks, admission policies and quotas are stored, and have no effect.
 //   - What kcp's controllers do after a while happens at once. In kcp a shard is
 //     in the slice for seconds before it serves; [Shard.Unserve] acts that out.
+//   - kcp also makes these, and the fake does not: the Secret of an export's identity, the namespaces
+//     kcp-system and kube-system, each namespace's default ServiceAccount and kube-root-ca.crt, and its
+//     internal labels, such as those on claimed objects.
+//   - A WorkspaceType's limits on parents and children are not checked. Its default bindings are made
+//     once, even if it asks to maintain them. Root's exports need no APIBinding.
+//   - In managedFields, a map itself, a Secret's type and stringData, and kcp's own labels and annotations
+//     can have other owners. So kcp can give a new version to a write that changes nothing else.
+//   - A slice that names a Partition never lists a shard outside it.
 //   - A moving workspace is refused at once with 503, where kcp's virtual
 //     workspaces hang first and then answer 504 or 500.
 //   - Cluster names come from paths, UIDs are counted, and messages are worded
-//     differently.
-//   - Answers are always JSON, though requests may be protobuf.
-//   - Tables, OpenAPI, conversion webhooks, the cache server and other virtual
-//     workspaces get an error that says so.
+//     differently. The tables of Kubernetes' own types have fewer columns.
+//   - Responses are always JSON, though requests may be YAML or protobuf.
+//   - OpenAPI v2, conversion webhooks, a namespace's subresource finalize, the cache server and other
+//     virtual workspaces get an error that says so.
 //   - A shard's discovery for all workspaces also lists bound resources.
 //   - The two groups of events do not share their objects.
-//   - Root's exports need no APIBinding, and claimed objects get no label.
 //   - A list honours its limit even at resourceVersion 0.
 package fake

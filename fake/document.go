@@ -10,6 +10,12 @@ import (
 
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	cachev1alpha1 "github.com/kcp-dev/sdk/apis/cache/v1alpha1"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	migrationv1alpha1 "github.com/kcp-dev/sdk/apis/migration/v1alpha1"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	topologyv1alpha1 "github.com/kcp-dev/sdk/apis/topology/v1alpha1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -22,16 +28,17 @@ const (
 	pathAnnotation    = "kcp.io/path"
 )
 
-// scheme knows Kubernetes' types, and the kcp types that have two versions.
+// scheme knows the types of Kubernetes and kcp.
 var scheme = sync.OnceValue(func() *runtime.Scheme {
 	s := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, apisv1alpha1.AddToScheme, apisv1alpha2.AddToScheme)
+	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme, apisv1alpha1.AddToScheme, apisv1alpha2.AddToScheme,
+		cachev1alpha1.AddToScheme, corev1alpha1.AddToScheme, migrationv1alpha1.AddToScheme, tenancyv1alpha1.AddToScheme, topologyv1alpha1.AddToScheme)
 	utilruntime.Must(builder.AddToScheme(s))
 	return s
 })
 
-// document is an object as decoded JSON. No Go type stands between a writer and
-// a reader, so a field of the wrong type arrives as it was written. A stored
+// document is an object as decoded JSON. No Go type stands between the test and
+// a reader, so a field of the wrong type arrives as the test stored it. A stored
 // document is never changed: documents share everything that fork does not copy.
 type document map[string]any
 

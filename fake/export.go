@@ -2,37 +2,31 @@ package fake
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Export is an APIExport. The fake keeps the APIExportEndpointSlice of the same
-// name in step with its bindings, for as long as that slice exists.
+// Export is an APIExport. It follows its object, which a test or a client can also change.
 type Export struct {
 	k         *KCP
 	workspace *Workspace
 	name      string
-	apis      []*api
 
-	identity string
-	created  metav1.Time
-	claims   []*claim
-	// deadURLs are those of deleted shards, which stay in the slice until someone removes them.
+	exportState
+	schemas map[string]loadedSchema
+	// deadURLs are those of deleted shards, which stay in the slices until someone removes them.
 	deadURLs []string
 	// everywhere marks root's own exports, which every workspace has unasked.
 	everywhere bool
+	// staysWithoutSlice is set once the test itself has deleted the slice that has the export's name.
+	staysWithoutSlice bool
 }
 
 // Export creates an APIExport and its empty endpoint slice in the workspace that
@@ -55,7 +49,7 @@ func (k *KCP) export(path, name string, resources []Resource) (*Export, error) {
 	if err != nil {
 		return nil, err
 	}
-	if e := k.findExport(ws, name); e != nil {
+	if e := k.findExport(ws, name); e.exists() {
 		if len(resources) > 0 {
 			return nil, fmt.Errorf("there is already an export %s", e)
 		}
@@ -64,25 +58,56 @@ func (k *KCP) export(path, name string, resources []Resource) (*Export, error) {
 	if ws.shard == nil {
 		return nil, fmt.Errorf("no shard holds the workspace %s", path)
 	}
-	e := &Export{k: k, workspace: ws, name: name}
-	if e.apis, err = k.newAPIs(resources, e); err != nil {
+	e := ws.exportNamed(name)
+	apis, err := k.newAPIs(resources, e)
+	if err != nil {
 		return nil, err
 	}
-	return e, e.start()
+	obj := &apisv1alpha2.APIExport{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	for _, a := range oneVersionEach(apis) {
+		versions := slices.DeleteFunc(slices.Clone(apis), func(other *api) bool { return other.groupResource() != a.groupResource() })
+		e.schemas[a.schemaName()] = loadedSchema{apis: versions}
+		obj.Spec.Resources = append(obj.Spec.Resources, apisv1alpha2.ResourceSchema{
+			Group: a.GVR.Group, Name: a.GVR.Resource, Schema: a.schemaName(),
+			Storage: apisv1alpha2.ResourceSchemaStorage{CRD: &apisv1alpha2.ResourceSchemaStorageCRD{}},
+		})
+	}
+	return e, e.create(obj)
 }
 
-func (e *Export) start() error {
-	e.k.exports = append(e.k.exports, e)
-	if err := e.create(); err != nil {
-		return err
-	}
-	return e.workspace.publish(slicesAPI, &apisv1alpha1.APIExportEndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{Name: e.name, OwnerReferences: e.asOwner()},
-		Spec:       apisv1alpha1.APIExportEndpointSliceSpec{APIExport: apisv1alpha1.ExportBindingReference{Path: e.workspace.path, Name: e.name}},
-		Status: apisv1alpha1.APIExportEndpointSliceStatus{
-			Conditions: conditions(corev1.ConditionTrue, e.created, apisv1alpha1.APIExportValid, apisv1alpha1.PartitionValid),
-		},
+func (e *Export) create(obj *apisv1alpha2.APIExport) error {
+	obj.Spec.Identity = &apisv1alpha2.Identity{SecretRef: new(e.ownSecret())}
+	e.newIdentity()
+	return createWithStatus(e.ref(), obj, &apisv1alpha2.APIExportStatus{
+		IdentityHash: e.workspace.identityIn(e.ownSecret()), Conditions: problem{}.as(apisv1alpha2.APIExportIdentityValid),
 	})
+}
+
+func (e *Export) ref() ref { return e.workspace.ref(exportsAPI, "", e.name) }
+
+// exists takes a nil export.
+func (e *Export) exists() bool { return e != nil && e.uid != "" }
+
+// exportAt follows a reference that an object in the workspace has. It may return nil.
+func (ws *Workspace) exportAt(path, name string) *Export {
+	return ws.k.findExport(ws.k.findWorkspace(cmp.Or(path, ws.path)), name)
+}
+
+// servedAPIs are those of the virtual workspace.
+func (e *Export) servedAPIs() []*api {
+	apis := slices.Concat(e.apis, e.claimedAPIs())
+	if !hasGroupResource(apis, bindingsAPI.groupResource()) {
+		apis = append(apis, bindingsAPI, oldBindingsAPI)
+	}
+	return apis
+}
+
+// identity is empty for a resource that is not exported.
+func (a *api) identity() string {
+	if a.export == nil {
+		return ""
+	}
+	return a.export.identity
 }
 
 func (k *KCP) findExport(ws *Workspace, name string) *Export {
@@ -92,41 +117,6 @@ func (k *KCP) findExport(ws *Workspace, name string) *Export {
 		}
 	}
 	return nil
-}
-
-// create makes the APIExport object, under an identity that nothing has had before.
-func (e *Export) create() error {
-	e.identity = fmt.Sprintf("%x", sha256.Sum256([]byte(e.k.newUID())))
-	e.created = metav1.Now()
-	return e.publish()
-}
-
-func (e *Export) publish() error {
-	obj := &apisv1alpha2.APIExport{
-		ObjectMeta: metav1.ObjectMeta{Name: e.name, Annotations: map[string]string{pathAnnotation: e.workspace.path}},
-		Spec: apisv1alpha2.APIExportSpec{
-			Identity:         &apisv1alpha2.Identity{SecretRef: &corev1.SecretReference{Namespace: "kcp-system", Name: e.name}},
-			PermissionClaims: e.permissionClaims(),
-		},
-		Status: apisv1alpha2.APIExportStatus{
-			IdentityHash: e.identity,
-			Conditions:   conditions(corev1.ConditionTrue, e.created, apisv1alpha2.APIExportIdentityValid),
-		},
-	}
-	for _, a := range oneVersionEach(e.apis) {
-		obj.Spec.Resources = append(obj.Spec.Resources, apisv1alpha2.ResourceSchema{
-			Group: a.GVR.Group, Name: a.GVR.Resource, Schema: a.schemaName(),
-			Storage: apisv1alpha2.ResourceSchemaStorage{CRD: &apisv1alpha2.ResourceSchemaStorageCRD{}},
-		})
-	}
-	return e.workspace.publish(exportsAPI, obj)
-}
-
-func (e *Export) asOwner() []metav1.OwnerReference {
-	return []metav1.OwnerReference{{
-		APIVersion: apisv1alpha1.SchemeGroupVersion.String(), Kind: exportsAPI.Kind, Name: e.name,
-		UID: e.workspace.get(exportsAPI, "", e.name).doc.meta().GetUID(),
-	}}
 }
 
 func oneVersionEach(apis []*api) []*api {
@@ -141,14 +131,6 @@ func oneVersionEach(apis []*api) []*api {
 
 func (a *api) schemaName() string {
 	return cmp.Or(a.schemaObject, a.GVR.Version+"."+a.GVR.Resource+"."+cmp.Or(a.GVR.Group, "core"))
-}
-
-func conditions(status corev1.ConditionStatus, since metav1.Time, types ...conditionsv1alpha1.ConditionType) conditionsv1alpha1.Conditions {
-	var all conditionsv1alpha1.Conditions
-	for _, t := range types {
-		all = append(all, conditionsv1alpha1.Condition{Type: t, Status: status, LastTransitionTime: since})
-	}
-	return all
 }
 
 // String returns the export's path and name, as in "root:provider:widgets".
@@ -198,20 +180,11 @@ func (e *Export) must(verb string, f func() error) {
 				return fmt.Errorf("the workspace %s is moving", ws.path)
 			}
 		}
+		if !e.exists() {
+			return errors.New("the export has been deleted")
+		}
 		return f()
 	})
-}
-
-// republish brings the export's object and its bindings up to date.
-func (e *Export) republish() error {
-	errs := []error{e.publish()}
-	for _, ws := range e.k.allWorkspaces() {
-		if b := ws.binding(e); b != nil {
-			b.acceptNewClaims()
-			errs = append(errs, ws.applyClaims(b), ws.settle())
-		}
-	}
-	return errors.Join(errs...)
 }
 
 // Recreate deletes the export and makes it anew with another identity hash. The
@@ -221,22 +194,17 @@ func (e *Export) republish() error {
 func (e *Export) Recreate() {
 	e.k.t.Helper()
 	e.must("Recreate", func() error {
-		k, ws := e.k, e.workspace
-		for _, s := range k.shards {
-			s.dropIdentity(e)
-		}
-		if old := ws.get(exportsAPI, "", e.name); old != nil {
-			ws.shard.write(ws.shard.collection(exportsAPI), old, nil)
-		}
-		if err := e.create(); err != nil {
+		k, r, oldHash := e.k, e.ref(), e.identity
+		obj, err := typed[apisv1alpha2.APIExport](r.get().doc)
+		if err != nil {
 			return err
 		}
-		errs := []error{e.editSlice(func(doc document) { doc.meta().SetOwnerReferences(e.asOwner()) })}
-		for _, other := range k.exports {
-			if other == e || slices.ContainsFunc(other.claimedAPIs(), func(a *api) bool { return a.export == e }) {
-				errs = append(errs, other.republish())
-			}
+		r.ws.write(exportsAPI, r.get(), nil)
+		if err := e.create(&apisv1alpha2.APIExport{ObjectMeta: metav1.ObjectMeta{Name: e.name}, Spec: obj.Spec}); err != nil {
+			return err
 		}
+		errs := []error{r.ws.ref(slicesAPI, "", e.name).edit(func(doc document) { doc.meta().SetOwnerReferences(e.asOwner()) })}
+		errs = append(errs, k.replaceInClaims(oldHash, r.ws.identityIn(e.ownSecret())), k.settle())
 		for i, s := range k.shards {
 			if e.everywhere && i > 0 {
 				errs = append(errs, s.publishIdentities())
@@ -249,59 +217,22 @@ func (e *Export) Recreate() {
 	})
 }
 
-func (s *Shard) dropIdentity(e *Export) {
-	s.version++
-	for _, a := range e.apis {
-		c := s.collection(a)
-		for _, objects := range c.clusters {
-			maps.DeleteFunc(objects, func(_ key, o *object) bool { return o.export == e })
-		}
-		c.forget(s.version)
-	}
-	s.endWatches(func(w *watcher) bool { return hasGroupResource(e.apis, w.view.api.groupResource()) }, (*watcher).finish)
-}
-
-// exists is false once someone has deleted the APIExport object.
-func (e *Export) exists() bool {
-	return e.workspace.shard == nil || e.workspace.get(exportsAPI, "", e.name) != nil
-}
-
-// publishEndpoints lists in the slice the shards that have or expect a binding.
-func (e *Export) publishEndpoints() error {
-	var endpoints []any
-	for _, s := range e.k.shards {
-		if s.bound[e]+s.expected[e] > 0 {
-			endpoints = append(endpoints, map[string]any{"url": e.url(s)})
-		}
-	}
-	return e.editSlice(func(doc document) {
-		old, _ := doc["status"].(map[string]any)
-		status := map[string]any{}
-		maps.Copy(status, old)
-		listed, _ := old["endpoints"].([]any)
-		for _, endpoint := range listed {
-			if fields, _ := endpoint.(map[string]any); slices.ContainsFunc(e.deadURLs, func(url string) bool { return fields["url"] == url }) {
-				endpoints = append(endpoints, endpoint)
+// replaceInClaims changes an identity hash in all exports and bindings.
+func (k *KCP) replaceInClaims(oldHash, newHash string) error {
+	var errs []error
+	for _, ws := range k.allWorkspaces() {
+		for _, a := range []*api{exportsAPI, bindingsAPI} {
+			for _, o := range ws.list(a) {
+				errs = append(errs, ws.ref(a, "", o.Name).editClaims(func(claims []any) []any {
+					for _, c := range claims {
+						if fields, _ := c.(map[string]any); fields["identityHash"] == oldHash {
+							fields["identityHash"] = newHash
+						}
+					}
+					return claims
+				}))
 			}
 		}
-		status["endpoints"] = endpoints
-		if len(endpoints) == 0 {
-			delete(status, "endpoints")
-		}
-		doc["status"] = status
-	})
-}
-
-func (e *Export) editSlice(edit func(document)) error {
-	if e.workspace.shard == nil {
-		return nil
 	}
-	old := e.workspace.get(slicesAPI, "", e.name)
-	if old == nil {
-		return nil
-	}
-	doc := old.doc.fork()
-	edit(doc)
-	_, err := e.workspace.update(slicesAPI, old, doc)
-	return err
+	return errors.Join(errs...)
 }

@@ -1,10 +1,11 @@
 package fake
 
 import (
-	"cmp"
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,9 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/managedfields"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/applyconfigurations"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
@@ -26,74 +25,57 @@ import (
 
 var nativeTypes = sync.OnceValue(func() managedfields.TypeConverter { return applyconfigurations.NewTypeConverter(scheme()) })
 
-const (
-	anyContent = `{"type": "object", "x-kubernetes-preserve-unknown-fields": true}`
-	// metadataSchema has the parts of metadata that several managers share.
-	metadataSchema = `{"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {
-		"labels": {"type": "object", "additionalProperties": {"type": "string"}},
-		"annotations": {"type": "object", "additionalProperties": {"type": "string"}},
-		"finalizers": {"type": "array", "x-kubernetes-list-type": "set", "items": {"type": "string"}},
-		"ownerReferences": {"type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["uid"], "items": {
-			"type": "object", "x-kubernetes-map-type": "atomic", "x-kubernetes-preserve-unknown-fields": true,
-			"properties": {"uid": {"type": "string"}}}}}}`
-)
-
-type typesKey struct {
-	api     *api
-	virtual bool
-}
+var typeConverters memo[string, managedfields.TypeConverter]
 
 // typesOf describes the versions of one resource.
 func typesOf(versions []*api, virtual bool) (managedfields.TypeConverter, error) {
-	if versions[0].native {
+	if a := versions[0]; a.native && a != definitionsAPI && a != scaleAPI { // client-go has no model of these two.
 		return nativeTypes(), nil
 	}
-	models := map[string]*spec.Schema{}
+	var key strings.Builder
 	for _, a := range versions {
-		var model, metadata spec.Schema
-		if err := utiljson.Unmarshal([]byte(cmp.Or(a.schema, anyContent)), &model); err != nil {
-			return nil, fmt.Errorf("the schema of %s: %w", a.GVR, err)
-		}
-		if err := utiljson.Unmarshal([]byte(metadataSchema), &metadata); err != nil {
-			return nil, err
-		}
-		model.SetProperty("metadata", metadata).SetProperty("apiVersion", *spec.StringProperty()).SetProperty("kind", *spec.StringProperty())
-		if virtual && a.schema != "" {
-			forgetOpenParts(&model, true)
-		}
-		model.AddExtension("x-kubernetes-group-version-kind", []any{map[string]any{"group": a.GVR.Group, "version": a.GVR.Version, "kind": a.Kind}})
-		models[a.GVR.Version] = &model
+		fmt.Fprintln(&key, virtual, a.gvk(), a.ofKCP, a.schema)
 	}
-	return managedfields.NewTypeConverter(models, true)
+	return typeConverters.get(key.String(), func() (managedfields.TypeConverter, error) {
+		models := map[string]*spec.Schema{}
+		for _, a := range versions {
+			model, err := a.model()
+			if err != nil {
+				return nil, err
+			}
+			if virtual && a.schema != "" {
+				forgetIfOpen(model)
+				model.Typed("object", "")
+				eachSchemaBelow(model, forgetIfOpen)
+			}
+			models[a.GVR.Version] = model
+		}
+		return managedfields.NewTypeConverter(models, false)
+	})
 }
 
-// forgetOpenParts does to a schema what kcp's virtual workspace does, which reads it as
+// forgetIfOpen does to a schema what kcp's virtual workspace does, which reads it as
 // OpenAPI v2. Below an object that keeps unknown fields, every list is then replaced whole.
-func forgetOpenParts(s *spec.Schema, root bool) {
-	if open, _ := s.Extensions.GetBool("x-kubernetes-preserve-unknown-fields"); open {
-		s.Properties = nil
+func forgetIfOpen(s *spec.Schema) {
+	if open, _ := s.Extensions.GetBool(keepsUnknownFields); open {
+		s.Type, s.Properties = nil, nil
 	}
-	for name, property := range s.Properties {
-		if !root || name != "metadata" {
-			forgetOpenParts(&property, false)
-			s.Properties[name] = property
-		}
+}
+
+// versions returns those of the call's resource, served or not. It needs the lock.
+func (c *call) versions() []*api {
+	if c.api == scaleAPI {
+		return []*api{scaleAPI}
 	}
-	if s.Items != nil && s.Items.Schema != nil {
-		forgetOpenParts(s.Items.Schema, false)
-	}
+	return slices.DeleteFunc(slices.Clone(c.workspace.apis(false)), func(other *api) bool { return other.groupResource() != c.api.groupResource() })
 }
 
 // fieldManager returns that of a virtual workspace, or of a shard. It needs the lock.
 func (c *call) fieldManager(virtual bool) (*managedfields.FieldManager, error) {
-	ws, a, subresource, key := c.workspace, c.api, c.Subresource, typesKey{c.api, virtual}
-	versions := slices.DeleteFunc(slices.Clone(ws.apis(false)), func(other *api) bool { return other.groupResource() != a.groupResource() })
-	if ws.k.types[key] == nil {
-		types, err := typesOf(versions, key.virtual)
-		if err != nil {
-			return nil, err
-		}
-		ws.k.types[key] = types
+	a, subresource, versions := c.api, c.Subresource, c.versions()
+	types, err := typesOf(versions, virtual)
+	if err != nil {
+		return nil, err
 	}
 	// A write owns nothing of the part that it cannot change.
 	ignored := map[fieldpath.APIVersion]*fieldpath.Set{}
@@ -105,19 +87,31 @@ func (c *call) fieldManager(virtual bool) (*managedfields.FieldManager, error) {
 			ignored[name] = fieldpath.NewSet(fieldpath.MakePathOrDie("status"))
 		}
 	}
-	var plain untyped
-	return managedfields.NewDefaultCRDFieldManager(ws.k.types[key], plain, plain, plain, a.gvk(), a.GVR.GroupVersion(), subresource, fieldpath.NewExcludeFilterSetMap(ignored))
+	plain := untyped{api: a}
+	return managedfields.NewDefaultCRDFieldManager(types, plain, plain, plain, a.gvk(), a.GVR.GroupVersion(), subresource, fieldpath.NewExcludeFilterSetMap(ignored))
 }
 
 // untyped is the scheme of objects whose versions differ only in apiVersion.
-type untyped struct{ runtime.ObjectConvertor }
+type untyped struct {
+	runtime.ObjectConvertor
+	api *api
+}
 
 func (untyped) Default(runtime.Object) {}
 
-func (untyped) New(kind schema.GroupVersionKind) (runtime.Object, error) {
-	obj := new(unstructured.Unstructured)
+func (u untyped) New(kind schema.GroupVersionKind) (runtime.Object, error) {
+	obj := u.api.emptyObject()
 	obj.SetGroupVersionKind(kind)
 	return obj, nil
+}
+
+// emptyObject has the structs of a Go type, as those are there even when they are empty.
+func (a *api) emptyObject() *unstructured.Unstructured {
+	var doc document
+	if zero, err := scheme().New(a.gvk()); err == nil && a.native {
+		doc, _ = documentOf(zero)
+	}
+	return doc.meta()
 }
 
 func (untyped) ConvertToVersion(in runtime.Object, target runtime.GroupVersioner) (runtime.Object, error) {
@@ -130,51 +124,48 @@ func (untyped) ConvertToVersion(in runtime.Object, target runtime.GroupVersioner
 	return out, nil
 }
 
-// live returns what the field manager is to compare a write with. old may be nil.
-func (c *call) live(old *object) (runtime.Object, error) {
-	if old == nil {
-		return untyped{}.New(c.api.gvk())
+// live returns a copy for the field manager. doc may be nil.
+func (c *call) live(doc document) runtime.Object {
+	obj := doc.meta().DeepCopy()
+	if doc == nil {
+		obj = c.api.emptyObject()
 	}
-	obj, err := c.api.copy(old)
-	if err == nil {
-		// kcp adds this when it reads an object.
-		unstructured.RemoveNestedField(obj.Object, "metadata", "annotations", clusterAnnotation)
-		if len(obj.GetAnnotations()) == 0 {
-			obj.SetAnnotations(nil)
-		}
+	obj.SetGroupVersionKind(c.api.gvk())
+	// kcp adds this when it reads an object.
+	unstructured.RemoveNestedField(obj.Object, "metadata", "annotations", clusterAnnotation)
+	if doc != nil && len(obj.GetAnnotations()) == 0 {
+		obj.SetAnnotations(nil)
 	}
-	return obj, err
+	return obj
 }
 
-// track notes in a forked document who has changed which fields.
-func (c *call) track(old *object, doc document) error {
+// trackWrite is track, unless the owners are noted already. A virtual workspace merges an apply
+// itself, and sends its shard a plain create or update.
+func (c *call) trackWrite(old, doc document) error {
+	if c.Subresource == "scale" || c.isApply() && c.virtual == nil {
+		return nil
+	}
+	return c.track(old, doc)
+}
+
+// track notes in a forked document who has changed which fields. old is nil for a create.
+func (c *call) track(old, doc document) error {
 	manager, err := c.fieldManager(false)
 	if err != nil {
 		return err
 	}
-	before, err := c.live(old)
-	if err != nil {
-		return err
-	}
-	after, err := c.live(&object{doc: doc})
-	if err != nil {
-		return err
-	}
-	// The fake stores fields of the wrong type, which the manager refuses to read.
-	if tracked, err := manager.Update(before, after, c.manager); err == nil {
+	// The manager refuses to read a field of the wrong type, which is for validation to report.
+	// If that field is dropped anyway, a real server stores the object with no owners.
+	if tracked, err := manager.Update(c.live(old), c.live(doc), c.manager); err == nil {
 		copyField(doc.metadata(), document(tracked.(*unstructured.Unstructured).Object).metadata(), "managedFields")
-	} else if old != nil {
-		copyField(doc.metadata(), old.doc.metadata(), "managedFields")
+	} else {
+		delete(doc.metadata(), "managedFields")
 	}
 	return nil
 }
 
 // merge returns an object with the request's body applied to it. old may be nil.
-func (c *call) merge(old *object) (document, error) {
-	if c.Query.Get("fieldManager") == "" {
-		return nil, apierrors.NewInvalid(schema.GroupKind{Group: metav1.GroupName, Kind: "PatchOptions"}, "",
-			field.ErrorList{field.Required(field.NewPath("fieldManager"), "is required for apply patch")})
-	}
+func (c *call) merge(old document) (document, error) {
 	text, err := yaml.YAMLToJSON(c.body)
 	var applied document
 	if err == nil {
@@ -187,15 +178,47 @@ func (c *call) merge(old *object) (document, error) {
 	if err != nil {
 		return nil, err
 	}
-	before, err := c.live(old)
-	if err != nil {
+	merged, err := manager.Apply(c.live(old), applied.meta(), c.manager, isTrue(c.Query.Get("force")))
+	if apierrors.ReasonForError(err) != metav1.StatusReasonUnknown {
 		return nil, err
+	} else if err != nil {
+		return nil, unexplained(err.Error())
 	}
-	merged, err := manager.Apply(before, applied.meta(), c.manager, isTrue(c.Query.Get("force")))
+	doc, err := c.defaulted(merged.(*unstructured.Unstructured).Object)
+	if err != nil && c.api.native && c.virtual == nil {
+		return nil, unexplained(err.Error())
+	}
+	if err == nil {
+		err = c.reportFields(duplicatesInYAML(c.body))
+	}
 	if err != nil {
-		return nil, err
+		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	return c.accept(merged.(*unstructured.Unstructured).Object)
+	if doc, err = c.accept(doc); err == nil && old != nil {
+		doc.annotate(clusterAnnotation, c.workspace.cluster)
+	}
+	return doc, err
+}
+
+// defaulted finishes the result of an apply. A shard keeps its nulls for validation, unless it gets
+// the result from a virtual workspace, and so decodes it.
+func (c *call) defaulted(doc document) (document, error) {
+	a := c.api
+	if a.native || c.virtual != nil {
+		data, err := json.Marshal(doc)
+		if err == nil {
+			doc, _, err = a.decode(data)
+		}
+		return doc, err
+	}
+	s, err := a.structure()
+	if s != nil {
+		s.setDefaults(doc)
+	}
+	if err == nil {
+		_, err = coerceMetadata(doc)
+	}
+	return doc, err
 }
 
 // keepTimes gives a document the old managedFields if it differs from the old only in their

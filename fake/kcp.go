@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -78,17 +78,18 @@ type KCP struct {
 	servers     []*server // all that were started, those of removed shards too
 	shards      []*Shard
 	clusters    map[string]*Workspace
+	paths       map[string]*Workspace
 	exports     []*Export
 	common      []*api // served in every workspace
 	requests    []Request
 	uids        uint64
 	shardsAdded uint64
 
-	users          map[string]*user // by token
-	workspaceTypes []workspaceType
-	types          map[typesKey]managedfields.TypeConverter
-	idle           []idleObject
-	read           sets.Set[schema.GroupResource] // by a client or the test
+	users  map[string]*user // by token
+	queue  []ref            // of objects to reconcile
+	queued sets.Set[ref]
+	idle   []idleObject
+	read   sets.Set[schema.GroupResource] // by a client or the test
 }
 
 // New starts a kcp, which stops when t ends. Under testing/synctest, call it
@@ -100,8 +101,9 @@ func New(t TB, opts ...Option) *KCP {
 		options:  options{shards: []string{"root"}, history: defaultHistory, unserved: Silent},
 		token:    rand.Text(),
 		clusters: map[string]*Workspace{},
+		paths:    map[string]*Workspace{},
+		queued:   sets.New[ref](),
 		common:   slices.Clone(builtIns),
-		types:    map[typesKey]managedfields.TypeConverter{},
 		read:     sets.New[schema.GroupResource](),
 	}
 	k.users = map[string]*user{k.token: admin}
@@ -163,10 +165,12 @@ func (k *KCP) must(verb string, f func() error) {
 	}
 }
 
+// locked also does all that follows from the writes of f.
 func (k *KCP) locked(f func() error) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return f()
+	err := f()
+	return cmp.Or(err, k.settle())
 }
 
 func (k *KCP) newUID() string {

@@ -1,7 +1,6 @@
 package fake
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -76,8 +75,24 @@ func (s *Shard) waiterScope(req *request, v *view) (*view, []*api, error) {
 		v.waiter = w
 	case cluster == nil || !w.isAwaitedBy(cluster):
 		return nil, nil, &textError{http.StatusForbidden, fmt.Sprintf("%q cannot access this workspace, as it is not among its %s", w.name, w.field)}
+	case !w.permits(s.k, req):
+		return nil, nil, &textError{http.StatusForbidden, fmt.Sprintf("the permissions in the WorkspaceType of %q do not allow this", w.name)}
 	}
 	return v, servedVersions(ws.apis(true)), nil
+}
+
+// permits allows everything, unless the type lists its permissions.
+func (w waiter) permits(k *KCP, req *request) bool {
+	cluster, name := w.typeName()
+	obj := k.clusters[cluster].workspaceType(name)
+	if obj == nil {
+		return true
+	}
+	rules := obj.Spec.InitializerPermissions
+	if w.stage == terminating {
+		rules = obj.Spec.TerminatorPermissions
+	}
+	return len(rules) == 0 || req.Resource.Resource == "" || slices.ContainsFunc(rules, actionOf(req).isAllowedBy)
 }
 
 // checkRemoval lets an initializer or a terminator remove itself, and no other.
@@ -91,29 +106,4 @@ func (c *call) checkRemoval(old, doc document) error {
 		return nil
 	}
 	return c.api.invalid(c.Name, field.Invalid(field.NewPath("status", w.field), after, fmt.Sprintf("only %q can be removed", w.name)))
-}
-
-// advancePhase gives the LogicalCluster the phase that follows from what it waits for.
-func (ws *Workspace) advancePhase() error {
-	if ws.parent == nil && !ws.removing {
-		return nil
-	}
-	cluster := ws.logicalCluster()
-	if cluster == nil {
-		return nil
-	}
-	phase := cluster.Status.Phase
-	switch {
-	case ws.removing && len(cluster.Status.Terminators) > 0:
-		phase = corev1alpha1.LogicalClusterPhaseTerminating
-	case ws.removing:
-		phase = corev1alpha1.LogicalClusterPhaseDeleting
-	case phase == corev1alpha1.LogicalClusterPhaseInitializing && len(cluster.Status.Initializers) == 0:
-		phase = corev1alpha1.LogicalClusterPhaseReady
-	}
-	if phase == cluster.Status.Phase {
-		return nil
-	}
-	cluster.Status.Phase = phase
-	return errors.Join(ws.publish(logicalClustersAPI, cluster), ws.publishInParent())
 }

@@ -18,22 +18,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-const (
-	nameField      = "metadata.name"
-	namespaceField = "metadata.namespace"
-)
-
 // query is what a list or a watch asks for.
 type query struct {
 	internalversion.ListOptions
+	verb    string
 	format  format
 	version uint64 // zero for "" and "0"
 }
 
 func parseQuery(r *http.Request, req *request) (*query, error) {
-	q := &query{}
+	q := &query{verb: req.Verb}
 	var err error
-	if q.format, err = negotiate(r); err != nil {
+	if q.format, err = negotiate(r, req); err != nil {
 		return nil, err
 	}
 	if err := internalscheme.ParameterCodec.DecodeParameters(req.Query, metav1.SchemeGroupVersion, &q.ListOptions); err != nil {
@@ -53,29 +49,10 @@ func parseQuery(r *http.Request, req *request) (*query, error) {
 	if q.FieldSelector == nil {
 		q.FieldSelector = fields.Everything()
 	}
-	for _, term := range q.FieldSelector.Requirements() {
-		if term.Field != nameField && term.Field != namespaceField {
-			return nil, apierrors.NewBadRequest("field label not supported: " + term.Field)
-		}
-	}
 	return q, nil
 }
 
 var listOptionsKind = schema.GroupKind{Group: metav1.GroupName, Kind: "ListOptions"}
-
-// narrow applies the query's selectors to a view.
-func (q *query) narrow(v *view) {
-	v.labels, v.fields = q.LabelSelector, q.FieldSelector
-	// kcp turns the first part of an object's key into a storage prefix. On a
-	// wildcard the cluster belongs there, so the prefix matches nothing.
-	first := namespaceField
-	if v.api.ClusterScoped {
-		first = nameField
-	}
-	if _, exact := q.FieldSelector.RequiresExactMatch(first); exact && v.workspace == nil {
-		v.empty = true
-	}
-}
 
 // continueToken says where a paged list goes on.
 type continueToken struct {
@@ -154,7 +131,9 @@ func (s *Shard) serveList(w http.ResponseWriter, r *http.Request, req *request) 
 	if err != nil {
 		return err
 	}
-	q.narrow(v)
+	if err := q.narrow(v); err != nil {
+		return err
+	}
 
 	items, next, last := []document{}, "", start.After
 	for _, o := range objects[sort.Search(len(objects), func(i int) bool { return objects[i].compare(start.After) > 0 }):] {
@@ -167,14 +146,12 @@ func (s *Shard) serveList(w http.ResponseWriter, r *http.Request, req *request) 
 			}
 			break
 		}
-		item, err := q.format.render(v.api, o.doc)
-		if err != nil {
-			return err
-		}
-		items, last = append(items, item), o.key
+		items, last = append(items, o.doc), o.key
 	}
-	list := q.format.envelope(v.api, "List")
-	list["items"] = items
+	list, err := q.format.renderList(v, items)
+	if err != nil {
+		return err
+	}
 	if how == served {
 		list["metadata"] = map[string]string{"continue": next, "resourceVersion": formatVersion(start.Version)}
 	}

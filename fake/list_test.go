@@ -102,7 +102,7 @@ func TestMetadataOnly(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.alpha.Update(sized("x", 1))
 		client := metadata.NewForConfigOrDie(w.alpha.Config()).Resource(widgets.GVR).Namespace("default")
-		want := map[string]string{"kcp.io/cluster": "alpha", "kcp.io/original-api-version": "demo.example/v1"}
+		want := map[string]string{"kcp.io/cluster": "alpha"}
 		equal(w, "get", must(client.Get(w.Context(), "x", metav1.GetOptions{})).Annotations, want)
 		equal(w, "list", must(client.List(w.Context(), metav1.ListOptions{})).Items[0].Annotations, want)
 

@@ -1,164 +1,209 @@
 package fake
 
 import (
+	"bytes"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
-	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
-	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apimachinery/pkg/types"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// This file makes the objects that a test or a client creates take effect.
-
-func typed[T any](doc document) (*T, error) {
-	obj := new(T)
-	return obj, runtime.DefaultUnstructuredConverter.FromUnstructured(doc, obj)
-}
-
-// hasStatus is false for the empty status of a Go type.
-func hasStatus(doc document) bool {
-	status, _ := doc["status"].(map[string]any)
-	return len(status) > 0
-}
-
-// submit is create for an object from outside. One that has a status is only stored, as
-// whoever gave it that is playing kcp's part.
-func (ws *Workspace) submit(a *api, doc document) (*object, error) {
-	var act func(*Workspace, document) (effect func(name string) error, err error)
-	switch a.groupResource() {
-	case exportsAPI.groupResource():
-		act = (*Workspace).planExport
-	case bindingsAPI.groupResource():
-		act = (*Workspace).planBinding
-	case workspaceTypes.GVR.GroupResource():
-		act = (*Workspace).planType
-	case workspaces.GVR.GroupResource():
-		act = (*Workspace).planWorkspace
+// Apply applies the manifests in a file, or in a folder and those below it, as
+// "kubectl apply --server-side --recursive" would. So, unlike [Workspace.Create], it validates
+// them, and refuses unknown fields and namespaces that do not exist. Their order does not matter.
+//
+// A file is YAML or JSON, and can have several documents and Lists. In a folder, it reads the files that
+// end in .yaml, .yml or .json, except for hidden ones and Kustomize's own. A failure names the file and the cause.
+func (ws *Workspace) Apply(fileOrFolder string) {
+	ws.k.t.Helper()
+	// The error of a missing file has the name as it was given.
+	_, err := os.Stat(fileOrFolder)
+	if err == nil {
+		absolute, _ := filepath.Abs(fileOrFolder)
+		err = ws.applyAll(os.DirFS(filepath.Dir(absolute)), filepath.Base(absolute), func(name string) string {
+			return filepath.Join(fileOrFolder, strings.TrimPrefix(name, filepath.Base(absolute)))
+		})
 	}
-	if act == nil || hasStatus(doc) || ws.cluster == systemCluster {
-		return ws.create(a, doc)
-	}
-	effect, err := act(ws, doc)
 	if err != nil {
-		return nil, a.invalid(doc.meta().GetName(), field.Invalid(field.NewPath("spec"), field.OmitValueType{}, err.Error()))
+		ws.k.t.Fatalf("fake: Apply in %s: %v", ws.path, err)
 	}
-	o, err := ws.create(a, doc)
-	if err != nil || effect == nil || ws.shard.dryRun {
-		return o, err
-	}
-	return o, effect(o.Name)
 }
 
-// planExport leaves an export alone until it has a resource or a claim, and its schemas exist.
-func (ws *Workspace) planExport(doc document) (func(string) error, error) {
-	given, err := typed[apisv1alpha2.APIExport](doc)
-	if err != nil || len(given.Spec.Resources)+len(given.Spec.PermissionClaims) == 0 || ws.k.findExport(ws, given.Name) != nil {
-		return nil, nil //nolint:nilerr // A test may store what does not decode.
+// ApplyFS is [Workspace.Apply] for all of a file system, such as an embed.FS.
+func (ws *Workspace) ApplyFS(files fs.FS) {
+	ws.k.t.Helper()
+	err := errors.New("the file system is nil")
+	if files != nil {
+		err = ws.applyAll(files, ".", path.Clean)
 	}
-	e := &Export{k: ws.k, workspace: ws}
-	for _, r := range given.Spec.Resources {
-		o := ws.get(schemasAPI, "", r.Schema)
-		if o == nil {
-			return nil, nil
-		}
-		versions, err := e.apisOfSchema(o.doc)
-		if err != nil {
-			return nil, fmt.Errorf("the schema %s: %w", r.Schema, err)
-		}
-		e.apis = append(e.apis, versions...)
-		ws.k.read.Insert(schemasAPI.groupResource())
-	}
-	for _, c := range given.Spec.PermissionClaims {
-		var owner *Export
-		if at := slices.IndexFunc(ws.k.exports, func(other *Export) bool { return other.identity == c.IdentityHash }); at >= 0 {
-			owner = ws.k.exports[at]
-		}
-		if err := e.addClaim(schema.GroupResource(c.GroupResource), owner, c.Verbs); err != nil {
-			return nil, err
-		}
-	}
-	return func(name string) error {
-		e.name = name
-		return e.start()
-	}, nil
-}
-
-// apisOfSchema puts the storage version first.
-func (e *Export) apisOfSchema(doc document) (apis []*api, err error) {
-	given, err := typed[apisv1alpha1.APIResourceSchema](doc)
 	if err != nil {
-		return nil, err
+		ws.k.t.Fatalf("fake: ApplyFS in %s: %v", ws.path, err)
 	}
-	if c := given.Spec.Conversion; c != nil && c.Strategy != apisv1alpha1.ConversionStrategyType(apiextensionsv1.NoneConverter) {
-		return nil, errors.New("the fake calls no conversion webhook")
+}
+
+// manifest is one object of a file.
+type manifest struct {
+	*unstructured.Unstructured
+	file string
+}
+
+// applyAll tries again for as long as any manifest succeeds, as that may be what another has waited for.
+func (ws *Workspace) applyAll(files fs.FS, root string, display func(string) string) error {
+	pending, err := readManifests(files, root, display)
+	if err != nil {
+		return err
 	}
-	for _, v := range given.Spec.Versions {
-		made, err := e.k.newAPIs([]Resource{{
-			GVR: gvr(given.Spec.Group, v.Name, given.Spec.Names.Plural), Kind: given.Spec.Names.Kind,
-			ClusterScoped: given.Spec.Scope == apiextensionsv1.ClusterScoped, NoStatus: v.Subresources.Status == nil,
-		}}, e)
+	if len(pending) == 0 {
+		return fmt.Errorf("%s has no manifest", display(root))
+	}
+	for {
+		var errs []error
+		before := len(pending)
+		pending = slices.DeleteFunc(pending, func(m manifest) bool {
+			err := ws.applyOne(m.Unstructured)
+			if err != nil {
+				errs = append(errs, fmt.Errorf("%s: the %s %q: %w", m.file, m.GetKind(), m.GetName(), err))
+			}
+			return err == nil
+		})
+		if len(pending) == 0 || len(pending) == before {
+			return errors.Join(errs...)
+		}
+	}
+}
+
+func readManifests(files fs.FS, root string, display func(string) string) (all []manifest, _ error) {
+	err := fs.WalkDir(files, root, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil {
-			return nil, err
+			return err
 		}
-		a := made[0]
-		if a.withdrawn, a.schema, a.schemaObject = !v.Served, string(v.Schema.Raw), given.Name; v.Storage {
-			apis = slices.Insert(apis, 0, a)
-		} else {
-			apis = append(apis, a)
+		base := strings.ToLower(entry.Name())
+		isHidden, ending := name != root && strings.HasPrefix(base, "."), path.Ext(base)
+		isManifest := slices.Contains([]string{".yaml", ".yml", ".json"}, ending) && base != "kustomization"+ending
+		switch {
+		case entry.IsDir() && isHidden:
+			return fs.SkipDir
+		case entry.IsDir(), name != root && (isHidden || !isManifest):
+			return nil
 		}
-	}
-	return apis, nil
+		data, err := fs.ReadFile(files, name)
+		if err == nil {
+			err = eachObject(data, func(obj *unstructured.Unstructured) { all = append(all, manifest{obj, display(name)}) })
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", display(name), err)
+		}
+		return nil
+	})
+	return all, err
 }
 
-// planBinding leaves a binding alone if there is no such export, or it is bound already.
-func (ws *Workspace) planBinding(doc document) (func(string) error, error) {
-	given, err := typed[apisv1alpha2.APIBinding](doc)
-	e := ws.exportOfBinding(doc)
-	if err != nil || e == nil || ws.binding(e) != nil || ws.canBind(e) != nil {
-		return nil, nil //nolint:nilerr // kcp stores such a binding too.
-	}
-	if finalizers := doc.meta().GetFinalizers(); !slices.Contains(finalizers, bindingFinalizer) {
-		doc.meta().SetFinalizers(append(finalizers, bindingFinalizer))
-	}
-	doc.annotate(pathAnnotation, ws.path)
-	return func(name string) error {
-		return ws.addBinding(&binding{export: e, name: name, ready: true, since: metav1.Now(), answers: given.Spec.PermissionClaims, decided: slices.Clone(e.claims)})
-	}, nil
-}
-
-// noteIfIdle is for an object that the test has created. kcp's controllers would act on
-// those of its own groups.
-func (ws *Workspace) noteIfIdle(a *api, o *object) {
-	if now := ws.get(a, o.Namespace, o.Name); isKCPGroup(a.GVR.Group) && !hasStatus(now.doc) &&
-		(a.export == nil || a.export.everywhere) && !slices.ContainsFunc(ws.k.options.resources, func(r Resource) bool { return r.GVR == a.GVR }) {
-		ws.k.idle = append(ws.k.idle, idleObject{a, ws.path, o.Name})
-	}
-}
-
-// idleObject is one that the fake has stored and done nothing about.
-type idleObject struct {
-	api        *api
-	path, name string
-}
-
-// checkIdle fails if such an object cannot have had any effect on the test.
-func (k *KCP) checkIdle() error {
-	var names []string
-	for _, o := range k.idle {
-		if !k.read.Has(o.api.groupResource()) {
-			names = append(names, fmt.Sprintf("the %s %q in %s", o.api.Kind, o.name, o.path))
+func eachObject(data []byte, each func(*unstructured.Unstructured)) error {
+	text := transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(transform.Nop))
+	decoder := utilyaml.NewYAMLOrJSONDecoder(text, 4096)
+	for n := 1; ; n++ {
+		var raw json.RawMessage
+		err := decoder.Decode(&raw)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil && len(raw) > 0 && string(raw) != "null" {
+			err = eachInDocument(raw, each)
+		}
+		if err != nil {
+			return fmt.Errorf("document %d: %w", n, err)
 		}
 	}
-	if len(names) == 0 {
+}
+
+func eachInDocument(raw []byte, each func(*unstructured.Unstructured)) error {
+	doc, err := parseDocument(raw)
+	if err != nil {
+		return errors.New("it is not an object")
+	}
+	obj := doc.meta()
+	if obj.IsList() && strings.HasSuffix(obj.GetKind(), "List") {
+		return obj.EachListItem(func(item runtime.Object) error {
+			raw, err := json.Marshal(item)
+			if err != nil {
+				return err
+			}
+			return eachInDocument(raw, each)
+		})
+	}
+	if obj.GetKind() == "" || obj.GetAPIVersion() == "" {
+		return errors.New("it needs a kind and an apiVersion")
+	}
+	each(obj)
+	return nil
+}
+
+// applyOne goes the way of an admin's request, but past the faults and the record of requests.
+func (ws *Workspace) applyOne(obj *unstructured.Unstructured) error {
+	var s *Shard
+	var a *api
+	err := ws.k.locked(func() error {
+		apis := servedVersions(ws.apis(true))
+		at := slices.IndexFunc(apis, func(a *api) bool { return a.gvk() == obj.GroupVersionKind() })
+		switch {
+		case ws.shard == nil:
+			return errors.New("no shard holds the workspace")
+		case at < 0:
+			return fmt.Errorf("the workspace has no such kind in %s; bind its export first", obj.GetAPIVersion())
+		}
+		s, a = ws.shard, apis[at]
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	obj.SetNamespace(a.namespaceFor(obj.GetNamespace()))
+	body, err := obj.MarshalJSON()
+	if err != nil {
+		return err
+	}
+	target := url.URL{Path: "/clusters/" + ws.cluster + "/apis/" + a.GVR.GroupVersion().String(), RawQuery: "fieldManager=fake&fieldValidation=Strict"}
+	if a.GVR.Group == "" {
+		target.Path = "/clusters/" + ws.cluster + "/api/" + a.GVR.Version
+	}
+	if !a.ClusterScoped {
+		target.Path += "/namespaces/" + obj.GetNamespace()
+	}
+	target.Path += "/" + a.GVR.Resource
+	method, contentType := http.MethodPost, runtime.ContentTypeJSON
+	if name := obj.GetName(); name != "" {
+		if problems := slices.Concat(content.IsPathSegmentName(name), content.IsPathSegmentName(obj.GetNamespace())); len(problems) > 0 {
+			return fmt.Errorf("its name or namespace %s", problems[0])
+		}
+		method, contentType = http.MethodPatch, string(types.ApplyYAMLPatchType)
+		target.Path, target.RawQuery = target.Path+"/"+name, target.RawQuery+"&force=true"
+	}
+	req, response := httptest.NewRequestWithContext(context.Background(), method, target.String(), bytes.NewReader(body)), httptest.NewRecorder()
+	req.Header.Set("Content-Type", contentType)
+	s.serve(response, req, admin)
+	if response.Code < http.StatusBadRequest {
 		return nil
 	}
-	return fmt.Errorf("nothing has read %s, and the fake has not acted on it as kcp would; go doc lists what it acts on, under Objects that take effect", strings.Join(names, " or "))
+	status := metav1.Status{Message: response.Body.String()}
+	_ = json.Unmarshal(response.Body.Bytes(), &status) // Some refusals are plain text.
+	return errors.New(status.Message)
 }

@@ -2,140 +2,138 @@ package fake_test
 
 import (
 	"fmt"
-	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
+	"testing/fstest"
 
-	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
-	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
+	"golang.org/x/text/encoding/unicode"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/shardwatch/shardwatch/fake"
 )
 
-// The conformance suite has what a client can see of all this. These are the test's own verbs.
+const (
+	exampleManifests = "../examples/controller/manifests"
 
-func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
+	twoSettings = `# A comment comes first.
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: one}
+data:
+  text: |
+    first
+    zweite Größe
+--- # A comment here too.
+# This document has nothing else.
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: two}}
+---
+`
+	oneAsJSON = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "one"}, "data": {"text": "first\nzweite Größe\n"}}`
+	twoAsJSON = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "two"}}`
+)
 
-func TestAnObjectWithNoEffectFailsTheTest(t *testing.T) {
-	for name, test := range map[string]struct {
-		identity string
-		read     bool
-		fails    bool
-	}{"ignored": {fails: true}, "read": {read: true}, "with a status": {identity: "0"}} {
-		err := fake.Run(func(t fake.TB) {
-			ws := fake.New(t).Workspace("root:provider")
-			ws.Create(&apisv1alpha2.APIExport{ObjectMeta: named("empty"), Status: apisv1alpha2.APIExportStatus{IdentityHash: test.identity}})
-			if test.read {
-				ws.List(exports)
-			}
+func files(namesAndTexts ...string) fstest.MapFS {
+	all := fstest.MapFS{}
+	for n := 0; n < len(namesAndTexts); n += 2 {
+		all[namesAndTexts[n]] = &fstest.MapFile{Data: []byte(namesAndTexts[n+1])}
+	}
+	return all
+}
+
+func TestApplyReadsManifestsAsPeopleKeepThem(t *testing.T) {
+	onWindows := strings.ReplaceAll(twoSettings, "\n", "\r\n")
+	for name, given := range map[string]fstest.MapFS{
+		"several documents": files("a.yaml", twoSettings),
+		"Windows line ends": files("A.YML", onWindows),
+		"a byte order mark": files("a.yaml", "\uFEFF"+twoSettings),
+		"UTF-16":            files("a.yaml", must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(onWindows))),
+		"JSON":              files("a.json", oneAsJSON+"\n"+twoAsJSON),
+		"a List":            files("a.json", `{"apiVersion": "v1", "kind": "List", "items": [`+oneAsJSON+","+twoAsJSON+"]}"),
+		"other files": files("base/a.json", oneAsJSON, "more/b.json", twoAsJSON, "empty.yaml", "", "README.md", "# Read me",
+			"kustomization.yaml", "resources: [base]", ".github/ci.yaml", "on: push"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			ws := fake.New(t).Workspace("root:team")
+			ws.ApplyFS(given)
+			ws.ApplyFS(given)
+			equal(t, "ConfigMaps", len(ws.List(configMaps.GVR)), 2)
+			equal(t, "text", field(ws.Get(configMaps.GVR, "default", "one"), "data", "text"), "first\nzweite Größe\n")
 		})
-		if equal(t, name, err != nil, test.fails); err != nil {
-			contains(t, err.Error(), `the APIExport "empty" in root:provider`)
+	}
+}
+
+func TestApplyTakesManifestsInAnyOrder(t *testing.T) {
+	ws := fake.New(t).Workspace("root:provider")
+	ws.ApplyFS(files(
+		"1.yaml", `{apiVersion: demo.example/v1, kind: Widget, metadata: {name: x, namespace: team}}`,
+		"2.yaml", `{apiVersion: apis.kcp.io/v1alpha2, kind: APIBinding, metadata: {name: own}, spec: {reference: {export: {path: "root:provider", name: widgets}}}}`,
+		"3.yaml", `{apiVersion: apis.kcp.io/v1alpha2, kind: APIExport, metadata: {name: widgets},
+  spec: {resources: [{group: demo.example, name: widgets, schema: v1.widgets.demo.example, storage: {crd: {}}}]}}`,
+		"4.yaml", `{apiVersion: apis.kcp.io/v1alpha1, kind: APIResourceSchema, metadata: {name: v1.widgets.demo.example}, spec: {group: demo.example, scope: Namespaced,
+  names: {kind: Widget, listKind: WidgetList, plural: widgets, singular: widget},
+  versions: [{name: v1, served: true, storage: true, schema: {type: object, properties: {size: {type: integer, default: 3}}}}]}}`,
+		"5.yaml", `{apiVersion: v1, kind: Namespace, metadata: {name: team}}`,
+	))
+	equal(t, "size", field(ws.Get(widgets.GVR, "team", "x"), "size"), "3")
+}
+
+func TestApplyNamesTheFileAndTheCause(t *testing.T) {
+	for text, cause := range map[string]string{
+		twoAsJSON + "\n{":                   "document 2",
+		"a: b\n\tc: d":                      "line 2",
+		"- a list":                          "not an object",
+		"metadata: {name: x}":               "needs a kind",
+		"{apiVersion: v1, kind: ConfigMep}": "no such kind",
+		"{apiVersion: v1, kind: ConfigMap, metadata: {name: x}, date: {}}":         "date",
+		"{apiVersion: v1, kind: ConfigMap, metadata: {name: X}}":                   "metadata.name",
+		"{apiVersion: v1, kind: ConfigMap, metadata: {name: a/b}}":                 "may not contain '/'",
+		"{apiVersion: v1, kind: ConfigMap, metadata: {name: x, namespace: other}}": `"other" not found`,
+	} {
+		folder := t.TempDir()
+		path := filepath.Join(folder, "bad one.yaml")
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		for _, given := range []string{path, folder} {
+			failure := fmt.Sprint(fake.Run(func(t fake.TB) { fake.New(t).Workspace("root").Apply(given) }))
+			contains(t, failure, path+":")
+			contains(t, failure, cause)
 		}
 	}
+	for given, cause := range map[string]string{"absent.yaml": "absent.yaml", t.TempDir(): "has no manifest"} {
+		contains(t, fmt.Sprint(fake.Run(func(t fake.TB) { fake.New(t).Workspace("root").Apply(given) })), cause)
+	}
 }
 
-func TestAWorkspaceOfAnUnknownTypeIsRefused(t *testing.T) {
-	err := fake.Run(func(t fake.TB) {
-		fake.New(t).Workspace("root").Create(&tenancyv1alpha1.Workspace{
-			ObjectMeta: named("team"), Spec: tenancyv1alpha1.WorkspaceSpec{Type: &tenancyv1alpha1.WorkspaceTypeReference{Name: "custmer"}},
-		})
-	})
-	contains(t, fmt.Sprint(err), `no WorkspaceType "custmer"`)
-}
-
-func TestATenantAnswersClaims(t *testing.T) {
-	inWorld(t, func(w *world) {
-		const own = "/clusters/alpha/api/v1/namespaces/default/configmaps"
-		w.alpha.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "shared", Labels: map[string]string{"shared": "yes"}}})
-		w.alpha.Create(&corev1.ConfigMap{ObjectMeta: named("private")})
-		w.export.ClaimVerbs(configMaps.GVR, "list")
-		s := w.follow(w.vw + allConfigMaps)
-		equal(w, "a verb that is not claimed", w.get(w.vw+own+"/shared").String(), "403 Forbidden")
-
-		w.alpha.AcceptClaim(w.export, configMaps.GVR, "shared in (yes)")
-		s.expect("DELETED alpha/private")
-		w.alpha.RejectClaim(w.export, configMaps.GVR)
-		s.expect("DELETED alpha/shared")
-		w.export.Claim(corev1.SchemeGroupVersion.WithResource("secrets"))
-		equal(w, "after another claim", w.get(w.vw+own).String(), "403 Forbidden")
-		w.alpha.AcceptClaim(w.export, configMaps.GVR, "")
-		s.expect("ADDED alpha/private", "ADDED alpha/shared")
-	})
-}
-
-func TestRemoveWaitsForFinalizersBelow(t *testing.T) {
-	inWorld(t, func(w *world) {
-		team, kept := w.c.Workspace("root:alpha:team"), widgets.New("default", "kept")
-		team.Bind(w.export)
-		kept.SetFinalizers([]string{"a/hold"})
-		team.Create(kept)
-		s := w.follow(w.vw + allWidgets)
-
-		w.alpha.Remove()
-		s.expect("DELETED alpha/x")
-		equal(w, "whether both are still there", w.alpha.Shard() == w.b && team.Shard() == w.c, true)
-		kept.SetFinalizers(nil)
-		team.Update(kept)
-		equal(w, "whether both are gone", w.alpha.Shard() == nil && team.Shard() == nil, true)
-		equal(w, "endpoints", field(w.k.Workspace("root:provider").Get(endpointSlices, "", "widgets"), "status", "endpoints"), "<nil>")
-	})
-}
-
-func TestAServiceAccountNeedsNoAccessToItsOwnWorkspace(t *testing.T) {
-	inWorld(t, func(w *world) {
-		const account = "system:serviceaccount:default:controller"
-		w.alpha.Create(&rbacv1.ClusterRoleBinding{
-			ObjectMeta: named("all"), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "widgets"},
-			Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: "default", Name: "controller"}},
-		})
-		w.alpha.Create(&rbacv1.ClusterRole{ObjectMeta: named("widgets"), Rules: []rbacv1.PolicyRule{{Verbs: []string{"list"}, APIGroups: []string{"*"}, Resources: []string{"widgets"}}}})
-		impersonating := w.k.Config()
-		impersonating.Impersonate.UserName = account
-		configs := []*rest.Config{w.k.UserConfig(account), impersonating}
-		for n, want := range []string{"403 Forbidden", "200"} {
-			for _, config := range configs {
-				w.client = must(rest.HTTPClientFor(config))
-				equal(w, "a list", w.get(config.Host+alphaWidgets).String(), want)
-				equal(w, "a delete", w.do(http.MethodDelete, config.Host+alphaWidgets+"/x", "").String(), "403 Forbidden")
+// BenchmarkATest sets up a provider and a tenant, writes an object over HTTP, and stops.
+func BenchmarkATest(b *testing.B) {
+	for name, export := range map[string]func(*fake.KCP) *fake.Export{
+		"no schema": func(k *fake.KCP) *fake.Export { return k.Export("root:provider", "widgets", widgets) },
+		"real schema": func(k *fake.KCP) *fake.Export {
+			k.Workspace("root:provider").Apply(exampleManifests)
+			return k.Export("root:provider", "widgets")
+		},
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				err := fake.Run(func(t fake.TB) {
+					k, widget := fake.New(t), widgets.New("default", "x")
+					ws := k.Workspace("root:alpha")
+					ws.Bind(export(k))
+					widget.Object["spec"] = map[string]any{"size": int64(1)}
+					if _, err := dynamic.NewForConfigOrDie(ws.Config()).Resource(widgets.GVR).Namespace("default").Create(b.Context(), widget, metav1.CreateOptions{}); err != nil {
+						t.Fatalf("%v", err)
+					}
+				})
+				if err != nil {
+					b.Fatal(err)
+				}
 			}
-			w.alpha.Create(&corev1.ServiceAccount{ObjectMeta: named([]string{"controller", "other"}[n])})
-		}
-	})
-}
-
-func TestABindingWithNoEffectFailsTheTest(t *testing.T) {
-	err := fake.Run(func(t fake.TB) {
-		k := fake.New(t)
-		binding := &apisv1alpha2.APIBinding{ObjectMeta: named("mine")}
-		binding.Spec.Reference.Export = &apisv1alpha2.ExportBindingReference{Path: "root:provider", Name: "things"}
-		ws := k.Workspace("root:alpha")
-		ws.Create(binding)
-		k.Export("root:provider", "things", widgets) // kcp would bind it now.
-	})
-	if err == nil {
-		t.Error("the binding was ignored, and the test passed")
-	}
-}
-
-func TestAnImpersonatedUserWithNoRoleHasNoRights(t *testing.T) {
-	k := fake.New(t)
-	k.Workspace("root:alpha")
-	k.UserConfig("another")
-	config := k.Config()
-	config.Host += "/clusters/root:alpha"
-	config.Impersonate.UserName = "system:serviceaccount:default:controller"
-	client, err := dynamic.NewForConfig(config)
-	if err == nil {
-		_, err = client.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).List(t.Context(), metav1.ListOptions{})
-	}
-	if !apierrors.IsForbidden(err) {
-		t.Errorf("a user with no role lists Secrets with the error %v", err)
+		})
 	}
 }

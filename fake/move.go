@@ -18,6 +18,8 @@ type Move struct {
 	from, to      *Shard
 	cargo         []cargo // what the first half has copied
 	arrived, left bool
+	// postponed has the objects to reconcile when it is over.
+	postponed []ref
 }
 
 // cargo is a workspace's objects of one resource.
@@ -55,12 +57,11 @@ func (ws *Workspace) BeginMove(to *Shard) (m *Move) {
 		}
 		m = &Move{ws: ws, from: ws.shard, to: to}
 		ws.move = m
-		var errs []error
 		for _, b := range ws.bindings {
 			to.expected[b.export]++
-			errs = append(errs, b.export.publishEndpoints())
 		}
-		return errors.Join(errs...)
+		ws.k.enqueueEverywhere(slicesAPI)
+		return nil
 	})
 	return m
 }
@@ -69,20 +70,12 @@ func (ws *Workspace) BeginMove(to *Shard) (m *Move) {
 // before Leave, both shards show the workspace's objects until then.
 func (m *Move) Arrive() {
 	m.ws.k.t.Helper()
-	m.half("Arrive", &m.arrived, func() error {
+	m.half("Arrive", &m.arrived, func() {
 		m.ws.shard = m.to
-		var errs []error
 		for _, b := range m.ws.bindings {
 			m.to.expected[b.export]--
-			errs = append(errs, m.to.countBinding(b.export, +1))
+			m.to.countBinding(b.export, +1)
 		}
-		// The slices in this workspace could not be written while it was nowhere.
-		for _, e := range m.ws.k.exports {
-			if e.workspace == m.ws && m.left {
-				errs = append(errs, e.publishEndpoints())
-			}
-		}
-		return errors.Join(errs...)
 	})
 }
 
@@ -94,7 +87,7 @@ func (m *Move) Arrive() {
 // and its exported resources are [Unserved].
 func (m *Move) Leave() {
 	m.ws.k.t.Helper()
-	m.half("Leave", &m.left, func() error {
+	m.half("Leave", &m.left, func() {
 		for _, cargo := range m.cargo {
 			m.from.version++
 			for _, o := range cargo.objects {
@@ -105,15 +98,13 @@ func (m *Move) Leave() {
 		if !m.arrived {
 			m.ws.shard = nil
 		}
-		var errs []error
 		for _, b := range m.ws.bindings {
-			errs = append(errs, m.from.countBinding(b.export, -1))
+			m.from.countBinding(b.export, -1)
 		}
-		return errors.Join(errs...)
 	})
 }
 
-func (m *Move) half(verb string, done *bool, step func() error) {
+func (m *Move) half(verb string, done *bool, step func()) {
 	m.ws.k.t.Helper()
 	m.ws.k.must(verb+" of "+m.ws.path, func() error {
 		if *done {
@@ -123,11 +114,15 @@ func (m *Move) half(verb string, done *bool, step func() error) {
 			m.copyToDestination()
 		}
 		*done = true
-		if err := step(); err != nil || !m.arrived || !m.left {
-			return err
+		step()
+		if m.arrived && m.left {
+			m.ws.move, m.cargo = nil, nil
+			m.ws.enqueueInParent()
+			for _, r := range m.postponed {
+				r.enqueue()
+			}
 		}
-		m.ws.move, m.cargo = nil, nil
-		return m.ws.settle()
+		return nil
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"net/http"
 	"path"
 	"slices"
@@ -20,6 +19,7 @@ const (
 	// adminName is who the token of [KCP.Config] belongs to.
 	adminName            = "kcp-admin"
 	mastersGroup         = "system:masters"
+	authenticatedGroup   = "system:authenticated"
 	serviceAccountPrefix = "system:serviceaccount:"
 )
 
@@ -27,9 +27,11 @@ const (
 type user struct {
 	name   string
 	groups []string
+	// token is set for a service account that has one from the fake.
+	token *accountToken
 }
 
-var admin = &user{adminName, []string{mastersGroup}}
+var admin = &user{name: adminName, groups: []string{mastersGroup}}
 
 // ownRoles are the ClusterRoles that every workspace has without an object.
 var ownRoles = map[string][]rbacv1.PolicyRule{
@@ -44,10 +46,12 @@ var ownRoles = map[string][]rbacv1.PolicyRule{
 //
 //   - In a workspace, a user needs the verb "access" on the URL "/", unless it is a
 //     ServiceAccount of that workspace.
+//   - A service account is known by that name only in a workspace that has its ServiceAccount. Elsewhere it
+//     is the user system:kcp:serviceaccount:CLUSTER:NAMESPACE:NAME, in the group system:cluster:CLUSTER.
 //   - An export's virtual workspace needs the request's verb on apiexports/content, in the
 //     export's workspace. Discovery is a "get".
 //   - An initializer needs "initialize" on its WorkspaceType, and a terminator "terminate".
-//   - Creating an APIBinding needs "bind" on the export.
+//   - Creating an APIBinding or an endpoint slice needs "bind" on the export, and a Workspace "use" on its type.
 //   - A shard's wildcard needs the group system:masters.
 func (k *KCP) UserConfig(name string, groups ...string) *rest.Config {
 	k.t.Helper()
@@ -64,7 +68,7 @@ func (k *KCP) UserConfig(name string, groups ...string) *rest.Config {
 }
 
 func newUser(name string, groups []string) *user {
-	u := &user{name, append(slices.Clone(groups), "system:authenticated")}
+	u := &user{name: name, groups: append(slices.Clone(groups), authenticatedGroup)}
 	if namespace, _, ok := u.serviceAccount(); ok {
 		u.groups = append(u.groups, "system:serviceaccounts", "system:serviceaccounts:"+namespace)
 	}
@@ -82,7 +86,7 @@ func (k *KCP) authenticate(r *http.Request) (*user, error) {
 	token, isBearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	u, as := k.users[token], r.Header.Get("Impersonate-User")
 	switch {
-	case u == nil || !isBearer:
+	case u == nil || !isBearer || u.token.hasEnded():
 		return nil, apierrors.NewUnauthorized("Unauthorized")
 	case as == "":
 		return u, nil
@@ -124,7 +128,16 @@ func (a action) isAllowedBy(rule rbacv1.PolicyRule) bool {
 		(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, a.name))
 }
 
-func (u *user) is(subject rbacv1.Subject, namespace string) bool {
+// is takes a subject of a binding in a workspace and a namespace.
+func (u *user) is(subject rbacv1.Subject, ws *Workspace, namespace string) bool {
+	if _, _, isAccount := u.serviceAccount(); isAccount {
+		if u.isNamedFromOutside(ws.k, subject) {
+			return true
+		}
+		if !u.isAccountOf(ws) {
+			return subject.Kind == rbacv1.GroupKind && subject.Name == authenticatedGroup
+		}
+	}
 	switch subject.Kind {
 	case rbacv1.GroupKind:
 		return slices.Contains(u.groups, subject.Name)
@@ -139,7 +152,7 @@ func (ws *Workspace) grants(u *user, a action) bool {
 	for _, o := range slices.Concat(ws.list(clusterRoleBindingsAPI), ws.list(roleBindingsAPI)) {
 		binding, err := typed[rbacv1.RoleBinding](o.doc)
 		if err != nil || o.Namespace != "" && o.Namespace != a.namespace ||
-			!slices.ContainsFunc(binding.Subjects, func(s rbacv1.Subject) bool { return u.is(s, o.Namespace) }) {
+			!slices.ContainsFunc(binding.Subjects, func(s rbacv1.Subject) bool { return u.is(s, ws, o.Namespace) }) {
 			continue
 		}
 		role, rules := ws.get(clusterRolesAPI, "", binding.RoleRef.Name), ownRoles[binding.RoleRef.Name]
@@ -166,10 +179,19 @@ func (u *user) may(ws *Workspace, actions ...action) bool {
 	if ws == nil || ws.shard == nil {
 		return false
 	}
-	if namespace, name, ok := u.serviceAccount(); !ok || ws.get(serviceAccountsAPI, namespace, name) == nil {
+	if !u.isAccountOf(ws) {
 		actions = append(actions, action{verb: "access", url: "/"})
 	}
 	return !slices.ContainsFunc(actions, func(a action) bool { return !ws.grants(u, a) })
+}
+
+func actionOf(req *request) action {
+	a := action{verb: req.Verb, group: req.Resource.Group, resource: path.Join(req.Resource.Resource, req.Subresource), namespace: req.Namespace, name: req.Name}
+	// A list or a watch of one name needs only the right to that name.
+	if selector, err := fields.ParseSelector(req.Query.Get("fieldSelector")); err == nil && a.name == "" {
+		a.name, _ = selector.RequiresExactMatch(nameField)
+	}
+	return a
 }
 
 // authorize needs the lock.
@@ -184,12 +206,7 @@ func (k *KCP) authorize(req *request) error {
 	case req.Resource.Resource == "":
 		allowed = u.may(k.findWorkspace(req.Cluster))
 	default:
-		a := action{verb: req.Verb, group: req.Resource.Group, resource: path.Join(req.Resource.Resource, req.Subresource), namespace: req.Namespace, name: req.Name}
-		// A list or a watch of one name needs only the right to that name.
-		if selector, err := fields.ParseSelector(req.Query.Get("fieldSelector")); err == nil && a.name == "" {
-			a.name, _ = selector.RequiresExactMatch(nameField)
-		}
-		allowed = u.may(k.findWorkspace(req.Cluster), a)
+		allowed = u.may(k.findWorkspace(req.Cluster), actionOf(req))
 	}
 	if !allowed {
 		return denied(req)
@@ -197,8 +214,8 @@ func (k *KCP) authorize(req *request) error {
 	return nil
 }
 
-// authorizeCreate checks what a create needs besides its verb, and for an apply that too.
-func (c *call) authorizeCreate(doc document) error {
+// authorizeCreate is for an apply, which needs that verb too if the object is new.
+func (c *call) authorizeCreate() error {
 	k, as := c.workspace.k, *c.request
 	as.Verb = "create"
 	if err := k.authorize(&as); err != nil {
@@ -206,10 +223,6 @@ func (c *call) authorizeCreate(doc document) error {
 	}
 	if c.virtual != nil && !c.workspace.binding(c.virtual).allows(as.Verb, c.api.groupResource()) {
 		return denied(&as)
-	}
-	if e := c.workspace.exportOfBinding(doc); e != nil && c.api.groupResource() == bindingsAPI.groupResource() &&
-		!c.user.may(e.workspace, action{verb: "bind", group: exportsAPI.GVR.Group, resource: exportsAPI.GVR.Resource, name: e.name}) {
-		return apierrors.NewForbidden(c.api.groupResource(), doc.meta().GetName(), fmt.Errorf("no permission to bind to export %s", e))
 	}
 	return nil
 }

@@ -2,12 +2,10 @@ package fake
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
-	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 )
 
@@ -24,122 +22,124 @@ const clusterFinalizer = "core.kcp.io/logicalcluster-deletion"
 //  4. The LogicalCluster gets the condition WorkspaceContentDeleted. It goes once it has no
 //     terminators, and [Workspace.Shard] is nil. As in kcp, the earlier steps do not wait for terminators.
 //
-// So it may end after Remove returns. Root, and a workspace with an export, cannot be removed.
+// So it may end after Remove returns. As in kcp, other workspaces keep their bindings to its
+// exports, and their objects. Root cannot be removed.
 func (ws *Workspace) Remove() {
 	ws.k.t.Helper()
 	ws.must("Remove", func() error {
+		if ws.move != nil || ws.cluster == systemCluster || ws.cluster == rootCluster {
+			return errors.New("root, a shard's own workspace and one that is moving cannot be removed")
+		}
 		if ws.parent != nil && ws.parent.shard != nil {
 			a := ws.k.api(workspaces)
 			if o := ws.parent.get(a, "", ws.Path().Base()); o != nil {
 				ws.parent.delete(a, o)
 			}
 		}
-		return ws.beginRemoval()
+		ws.beginRemoval()
+		return nil
 	})
 }
 
-func (ws *Workspace) isWithin(other *Workspace) bool {
-	return ws == other || strings.HasPrefix(ws.path, other.path+":")
+func (ws *Workspace) isBelow(other *Workspace) bool {
+	return strings.HasPrefix(ws.path, other.path+":")
 }
 
-func (ws *Workspace) beginRemoval() error {
-	if ws.removing {
+func (ws *Workspace) beginRemoval() {
+	if !ws.removing {
+		ws.removing = true
+		ws.clusterRef().enqueue()
+	}
+}
+
+// markRemoval gives the LogicalCluster its deletionTimestamp.
+func (ws *Workspace) markRemoval() error {
+	r := ws.clusterRef()
+	if o := r.get(); !ws.removing || o == nil || o.deleting() {
 		return nil
 	}
-	for _, e := range ws.k.exports {
-		if e.workspace.isWithin(ws) {
-			return fmt.Errorf("the fake cannot remove %s, which has the export %s", ws.path, e)
-		}
-	}
-	if ws.move != nil || ws.cluster == systemCluster {
-		return errors.New("a workspace that is moving, or a shard's own, cannot be removed")
-	}
-	ws.removing = true
-	old := ws.get(logicalClustersAPI, "", corev1alpha1.LogicalClusterName)
-	if old == nil {
-		return nil
-	}
-	doc := old.doc.fork()
-	doc.meta().SetFinalizers(append(doc.meta().GetFinalizers(), clusterFinalizer))
-	kept, err := ws.update(logicalClustersAPI, old, doc)
-	if err == nil {
-		ws.delete(logicalClustersAPI, kept)
-	}
+	err := r.edit(func(doc document) { doc.addFinalizer(clusterFinalizer) })
+	ws.delete(logicalClustersAPI, r.get())
 	return err
 }
 
-// removeChildren is for those whose Workspace object has been deleted.
-func (ws *Workspace) removeChildren() error {
-	var errs []error
-	for _, child := range slices.Clone(ws.children) {
-		if o := ws.get(ws.k.api(workspaces), "", child.Path().Base()); child.shard != nil && !child.removing && (o == nil || o.deleting()) {
-			errs = append(errs, child.beginRemoval(), child.settle())
-		}
-	}
-	return errors.Join(errs...)
-}
-
-// deleteAll reports whether the objects of the chosen resources are all gone.
-func (ws *Workspace) deleteAll(chosen func(*api) bool) (gone bool) {
+// deleteAll reports whether the chosen objects of some resources are all gone.
+func (ws *Workspace) deleteAll(apis []*api, isChosen func(*object) bool) (gone bool) {
 	gone = true
-	for _, a := range oneVersionEach(ws.apis(false)) {
-		if !chosen(a) {
-			continue
+	for _, a := range oneVersionEach(apis) {
+		var unmarked []*object
+		for _, o := range ws.shard.collection(a).clusters[ws.cluster] {
+			if isChosen(o) && o.deleting() {
+				gone = false
+			} else if isChosen(o) {
+				unmarked = append(unmarked, o)
+			}
 		}
-		for _, o := range ws.list(a) {
+		slices.SortFunc(unmarked, func(a, b *object) int { return a.compare(b.key) })
+		for _, o := range unmarked {
 			gone = ws.delete(a, o) == nil && gone
 		}
 	}
 	return gone
 }
 
-// goOnRemoving takes a removal as far as finalizers allow.
-func (ws *Workspace) goOnRemoving() error {
+// advanceRemoval goes as far as finalizers allow.
+func (ws *Workspace) advanceRemoval() error {
 	if !ws.removing {
 		return nil
 	}
-	k := ws.k
-	var errs []error
-	below := func() []*Workspace {
-		return slices.DeleteFunc(k.allWorkspaces(), func(other *Workspace) bool { return other == ws || !other.isWithin(ws) })
-	}
-	for _, other := range below() {
-		if !other.removing && other.shard != nil {
-			errs = append(errs, other.beginRemoval(), other.settle())
+	k, isLeaf, all := ws.k, true, func(*object) bool { return true }
+	for _, other := range k.allWorkspaces() {
+		if other.isBelow(ws) {
+			other.beginRemoval()
+			isLeaf = false
 		}
 	}
-	if ws.shard == nil { // The last of those has finished this one's removal.
-		return errors.Join(errs...)
-	}
-	empty := ws.deleteAll(func(a *api) bool {
-		bound := a.export != nil && !a.export.everywhere
-		return a != logicalClustersAPI && a != bindingsAPI && a != namespacesAPI && (!bound || !a.ClusterScoped)
+	content := slices.DeleteFunc(slices.Clone(ws.apis(false)), func(a *api) bool {
+		goesWithBinding := a.ClusterScoped && a.export != nil && !a.export.everywhere
+		return goesWithBinding || a == logicalClustersAPI || a == namespacesAPI || a.groupResource() == bindingsAPI.groupResource()
 	})
-	if !empty || len(below()) > 0 || !ws.deleteAll(func(a *api) bool { return a == namespacesAPI }) {
-		return errors.Join(errs...)
+	if !ws.deleteAll(content, all) || !isLeaf {
+		return nil
 	}
-	ws.deleteAll(func(a *api) bool { return a == bindingsAPI })
-	if errs = append(errs, ws.settleBindings()); len(ws.list(bindingsAPI)) > 0 {
-		return errors.Join(errs...)
+	for _, a := range []*api{namespacesAPI, bindingsAPI} {
+		if !ws.deleteAll([]*api{a}, all) {
+			return nil
+		}
 	}
-	errs = append(errs, ws.setCondition(logicalClustersAPI, corev1alpha1.LogicalClusterName, tenancyv1alpha1.WorkspaceContentDeleted, true))
-	if cluster := ws.logicalCluster(); cluster != nil && len(cluster.Status.Terminators) > 0 {
-		return errors.Join(errs...)
+	if len(ws.bindings) > 0 {
+		return nil
 	}
-	if old := ws.get(logicalClustersAPI, "", corev1alpha1.LogicalClusterName); old != nil {
-		ws.shard.write(ws.shard.collection(logicalClustersAPI), old, nil)
+	if cluster := ws.logicalCluster(); cluster != nil {
+		cluster.Status.Conditions = problem{}.as(tenancyv1alpha1.WorkspaceContentDeleted)
+		if err := setStatus(ws.clusterRef(), &cluster.Status); err != nil || len(cluster.Status.Terminators) > 0 {
+			return err
+		}
 	}
+	if o := ws.clusterRef().get(); o != nil {
+		ws.write(logicalClustersAPI, o, nil)
+	}
+	ws.forget()
+	return nil
+}
+
+// forget is for a workspace that has been removed, or whose shard has.
+func (ws *Workspace) forget() {
+	k := ws.k
 	ws.shard = nil
 	delete(k.clusters, ws.cluster)
-	if errs = append(errs, ws.publishInParent()); ws.parent != nil {
-		ws.parent.children = slices.DeleteFunc(ws.parent.children, func(child *Workspace) bool { return child == ws })
-	}
-	for _, above := range slices.Backward(k.allWorkspaces()) {
-		if above.removing && above.shard != nil && ws.isWithin(above) {
-			errs = append(errs, above.settle())
+	delete(k.paths, ws.path)
+	for _, e := range k.exports {
+		if e.workspace == ws {
+			e.end()
 		}
 	}
-	return errors.Join(errs...)
+	ws.enqueueInParent()
+	for path := ws.Path(); !path.Empty(); path, _ = path.Parent() {
+		if above := k.paths[path.String()]; above != nil && above.removing {
+			above.clusterRef().enqueue()
+		}
+	}
 }
 
 // allWorkspaces is in order of cluster names, so a parent comes before its children.

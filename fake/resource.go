@@ -5,14 +5,16 @@ import (
 	"slices"
 	"strings"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Resource describes a resource to serve. It has no schema, so any content is
-// accepted, and server-side apply replaces each list outside the metadata as a whole. For
-// lists that merge, create an APIResourceSchema and an APIExport instead.
+// Resource describes a resource to serve. It has no schema, so any content outside
+// the metadata is accepted, and server-side apply replaces each list there as a whole. For
+// validation, defaults and lists that merge, create an APIResourceSchema and an APIExport instead.
 //
 // To serve several versions, give one Resource for each: they share
 // their objects, which differ only in apiVersion.
@@ -55,10 +57,11 @@ func (r Resource) validate() error {
 // api is a Resource as it is served. Only withdrawn changes, under the lock.
 type api struct {
 	Resource
+	traits
 	// export is where it comes from, or nil if it needs no identity.
 	export *Export
 	// native marks Kubernetes' own types. They have no generation, and accept
-	// strategic merge patches and updates that name no version.
+	// strategic merge patches.
 	native bool
 	// storage is the version to convert to and from, where versions differ in shape.
 	storage *api
@@ -66,8 +69,42 @@ type api struct {
 	withdrawn bool
 	// schema is its OpenAPI schema, and schemaObject the APIResourceSchema's name, if there is one.
 	schema, schemaObject string
+	// storageSchema is the schema of the version in which its objects are stored.
+	storageSchema string
+}
+
+// traits are what differs between resources besides their names and schemas.
+type traits struct {
 	// optional marks a built-in resource that gives way to one of the test's own.
 	optional bool
+	// claimable is set if an export's virtual workspace can serve it under a permission claim.
+	claimable bool
+	// ofKCP marks kcp's own types. Their schemas come from their Go types.
+	ofKCP bool
+	// verbs is nil if it has them all.
+	verbs []string
+	// unconditional is set if an update needs no resourceVersion.
+	unconditional bool
+	// createdByUpdate is set if an update creates an object that does not exist.
+	createdByUpdate bool
+	// validName is nil if a name must be a DNS subdomain.
+	validName apivalidation.ValidateNameFunc
+
+	// singular and listKind are empty if they follow from the kind.
+	singular, listKind     string
+	shortNames, categories []string
+	// columns follow the name in a table. If there are none, the table has the age.
+	columns []apiextensionsv1.CustomResourceColumnDefinition
+	// selectable has the path of each field that a selector can name, besides name and namespace.
+	selectable map[string]string
+	scale      *apiextensionsv1.CustomResourceSubresourceScale
+}
+
+func (a *api) servedVerbs() []string {
+	if a.verbs == nil {
+		return allVerbs
+	}
+	return a.verbs
 }
 
 func servedVersions(apis []*api) []*api {
@@ -102,7 +139,12 @@ func (k *KCP) newAPIs(resources []Resource, export *Export) ([]*api, error) {
 		if findAPI(apis, r.GVR) != nil {
 			return nil, fmt.Errorf("resource %q is given twice", r.GVR)
 		}
-		apis = append(apis, &api{Resource: r, export: export, native: scheme().Recognizes(r.gvk()) && !isKCPGroup(r.GVR.Group)})
+		a := &api{Resource: r, export: export, native: scheme().Recognizes(r.gvk()) && !isKCPGroup(r.GVR.Group)}
+		a.unconditional, a.claimable = a.native, true
+		if own := findAPI(rootAPIs, r.GVR); own != nil && own.Resource == r {
+			a.traits = own.traits
+		}
+		apis = append(apis, a)
 	}
 	return apis, nil
 }
@@ -113,76 +155,5 @@ func gvr(group, version, resource string) schema.GroupVersionResource {
 	return schema.GroupVersionResource{Group: group, Version: version, Resource: resource}
 }
 
-func nativeAPI(group, resource, kind string) *api {
-	return &api{Resource: Resource{GVR: gvr(group, "v1", resource), Kind: kind, NoStatus: true}, native: true}
-}
-
-func rbacAPI(resource, kind string) *api {
-	a := nativeAPI("rbac.authorization.k8s.io", resource, kind)
-	a.ClusterScoped, a.optional = strings.HasPrefix(kind, "Cluster"), true
-	return a
-}
-
 // api returns a resource of one of root's exports.
 func (k *KCP) api(r Resource) *api { return findAPI(k.common, r.GVR) }
-
-func kcpResource(group, version, resource, kind string) Resource {
-	return Resource{GVR: gvr(group+".kcp.io", version, resource), Kind: kind, ClusterScoped: true}
-}
-
-var (
-	namespacesAPI      = &api{Resource: Resource{GVR: gvr("", "v1", "namespaces"), Kind: "Namespace", ClusterScoped: true}, native: true}
-	configMapsAPI      = nativeAPI("", "configmaps", "ConfigMap")
-	logicalClustersAPI = &api{Resource: kcpResource("core", "v1alpha1", "logicalclusters", "LogicalCluster")}
-	exportsAPI         = &api{Resource: kcpResource("apis", "v1alpha2", "apiexports", "APIExport")}
-	slicesAPI          = &api{Resource: kcpResource("apis", "v1alpha1", "apiexportendpointslices", "APIExportEndpointSlice")}
-	bindingsAPI        = &api{Resource: kcpResource("apis", "v1alpha2", "apibindings", "APIBinding")}
-	oldBindingsAPI     = &api{Resource: kcpResource("apis", "v1alpha1", "apibindings", "APIBinding"), storage: bindingsAPI}
-	schemasAPI         = &api{Resource: kcpResource("apis", "v1alpha1", "apiresourceschemas", "APIResourceSchema")}
-
-	serviceAccountsAPI     = nativeAPI("", "serviceaccounts", "ServiceAccount")
-	rolesAPI               = rbacAPI("roles", "Role")
-	roleBindingsAPI        = rbacAPI("rolebindings", "RoleBinding")
-	clusterRolesAPI        = rbacAPI("clusterroles", "ClusterRole")
-	clusterRoleBindingsAPI = rbacAPI("clusterrolebindings", "ClusterRoleBinding")
-
-	builtIns = []*api{
-		namespacesAPI,
-		configMapsAPI,
-		nativeAPI("", "secrets", "Secret"),
-		serviceAccountsAPI,
-		nativeAPI("", "events", "Event"),
-		nativeAPI("events.k8s.io", "events", "Event"),
-		nativeAPI("coordination.k8s.io", "leases", "Lease"),
-		rolesAPI, roleBindingsAPI, clusterRolesAPI, clusterRoleBindingsAPI,
-		logicalClustersAPI,
-		exportsAPI,
-		bindingsAPI,
-		slicesAPI,
-		oldBindingsAPI,
-		{Resource: kcpResource("apis", "v1alpha1", "apiexports", "APIExport"), storage: exportsAPI},
-		schemasAPI,
-		{Resource: kcpResource("cache", "v1alpha1", "cachedresources", "CachedResource")},
-		{Resource: kcpResource("cache", "v1alpha1", "cachedresourceendpointslices", "CachedResourceEndpointSlice")},
-	}
-
-	shardsResource = kcpResource("core", "v1alpha1", "shards", "Shard")
-	workspaces     = kcpResource("tenancy", "v1alpha1", "workspaces", "Workspace")
-	workspaceTypes = kcpResource("tenancy", "v1alpha1", "workspacetypes", "WorkspaceType")
-
-	// rootExports are the exports that kcp itself makes in the workspace root.
-	rootExports = []struct {
-		name      string
-		resources []Resource
-	}{
-		{"shards.core.kcp.io", []Resource{shardsResource}},
-		{"tenancy.kcp.io", []Resource{workspaces, workspaceTypes}},
-		{"topology.kcp.io", []Resource{
-			kcpResource("topology", "v1alpha1", "partitions", "Partition"),
-			kcpResource("topology", "v1alpha1", "partitionsets", "PartitionSet"),
-		}},
-		{"migration.kcp.io", []Resource{
-			kcpResource("migration", "v1alpha1", "logicalclustermigrations", "LogicalClusterMigration"),
-		}},
-	}
-)

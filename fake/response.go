@@ -1,9 +1,11 @@
 package fake
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"mime"
 	"net/http"
 	"strconv"
@@ -40,6 +42,13 @@ func failure(code int, format string, args ...any) *apierrors.StatusError {
 	return err
 }
 
+// unexplained is how a real server reports an error for which it has no Status.
+func unexplained(message string) error {
+	err := failure(http.StatusInternalServerError, "%s", message)
+	err.ErrStatus.Reason = metav1.StatusReasonUnknown
+	return err
+}
+
 func statusOf(err error) *metav1.Status {
 	statusErr, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok {
@@ -73,44 +82,76 @@ func writeJSON[T any](w http.ResponseWriter, code int, body T) {
 }
 
 // format is the form in which a client wants objects. It is always JSON.
-type format struct{ metadataOnly bool }
+type format struct {
+	metadataOnly, table bool
+	// include is what a table's rows have of their objects.
+	include metav1.IncludeObjectPolicy
+	// wildcard is set for a request across workspaces.
+	wildcard bool
+}
 
-func negotiate(r *http.Request) (format, error) {
-	accept := r.Header.Get("Accept")
-	if accept == "" {
-		return format{}, nil
-	}
+func negotiate(r *http.Request, req *request) (format, error) {
+	f := format{wildcard: req.Cluster == wildcard, include: metav1.IncludeObjectPolicy(req.Query.Get("includeObject"))}
+	accept := cmp.Or(r.Header.Get("Accept"), "*/*")
 	for choice := range strings.SplitSeq(accept, ",") {
 		mediaType, params, err := mime.ParseMediaType(choice)
 		if err != nil || mediaType != runtime.ContentTypeJSON && mediaType != "application/*" && mediaType != "*/*" {
 			continue
 		}
-		switch params["as"] {
-		case "":
-			return format{}, nil
-		case "PartialObjectMetadata", "PartialObjectMetadataList":
-			return format{metadataOnly: true}, nil
+		as := params["as"]
+		f.metadataOnly, f.table = as == "PartialObjectMetadata" || as == "PartialObjectMetadataList", as == "Table" && params["v"] == "v1"
+		if as == "" || f.metadataOnly || f.table {
+			return f, nil
 		}
 	}
-	return format{}, failure(http.StatusNotAcceptable, "the fake answers only in JSON, with whole objects or their metadata, not as %q", accept)
+	return f, failure(http.StatusNotAcceptable, "the fake answers only in JSON, with whole objects, their metadata or a table, not as %q", accept)
 }
 
 // render returns a stored document as the client asked for it.
 func (f format) render(a *api, doc document) (document, error) {
-	if !f.metadataOnly {
-		return a.served(doc)
+	switch {
+	case f.table:
+		table, err := f.tableOf(a, doc)
+		if err == nil {
+			table["metadata"] = metav1.ListMeta{ResourceVersion: doc.meta().GetResourceVersion()}
+		}
+		return table, err
+	case !f.metadataOnly:
+		return a.read(doc)
+	case !f.wildcard:
+		return metadataOf(doc), nil
 	}
-	partial := f.envelope(a, "")
-	partial["metadata"] = doc["metadata"]
-	partial = partial.fork()
+	partial := metadataOf(doc).fork()
 	partial.annotate("kcp.io/original-api-version", a.GVR.GroupVersion().String())
 	return partial, nil
 }
 
-// envelope returns a document that has only its type, with a suffix on the kind.
-func (f format) envelope(a *api, suffix string) document {
-	if f.metadataOnly {
-		return document{"apiVersion": metav1.SchemeGroupVersion.String(), "kind": "PartialObjectMetadata" + suffix}
+func metadataOf(doc document) document {
+	return document{"apiVersion": metav1.SchemeGroupVersion.String(), "kind": "PartialObjectMetadata", "metadata": doc["metadata"]}
+}
+
+// renderList returns stored documents as a list that has no metadata yet.
+func (f format) renderList(v *view, docs []document) (document, error) {
+	a := v.api
+	if f.table {
+		return f.tableOf(a, docs...)
 	}
-	return document{"apiVersion": a.GVR.GroupVersion().String(), "kind": a.Kind + suffix}
+	items := make([]document, len(docs))
+	for n, doc := range docs {
+		item, err := f.render(a, doc)
+		if err != nil {
+			return nil, err
+		}
+		// A shard lists Kubernetes' own types as Go structs, whose items have no kind.
+		if a.native && v.virtual == nil && !f.metadataOnly {
+			item = maps.Clone(item)
+			delete(item, "apiVersion")
+			delete(item, "kind")
+		}
+		items[n] = item
+	}
+	if f.metadataOnly {
+		return document{"apiVersion": metav1.SchemeGroupVersion.String(), "kind": "PartialObjectMetadataList", "items": items}, nil
+	}
+	return document{"apiVersion": a.GVR.GroupVersion().String(), "kind": cmp.Or(a.listKind, a.Kind+"List"), "items": items}, nil
 }

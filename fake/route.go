@@ -63,7 +63,9 @@ func (s *Shard) serve(w http.ResponseWriter, r *http.Request, u *user) {
 	case req.Cluster == "":
 		serveUnscoped(w, req)
 	case req.Resource.Resource == "":
-		err = s.serveDiscovery(w, req)
+		err = s.serveDiscovery(w, r, req)
+	case req.isTokenRequest():
+		err = s.serveToken(w, r, req)
 	case req.Verb == "watch":
 		err = s.serveWatch(w, r, req)
 	case req.Verb == "list":
@@ -107,13 +109,13 @@ func (v *view) shows(o *object) bool {
 	case o == nil, v.empty,
 		v.workspace != nil && o.Cluster != v.workspace.cluster,
 		v.namespace != "" && o.Namespace != v.namespace,
-		!v.anyIdentity && o.export != v.api.export,
-		v.virtual != nil && o.export != v.virtual && !slices.Contains(o.claimants, v.virtual),
+		!v.anyIdentity && o.identity != v.api.identity(),
+		v.virtual != nil && o.identity != v.virtual.identity && !slices.Contains(o.claimants, v.virtual),
 		v.waiter.stage != nil && !v.waiter.isAwaitedBy(o),
 		!v.labels.Matches(o.labels):
 		return false
 	}
-	return v.fields.Empty() || v.fields.Matches(fields.Set{nameField: o.Name, namespaceField: o.Namespace})
+	return v.fields.Empty() || v.fields.Matches(v.api.fieldsOf(o))
 }
 
 // scope finds the workspace and the export that a request is for, and the
@@ -129,14 +131,11 @@ func (s *Shard) scope(req *request) (*view, []*api, error) {
 	apis := s.k.common
 	if req.Export != "" {
 		e := s.k.findExport(s.k.clusters[req.provider], req.Export)
-		if e == nil || !e.exists() {
+		if !e.exists() {
 			return nil, nil, &textError{http.StatusInternalServerError, fmt.Sprintf(
 				"Internal Server Error: %q: API export not found: apiexport.apis.kcp.io %q not found", req.Path, req.Export)}
 		}
-		v.virtual, apis = e, slices.Concat(e.apis, e.claimedAPIs())
-		if !hasGroupResource(apis, bindingsAPI.groupResource()) {
-			apis = append(apis, bindingsAPI, oldBindingsAPI)
-		}
+		v.virtual, apis = e, e.servedAPIs()
 	}
 	if req.Cluster == wildcard {
 		return v, servedVersions(apis), nil

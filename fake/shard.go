@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
@@ -30,6 +31,7 @@ type Shard struct {
 	collections map[schema.GroupResource]*collection
 	bound       map[*Export]int // bindings that are here
 	expected    map[*Export]int // bindings that are moving here
+	scheduled   int             // how many Workspace objects have chosen it
 	faults      []*fault
 	forced      map[schema.GroupResource]Unserved
 	healed      chan struct{} // closed and replaced by Heal
@@ -94,7 +96,7 @@ func (k *KCP) addShard(name string) (*Shard, error) {
 		forced:      map[schema.GroupResource]Unserved{},
 		healed:      make(chan struct{}),
 	}
-	s.system = &Workspace{k: k, path: systemCluster, cluster: systemCluster, shard: s}
+	s.system = s.emptyWorkspace(systemCluster, systemCluster)
 	var err error
 	if s.server, err = k.listen(name+"."+proxyHost, http.HandlerFunc(s.serveDirect)); err != nil {
 		return nil, err
@@ -108,7 +110,7 @@ func (k *KCP) addShard(name string) (*Shard, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s, errors.Join(s.publish(nil), k.publishTypes())
+	return s, s.publish(nil)
 }
 
 func (k *KCP) createRoot(s *Shard) error {
@@ -121,6 +123,11 @@ func (k *KCP) createRoot(s *Shard) error {
 			return err
 		}
 		e.everywhere = true
+	}
+	if err := k.settle(); err != nil {
+		return err
+	}
+	for _, e := range k.exports {
 		k.common = append(k.common, e.apis...)
 	}
 	return nil
@@ -142,6 +149,14 @@ func (s *Shard) publish(labels map[string]string) error {
 		ObjectMeta: metav1.ObjectMeta{Name: s.name, Labels: labels},
 		Spec:       corev1alpha1.ShardSpec{BaseURL: s.URL(), ExternalURL: s.k.proxy.url, VirtualWorkspaceURL: s.URL()},
 	})
+}
+
+// labels are those of the Shard object.
+func (s *Shard) labels() labels.Set {
+	if o := s.k.clusters[rootCluster].get(&api{Resource: shardsResource}, "", s.name); o != nil {
+		return o.labels
+	}
+	return nil
 }
 
 // publishIdentities writes the ConfigMap in which a shard other than the root
@@ -206,7 +221,7 @@ func (s *Shard) RemoveButStayListed() {
 func (s *Shard) remove(staysListed bool) error {
 	k := s.k
 	for _, e := range k.exports {
-		if e.workspace.shard == s {
+		if e.exists() && e.workspace.shard == s {
 			return fmt.Errorf("it holds the export %s", e)
 		}
 	}
@@ -215,10 +230,9 @@ func (s *Shard) remove(staysListed bool) error {
 			return fmt.Errorf("the workspace %s is moving", ws.path)
 		}
 	}
-	for name, ws := range k.clusters {
+	for _, ws := range k.allWorkspaces() {
 		if ws.shard == s {
-			ws.shard = nil
-			delete(k.clusters, name)
+			ws.forget()
 		}
 	}
 	s.removed, s.system.shard = true, nil
@@ -231,15 +245,13 @@ func (s *Shard) remove(staysListed bool) error {
 		if staysListed {
 			e.deadURLs = append(e.deadURLs, e.url(s))
 		}
-		if err := e.publishEndpoints(); err != nil {
-			return err
-		}
 	}
 	root, a := k.clusters[rootCluster], k.api(shardsResource)
 	if old := root.get(a, "", s.name); old != nil {
 		root.delete(a, old)
 	}
-	return k.publishTypes()
+	k.noteShards()
+	return nil
 }
 
 // List returns copies of the objects of a resource in all the shard's

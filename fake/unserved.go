@@ -114,7 +114,15 @@ func (s *Shard) force(resource schema.GroupVersionResource, how Unserved) error 
 	return nil
 }
 
-func (s *Shard) binds(e *Export) bool { return e == nil || e.everywhere || s.bound[e] > 0 }
+// binds also counts the bindings of other exports with the same identity.
+func (s *Shard) binds(e *Export) bool {
+	for other, count := range s.bound {
+		if e != nil && count > 0 && other.identity == e.identity {
+			return true
+		}
+	}
+	return e == nil || e.everywhere
+}
 
 func (s *Shard) unserved(v *view) Unserved {
 	if how, ok := s.forced[v.api.groupResource()]; ok {

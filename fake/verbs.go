@@ -2,226 +2,273 @@ package fake
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/storage/names"
 )
 
 // run returns the object to answer with, or nil if it is gone.
 func (c *call) run() (*object, error) {
-	if c.Subresource != "" && (c.Subresource != "status" || c.api.NoStatus) {
-		return nil, failure(http.StatusNotFound, "the fake does not serve the subresource %q of %s", c.Subresource, c.api.groupResource())
+	if err := c.checkRoute(); err != nil {
+		return nil, err
 	}
-	if !c.api.ClusterScoped && c.Namespace == "" {
-		return nil, failure(http.StatusNotFound, "%s is namespaced, and the path has no namespace", c.api.groupResource())
-	}
-	if c.Verb == "create" && c.Name == "" {
-		doc, err := c.decode(c.body)
+	if c.Verb == "create" {
+		doc, err := c.object()
 		if err != nil {
 			return nil, err
 		}
+		if !slices.Contains(c.api.servedVerbs(), "get") {
+			return c.review(doc)
+		}
 		return c.create(doc)
-	}
-	unsupported := failure(http.StatusMethodNotAllowed, "the fake does not support %s on %q", c.Verb, c.Path)
-	if c.Name == "" {
-		return nil, unsupported
 	}
 	old := c.workspace.get(c.api, c.Namespace, c.Name)
-	if c.isApply() && old == nil && c.Subresource == "" {
-		doc, err := c.merge(nil)
-		if err != nil {
-			return nil, err
-		}
-		return c.create(doc)
-	}
-	if c.isApply() && old == nil && c.virtual != nil {
-		return nil, apierrors.NewMethodNotSupported(c.api.groupResource(), "create")
-	}
-	if c.isApply() && old != nil && !c.shows(old) && c.Subresource == "" {
-		return nil, apierrors.NewAlreadyExists(c.api.groupResource(), c.Name)
-	}
-	if !c.shows(old) {
-		return nil, apierrors.NewNotFound(c.api.groupResource(), c.Name)
-	}
 	switch {
+	case c.Subresource == "scale":
+		return c.scale(old)
+	case c.Verb == "update":
+		return c.put(old)
+	case c.isApply() && !c.shows(old):
+		return c.applyAbsent()
+	case !c.shows(old):
+		return nil, c.notFound()
 	case c.Verb == "get":
 		return old, nil
-	case c.Verb == "update" || c.Verb == "patch":
-		doc, err := c.changed(old)
-		if err != nil {
-			return nil, err
-		}
-		return c.update(old, doc)
-	case c.Verb == "delete" && c.Subresource == "":
+	case c.Verb == "delete":
 		return c.delete(old)
 	}
-	return nil, unsupported
-}
-
-func (c *call) isApply() bool {
-	return c.Verb == "patch" && c.mediaType == string(types.ApplyYAMLPatchType)
-}
-
-// changed returns what an update or a patch would make of an object.
-func (c *call) changed(old *object) (document, error) {
-	switch {
-	case c.isApply():
-		return c.merge(old)
-	case c.Verb == "update":
-		return c.decode(c.body)
-	}
-	patched, err := c.patch(old)
+	current, err := c.api.read(old.doc)
 	if err != nil {
 		return nil, err
 	}
-	return c.decode(patched)
-}
-
-func (c *call) decode(data []byte) (document, error) {
-	doc, err := parseDocument(data)
+	doc, err := c.patch(current)
 	if err != nil {
-		return nil, apierrors.NewBadRequest("decoding the object: " + err.Error())
+		return nil, err
 	}
-	return c.accept(doc)
+	return c.update(old, doc)
 }
 
-// accept checks an object against the request's path, and returns it fit for the store.
-func (c *call) accept(doc document) (_ document, err error) {
-	meta, want := doc.meta(), c.api.gvk()
-	for _, check := range []struct{ what, got, want string }{
-		{"kind", meta.GetKind(), want.Kind},
-		{"apiVersion", meta.GetAPIVersion(), want.GroupVersion().String()},
-		{"namespace", meta.GetNamespace(), c.Namespace},
-		{"name", meta.GetName(), c.Name},
-	} {
-		if check.got != "" && check.want != "" && check.got != check.want {
-			return nil, apierrors.NewBadRequest(fmt.Sprintf("the object's %s is %q, and the URL's is %q", check.what, check.got, check.want))
-		}
+// checkRoute refuses what no object would make right.
+func (c *call) checkRoute() error {
+	gr := c.api.groupResource()
+	switch {
+	case c.Subresource != "" && !slices.Contains(c.api.subresources(c.virtual != nil), c.Subresource):
+		return failure(http.StatusNotFound, "the fake does not serve the subresource %q of %s", c.Subresource, gr)
+	case !c.api.ClusterScoped && c.Namespace == "":
+		return failure(http.StatusNotFound, "%s is namespaced, and the path has no namespace", gr)
+	case !slices.Contains(c.api.servedVerbs(), c.Verb),
+		(c.Verb == "create") != (c.Name == ""),
+		c.Subresource != "" && !slices.Contains(subresourceVerbs, c.Verb):
+		return failure(http.StatusMethodNotAllowed, "the fake does not support %s on %q", c.Verb, c.Path)
+	case c.Verb == "patch" && !slices.Contains(c.api.patchTypes(), types.PatchType(c.mediaType)):
+		return failure(http.StatusUnsupportedMediaType, "%s cannot be patched with %s; use a merge patch or a JSON patch", gr, c.mediaType)
 	}
-	if doc, err = c.api.stored(doc); err != nil {
-		return nil, apierrors.NewBadRequest(err.Error())
-	}
-	doc.meta().SetNamespace(c.Namespace)
-	if c.Name != "" {
-		doc.meta().SetName(c.Name)
-	}
-	return doc, nil
+	return c.checkOptions()
 }
 
-// finish is the last step before a write. old is nil for a create.
-func (c *call) finish(old *object, doc document) error {
-	// A virtual workspace merges an apply itself, and sends its shard a plain create or update.
-	if !c.isApply() || c.virtual != nil {
-		if err := c.track(old, doc); err != nil {
-			return err
-		}
+var subresourceVerbs = []string{"get", "patch", "update"}
+
+func (a *api) subresources(virtual bool) (all []string) {
+	if !a.NoStatus {
+		all = append(all, "status")
 	}
-	return c.keepWithinClaim(doc)
+	if a.scale != nil && !virtual {
+		all = append(all, "scale")
+	}
+	return all
+}
+
+func (c *call) notFound() error { return apierrors.NewNotFound(c.api.groupResource(), c.Name) }
+
+func (c *call) conflict(format string, args ...any) error {
+	return apierrors.NewConflict(c.api.groupResource(), c.Name, fmt.Errorf(format, args...))
+}
+
+// put takes the stored object, or nil.
+func (c *call) put(old *object) (*object, error) {
+	doc, err := c.object()
+	switch {
+	case err != nil:
+		return nil, err
+	case c.shows(old):
+		return c.update(old, doc)
+	case c.api.createdByUpdate && c.virtual == nil && c.Subresource == "":
+		return c.createByName(doc)
+	}
+	return nil, c.notFound()
+}
+
+func (c *call) applyAbsent() (*object, error) {
+	if c.Subresource != "" && c.virtual == nil {
+		return nil, c.notFound()
+	}
+	doc, err := c.merge(nil)
+	if err != nil {
+		return nil, err
+	}
+	return c.createByName(doc)
+}
+
+// createByName is for an update or an apply that finds no object.
+func (c *call) createByName(doc document) (*object, error) {
+	if uid := doc.meta().GetUID(); uid != "" {
+		return nil, c.conflict("there is no object with the UID %s", uid)
+	}
+	if c.Subresource != "" {
+		return nil, apierrors.NewMethodNotSupported(c.api.groupResource(), "create")
+	}
+	if c.virtual == nil {
+		doc.meta().SetResourceVersion("")
+	}
+	return c.create(doc)
 }
 
 func (c *call) create(doc document) (*object, error) {
-	if err := c.authorizeCreate(doc); err != nil {
+	if err := c.authorizeCreate(); err != nil {
 		return nil, err
 	}
-	if doc.meta().GetResourceVersion() != "" {
-		// A real server notices only in its storage, and so blames itself.
-		err := failure(http.StatusInternalServerError, "an object to be created cannot have a resourceVersion")
-		err.ErrStatus.Reason = metav1.StatusReasonUnknown
+	meta := doc.meta()
+	if err := c.checkNamespace(meta.GetName()); err != nil {
+		return nil, err
+	}
+	version := meta.GetResourceVersion()
+	c.api.clearServerFields(doc)
+	if prefix := meta.GetGenerateName(); meta.GetName() == "" && prefix != "" {
+		for meta.GetName() == "" || c.workspace.get(c.api, c.Namespace, meta.GetName()) != nil {
+			meta.SetName(names.SimpleNameGenerator.GenerateName(prefix))
+		}
+	}
+	if err := c.trackWrite(nil, doc); err != nil {
 		return nil, err
 	}
 	if !c.api.NoStatus {
 		delete(doc, "status")
 	}
-	if err := c.finish(nil, doc); err != nil {
+	doc, err := c.finish(nil, doc)
+	if err != nil {
 		return nil, err
 	}
+	if err := c.admit(nil, doc); err != nil {
+		return nil, err
+	}
+	if version != "" && !c.dryRun {
+		// A real server notices only in its storage, and so blames itself.
+		return nil, unexplained("an object to be created cannot have a resourceVersion")
+	}
 	c.created = c.virtual == nil || !c.isApply() // A virtual workspace answers every apply with 200.
-	return c.workspace.submit(c.api, doc)
+	return c.checkOwners(c.workspace.submit(c.api, doc))
 }
 
 func (c *call) update(old *object, doc document) (*object, error) {
-	version := doc.meta().GetResourceVersion()
-	if version == "" && !c.api.native && c.Verb == "update" {
-		return nil, c.api.invalid(c.Name, field.Invalid(field.NewPath("metadata", "resourceVersion"), version, "must be specified for an update"))
+	current, err := c.api.read(old.doc)
+	if err != nil {
+		return nil, err
 	}
-	if err := c.check(old, doc.meta().GetUID(), version); err != nil {
+	if err := c.checkVersion(old, doc); err != nil {
+		return nil, err
+	}
+	if err := c.trackWrite(current, doc); err != nil {
 		return nil, err
 	}
 	if c.Subresource == "status" {
 		given := doc
-		doc = old.doc.fork()
-		if copyField(doc, given, "status"); c.isApply() {
-			copyField(doc.metadata(), given.metadata(), "managedFields")
-		}
+		doc = current.fork()
+		copyField(doc, given, "status")
+		copyField(doc.metadata(), given.metadata(), "managedFields")
 	} else if !c.api.NoStatus {
-		copyField(doc, old.doc, "status")
+		copyField(doc, current, "status")
 	}
-	if err := cmp.Or(c.checkRemoval(old.doc, doc), c.finish(old, doc)); err != nil {
+	keepServerFields(doc, current)
+	if err := c.checkRemoval(current, doc); err != nil {
 		return nil, err
 	}
-	return c.workspace.update(c.api, old, doc)
+	if doc, err = c.finish(current, doc); err != nil {
+		return nil, err
+	}
+	if err := c.admit(old, doc); err != nil {
+		return nil, err
+	}
+	if c.api.schema != "" {
+		// Defaults that the stored object lacks are no change.
+		defaulted := *old
+		if defaulted.doc, err = c.api.inStorageSchema(old.doc); err != nil {
+			return nil, err
+		}
+		old = &defaulted
+	}
+	return c.checkOwners(c.workspace.update(c.api, old, doc))
+}
+
+// checkVersion tests the preconditions in the object of an update or a patch.
+func (c *call) checkVersion(old *object, doc document) error {
+	uid, version := doc.meta().GetUID(), doc.meta().GetResourceVersion()
+	if c.Verb == "patch" && c.virtual == nil {
+		uid = "" // Validation refuses another one.
+	}
+	if err := c.check(old, uid, version); err != nil {
+		return err
+	}
+	if version == "" && !c.api.unconditional {
+		return c.api.invalid(c.Name, field.Invalid(metadataPath.Child("resourceVersion"), version, "must be specified for an update"))
+	}
+	return nil
+}
+
+// keepServerFields restores what the server maintains. It leaves the changes that validation refuses.
+func keepServerFields(doc, old document) {
+	for _, name := range serverFields {
+		_, given := doc.metadata()[name]
+		_, had := old.metadata()[name]
+		if refused := name == "uid" || name == "deletionGracePeriodSeconds" || name == "deletionTimestamp" && !had; !given || !refused {
+			copyField(doc.metadata(), old.metadata(), name)
+		}
+	}
+}
+
+// finish has the last steps of a write, and returns the document fit for the store. old is nil for a create.
+func (c *call) finish(old, doc document) (_ document, err error) {
+	if err := c.keepWithinClaim(doc); err != nil {
+		return nil, err
+	}
+	if err := c.validate(old, doc); err != nil {
+		return nil, err
+	}
+	if c.api.schema != "" {
+		if doc, err = c.api.inStorageSchema(doc); err != nil {
+			return nil, err
+		}
+	}
+	if doc, err = c.api.stored(doc); err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	return doc, nil
 }
 
 // check tests the preconditions that are not empty.
 func (c *call) check(old *object, uid types.UID, version string) error {
 	switch meta := old.doc.meta(); {
 	case uid != "" && uid != meta.GetUID():
-		return apierrors.NewConflict(c.api.groupResource(), c.Name, fmt.Errorf("its UID is %s, not %s", meta.GetUID(), uid))
+		return c.conflict("its UID is %s, not %s", meta.GetUID(), uid)
 	case version != "" && version != meta.GetResourceVersion():
-		return apierrors.NewConflict(c.api.groupResource(), c.Name, fmt.Errorf("the object has been modified: its version is %s, not %s", meta.GetResourceVersion(), version))
+		return c.conflict("the object has been modified: its version is %s, not %s", meta.GetResourceVersion(), version)
 	}
 	return nil
 }
 
-// patch returns the patched object as JSON.
-func (c *call) patch(old *object) ([]byte, error) {
-	doc, err := c.api.served(old.doc)
-	if err != nil {
-		return nil, err
-	}
-	data, err := json.Marshal(doc)
-	if err != nil {
-		return nil, err
-	}
-	switch patchType := types.PatchType(c.mediaType); {
-	case patchType == types.MergePatchType:
-		data, err = jsonpatch.MergePatch(data, c.body)
-	case patchType == types.JSONPatchType:
-		var patch jsonpatch.Patch
-		if patch, err = jsonpatch.DecodePatch(c.body); err != nil {
-			break
-		}
-		if data, err = patch.Apply(data); err != nil {
-			return nil, failure(http.StatusUnprocessableEntity, "the patch does not apply: %v", err)
-		}
-	case patchType == types.StrategicMergePatchType && c.api.native:
-		var typed runtime.Object
-		if typed, err = scheme().New(c.api.gvk()); err == nil {
-			data, err = strategicpatch.StrategicMergePatch(data, c.body, typed)
-		}
-	default:
-		return nil, failure(http.StatusUnsupportedMediaType, "%s cannot be patched with %s; use a merge patch or a JSON patch", c.api.groupResource(), patchType)
-	}
-	if err != nil {
-		return nil, apierrors.NewBadRequest("bad patch: " + err.Error())
-	}
-	return data, nil
-}
-
 func (c *call) delete(old *object) (*object, error) {
-	if p := c.options.Preconditions; p != nil {
-		if err := c.check(old, *cmp.Or(p.UID, new(types.UID)), *cmp.Or(p.ResourceVersion, new(string))); err != nil {
-			return nil, err
-		}
+	p := cmp.Or(c.options.Preconditions, new(metav1.Preconditions))
+	if err := c.check(old, *cmp.Or(p.UID, new(types.UID)), *cmp.Or(p.ResourceVersion, new(string))); err != nil {
+		return nil, err
 	}
-	c.deleted = old.doc.meta().GetUID()
-	return c.workspace.delete(c.api, old), nil
+	if err := c.checkNamespaceDelete(old); err != nil {
+		return nil, err
+	}
+	c.deleted = old.uid()
+	return c.workspace.deleteWith(c.api, old, c.policy()), nil
 }

@@ -126,7 +126,7 @@ func TestRefusesBadWrites(t *testing.T) {
 		for _, tc := range []struct{ method, path, body, want, message string }{
 			{"POST", "", `{"metadata":{"name":"x"}}`, "409 AlreadyExists", ""},
 			{"POST", "", `{}`, "422 Invalid", "generateName"},
-			{"POST", "", `{"metadata":"y"}`, "422 Invalid", "generateName"},
+			{"POST", "", `{"metadata":"y"}`, "400 BadRequest", "metadata"},
 			{"POST", "", `{"metadata":{"name":"a/b"}}`, "422 Invalid", "metadata.name"},
 			{"POST", "", `{"metadata":{"name":"y","namespace":"other"}}`, "400 BadRequest", "namespace"},
 			{"POST", "", `{"metadata":{"name":"y","resourceVersion":"1"}}`, "500", "resourceVersion"},

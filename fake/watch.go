@@ -122,7 +122,9 @@ func (s *Shard) startWatch(req *request, q *query, withholdBookmark bool) (*watc
 	if err != nil {
 		return nil, err
 	}
-	q.narrow(v)
+	if err := q.narrow(v); err != nil {
+		return nil, err
+	}
 	c := s.collection(v.api)
 	w := &watcher{collection: c, view: v, silent: how != served, after: max(s.version, q.version), wake: make(chan struct{}, 1)}
 	c.watchers[w] = struct{}{}
@@ -233,11 +235,11 @@ func (e event) render(f format, a *api) (document, error) {
 	case watch.Deleted:
 		return f.render(a, e.object.doc.withVersion(e.version))
 	case watch.Bookmark:
-		doc := f.envelope(a, "").withVersion(e.version)
+		doc := document{"apiVersion": a.GVR.GroupVersion().String(), "kind": a.Kind}.withVersion(e.version)
 		if e.initialEnd {
 			doc.annotate(metav1.InitialEventsAnnotationKey, "true")
 		}
-		if f.metadataOnly {
+		if f.metadataOnly || f.table {
 			return f.render(a, doc)
 		}
 		return doc, nil

@@ -1,20 +1,25 @@
 package fake
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 
+	kcpcrypto "github.com/kcp-dev/apimachinery/v2/pkg/util/crypto"
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 )
@@ -35,10 +40,28 @@ type Workspace struct {
 	shard    *Shard // nil while no shard holds it
 	bindings []*binding
 	move     *Move
-	// parent has its Workspace object, if there is one. children is the reverse.
-	parent   *Workspace
-	children []*Workspace
+	// parent has its Workspace object, if there is one.
+	parent *Workspace
+	// defaults are the bindings that its type asks for, and that it has yet to get.
+	defaults []tenancyv1alpha1.APIExportReference
 	removing bool
+
+	// ignored has the objects that the test has created with a status, and so plays kcp's part for.
+	ignored sets.Set[types.UID]
+	// statuses has what setStatus was last given for each object.
+	statuses map[types.UID]map[string]any
+	// identities stands for the Secrets that kcp would make for exports.
+	identities    map[corev1.SecretReference]string
+	dependents    map[types.UID]sets.Set[ref]
+	deletedOwners sets.Set[types.UID]
+}
+
+func (s *Shard) emptyWorkspace(path, cluster string) *Workspace {
+	return &Workspace{
+		k: s.k, path: path, cluster: cluster, shard: s,
+		ignored: sets.New[types.UID](), statuses: map[types.UID]map[string]any{}, identities: map[corev1.SecretReference]string{},
+		dependents: map[types.UID]sets.Set[ref]{}, deletedOwners: sets.New[types.UID](),
+	}
 }
 
 // Workspace returns the workspace with a path such as "root:org:team", and
@@ -66,58 +89,59 @@ func (k *KCP) Workspace(path string) (ws *Workspace) {
 	return ws
 }
 
-func clusterOfPath(path string) string {
-	return strings.ReplaceAll(strings.TrimPrefix(path, rootCluster+":"), ":", "-")
+// newClusterName is described at [Workspace.Cluster].
+func (k *KCP) newClusterName(path string) string {
+	name := strings.ReplaceAll(strings.TrimPrefix(path, rootCluster+":"), ":", "-")
+	if len(name) > validation.DNS1123LabelMaxLength || k.clusters[name] != nil {
+		return kcpcrypto.Base36Sha224.StringPad(path)[:16]
+	}
+	return name
 }
 
-// findWorkspace looks up a path or a cluster name.
+// findWorkspace looks up a cluster name or a path, which can also begin with a cluster name.
 func (k *KCP) findWorkspace(name string) *Workspace {
-	if ws := k.clusters[clusterOfPath(name)]; ws != nil && (ws.path == name || ws.cluster == name) {
+	first, below, isPath := strings.Cut(name, ":")
+	ws := k.clusters[first]
+	if ws == nil || !isPath {
 		return ws
 	}
-	return nil
+	return k.paths[ws.path+":"+below]
 }
 
 func (s *Shard) workspace(path string) (*Workspace, error) {
 	if path == systemCluster {
 		return s.system, nil
 	}
-	return s.newWorkspace(path, nil, nil)
+	if ws := s.k.paths[path]; ws != nil {
+		return ws, nil
+	}
+	return s.newWorkspace(path, recipe{isUniversal: true})
 }
 
-// newWorkspace returns the workspace that has the path already, if there is one.
-func (s *Shard) newWorkspace(path string, initializers, terminators []string) (*Workspace, error) {
+func (s *Shard) newWorkspace(path string, r recipe) (*Workspace, error) {
 	segments := strings.Split(path, ":")
 	if segments[0] != rootCluster || slices.ContainsFunc(segments, func(s string) bool { return len(validation.IsDNS1123Label(s)) > 0 }) {
 		return nil, fmt.Errorf("%q is not a path such as root:org:team", path)
 	}
-	cluster := clusterOfPath(path)
-	if ws := s.k.clusters[cluster]; ws != nil {
-		if ws.path != path {
-			return nil, fmt.Errorf("%s and %s would both have the cluster name %q", path, ws.path, cluster)
-		}
-		return ws, nil
+	ws := s.emptyWorkspace(path, s.k.newClusterName(path))
+	ws.defaults = r.bindings
+	s.k.clusters[ws.cluster], s.k.paths[path] = ws, ws
+	status := corev1alpha1.LogicalClusterStatus{
+		URL: s.k.proxy.url + "/clusters/" + ws.cluster, Phase: corev1alpha1.LogicalClusterPhaseReady,
+		Initializers: r.initializers, Terminators: r.terminators,
 	}
-	ws := &Workspace{k: s.k, path: path, cluster: cluster, shard: s}
-	s.k.clusters[cluster] = ws
-	status := corev1alpha1.LogicalClusterStatus{URL: s.k.proxy.url + "/clusters/" + cluster, Phase: corev1alpha1.LogicalClusterPhaseReady}
-	for _, name := range initializers {
-		status.Phase, status.Initializers = corev1alpha1.LogicalClusterPhaseInitializing, append(status.Initializers, corev1alpha1.LogicalClusterInitializer(name))
+	if len(r.initializers)+len(r.bindings) > 0 {
+		status.Phase = corev1alpha1.LogicalClusterPhaseInitializing
 	}
-	for _, name := range terminators {
-		status.Terminators = append(status.Terminators, corev1alpha1.LogicalClusterTerminator(name))
+	err := ws.publish(logicalClustersAPI, &corev1alpha1.LogicalCluster{
+		ObjectMeta: metav1.ObjectMeta{Name: corev1alpha1.LogicalClusterName, Annotations: map[string]string{pathAnnotation: path}},
+		Spec:       corev1alpha1.LogicalClusterSpec{Initializers: r.initializers, Terminators: r.terminators},
+		Status:     status,
+	})
+	if err == nil && r.isUniversal {
+		_, err = ws.submit(namespacesAPI, namespacesAPI.New("", metav1.NamespaceDefault).Object)
 	}
-	return ws, errors.Join(
-		ws.publish(logicalClustersAPI, &corev1alpha1.LogicalCluster{
-			ObjectMeta: metav1.ObjectMeta{Name: corev1alpha1.LogicalClusterName, Annotations: map[string]string{pathAnnotation: path}},
-			Spec:       corev1alpha1.LogicalClusterSpec{Initializers: status.Initializers, Terminators: status.Terminators},
-			Status:     status,
-		}),
-		ws.publish(namespacesAPI, &corev1.Namespace{
-			ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceDefault},
-			Status:     corev1.NamespaceStatus{Phase: corev1.NamespaceActive},
-		}),
-	)
+	return ws, err
 }
 
 // Path returns the workspace's path.
@@ -125,6 +149,7 @@ func (ws *Workspace) Path() logicalcluster.Path { return logicalcluster.NewPath(
 
 // Cluster returns the name of its logical cluster, which is the path without
 // "root:" and with dashes for colons: "root:org:team" has the name "org-team".
+// If that is taken, or longer than 63 characters, the name is a hash of the path.
 func (ws *Workspace) Cluster() logicalcluster.Name { return logicalcluster.Name(ws.cluster) }
 
 // Shard returns the shard that holds the workspace. It is nil between
@@ -151,17 +176,15 @@ func (ws *Workspace) must(verb string, f func() error) {
 		if ws.shard == nil {
 			return errors.New("no shard holds the workspace")
 		}
-		if err := f(); err != nil {
-			return err
-		}
-		return ws.settle()
+		return f()
 	})
 }
 
 // Create stores a typed or unstructured object, its status included, and
 // returns a copy of what it stored. A typed object needs no TypeMeta if its Go
 // type is named after its kind. A namespace that is needed and left out is
-// "default".
+// "default", and one that does not exist is created. Nothing is validated, so a test can
+// store what a server would refuse.
 func (ws *Workspace) Create(obj runtime.Object) (created *unstructured.Unstructured) {
 	ws.k.t.Helper()
 	ws.must("Create", func() error {
@@ -169,14 +192,32 @@ func (ws *Workspace) Create(obj runtime.Object) (created *unstructured.Unstructu
 		if err != nil {
 			return err
 		}
-		o, err := ws.submit(a, doc)
+		o, err := ws.store(a, doc)
 		if err == nil {
-			ws.noteIfIdle(a, o)
+			ws.addNamespaceOf(o)
 			created, err = a.copy(o)
 		}
 		return err
 	})
 	return created
+}
+
+// store creates an object for the test.
+func (ws *Workspace) store(a *api, doc document) (*object, error) {
+	if isKCPGroup(a.GVR.Group) && hasStatus(doc) {
+		o, err := ws.create(a, doc)
+		if err == nil {
+			ws.ignored.Insert(o.uid())
+		}
+		return o, err
+	}
+	if a == ws.k.api(workspaces) {
+		if _, err := ws.recipeOf(cmp.Or(decoded[tenancyv1alpha1.Workspace](&object{doc: doc}), new(tenancyv1alpha1.Workspace))); err != nil {
+			return nil, err
+		}
+	}
+	ws.noteIfIdle(a, doc.meta().GetName())
+	return ws.submit(a, doc)
 }
 
 // Update replaces an object, its status included, whatever version and UID obj
@@ -192,6 +233,9 @@ func (ws *Workspace) Update(obj runtime.Object) (updated *unstructured.Unstructu
 		if old == nil {
 			return apierrors.NewNotFound(a.groupResource(), doc.meta().GetName())
 		}
+		if a == namespacesAPI {
+			completeNamespace(old, doc)
+		}
 		o, err := ws.update(a, old, doc)
 		if err == nil {
 			updated, err = a.copy(o)
@@ -202,7 +246,8 @@ func (ws *Workspace) Update(obj runtime.Object) (updated *unstructured.Unstructu
 }
 
 // Delete deletes an object, which must exist. One that has finalizers gets a
-// deletionTimestamp, and goes when an update removes the last of them.
+// deletionTimestamp, and goes when an update removes the last of them. What it owns is deleted too.
+// An export's own endpoint slice stays deleted, although kcp would make it again.
 func (ws *Workspace) Delete(resource schema.GroupVersionResource, namespace, name string) {
 	ws.k.t.Helper()
 	ws.must("Delete", func() error {
@@ -213,6 +258,9 @@ func (ws *Workspace) Delete(resource schema.GroupVersionResource, namespace, nam
 		old := ws.get(a, a.namespaceFor(namespace), name)
 		if old == nil {
 			return apierrors.NewNotFound(a.groupResource(), name)
+		}
+		if e := ws.k.findExport(ws, name); e != nil && a == slicesAPI {
+			e.staysWithoutSlice = true
 		}
 		ws.delete(a, old)
 		return nil
@@ -292,7 +340,7 @@ func (ws *Workspace) apis(readyOnly bool) []*api {
 	apis := slices.Clip(ws.k.common)
 	for _, b := range ws.bindings {
 		if b.ready || !readyOnly {
-			apis = append(apis, b.export.apis...)
+			apis = append(apis, b.apis...)
 		}
 	}
 	return apis

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"strings"
 
-	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
@@ -26,12 +26,30 @@ import (
 // serverFields are the parts of metadata that no writer can set.
 var serverFields = []string{"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"}
 
+// clearServerFields is for a new object. Kubernetes' own types keep the generation that they are given.
+func (a *api) clearServerFields(doc document) {
+	for _, name := range serverFields {
+		if name != "generation" || !a.native {
+			delete(doc.metadata(), name)
+		}
+	}
+}
+
 func (ws *Workspace) get(a *api, namespace, name string) *object {
 	return ws.shard.collection(a).get(key{ws.cluster, namespace, name})
 }
 
 func (ws *Workspace) list(a *api) []*object {
 	return ws.shard.collection(a).at(ws.cluster, ws.shard.version)
+}
+
+// write replaces before with after, and returns what it stored. Either may be nil.
+func (ws *Workspace) write(a *api, before, after *object) *object {
+	after = ws.shard.write(ws.shard.collection(a), before, after)
+	if !ws.shard.dryRun {
+		ws.noteWrite(a, before, after)
+	}
+	return after
 }
 
 func (a *api) invalid(name string, cause *field.Error) error {
@@ -63,15 +81,13 @@ func (ws *Workspace) create(a *api, doc document) (*object, error) {
 	if ws.get(a, meta.GetNamespace(), name) != nil {
 		return nil, apierrors.NewAlreadyExists(a.groupResource(), name)
 	}
-	for _, name := range serverFields {
-		delete(doc.metadata(), name)
-	}
+	a.clearServerFields(doc)
 	doc.metadata()["uid"] = ws.k.newUID()
 	meta.SetCreationTimestamp(metav1.Now())
 	if !a.native {
 		meta.SetGeneration(1)
 	}
-	return ws.shard.write(ws.shard.collection(a), nil, ws.newObject(a, doc)), nil
+	return ws.write(a, nil, ws.newObject(a, doc)), nil
 }
 
 func (ws *Workspace) update(a *api, old *object, doc document) (*object, error) {
@@ -86,9 +102,9 @@ func (ws *Workspace) update(a *api, old *object, doc document) (*object, error) 
 				return nil, a.invalid(old.Name, field.Forbidden(field.NewPath("metadata", "finalizers"), "an object that is being deleted cannot get the new finalizer "+finalizer))
 			}
 		}
-		if len(meta.GetFinalizers()) == 0 {
-			ws.shard.write(ws.shard.collection(a), old, nil)
-			return ws.newObject(a, doc), nil
+		if len(meta.GetFinalizers()) == 0 && !hasContentFinalizer(a, doc) {
+			ws.write(a, old, nil)
+			return &object{key: old.key, doc: doc}, nil
 		}
 	}
 	o := ws.newObject(a, doc)
@@ -98,22 +114,35 @@ func (ws *Workspace) update(a *api, old *object, doc document) (*object, error) 
 	} else if sameExcept(doc, old.doc, "apiVersion") && slices.Equal(o.claimants, old.claimants) {
 		return old, nil
 	}
-	return ws.shard.write(ws.shard.collection(a), old, o), nil
+	return ws.write(a, old, o), nil
 }
 
 // delete returns the object if finalizers keep it, and nil if it is gone.
-func (ws *Workspace) delete(a *api, old *object) *object {
+func (ws *Workspace) delete(a *api, old *object) *object { return ws.deleteWith(a, old, "") }
+
+// deleteWith is delete with a policy for the object's dependents, which may be empty.
+func (ws *Workspace) deleteWith(a *api, old *object, policy metav1.DeletionPropagation) *object {
+	finalizers := finalizersFor(old, policy)
 	switch {
-	case len(old.doc.meta().GetFinalizers()) == 0:
-		return ws.shard.write(ws.shard.collection(a), old, nil)
-	case old.deleting():
+	case len(finalizers) == 0 && !hasContentFinalizer(a, old.doc):
+		return ws.write(a, old, nil)
+	case old.deleting() && slices.Equal(finalizers, old.doc.meta().GetFinalizers()):
 		return old
 	}
 	doc := old.doc.fork()
-	doc.meta().SetDeletionTimestamp(new(metav1.Now()))
-	doc.meta().SetDeletionGracePeriodSeconds(new(int64))
-	a.nextGeneration(doc)
-	return ws.shard.write(ws.shard.collection(a), old, ws.newObject(a, doc))
+	doc.meta().SetFinalizers(finalizers)
+	if !old.deleting() {
+		doc.meta().SetDeletionTimestamp(new(metav1.Now()))
+		if a == namespacesAPI {
+			set(doc, string(corev1.NamespaceTerminating), "status", "phase")
+		} else {
+			doc.meta().SetDeletionGracePeriodSeconds(new(int64))
+		}
+		if generation := doc.meta().GetGeneration(); generation > 0 {
+			doc.meta().SetGeneration(generation + 1)
+		}
+	}
+	return ws.write(a, old, ws.newObject(a, doc))
 }
 
 // publish creates one of the objects that kcp would keep up to date, or else
@@ -134,37 +163,11 @@ func (ws *Workspace) publish(a *api, obj runtime.Object) error {
 	return err
 }
 
-// setCondition sets one condition in the status of an object that has no namespace, if it exists.
-func (ws *Workspace) setCondition(a *api, name string, kind conditionsv1alpha1.ConditionType, holds bool) error {
-	old := ws.get(a, "", name)
-	if old == nil {
-		return nil
-	}
-	value := string(metav1.ConditionFalse)
-	if holds {
-		value = string(metav1.ConditionTrue)
-	}
-	oldStatus, _ := old.doc["status"].(map[string]any)
-	oldConditions, _ := oldStatus["conditions"].([]any)
-	all := []any{map[string]any{"type": string(kind), "status": value, "lastTransitionTime": metav1.Now().ToUnstructured()}}
-	for _, condition := range oldConditions {
-		switch fields, _ := condition.(map[string]any); {
-		case fields["type"] != string(kind):
-			all = append(all, condition)
-		case fields["status"] == value:
-			return nil
-		}
-	}
-	doc, status := old.doc.fork(), map[string]any{}
-	maps.Copy(status, oldStatus)
-	status["conditions"], doc["status"] = all, status
-	_, err := ws.update(a, old, doc)
-	return err
-}
-
 func (ws *Workspace) newObject(a *api, doc document) *object {
-	doc.annotate(clusterAnnotation, ws.cluster)
-	if a.groupResource() == (schema.GroupResource{Resource: "secrets"}) {
+	if !ws.shard.dryRun { // kcp adds it on the way out of its storage.
+		doc.annotate(clusterAnnotation, ws.cluster)
+	}
+	if a.groupResource() == secretsResource {
 		encodeStringData(doc)
 	}
 	meta := doc.meta()
@@ -172,7 +175,7 @@ func (ws *Workspace) newObject(a *api, doc document) *object {
 		key:       key{ws.cluster, meta.GetNamespace(), meta.GetName()},
 		doc:       doc,
 		labels:    meta.GetLabels(),
-		export:    a.export,
+		identity:  a.identity(),
 		claimants: ws.claimants(a, doc),
 	}
 }
@@ -192,6 +195,8 @@ func encodeStringData(doc document) {
 	doc["data"] = data
 	delete(doc, "stringData")
 }
+
+func (o *object) uid() types.UID { return o.doc.meta().GetUID() }
 
 func (o *object) deleting() bool { return o.doc.metadata()["deletionTimestamp"] != nil }
 

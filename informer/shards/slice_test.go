@@ -188,7 +188,8 @@ func TestADeleteDuringAnOutageIsNoticed(t *testing.T) {
 func TestASliceWithNoStatusIsNoAnswer(t *testing.T) {
 	eachSlice(t, func(t *testing.T, k *fake.KCP, resource fake.Resource, source shards.Source) {
 		ws := k.Workspace("root:provider")
-		ws.Create(resource.New("", "s"))
+		ws.Create(withStatus(t, resource, "s", oneEndpoint)) // With a status, the fake leaves it alone.
+		ws.Update(resource.New("", "s"))
 		r := follow(t, source, k.Config())
 		r.wantFailure(`"s"`, "no status")
 		ws.Update(withStatus(t, resource, "s", oneEndpoint))
