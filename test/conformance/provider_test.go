@@ -94,11 +94,11 @@ func TestProvider(t *testing.T) {
   permissionClaims: [{resource: secrets, verbs: ["*"]}, {resource: configmaps, verbs: [get, list, patch]}, {resource: events, verbs: ["*"]}]}}`)
 		c.add(p.url()+tenancy+"/workspacetypes", `{apiVersion: tenancy.kcp.io/v1alpha1, kind: WorkspaceType, metadata: {name: guarded},
   spec: {initializer: true, terminator: true, extend: {with: [{path: root, name: universal}]}}}`)
-		c.add(p.url()+tenancy+"/workspacetypes", `{apiVersion: tenancy.kcp.io/v1alpha1, kind: WorkspaceType, metadata: {name: prebound},
-  spec: {defaultAPIBindings: [{path: %q, export: things}], extend: {with: [{path: root, name: universal}]}}}`, p.home.path)
 		for name, test := range map[string]func(client){
 			"versions": p.testVersions, "claims": p.testClaims, "rights": p.testRights, "dead shard": p.testDeadShard,
 			"lifecycle": p.testLifecycle, "deletion": p.testDeletion, "default bindings": p.testDefaultBindings,
+			"convergence": p.testConvergence, "schema manifests": p.testSchemaManifests, "garbage": p.testGarbage, "namespaces": p.testNamespaces,
+			"a provider's deletion": p.testProviderDeletion, "service accounts": p.testAccounts, "narrow initializer": p.testNarrowInitializer,
 		} {
 			t.Run(name, func(t *testing.T) { test(newClient(t, in.admin)) })
 		}
@@ -148,12 +148,6 @@ func (p provider) testVersions(c client) {
 	const open = `{apiVersion: things.example/v1, kind: Thing, metadata: {name: x}, open: {ports: [{name: b}]}}`
 	c.answers("a list among unknown fields, in a virtual workspace", c.patch(ws.virtual+ownThings+"/x?fieldManager=third", applyPatch, open), "409 Conflict")
 	c.answers("the same in the workspace", c.patch(ws.url+ownThings+"/x?fieldManager=third", applyPatch, open), "200")
-}
-
-func (p provider) testDefaultBindings(c client) {
-	ws := p.newTenant(c, "prebound", p.home.path, "prebound", "Ready")
-	c.awaitGet(ws.virtual+ownThings, "200")
-	c.awaitGet(ws.virtual+ownSecrets, "200")
 }
 
 func (p provider) testDeadShard(c client) {
