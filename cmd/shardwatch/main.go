@@ -2,6 +2,7 @@
 //
 //	shardwatch doctor --export root:provider:widgets
 //	shardwatch watch --export root:provider:widgets --resource widgets
+//	shardwatch fake
 //
 // Run it with --help for the flags. docs/command.md describes the output and the exit codes.
 package main

@@ -1,4 +1,4 @@
-// Package cli is the command shardwatch. It holds the command line and the subcommand watch.
+// Package cli is the command shardwatch. It holds the command line and the subcommands watch and fake.
 package cli
 
 import (
@@ -112,7 +112,7 @@ func newCommand(program Program) *cobra.Command {
 		Short:   "Show what a kcp controller sees on every shard, and find out why it sees nothing",
 		Version: version(),
 	}
-	root.AddCommand(newDoctorCommand(), newWatchCommand(), &cobra.Command{
+	root.AddCommand(newDoctorCommand(), newWatchCommand(), newFakeCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { cmd.Printf("%s %s\n", Shardwatch, version()) },
 	})
