@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -38,11 +39,19 @@ func (t *accountToken) hasEnded() bool {
 		return false
 	}
 	for r, uid := range t.objects {
-		if t.home.shard == nil || r.get() == nil || r.get().uid() != uid {
+		if r.get() == nil || r.get().uid() != uid {
 			return true
 		}
 	}
 	return !t.expires.IsZero() && time.Now().After(t.expires)
+}
+
+// userOf returns nil for a token that is unknown, or has ended.
+func (k *KCP) userOf(token string) *user {
+	if u := k.users[token]; u != nil && !u.token.hasEnded() {
+		return u
+	}
+	return nil
 }
 
 // newToken takes the account, and any other object that the token ends with.
@@ -112,14 +121,35 @@ func (s *Shard) serveToken(w http.ResponseWriter, r *http.Request, req *request)
 	return err
 }
 
-// reconcileToken fills a Secret that asks for a token, once its account exists.
-func (r ref) reconcileToken(o *object) error {
-	if o == nil || o.doc["type"] != string(corev1.SecretTypeServiceAccountToken) {
-		return nil
+// accountOf returns the account for which a Secret asks for a token. It takes nil too.
+func (r ref) accountOf(secret *object) (_ ref, isToken bool) {
+	if secret == nil || secret.doc["type"] != string(corev1.SecretTypeServiceAccountToken) {
+		return ref{}, false
 	}
+	return r.ws.ref(serviceAccountsAPI, r.namespace, secret.doc.meta().GetAnnotations()[corev1.ServiceAccountNameKey]), true
+}
+
+func (r ref) noteToken(secret *object) {
+	if account, isToken := r.accountOf(secret); isToken {
+		if r.ws.tokenSecrets[account] == nil {
+			r.ws.tokenSecrets[account] = sets.New[string]()
+		}
+		r.ws.tokenSecrets[account].Insert(r.name)
+		r.enqueue()
+	}
+}
+
+// reconcileToken fills a Secret that asks for a token once its account exists, and deletes it with that account.
+func (r ref) reconcileToken(o *object) error {
+	account, isToken := r.accountOf(o)
 	secret := decoded[corev1.Secret](o)
-	account := r.ws.ref(serviceAccountsAPI, r.namespace, o.doc.meta().GetAnnotations()[corev1.ServiceAccountNameKey])
-	if secret == nil || len(secret.Data[corev1.ServiceAccountTokenKey]) > 0 || account.get() == nil {
+	switch {
+	case !isToken || secret == nil:
+		return nil
+	case account.get() == nil && secret.Annotations[corev1.ServiceAccountUIDKey] != "":
+		r.ws.delete(secretsAPI, o)
+		return nil
+	case account.get() == nil || len(secret.Data[corev1.ServiceAccountTokenKey]) > 0:
 		return nil
 	}
 	return r.edit(func(doc document) {

@@ -37,7 +37,7 @@ func (ws *Workspace) complete(a *api, old *object, doc document) {
 		}
 	case workspaces.GVR.GroupResource():
 		if spec, _ := doc["spec"].(map[string]any); old == nil && spec["type"] == nil {
-			set(doc, map[string]any{"path": rootCluster, "name": ws.defaultChildType()}, "spec", "type")
+			set(doc, ws.defaultChildType(), "spec", "type")
 		}
 	}
 }

@@ -86,7 +86,7 @@ var (
 	// rootAPIs are the patterns for the resources of rootExports.
 	rootAPIs = []*api{
 		kcpAPI("core", "v1alpha1", "shards", "Shard", columns("Region", ".metadata.labels.region", "URL", ".spec.baseURL", "External URL", ".spec.externalURL")),
-		kcpAPI("tenancy", "v1alpha1", "workspaces", "Workspace", shortNames("ws"),
+		kcpAPI("tenancy", "v1alpha1", "workspaces", "Workspace", shortNames("ws"), func(a *api) { a.validName = apivalidation.NameIsDNSLabel },
 			columns("Type", ".spec.type.name", "Region", ".metadata.labels.region", "Phase", ".status.phase", "URL", ".spec.URL")),
 		kcpAPI("tenancy", "v1alpha1", "workspacetypes", "WorkspaceType"),
 		kcpAPI("tenancy", "v1alpha1", "workspaceauthenticationconfigurations", "WorkspaceAuthenticationConfiguration", optional, withoutStatus),

@@ -52,7 +52,7 @@
 // its APIExport to [Workspace.Apply]. Requests are then validated, with the CEL rules too. They get
 // defaults, and unknown fields are pruned, or refused under fieldValidation=Strict. The schema's scale
 // subresource, short names, printer columns and selectable fields work, and OpenAPI v3 describes it.
-// The validation is that of Kubernetes' own server.
+// As in kcp, a virtual workspace has no scale. The validation is that of Kubernetes' own server.
 //
 // Kubernetes' rules for metadata hold for every resource, and an object's namespace must exist.
 //
@@ -73,8 +73,8 @@
 //   - A ServiceAccount. A TokenRequest or a token Secret gives a token that works.
 //
 // If the test creates one of kcp's objects with a status, the fake leaves it alone. Any other object
-// of kcp's own groups is only stored. If the test created it with no status and no client has read
-// its resource, the test fails at its end, since kcp would have acted on it.
+// of kcp's own groups is only stored. If [Workspace.Create] stored it with no status and no client
+// has read its resource, the test fails at its end, since kcp would have acted on it.
 //
 // # Deletion
 //
@@ -131,13 +131,17 @@
 //     on a single workspace, and asking a shard for a workspace that is elsewhere.
 //   - The types of Kubernetes and kcp are checked against their Go types. Most of their rules for
 //     values and their defaults are missing: a ConfigMap can have any key, for example.
+//   - The only roles that need no object are cluster-admin and system:kcp:workspace:access. Roles are not
+//     aggregated, a user can grant rights that they lack, and an export's maximalPermissionPolicy has no
+//     effect. A TokenRequest's audiences and bound object are ignored.
 //   - CustomResourceDefinitions, webhooks, admission policies and quotas are stored, and have no effect.
 //   - What kcp's controllers do after a while happens at once. In kcp a shard is
 //     in the slice for seconds before it serves; [Shard.Unserve] acts that out.
 //   - kcp also makes these, and the fake does not: the Secret of an export's identity, the namespaces
 //     kcp-system and kube-system, each namespace's default ServiceAccount and kube-root-ca.crt, and its
 //     internal labels, such as those on claimed objects.
-//   - A WorkspaceType's limits on parents and children are not checked. Its default bindings are made
+//   - A WorkspaceType's limits on parents and children are not checked, nor whether types extend each
+//     other. kcp's own types, such as universal, have no objects. Its default bindings are made
 //     once, even if it asks to maintain them. Root's exports need no APIBinding.
 //   - In managedFields, a map itself, a Secret's type and stringData, and kcp's own labels and annotations
 //     can have other owners. So kcp can give a new version to a write that changes nothing else.

@@ -59,7 +59,7 @@ func (k *KCP) export(path, name string, resources []Resource) (*Export, error) {
 		return nil, fmt.Errorf("no shard holds the workspace %s", path)
 	}
 	e := ws.exportNamed(name)
-	apis, err := k.newAPIs(resources, e)
+	apis, err := k.ownAPIs(resources, e)
 	if err != nil {
 		return nil, err
 	}

@@ -87,14 +87,15 @@ func (c *call) fieldManager(virtual bool) (*managedfields.FieldManager, error) {
 			ignored[name] = fieldpath.NewSet(fieldpath.MakePathOrDie("status"))
 		}
 	}
-	plain := untyped{api: a}
+	plain := untyped{api: a, versions: versions}
 	return managedfields.NewDefaultCRDFieldManager(types, plain, plain, plain, a.gvk(), a.GVR.GroupVersion(), subresource, fieldpath.NewExcludeFilterSetMap(ignored))
 }
 
-// untyped is the scheme of objects whose versions differ only in apiVersion.
+// untyped is the scheme of one resource, whose objects are unstructured.
 type untyped struct {
 	runtime.ObjectConvertor
-	api *api
+	api      *api
+	versions []*api
 }
 
 func (untyped) Default(runtime.Object) {}
@@ -114,13 +115,20 @@ func (a *api) emptyObject() *unstructured.Unstructured {
 	return doc.meta()
 }
 
-func (untyped) ConvertToVersion(in runtime.Object, target runtime.GroupVersioner) (runtime.Object, error) {
-	kind, ok := target.KindForGroupVersionKinds([]schema.GroupVersionKind{in.GetObjectKind().GroupVersionKind()})
+func (u untyped) ConvertToVersion(in runtime.Object, target runtime.GroupVersioner) (runtime.Object, error) {
+	given := in.GetObjectKind().GroupVersionKind()
+	kind, ok := target.KindForGroupVersionKinds([]schema.GroupVersionKind{given})
 	if !ok {
-		return nil, fmt.Errorf("%v is not of the group of %v", in.GetObjectKind().GroupVersionKind(), target)
+		return nil, fmt.Errorf("%v is not of the group of %v", given, target)
 	}
-	out := in.DeepCopyObject()
-	out.GetObjectKind().SetGroupVersionKind(kind)
+	out := in.DeepCopyObject().(*unstructured.Unstructured)
+	from := findAPI(u.versions, u.api.groupResource().WithVersion(given.Version))
+	to := findAPI(u.versions, u.api.groupResource().WithVersion(kind.Version))
+	if from != nil && to != nil && from.storage != to.storage { // Their shapes differ.
+		doc, err := convert(out.Object, from, to)
+		return doc.meta(), err
+	}
+	out.SetGroupVersionKind(kind)
 	return out, nil
 }
 

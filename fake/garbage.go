@@ -47,7 +47,7 @@ func (r ref) noteOwners(before, after *object) {
 		ws.dependents[owner.UID].Insert(r)
 	}
 	if after == nil && ws.dependents[before.uid()] != nil {
-		ws.deletedOwners.Insert(before.uid()) // An unbind can take its kind away before its dependents have their turn.
+		ws.deletedOwners[before.uid()] = before.Namespace // An unbind can take its kind away before its dependents have their turn.
 	}
 	if after == nil || after.waitsWith(metav1.FinalizerDeleteDependents) {
 		for _, dependent := range ws.dependentsOf(cmp.Or(after, before).uid()) {
@@ -61,7 +61,7 @@ func (r ref) noteOwners(before, after *object) {
 
 // checkOwners passes on the result of a client's write, and queues the object in case its owners do not exist.
 func (c *call) checkOwners(o *object, err error) (*object, error) {
-	if len(o.owners()) > 0 {
+	if len(o.owners()) > 0 && !c.dryRun {
 		c.workspace.ref(c.api, o.Namespace, o.Name).enqueue()
 	}
 	return o, err
@@ -113,8 +113,9 @@ func (r ref) collectGarbage() error {
 	lost, policy := sets.New[types.UID](), metav1.DeletionPropagation("")
 	for _, owner := range o.owners() {
 		at, isKnown := r.owner(owner)
+		namespace, wasDeleted := r.ws.deletedOwners[owner.UID]
 		switch {
-		case r.ws.deletedOwners.Has(owner.UID), isKnown && (at.get() == nil || at.get().uid() != owner.UID):
+		case wasDeleted && (namespace == "" || r.namespace != ""), isKnown && (at.get() == nil || at.get().uid() != owner.UID):
 			lost.Insert(owner.UID)
 		case isKnown && at.get().waitsWith(metav1.FinalizerDeleteDependents):
 			lost.Insert(owner.UID)

@@ -20,7 +20,7 @@ import (
 )
 
 // This file derives schemas from the Go types of Kubernetes and kcp. They have each field's
-// name and type, and no rules for values.
+// name and type, and only the rules for values that are easy to break.
 
 const (
 	keepsUnknownFields = "x-kubernetes-preserve-unknown-fields"
@@ -35,6 +35,14 @@ var amendments = map[reflect.Type]func(*spec.Schema){
 		setDefault("served", true)(s)
 		// kcp has this field after v0.32.
 		s.SetProperty("selectableFields", *spec.ArrayProperty(new(spec.Schema).Typed("object", "").SetProperty("jsonPath", *spec.StringProperty())))
+	},
+	reflect.TypeFor[apisv1alpha2.PermissionClaim](): func(s *spec.Schema) {
+		verbs := s.Properties["verbs"]
+		s.WithRequired("resource", "verbs").SetProperty("verbs", *verbs.WithMinItems(1))
+	},
+	reflect.TypeFor[apisv1alpha2.AcceptablePermissionClaim](): func(s *spec.Schema) {
+		state := s.Properties["state"]
+		s.AddRequired("state").SetProperty("state", *state.WithEnum(apisv1alpha2.ClaimAccepted, apisv1alpha2.ClaimRejected))
 	},
 	reflect.TypeFor[apiextensionsv1.JSONSchemaProps](): func(s *spec.Schema) { s.AddExtension(keepsUnknownFields, true) },
 }
@@ -126,6 +134,7 @@ func schemaOfStruct(t reflect.Type, within []reflect.Type) *spec.Schema {
 		property := schemaOfType(f.Type, within...)
 		if name == "" && f.Anonymous {
 			maps.Copy(s.Properties, property.Properties)
+			s.AddRequired(property.Required...)
 			continue
 		}
 		for tag, extension := range map[string]string{"patchStrategy": "x-kubernetes-patch-strategy", "patchMergeKey": "x-kubernetes-patch-merge-key"} {

@@ -79,6 +79,7 @@ type KCP struct {
 	shards      []*Shard
 	clusters    map[string]*Workspace
 	paths       map[string]*Workspace
+	below       map[string][]*Workspace // at any depth below a path, oldest first
 	exports     []*Export
 	common      []*api // served in every workspace
 	requests    []Request
@@ -102,6 +103,7 @@ func New(t TB, opts ...Option) *KCP {
 		token:    rand.Text(),
 		clusters: map[string]*Workspace{},
 		paths:    map[string]*Workspace{},
+		below:    map[string][]*Workspace{},
 		queued:   sets.New[ref](),
 		common:   slices.Clone(builtIns),
 		read:     sets.New[schema.GroupResource](),
@@ -140,7 +142,7 @@ func (k *KCP) start() error {
 			return err
 		}
 	}
-	registered, err := k.newAPIs(k.options.resources, nil)
+	registered, err := k.ownAPIs(k.options.resources, nil)
 	k.common = append(k.common, registered...)
 	return err
 }

@@ -1,7 +1,9 @@
 package fake
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,7 +30,7 @@ import (
 )
 
 // Apply applies the manifests in a file, or in a folder and those below it, as
-// "kubectl apply --server-side --recursive" would. So, unlike [Workspace.Create], it validates
+// "kubectl apply --server-side --force-conflicts --recursive" would. So, unlike [Workspace.Create], it validates
 // them, and refuses unknown fields and namespaces that do not exist. Their order does not matter.
 //
 // A file is YAML or JSON, and can have several documents and Lists. In a folder, it reads the files that
@@ -75,6 +77,11 @@ func (ws *Workspace) applyAll(files fs.FS, root string, display func(string) str
 	if len(pending) == 0 {
 		return fmt.Errorf("%s has no manifest", display(root))
 	}
+	// An object must meet the schema that comes with it, and not the one from before.
+	rank := func(m manifest) int {
+		return slices.Index([]string{exportsAPI.Kind, schemasAPI.Kind}, m.GetKind())
+	}
+	slices.SortStableFunc(pending, func(a, b manifest) int { return rank(b) - rank(a) })
 	for {
 		var errs []error
 		before := len(pending)
@@ -117,9 +124,28 @@ func readManifests(files fs.FS, root string, display func(string) string) (all [
 	return all, err
 }
 
+// checkKeys finds a key that is given twice, as when the line between two documents is missing.
+func checkKeys(text string) error {
+	documents := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
+	for n := 1; ; n++ {
+		doc, err := documents.Read()
+		if err != nil {
+			return nil //nolint:nilerr // The decoder meets the same.
+		}
+		// A key may replace one that << has merged in, and the parser cannot tell that case apart.
+		if twice := duplicatesInYAML(doc); len(twice) > 0 && !bytes.Contains(doc, []byte("<<:")) {
+			return fmt.Errorf("document %d: %w", n, twice[0])
+		}
+	}
+}
+
 func eachObject(data []byte, each func(*unstructured.Unstructured)) error {
-	text := transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(transform.Nop))
-	decoder := utilyaml.NewYAMLOrJSONDecoder(text, 4096)
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
+	if err := cmp.Or(err, checkKeys(text)); err != nil {
+		return err
+	}
+	decoder := utilyaml.NewYAMLOrJSONDecoder(strings.NewReader(text), 4096)
 	for n := 1; ; n++ {
 		var raw json.RawMessage
 		err := decoder.Decode(&raw)
@@ -168,7 +194,7 @@ func (ws *Workspace) applyOne(obj *unstructured.Unstructured) error {
 		case ws.shard == nil:
 			return errors.New("no shard holds the workspace")
 		case at < 0:
-			return fmt.Errorf("the workspace has no such kind in %s; bind its export first", obj.GetAPIVersion())
+			return fmt.Errorf("the workspace has no such kind in %s; %s", obj.GetAPIVersion(), ws.adviceForUnknownKind())
 		}
 		s, a = ws.shard, apis[at]
 		return nil
@@ -181,10 +207,7 @@ func (ws *Workspace) applyOne(obj *unstructured.Unstructured) error {
 	if err != nil {
 		return err
 	}
-	target := url.URL{Path: "/clusters/" + ws.cluster + "/apis/" + a.GVR.GroupVersion().String(), RawQuery: "fieldManager=fake&fieldValidation=Strict"}
-	if a.GVR.Group == "" {
-		target.Path = "/clusters/" + ws.cluster + "/api/" + a.GVR.Version
-	}
+	target := url.URL{Path: "/clusters/" + ws.cluster + "/" + groupVersionPath(a), RawQuery: "fieldManager=fake&fieldValidation=Strict"}
 	if !a.ClusterScoped {
 		target.Path += "/namespaces/" + obj.GetNamespace()
 	}

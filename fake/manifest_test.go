@@ -50,6 +50,7 @@ func TestApplyReadsManifestsAsPeopleKeepThem(t *testing.T) {
 	for name, given := range map[string]fstest.MapFS{
 		"several documents": files("a.yaml", twoSettings),
 		"Windows line ends": files("A.YML", onWindows),
+		"old Mac line ends": files("a.yaml", strings.ReplaceAll(twoSettings, "\n", "\r")),
 		"a byte order mark": files("a.yaml", "\uFEFF"+twoSettings),
 		"UTF-16":            files("a.yaml", must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(onWindows))),
 		"JSON":              files("a.json", oneAsJSON+"\n"+twoAsJSON),
@@ -84,8 +85,10 @@ func TestApplyTakesManifestsInAnyOrder(t *testing.T) {
 
 func TestApplyNamesTheFileAndTheCause(t *testing.T) {
 	for text, cause := range map[string]string{
-		twoAsJSON + "\n{":                   "document 2",
-		"a: b\n\tc: d":                      "line 2",
+		twoAsJSON + "\n{":                  "document 2",
+		"a: b\n\tc: d":                     "line 2",
+		"kind: ConfigMap\nkind: ConfigMap": `"kind" already set`,
+		"{apiVersion: apis.kcp.io/v1alpha2, kind: APIExport, metadata: {name: x}, spec: {permissionClaims: [{resource: secrets}]}}": "verbs: Required",
 		"- a list":                          "not an object",
 		"metadata: {name: x}":               "needs a kind",
 		"{apiVersion: v1, kind: ConfigMep}": "no such kind",

@@ -91,8 +91,9 @@ func (m *Move) Leave() {
 		for _, cargo := range m.cargo {
 			m.from.version++
 			for _, o := range cargo.objects {
-				c := m.from.collectionOf(cargo.resource)
-				c.apply(change{version: m.from.version, before: c.get(o.key)}, m.ws.k.options.history)
+				if c := m.from.collectionOf(cargo.resource); c.get(o.key) != nil { // A new identity can have dropped it.
+					c.apply(change{version: m.from.version, before: c.get(o.key)}, m.ws.k.options.history)
+				}
 			}
 		}
 		if !m.arrived {

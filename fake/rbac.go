@@ -84,9 +84,9 @@ func (u *user) serviceAccount() (namespace, name string, ok bool) {
 // authenticate needs the lock.
 func (k *KCP) authenticate(r *http.Request) (*user, error) {
 	token, isBearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	u, as := k.users[token], r.Header.Get("Impersonate-User")
+	u, as := k.userOf(token), r.Header.Get("Impersonate-User")
 	switch {
-	case u == nil || !isBearer || u.token.hasEnded():
+	case u == nil || !isBearer:
 		return nil, apierrors.NewUnauthorized("Unauthorized")
 	case as == "":
 		return u, nil
@@ -194,6 +194,11 @@ func actionOf(req *request) action {
 	return a
 }
 
+// aboutOneself has the resources that anyone with access to a workspace may use.
+var aboutOneself = []string{
+	"selfsubjectaccessreviews.authorization.k8s.io", "selfsubjectrulesreviews.authorization.k8s.io", "selfsubjectreviews.authentication.k8s.io",
+}
+
 // authorize needs the lock.
 func (k *KCP) authorize(req *request) error {
 	var allowed bool
@@ -203,7 +208,7 @@ func (k *KCP) authorize(req *request) error {
 	case req.waiter.stage != nil:
 		cluster, name := req.waiter.typeName()
 		allowed = u.may(k.clusters[cluster], action{verb: req.waiter.verb, group: workspaceTypes.GVR.Group, resource: workspaceTypes.GVR.Resource, name: name})
-	case req.Resource.Resource == "":
+	case req.Resource.Resource == "", slices.Contains(aboutOneself, req.Resource.GroupResource().String()):
 		allowed = u.may(k.findWorkspace(req.Cluster))
 	default:
 		allowed = u.may(k.findWorkspace(req.Cluster), actionOf(req))

@@ -3,6 +3,7 @@ package fake
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -10,16 +11,16 @@ import (
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // This file does the work of kcp's controllers. Each write queues the objects that it can affect,
 // whoever made it. They are all reconciled before the lock is given up.
 
-var (
-	secretsResource = schema.GroupResource{Resource: "secrets"}
-	partitions      = kcpResource("topology", "v1alpha1", "partitions", "Partition")
-)
+var partitions = kcpResource("topology", "v1alpha1", "partitions", "Partition")
+
+// mostTurns is how often one object is reconciled for one write, before that is taken for a loop.
+const mostTurns = 50_000
 
 // ref names an object, which need not exist.
 type ref struct {
@@ -48,11 +49,22 @@ func (ws *Workspace) enqueueAll(a *api) {
 }
 
 func (k *KCP) enqueueEverywhere(a *api) {
+	k.enqueueWhere(a, func(*Workspace, document) bool { return true })
+}
+
+func (k *KCP) enqueueWhere(a *api, isChosen func(*Workspace, document) bool) {
 	for _, s := range k.shards {
-		for _, o := range s.collection(a).at(wildcard, s.version) {
-			if ws := k.clusters[o.Cluster]; ws != nil {
-				ws.ref(a, o.Namespace, o.Name).enqueue()
+		var chosen []*object
+		for cluster, objects := range s.collection(a).clusters {
+			for _, o := range objects {
+				if ws := k.clusters[cluster]; ws != nil && isChosen(ws, o.doc) {
+					chosen = append(chosen, o)
+				}
 			}
+		}
+		slices.SortFunc(chosen, func(a, b *object) int { return a.compare(b.key) })
+		for _, o := range chosen {
+			k.clusters[o.Cluster].ref(a, o.Namespace, o.Name).enqueue()
 		}
 	}
 }
@@ -60,11 +72,13 @@ func (k *KCP) enqueueEverywhere(a *api) {
 // settle reconciles until nothing changes. A workspace that is moving has its turn afterwards.
 func (k *KCP) settle() error {
 	var errs []error
-	for len(k.queue) > 0 {
+	for turns := map[ref]int{}; len(k.queue) > 0; {
 		r := k.queue[0]
 		k.queue = k.queue[1:]
 		k.queued.Delete(r)
-		switch {
+		switch turns[r]++; {
+		case turns[r] > mostTurns:
+			errs = append(errs, fmt.Errorf("the %s %q in %s never settles", r.api.Kind, r.name, r.ws.path))
 		case r.ws.move != nil:
 			r.ws.move.postponed = append(r.ws.move.postponed, r)
 		case r.ws.shard != nil:
@@ -94,7 +108,7 @@ func (r ref) reconcile() error {
 		return errors.Join(r.ws.bindDefaults(), r.ws.markRemoval(), r.ws.advancePhase(), r.ws.advanceRemoval())
 	case namespacesAPI.groupResource():
 		return r.reconcileNamespace(o)
-	case secretsResource:
+	case secretsAPI.groupResource():
 		return r.reconcileToken(o)
 	}
 	return nil
@@ -105,10 +119,11 @@ func (ws *Workspace) noteWrite(a *api, before, after *object) {
 	k, o := ws.k, cmp.Or(after, before)
 	r := ws.ref(a, o.Namespace, o.Name)
 	r.noteOwners(before, after)
-	if before == nil || after == nil {
+	if before == nil || after == nil && ws.blockers.Has(o.uid()) {
 		ws.noteContent(a, o)
 	}
 	if after == nil {
+		ws.blockers.Delete(o.uid())
 		delete(ws.statuses, o.uid())
 		ws.ignored.Delete(o.uid())
 	}
@@ -124,11 +139,13 @@ func (ws *Workspace) noteWrite(a *api, before, after *object) {
 		ws.enqueueInParent()
 	case schemasAPI.groupResource():
 		ws.enqueueAll(exportsAPI)
-	case secretsResource:
-		r.enqueue()
+	case secretsAPI.groupResource():
+		r.noteToken(after)
 		ws.enqueueAll(exportsAPI)
 	case serviceAccountsAPI.groupResource():
-		ws.enqueueAll(k.secrets())
+		for _, secret := range sets.List(ws.tokenSecrets[r]) {
+			ws.ref(secretsAPI, o.Namespace, secret).enqueue()
+		}
 	case partitions.GVR.GroupResource():
 		ws.enqueueAll(slicesAPI)
 	case shardsResource.GVR.GroupResource():
@@ -205,8 +222,6 @@ func (r ref) removeFinalizer(finalizer string) error {
 		}
 	})
 }
-
-func (k *KCP) secrets() *api { return findAPI(k.common, secretsResource.WithVersion("v1")) }
 
 func (d document) addFinalizer(finalizer string) {
 	if all := d.meta().GetFinalizers(); !slices.Contains(all, finalizer) {

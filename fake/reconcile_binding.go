@@ -203,6 +203,6 @@ func (s *Shard) countBinding(e *Export, delta int) {
 	s.bound[e] += delta
 	if before == 0 || s.bound[e] == 0 {
 		s.endUnservedWatches()
-		s.k.enqueueEverywhere(slicesAPI)
+		e.enqueueSlices()
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 
@@ -13,6 +12,7 @@ import (
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -96,7 +96,7 @@ func (r ref) reconcileExport(obj *apisv1alpha2.APIExport) error {
 // end is for an export whose object is gone. Its bindings go on working, as in kcp.
 func (e *Export) end() {
 	gone := e.exportState
-	gone.uid = ""
+	gone.uid, e.staysWithoutSlice = "", false
 	e.become(gone)
 }
 
@@ -120,9 +120,9 @@ func (e *Export) become(next exportState) {
 			return a.export == e && !slices.Contains(e.apis, a) && hasGroupResource(e.apis, a.groupResource())
 		}, (*watcher).finish)
 	}
-	for _, a := range []*api{exportsAPI, bindingsAPI, slicesAPI} {
-		k.enqueueEverywhere(a)
-	}
+	k.enqueueWhere(exportsAPI, claimsAnExport)
+	k.enqueueWhere(bindingsAPI, e.isNamedAt("spec", "reference", "export"))
+	e.enqueueSlices()
 	for _, ws := range k.allWorkspaces() {
 		if len(ws.defaults) > 0 {
 			ws.clusterRef().enqueue()
@@ -130,12 +130,44 @@ func (e *Export) become(next exportState) {
 	}
 }
 
+func (e *Export) enqueueSlices() {
+	e.k.enqueueWhere(slicesAPI, e.isNamedAt("spec", "export"))
+}
+
+// isNamedAt tests the reference in a field. One that leads nowhere may have led to this export.
+func (e *Export) isNamedAt(field ...string) func(*Workspace, document) bool {
+	return func(ws *Workspace, doc document) bool {
+		value, _, _ := unstructured.NestedFieldNoCopy(doc, field...)
+		reference, _ := value.(map[string]any)
+		path, _ := reference["path"].(string)
+		return reference["name"] == e.name && cmp.Or(e.k.findWorkspace(cmp.Or(path, ws.path)), e.workspace) == e.workspace
+	}
+}
+
+func claimsAnExport(_ *Workspace, export document) bool {
+	spec, _ := export["spec"].(map[string]any)
+	claims, _ := spec["permissionClaims"].([]any)
+	return slices.ContainsFunc(claims, func(claim any) bool {
+		fields, _ := claim.(map[string]any)
+		return fields["identityHash"] != nil
+	})
+}
+
+// dropIdentity sends no events.
 func (s *Shard) dropIdentity(old exportState) {
 	s.version++
 	for _, a := range old.apis {
 		c := s.collection(a)
 		for _, objects := range c.clusters {
-			maps.DeleteFunc(objects, func(_ key, o *object) bool { return o.identity == old.identity })
+			for _, o := range objects {
+				if o.identity != old.identity {
+					continue
+				}
+				delete(objects, o.key)
+				if ws := s.k.clusters[o.Cluster]; ws != nil {
+					ws.noteWrite(a, o, nil)
+				}
+			}
 		}
 		c.forget(s.version)
 	}
@@ -171,7 +203,7 @@ func (e *Export) newIdentity() {
 // identityIn returns the hash of a Secret's key, or nothing.
 func (ws *Workspace) identityIn(name corev1.SecretReference) string {
 	var stored string
-	if secret := decoded[corev1.Secret](ws.get(ws.k.secrets(), name.Namespace, name.Name)); secret != nil {
+	if secret := decoded[corev1.Secret](ws.get(secretsAPI, name.Namespace, name.Name)); secret != nil {
 		if key := secret.Data[apisv1alpha1.SecretKeyAPIExportIdentity]; len(key) > 0 {
 			stored = fmt.Sprintf("%x", sha256.Sum256(key))
 		}
@@ -183,7 +215,7 @@ func (ws *Workspace) identityIn(name corev1.SecretReference) string {
 func (e *Export) ensureSlice(obj *apisv1alpha2.APIExport) error {
 	r := e.workspace.ref(slicesAPI, "", e.name)
 	_, skip := obj.Annotations["apiexports.apis.kcp.io/skip-endpointslice"]
-	if skip || e.staysWithoutSlice || e.workspace.removing || r.get() != nil {
+	if isGoing := obj.DeletionTimestamp != nil || e.workspace.removing; skip || isGoing || e.staysWithoutSlice || r.get() != nil {
 		return nil
 	}
 	slice := &apisv1alpha1.APIExportEndpointSlice{

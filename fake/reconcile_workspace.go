@@ -37,7 +37,11 @@ func (r ref) reconcileWorkspace(obj *tenancyv1alpha1.Workspace) error {
 			})
 		}
 	}
+	isSuccessor := child.removing && obj.DeletionTimestamp == nil && obj.Spec.Cluster == ""
 	child.parent = r.ws
+	if isSuccessor {
+		return nil // It waits until the workspace that has its name is gone.
+	}
 	cluster := child.logicalCluster()
 	if cluster == nil {
 		return nil

@@ -2,7 +2,9 @@ package fake
 
 import (
 	"errors"
+	"iter"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -20,7 +22,7 @@ const clusterFinalizer = "core.kcp.io/logicalcluster-deletion"
 //     object that has no namespace is accepted, and then deleted like the others.
 //  3. The APIBindings are deleted, and with them exported objects that have no namespace.
 //  4. The LogicalCluster gets the condition WorkspaceContentDeleted. It goes once it has no
-//     terminators, and [Workspace.Shard] is nil. As in kcp, the earlier steps do not wait for terminators.
+//     terminators or finalizers, and [Workspace.Shard] is nil. As in kcp, the earlier steps do not wait for terminators.
 //
 // So it may end after Remove returns. As in kcp, other workspaces keep their bindings to its
 // exports, and their objects. Root cannot be removed.
@@ -41,8 +43,13 @@ func (ws *Workspace) Remove() {
 	})
 }
 
-func (ws *Workspace) isBelow(other *Workspace) bool {
-	return strings.HasPrefix(ws.path, other.path+":")
+func (ws *Workspace) pathsAbove() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		path, _ := ws.Path().Parent()
+		for !path.Empty() && yield(path.String()) {
+			path, _ = path.Parent()
+		}
+	}
 }
 
 func (ws *Workspace) beginRemoval() {
@@ -65,22 +72,28 @@ func (ws *Workspace) markRemoval() error {
 
 // deleteAll reports whether the chosen objects of some resources are all gone.
 func (ws *Workspace) deleteAll(apis []*api, isChosen func(*object) bool) (gone bool) {
-	gone = true
+	var remaining []*object
 	for _, a := range oneVersionEach(apis) {
 		var unmarked []*object
 		for _, o := range ws.shard.collection(a).clusters[ws.cluster] {
 			if isChosen(o) && o.deleting() {
-				gone = false
+				remaining = append(remaining, o)
 			} else if isChosen(o) {
 				unmarked = append(unmarked, o)
 			}
 		}
 		slices.SortFunc(unmarked, func(a, b *object) int { return a.compare(b.key) })
 		for _, o := range unmarked {
-			gone = ws.delete(a, o) == nil && gone
+			if ws.delete(a, o) != nil {
+				remaining = append(remaining, o)
+			}
 		}
 	}
-	return gone
+	if len(remaining) > 0 {
+		// In whichever order they go, a random one halves them on average.
+		ws.blockers.Insert(remaining[rand.IntN(len(remaining))].uid())
+	}
+	return len(remaining) == 0
 }
 
 // advanceRemoval goes as far as finalizers allow.
@@ -88,18 +101,15 @@ func (ws *Workspace) advanceRemoval() error {
 	if !ws.removing {
 		return nil
 	}
-	k, isLeaf, all := ws.k, true, func(*object) bool { return true }
-	for _, other := range k.allWorkspaces() {
-		if other.isBelow(ws) {
-			other.beginRemoval()
-			isLeaf = false
-		}
+	below, all := ws.k.below[ws.path], func(*object) bool { return true }
+	for _, other := range below {
+		other.beginRemoval()
 	}
 	content := slices.DeleteFunc(slices.Clone(ws.apis(false)), func(a *api) bool {
 		goesWithBinding := a.ClusterScoped && a.export != nil && !a.export.everywhere
 		return goesWithBinding || a == logicalClustersAPI || a == namespacesAPI || a.groupResource() == bindingsAPI.groupResource()
 	})
-	if !ws.deleteAll(content, all) || !isLeaf {
+	if !ws.deleteAll(content, all) || len(below) > 0 {
 		return nil
 	}
 	for _, a := range []*api{namespacesAPI, bindingsAPI} {
@@ -116,11 +126,11 @@ func (ws *Workspace) advanceRemoval() error {
 			return err
 		}
 	}
-	if o := ws.clusterRef().get(); o != nil {
-		ws.write(logicalClustersAPI, o, nil)
+	err := ws.clusterRef().removeFinalizer(clusterFinalizer)
+	if ws.clusterRef().get() == nil {
+		ws.forget()
 	}
-	ws.forget()
-	return nil
+	return err
 }
 
 // forget is for a workspace that has been removed, or whose shard has.
@@ -135,14 +145,15 @@ func (ws *Workspace) forget() {
 		}
 	}
 	ws.enqueueInParent()
-	for path := ws.Path(); !path.Empty(); path, _ = path.Parent() {
-		if above := k.paths[path.String()]; above != nil && above.removing {
+	for path := range ws.pathsAbove() {
+		k.below[path] = slices.DeleteFunc(k.below[path], func(other *Workspace) bool { return other == ws })
+		if above := k.paths[path]; above != nil && above.removing {
 			above.clusterRef().enqueue()
 		}
 	}
 }
 
-// allWorkspaces is in order of cluster names, so a parent comes before its children.
+// allWorkspaces is in order of cluster names.
 func (k *KCP) allWorkspaces() []*Workspace {
 	return slices.SortedFunc(maps.Values(k.clusters), func(a, b *Workspace) int { return strings.Compare(a.cluster, b.cluster) })
 }

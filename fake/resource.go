@@ -126,13 +126,20 @@ func hasGroupResource(apis []*api, gr schema.GroupResource) bool {
 	return slices.ContainsFunc(apis, func(a *api) bool { return a.groupResource() == gr })
 }
 
+// ownAPIs is newAPIs for the test's own resources, to which the optional built-in ones give way.
+func (k *KCP) ownAPIs(resources []Resource, export *Export) ([]*api, error) {
+	for _, r := range resources {
+		k.common = slices.DeleteFunc(slices.Clone(k.common), func(a *api) bool { return a.optional && a.groupResource() == r.GVR.GroupResource() })
+	}
+	return k.newAPIs(resources, export)
+}
+
 func (k *KCP) newAPIs(resources []Resource, export *Export) ([]*api, error) {
 	var apis []*api
 	for _, r := range resources {
 		if err := r.validate(); err != nil {
 			return nil, err
 		}
-		k.common = slices.DeleteFunc(slices.Clone(k.common), func(a *api) bool { return a.optional && a.groupResource() == r.GVR.GroupResource() })
 		if hasGroupResource(k.common, r.GVR.GroupResource()) {
 			return nil, fmt.Errorf("%s is already served in every workspace", r.GVR.GroupResource())
 		}

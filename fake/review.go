@@ -35,7 +35,7 @@ func (u *user) info() authenticationv1.UserInfo {
 
 func (c *call) reviewToken(doc document) (status authenticationv1.TokenReviewStatus, _ error) {
 	review, err := typed[authenticationv1.TokenReview](doc)
-	if u := c.workspace.k.users[review.Spec.Token]; u != nil {
+	if u := c.workspace.k.userOf(review.Spec.Token); u != nil {
 		status.Authenticated, status.User = true, u.info()
 	}
 	return status, err

@@ -86,6 +86,8 @@ type view struct {
 	api       *api
 	workspace *Workspace // nil on a wildcard
 	virtual   *Export    // nil unless on a virtual workspace
+	// identity is that of api, and virtualIdentity that of virtual. They are copies, for use without the lock.
+	identity, virtualIdentity string
 	// waiter is set if only the LogicalClusters that wait for it are seen.
 	waiter waiter
 	// anyIdentity is set on a shard's metadata-only wildcard.
@@ -109,8 +111,8 @@ func (v *view) shows(o *object) bool {
 	case o == nil, v.empty,
 		v.workspace != nil && o.Cluster != v.workspace.cluster,
 		v.namespace != "" && o.Namespace != v.namespace,
-		!v.anyIdentity && o.identity != v.api.identity(),
-		v.virtual != nil && o.identity != v.virtual.identity && !slices.Contains(o.claimants, v.virtual),
+		!v.anyIdentity && o.identity != v.identity,
+		v.virtual != nil && o.identity != v.virtualIdentity && !slices.Contains(o.claimants, v.virtual),
 		v.waiter.stage != nil && !v.waiter.isAwaitedBy(o),
 		!v.labels.Matches(o.labels):
 		return false
@@ -135,7 +137,7 @@ func (s *Shard) scope(req *request) (*view, []*api, error) {
 			return nil, nil, &textError{http.StatusInternalServerError, fmt.Sprintf(
 				"Internal Server Error: %q: API export not found: apiexport.apis.kcp.io %q not found", req.Path, req.Export)}
 		}
-		v.virtual, apis = e, e.servedAPIs()
+		v.virtual, v.virtualIdentity, apis = e, e.identity, e.servedAPIs()
 	}
 	if req.Cluster == wildcard {
 		return v, servedVersions(apis), nil
@@ -198,6 +200,7 @@ func (s *Shard) resolve(req *request, f format) (*view, Unserved, error) {
 			return nil, served, err
 		}
 	}
+	v.identity = v.api.identity()
 	how := s.unserved(v)
 	return v, how, how.refusal(req)
 }

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/apiserver/pkg/storage/names"
+	"k8s.io/utils/ptr"
 )
 
 // run returns the object to answer with, or nil if it is gone.
@@ -139,11 +139,7 @@ func (c *call) create(doc document) (*object, error) {
 	}
 	version := meta.GetResourceVersion()
 	c.api.clearServerFields(doc)
-	if prefix := meta.GetGenerateName(); meta.GetName() == "" && prefix != "" {
-		for meta.GetName() == "" || c.workspace.get(c.api, c.Namespace, meta.GetName()) != nil {
-			meta.SetName(names.SimpleNameGenerator.GenerateName(prefix))
-		}
-	}
+	c.workspace.generateName(c.api, meta)
 	if err := c.trackWrite(nil, doc); err != nil {
 		return nil, err
 	}
@@ -263,7 +259,7 @@ func (c *call) check(old *object, uid types.UID, version string) error {
 
 func (c *call) delete(old *object) (*object, error) {
 	p := cmp.Or(c.options.Preconditions, new(metav1.Preconditions))
-	if err := c.check(old, *cmp.Or(p.UID, new(types.UID)), *cmp.Or(p.ResourceVersion, new(string))); err != nil {
+	if err := c.check(old, ptr.Deref(p.UID, ""), ptr.Deref(p.ResourceVersion, "")); err != nil {
 		return nil, err
 	}
 	if err := c.checkNamespaceDelete(old); err != nil {

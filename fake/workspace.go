@@ -44,7 +44,9 @@ type Workspace struct {
 	parent *Workspace
 	// defaults are the bindings that its type asks for, and that it has yet to get.
 	defaults []tenancyv1alpha1.APIExportReference
-	removing bool
+	// childType is what its type gives to a child that names none, or nil.
+	childType *tenancyv1alpha1.WorkspaceTypeReference
+	removing  bool
 
 	// ignored has the objects that the test has created with a status, and so plays kcp's part for.
 	ignored sets.Set[types.UID]
@@ -53,14 +55,19 @@ type Workspace struct {
 	// identities stands for the Secrets that kcp would make for exports.
 	identities    map[corev1.SecretReference]string
 	dependents    map[types.UID]sets.Set[ref]
-	deletedOwners sets.Set[types.UID]
+	deletedOwners map[types.UID]string // with their namespaces
+	// tokenSecrets has the names of the Secrets that have asked for a token of each account.
+	tokenSecrets map[ref]sets.Set[string]
+	// blockers has one object for each deletion that waits. Only when that goes is there a need to look again.
+	blockers sets.Set[types.UID]
 }
 
 func (s *Shard) emptyWorkspace(path, cluster string) *Workspace {
 	return &Workspace{
 		k: s.k, path: path, cluster: cluster, shard: s,
 		ignored: sets.New[types.UID](), statuses: map[types.UID]map[string]any{}, identities: map[corev1.SecretReference]string{},
-		dependents: map[types.UID]sets.Set[ref]{}, deletedOwners: sets.New[types.UID](),
+		dependents: map[types.UID]sets.Set[ref]{}, deletedOwners: map[types.UID]string{},
+		tokenSecrets: map[ref]sets.Set[string]{}, blockers: sets.New[types.UID](),
 	}
 }
 
@@ -124,8 +131,11 @@ func (s *Shard) newWorkspace(path string, r recipe) (*Workspace, error) {
 		return nil, fmt.Errorf("%q is not a path such as root:org:team", path)
 	}
 	ws := s.emptyWorkspace(path, s.k.newClusterName(path))
-	ws.defaults = r.bindings
+	ws.defaults, ws.childType = r.bindings, r.childType
 	s.k.clusters[ws.cluster], s.k.paths[path] = ws, ws
+	for above := range ws.pathsAbove() {
+		s.k.below[above] = append(s.k.below[above], ws)
+	}
 	status := corev1alpha1.LogicalClusterStatus{
 		URL: s.k.proxy.url + "/clusters/" + ws.cluster, Phase: corev1alpha1.LogicalClusterPhaseReady,
 		Initializers: r.initializers, Terminators: r.terminators,
@@ -322,7 +332,7 @@ func (ws *Workspace) admit(obj runtime.Object) (*api, document, error) {
 		found = a
 	}
 	if found == nil {
-		return nil, nil, fmt.Errorf("kind %q (apiVersion %q) is not served here; bind its export or use WithResources", gvk.Kind, gvk.GroupVersion())
+		return nil, nil, fmt.Errorf("kind %q (apiVersion %q) is not served here; %s", gvk.Kind, gvk.GroupVersion(), ws.adviceForUnknownKind())
 	}
 	doc, err := documentOf(obj)
 	if err == nil {
@@ -333,6 +343,15 @@ func (ws *Workspace) admit(obj runtime.Object) (*api, document, error) {
 	}
 	doc.meta().SetNamespace(found.namespaceFor(doc.meta().GetNamespace()))
 	return found, doc, nil
+}
+
+func (ws *Workspace) adviceForUnknownKind() string {
+	for _, b := range ws.bindings {
+		if b.export.broken != (problem{}) {
+			return fmt.Sprintf("the export %s cannot use its %s", b.export, b.export.broken.message)
+		}
+	}
+	return "check its spelling, and bind its export or use WithResources (a CustomResourceDefinition has no effect)"
 }
 
 // apis returns the resources of the workspace, or only those that clients can use yet.

@@ -13,11 +13,14 @@ import (
 // ownTypes are the WorkspaceTypes that kcp has in root. They all extend the first, which makes the namespace "default".
 var ownTypes = []tenancyv1alpha1.WorkspaceTypeName{"universal", "organization", "team", "home", "homebucket", "root"}
 
-func (ws *Workspace) defaultChildType() string {
-	if ws.cluster == rootCluster {
-		return "organization"
+func (ws *Workspace) defaultChildType() map[string]any {
+	switch {
+	case ws.childType != nil:
+		return map[string]any{"path": ws.childType.Path, "name": string(ws.childType.Name)}
+	case ws.cluster == rootCluster:
+		return map[string]any{"path": rootCluster, "name": "organization"}
 	}
-	return "universal"
+	return map[string]any{"path": rootCluster, "name": "universal"}
 }
 
 // reconcileType names both virtual workspaces of every shard, as kcp does for any type.
@@ -47,6 +50,7 @@ func (ws *Workspace) workspaceType(name string) *tenancyv1alpha1.WorkspaceType {
 type recipe struct {
 	types        []ref
 	isUniversal  bool
+	childType    *tenancyv1alpha1.WorkspaceTypeReference
 	initializers []corev1alpha1.LogicalClusterInitializer
 	terminators  []corev1alpha1.LogicalClusterTerminator
 	bindings     []tenancyv1alpha1.APIExportReference
@@ -75,6 +79,9 @@ func (r *recipe) add(ws *Workspace, given tenancyv1alpha1.WorkspaceTypeReference
 	t := home.ref(ws.k.api(workspaceTypes), "", name)
 	if slices.Contains(r.types, t) {
 		return nil
+	}
+	if child := obj.Spec.DefaultChildWorkspaceType; child != nil && len(r.types) == 0 { // It is not inherited.
+		r.childType = &tenancyv1alpha1.WorkspaceTypeReference{Path: cmp.Or(child.Path, home.path), Name: child.Name}
 	}
 	r.types = append(r.types, t)
 	if obj.Spec.Initializer {

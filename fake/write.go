@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/storage/names"
 )
 
 // This file has the rules that every write follows, whether it came from a
@@ -35,11 +35,18 @@ func (a *api) clearServerFields(doc document) {
 	}
 }
 
+// get and list find nothing in a workspace that is on no shard.
 func (ws *Workspace) get(a *api, namespace, name string) *object {
+	if ws.shard == nil {
+		return nil
+	}
 	return ws.shard.collection(a).get(key{ws.cluster, namespace, name})
 }
 
 func (ws *Workspace) list(a *api) []*object {
+	if ws.shard == nil {
+		return nil
+	}
 	return ws.shard.collection(a).at(ws.cluster, ws.shard.version)
 }
 
@@ -56,13 +63,17 @@ func (a *api) invalid(name string, cause *field.Error) error {
 	return apierrors.NewInvalid(a.gvk().GroupKind(), name, field.ErrorList{cause})
 }
 
-func (ws *Workspace) create(a *api, doc document) (*object, error) {
-	meta := doc.meta()
+func (ws *Workspace) generateName(a *api, meta metav1.Object) {
 	if prefix := meta.GetGenerateName(); meta.GetName() == "" && prefix != "" {
 		for meta.GetName() == "" || ws.get(a, meta.GetNamespace(), meta.GetName()) != nil {
-			meta.SetName(prefix + rand.String(5))
+			meta.SetName(names.SimpleNameGenerator.GenerateName(prefix))
 		}
 	}
+}
+
+func (ws *Workspace) create(a *api, doc document) (*object, error) {
+	meta := doc.meta()
+	ws.generateName(a, meta)
 	name := meta.GetName()
 	if name == "" {
 		return nil, a.invalid(name, field.Required(field.NewPath("metadata", "name"), "give name or generateName"))
@@ -167,7 +178,7 @@ func (ws *Workspace) newObject(a *api, doc document) *object {
 	if !ws.shard.dryRun { // kcp adds it on the way out of its storage.
 		doc.annotate(clusterAnnotation, ws.cluster)
 	}
-	if a.groupResource() == secretsResource {
+	if a == secretsAPI {
 		encodeStringData(doc)
 	}
 	meta := doc.meta()

@@ -27,7 +27,7 @@ func newFakeCommand() *cobra.Command {
 		Short: "Run a fake kcp on this machine, to try a controller with no kcp",
 		Long: "Run a fake kcp on 127.0.0.1 until it is interrupted. It keeps everything in memory.\n" +
 			"It writes an admin's kubeconfig to a new file, and removes that file at the end.",
-		Example: "  shardwatch fake &\n  kubectl --kubeconfig fake.kubeconfig get workspaces",
+		Example: "  shardwatch fake\n  kubectl --kubeconfig fake.kubeconfig get shards    # in another terminal",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if shards < 1 || shards > mostFakeShards {
@@ -63,10 +63,11 @@ func runFake(ctx context.Context, shards int, kubeconfig string, out io.Writer) 
 	for n := 1; n < shards; n++ {
 		names = append(names, fmt.Sprint("shard-", n))
 	}
+	defer func() { _ = os.Remove(path) }() // If it stays, the next start says so.
 	return errors.Join(file.Close(), fake.Run(func(t fake.TB) {
 		k := fake.New(t, fake.WithLoopback(), fake.WithShards(names...))
 		k.WriteKubeconfig(path)
 		fmt.Fprintf(out, "A fake kcp runs at %s. Stop it with Ctrl-C.\nIts kubeconfig is %s\n", k.Config().Host, printable.String(path))
 		<-ctx.Done()
-	}), os.Remove(path))
+	}))
 }

@@ -29,6 +29,7 @@ func (p provider) testAccounts(c client) {
 	c.answers("a token for a minute", c.do(http.MethodPost, home.url+ownAccounts+"/robot/token", c.asJSON(request, 60)), "422 Invalid")
 	robot := p.withToken(c, field(c.add(home.url+ownAccounts+"/robot/token", request, 600).Unstructured, "status", "token"))
 	robot.awaitGet(home.url+ownSettings, "200")
+	robot.add(home.url+"/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", `{spec: {resourceAttributes: {verb: list, resource: secrets}}}`)
 	robot.answers("a resource outside its role", robot.get(home.url+ownSecrets), "403 Forbidden")
 	robot.answers("a workspace with an account of its name", robot.get(other.url+ownSettings), "403 Forbidden")
 
@@ -43,4 +44,5 @@ func (p provider) testAccounts(c client) {
 
 	c.ok(c.do(http.MethodDelete, home.url+ownAccounts+"/robot", ""))
 	robot.awaitGet(home.url+ownSettings, "401 Unauthorized")
+	c.awaitGet(home.url+ownSecrets+"/robot", "404 NotFound")
 }

@@ -66,5 +66,12 @@ func (p provider) testSchemaManifests(c client) {
 		c.answers(what, c.do(http.MethodPost, schemas, strings.Replace(valid, change[0], change[1], 1)), "403 Forbidden")
 	}
 	c.add(schemas, "%s", valid)
+	c.answers("a claim with no verbs", c.do(http.MethodPost, p.url()+apisGroup+"/apiexports",
+		c.asJSON(`{apiVersion: apis.kcp.io/v1alpha2, kind: APIExport, metadata: {name: x}, spec: {permissionClaims: [{resource: secrets}]}}`)), "422 Invalid")
+	for _, version := range []string{"v1alpha1", "v1alpha2", "v1alpha1"} {
+		spec := map[string]string{"v1alpha1": "latestResourceSchemas: [first.bolts.late.example]", "v1alpha2": "resources: [" + bolts + "]"}[version]
+		c.ok(c.patch(p.url()+"/apis/apis.kcp.io/"+version+"/apiexports/upgraded?fieldManager=a&force=true", applyPatch,
+			c.asJSON(`{apiVersion: apis.kcp.io/%s, kind: APIExport, metadata: {name: upgraded}, spec: {%s}}`, version, spec)))
+	}
 	c.answers("a change", c.patch(schemas+"/first.pins.late.example", mergePatch, `{"spec":{"scope":"Cluster"}}`), "403 Forbidden")
 }
