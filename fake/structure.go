@@ -151,7 +151,7 @@ func (a *api) inStorageSchema(doc document) (document, error) {
 // validateCreate adds to the errors that were found so far.
 func (s *structure) validateCreate(ctx context.Context, errs field.ErrorList, doc map[string]any) field.ErrorList {
 	errs = slices.Concat(errs, validation.ValidateCustomResource(nil, doc, s.whole),
-		objectmeta.Validate(nil, doc, s.Structural, false), listtype.ValidateListSetsAndMaps(nil, s.Structural, doc))
+		s.validateEmbedded(ctx, doc), listtype.ValidateListSetsAndMaps(nil, s.Structural, doc))
 	return s.validateRules(ctx, errs, doc, nil)
 }
 
@@ -163,12 +163,22 @@ func (s *structure) validateUpdate(ctx context.Context, errs field.ErrorList, do
 	}
 	if !onlyStatus {
 		errs = slices.Concat(errs, validation.ValidateCustomResourceUpdate(nil, doc, old, s.whole, validation.WithRatcheting(pair)),
-			objectmeta.Validate(nil, doc, s.Structural, false))
+			s.validateEmbedded(ctx, doc))
 	}
 	if len(listtype.ValidateListSetsAndMaps(nil, s.Structural, old)) == 0 {
 		errs = append(errs, listtype.ValidateListSetsAndMaps(nil, s.Structural, doc)...)
 	}
 	return s.validateRules(ctx, errs, doc, old, cel.WithRatcheting(pair))
+}
+
+// validateEmbedded checks the metadata of embedded objects. The function for that takes a context from
+// Kubernetes 1.37 on, and users build this package with the versions on both sides.
+func (s *structure) validateEmbedded(ctx context.Context, doc map[string]any) field.ErrorList {
+	var validate any = objectmeta.Validate
+	if before, is := validate.(func(*field.Path, any, *structuralschema.Structural, bool) field.ErrorList); is {
+		return before(nil, doc, s.Structural, false)
+	}
+	return validate.(func(context.Context, *field.Path, any, *structuralschema.Structural, bool) field.ErrorList)(ctx, nil, doc, s.Structural, false)
 }
 
 // unsafeForRules are the errors after which a CEL rule could fail or cost too much.
