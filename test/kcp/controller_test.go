@@ -16,6 +16,7 @@ import (
 	"github.com/shardwatch/shardwatch/test/internal/await"
 	"github.com/shardwatch/shardwatch/test/internal/example"
 	"github.com/shardwatch/shardwatch/test/internal/realkcp"
+	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // reserve writes a widget's size to its status, on the shard that holds it.
@@ -58,6 +59,11 @@ func TestTheExampleControllerStartsBeforeTheFirstBinding(t *testing.T) {
 	})
 
 	alpha := consumer(t, k, "alpha", 1, export)
+	// A watch that began after the controller's writes would show them as one add.
+	await.Equal(t, "the observer's watch", true, func() bool {
+		shards := o.factory.Status().Resources[0].Shards
+		return len(shards) == 1 && shards[0].State == watchlist.Synced
+	})
 	alpha.Create(t, widget("x", 3))
 	awaitReserved(t, alpha, "x", 3)
 	// One update is for the finalizer, and one for the status.

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -57,6 +59,7 @@ func (w *world) write(s step) {
 	if ws.home == nil {
 		ws.home, ws.reborn = w.shards[s.Shard], ws.Workspace != nil
 		ws.Workspace = ws.home.Workspace("root:" + ws.name)
+		ws.Create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "other"}}) // A routed write can be the first in it.
 	}
 	if !ws.bound {
 		w.logf("bind %s on %s", ws.name, ws.home.Name())
