@@ -116,14 +116,14 @@ func TestANewExportOfTheSameNameGetsASlice(t *testing.T) {
 	}
 }
 
-func TestAStatusThatAnUpdateLeavesOutComesBack(t *testing.T) {
+func TestATestCanTakeAStatusAway(t *testing.T) {
 	k := fake.New(t)
 	k.Export("root:p", "widgets", widgets)
 	ws := k.Workspace("root:p")
 	o := ws.Get(exports, "", "widgets")
 	delete(o.Object, "status")
 	ws.Update(o)
-	equal(t, "hash is there", field(ws.Get(exports, "", "widgets"), "status", "identityHash") != "<nil>", true)
+	equal(t, "status", field(ws.Get(exports, "", "widgets"), "status"), "<nil>")
 }
 
 func TestANewWorkspaceWaitsForTheOneThatHasItsName(t *testing.T) {

@@ -11,11 +11,11 @@ import (
 )
 
 // setStatus writes a status only if it differs from the one that it was last given. So a test can
-// change a status to act out a fault, and that lasts until there is news. One that is left out comes back.
+// change a status to act out a fault, and that lasts until there is news.
 func setStatus[S any](r ref, status *S) error {
 	old := r.get()
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(status)
-	if err != nil || old == nil || hasStatus(old.doc) && reflect.DeepEqual(fields, r.ws.statuses[old.uid()]) {
+	if err != nil || old == nil || reflect.DeepEqual(fields, r.ws.statuses[old.uid()]) {
 		return err
 	}
 	r.ws.statuses[old.uid()] = fields
