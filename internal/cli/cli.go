@@ -47,7 +47,7 @@ func ProgramOf(path string) Program {
 // Main is [Run] with the process's signals and output.
 func Main(program Program, args []string) (exitCode int) {
 	klog.SetLogger(zapr.NewLogger(newLogger(os.Stderr)))
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal kills, in case the first finds the output blocked.
 	context.AfterFunc(ctx, stop)
 	return Run(ctx, program, args, os.Stdout, os.Stderr)

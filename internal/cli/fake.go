@@ -7,7 +7,9 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -48,6 +50,11 @@ func newFakeCommand() *cobra.Command {
 }
 
 func runFake(ctx context.Context, shards int, kubeconfig string, out io.Writer) error {
+	if !signal.Ignored(syscall.SIGHUP) { // nohup ignores it. Otherwise a closed terminal would leave the file behind.
+		var stop context.CancelFunc
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
 	path, err := filepath.Abs(kubeconfig)
 	if err != nil {
 		return err
