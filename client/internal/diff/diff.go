@@ -7,9 +7,10 @@ package diff
 import (
 	"bytes"
 	"encoding/json"
-	"maps"
 	"reflect"
 	"slices"
+
+	"github.com/shardwatch/shardwatch/internal/codec/scan"
 )
 
 type (
@@ -59,20 +60,30 @@ func changedFields(before, after object) (names []string) {
 }
 
 // asObject returns nil for any other value, and leaves out the fields that are null.
-func asObject(v value) (fields object) {
-	if bytes.HasPrefix(v, []byte("{")) && json.Unmarshal(v, &fields) == nil {
-		maps.DeleteFunc(fields, func(_ string, field value) bool { return string(field) == "null" })
+func asObject(v value) object {
+	if !isObject(v) {
+		return nil
+	}
+	fields, c := object{}, scan.New(v)
+	for quoted := range c.Members() {
+		name := string(quoted)
+		if field := c.Skip(); string(field) != "null" {
+			fields[name] = field
+		}
 	}
 	return fields
 }
 
 // asList returns nil for any other value.
 func asList(v value) (items []value) {
-	if isList(v) {
-		_ = json.Unmarshal(v, &items) // It was valid as a part of the whole.
+	c := scan.New(v)
+	for range c.Items() {
+		items = append(items, c.Skip())
 	}
 	return items
 }
+
+func isObject(v value) bool { return bytes.HasPrefix(v, []byte("{")) }
 
 func isList(v value) bool { return bytes.HasPrefix(v, []byte("[")) }
 

@@ -52,7 +52,7 @@ func (p *patcher) fields(s shape, path string, before, after, stored object) {
 	for _, name := range changedFields(before, after) {
 		at, was, now := path+"/"+escaper.Replace(name), before[name], after[name]
 		switch {
-		case p.guesses && (now == nil || asObject(now) != nil) && isZero(was):
+		case p.guesses && (now == nil || isObject(now)) && isZero(was):
 			p.err = fmt.Errorf("the server may or may not have %s", at)
 		case now == nil && stored[name] == nil:
 		case now == nil && !s.keepsMembers(name, was, !p.guesses):
@@ -68,7 +68,7 @@ func (p *patcher) fields(s shape, path string, before, after, stored object) {
 // change uses op if the value has to be sent whole.
 func (p *patcher) change(s shape, op, path string, was, now, stored value) {
 	switch {
-	case asObject(now) != nil && asObject(stored) != nil:
+	case isObject(now) && isObject(stored):
 		p.fields(s, path, asObject(was), asObject(now), asObject(stored))
 	case isList(now) && len(asList(stored)) > 0:
 		p.items(s.in(""), path, asList(was), asList(now), asList(stored))

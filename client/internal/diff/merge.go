@@ -1,7 +1,6 @@
 package diff
 
 import (
-	"bytes"
 	"encoding/json"
 	"slices"
 )
@@ -27,7 +26,7 @@ func (m *merger) diff(s shape, before, after object) object {
 	for _, name := range changedFields(before, after) {
 		was, now := before[name], after[name]
 		switch {
-		case asObject(now) != nil, now == nil && s.keepsMembers(name, was, m.transformed):
+		case isObject(now), now == nil && s.keepsMembers(name, was, m.transformed):
 			patch[name] = encode(m.diff(s.in(name), asObject(was), asObject(now)))
 		case now == nil:
 			m.unsafe = m.unsafe || m.transformed && isList(was)
@@ -40,4 +39,4 @@ func (m *merger) diff(s shape, before, after object) object {
 	return patch
 }
 
-func hasParts(item value) bool { return isList(item) || bytes.HasPrefix(item, []byte("{")) }
+func hasParts(item value) bool { return isList(item) || isObject(item) }

@@ -32,5 +32,5 @@ func (s shape) keepsMembers(field string, was value, transformed bool) bool {
 	t := s.in(field)
 	isStruct := t.Type != nil && t.Kind() == reflect.Struct && !reflect.PointerTo(t.Type).Implements(reflect.TypeFor[json.Marshaler]())
 	isMapValue := s.Type != nil && s.Kind() == reflect.Map
-	return asObject(was) != nil && (isStruct && !isMapValue || transformed && (field == "labels" || field == "annotations"))
+	return isObject(was) && (isStruct && !isMapValue || transformed && (field == "labels" || field == "annotations"))
 }

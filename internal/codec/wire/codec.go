@@ -34,6 +34,7 @@ type Codec[T Object] struct {
 	generic  bool   // T holds any kind
 	metadata bool
 	protobuf bool
+	hasMeta  bool // by hasObjectMeta
 	raw      bool // T is *Raw, and elem the type that its bytes are meant for
 	named    schema.GroupVersionKind
 	decoders sync.Pool
@@ -76,7 +77,7 @@ func NewCodec[T Object](example Object, kind string, limit int) (*Codec[T], erro
 	if c.protobuf && kind == "" {
 		c.kind = c.elem.Name()
 	}
-	c.protobuf = c.protobuf && !isRaw
+	c.protobuf, c.hasMeta = c.protobuf && !isRaw, hasObjectMeta(c.newTarget())
 	return c, nil
 }
 

@@ -72,17 +72,23 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func checksum(raw []byte) uint32 { return crc32.Checksum(raw, castagnoli) }
 
+// setObject takes an object and the JSON that it was decoded from, and returns its kind.
+func (f *Frame[T]) setObject(obj T, text []byte) (kind string) {
+	f.Object, f.Meta, f.Checksum = obj, metaOf(obj), checksum(text)
+	return takeKind(obj)
+}
+
+func (f *Frame[T]) isChange() bool {
+	return f.Type == watch.Added || f.Type == watch.Modified || f.Type == watch.Deleted
+}
+
 func (f *Frame[T]) check() error {
-	switch f.Type {
-	case watch.Added, watch.Modified, watch.Deleted:
-		if f.Name == "" {
-			return fmt.Errorf("%w: an object has no name", ErrMalformed)
-		}
-	case watch.Bookmark:
-	default:
+	switch {
+	case f.isChange() && f.Name == "":
+		return fmt.Errorf("%w: an object has no name", ErrMalformed)
+	case !f.isChange() && f.Type != watch.Bookmark:
 		return fmt.Errorf("%w: unknown event type %.40q", ErrMalformed, f.Type)
-	}
-	if f.Version == "" {
+	case f.Version == "":
 		return fmt.Errorf("%w: an object has no resourceVersion", ErrMalformed)
 	}
 	return nil

@@ -11,28 +11,30 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/shardwatch/shardwatch/internal/codec/scan"
 )
 
 // jsonReader reads the frames and objects of one JSON body.
+//
+// A usual frame that has arrived whole is read straight from the window. For all else, the library's
+// decoder finds where each object ends, within the limits, and says what is wrong with a body.
 type jsonReader[T Object] struct {
 	codec  *Codec[T]
 	window window
 	dec    *jsontext.Decoder
-	values values
+	quick  *decoder
 	kind   string // the last kind that was found to fit
-	// raw is nil unless the codec is of *Raw. hasKind is about its present object.
+	// raw is nil unless the codec is of *Raw. hasKind is about the present object.
 	raw     *Raw
 	hasKind bool
 }
 
 func (c *Codec[T]) newJSONReader(body io.Reader) *jsonReader[T] {
-	r := &jsonReader[T]{codec: c, window: window{src: body, limit: c.limit}}
-	r.dec = jsontext.NewDecoder(&r.window, r.values.options())
+	r := &jsonReader[T]{codec: c, window: window{src: body, limit: c.limit}, quick: newDecoder()}
+	r.dec = jsontext.NewDecoder(&r.window, lenient)
 	if c.raw {
 		r.raw = new(Raw)
 	}
@@ -67,51 +69,101 @@ func (r *jsonReader[T]) explain(err error) error {
 }
 
 // expect reads a token of one kind.
-func expect(dec *jsontext.Decoder, want jsontext.Kind) (jsontext.Token, error) {
-	token, err := dec.ReadToken()
+func (r *jsonReader[T]) expect(want jsontext.Kind) (jsontext.Token, error) {
+	token, err := r.dec.ReadToken()
 	if err == nil && token.Kind() != want {
 		err = fmt.Errorf("%w: found JSON %v where %v should be", ErrMalformed, token.Kind(), want)
 	}
 	return token, err
 }
 
-// members reads an object, and calls read to consume each member's value. The
-// name is in its quotes, and valid until then.
-func members(dec *jsontext.Decoder, read func(name jsontext.Value) error) error {
-	_, err := expect(dec, '{')
-	for err == nil && dec.PeekKind() != '}' {
-		var name jsontext.Value
-		if name, err = dec.ReadValue(); err == nil {
+// text reads a string.
+func (r *jsonReader[T]) text() (string, error) {
+	token, err := r.expect('"')
+	if err != nil {
+		return "", err
+	}
+	return token.String(), nil
+}
+
+// members reads an object, and calls read to consume each member's value.
+func (r *jsonReader[T]) members(read func(name string) error) error {
+	_, err := r.expect('{')
+	for err == nil && r.dec.PeekKind() != '}' {
+		var name string
+		if name, err = r.text(); err == nil {
 			err = read(name)
 		}
 	}
 	if err == nil {
-		_, err = dec.ReadToken()
+		_, err = r.dec.ReadToken()
 	}
 	return err
 }
 
-// members gives read each name as a string.
-func (r *jsonReader[T]) members(read func(name string) error) error {
-	return members(r.dec, func(quoted jsontext.Value) error {
-		name, _ := r.values.unquote(quoted).(string)
-		return read(name)
-	})
+func (r *jsonReader[T]) frame(f *Frame[T]) error {
+	c := scan.New(r.window.nextFrame())
+	if kind := r.usualFrame(&c, f); c.OK() {
+		r.window.next += c.Offset()
+		return r.fits(kind)
+	}
+	*f = Frame[T]{}
+	r.window.countFromNext()
+	r.dec.Reset(&r.window, lenient)
+	err := r.anyFrame(f)
+	r.window.takeBack(r.dec.InputOffset())
+	return err
 }
 
-func (r *jsonReader[T]) frame(f *Frame[T]) error {
-	r.mark()
+// usualFrame makes c fail unless the frame is a change, with its type and then an object that is quick to read.
+func (r *jsonReader[T]) usualFrame(c *scan.Cursor, f *Frame[T]) (kind string) {
+	members := 0
+	for name := range c.Members() {
+		switch members++; {
+		case members == 1 && string(name) == "type":
+			f.Type = watch.EventType(r.quick.shared(c.Text()))
+		case members == 2 && string(name) == "object" && f.isChange():
+			kind = r.usualObject(c, f)
+		default:
+			c.Fail()
+		}
+	}
+	if members != 2 {
+		c.Fail()
+	}
+	return kind
+}
+
+// usualObject reads an object into f, or makes c fail.
+func (r *jsonReader[T]) usualObject(c *scan.Cursor, f *Frame[T]) (kind string) {
+	c.Peek()
+	start := c.Offset()
+	if r.raw != nil {
+		kind = r.scanRaw(c, &f.Meta)
+		r.keep(c.Since(start), f)
+	} else {
+		obj := r.codec.New()
+		r.quick.decode(c, obj, r.codec.hasMeta)
+		kind = f.setObject(obj, c.Since(start))
+	}
+	if c.Offset()-start > r.codec.limit {
+		c.Fail()
+	}
+	return kind
+}
+
+func (r *jsonReader[T]) anyFrame(f *Frame[T]) error {
 	var early []byte // the object, if it came before the type
 	err := r.members(func(name string) error {
 		switch {
 		case name == "type":
-			eventType, err := r.values.text(r.dec)
+			eventType, err := r.text()
 			f.Type = watch.EventType(eventType)
 			return err
 		case name != "object":
 			return r.dec.SkipValue()
 		case f.Type == "":
-			raw, err := r.consume(f, r.dec.SkipValue)
+			raw, err := r.consume(f)
 			early = bytes.Clone(raw)
 			return err
 		}
@@ -154,15 +206,15 @@ func (r *jsonReader[T]) fits(kind string) error {
 	return r.codec.fits(kind)
 }
 
-// consume reads past the next value, which read does as far as it can, and returns
+// consume reads past the next value, and returns
 // its bytes. They are valid until the next read. For an object that is past a limit
 // it returns none, and sets f.Meta and f.Err. Its error ends the body.
-func (r *jsonReader[T]) consume(f *Frame[T], read func() error) ([]byte, error) {
+func (r *jsonReader[T]) consume(f *Frame[T]) ([]byte, error) {
 	r.mark()
 	depth := r.dec.StackDepth()
 	_, before := r.dec.StackIndex(depth)
-	// Skip the rest of a failed object. A broken body fails here a second time.
-	for failed := read(); failed != nil; {
+	// After a failure, go on token by token to find its cause.
+	for _, failed := r.dec.ReadValue(); failed != nil; {
 		if r.dec.StackDepth() < depth {
 			return nil, failed // There was no value, only the end of what is around it.
 		}
@@ -191,46 +243,39 @@ func (r *jsonReader[T]) consume(f *Frame[T], read func() error) ([]byte, error) 
 // object decodes the next value into f. Its error ends the body; an object
 // that merely does not decode sets f.Err.
 func (r *jsonReader[T]) object(f *Frame[T]) error {
-	if r.raw != nil {
-		return r.keep(f)
-	}
-	obj := r.codec.New()
-	var failed error
-	raw, err := r.consume(f, func() error {
-		failed = r.values.decode(r.dec, obj)
-		return failed
-	})
-	if raw == nil {
+	text, err := r.consume(f)
+	if text == nil {
 		return err
 	}
-	if failed != nil {
-		if obj, f.Err = r.codec.decodeAsClientGo(raw); f.Err != nil {
-			return r.identify(raw, f)
-		}
+	c := scan.New(text)
+	kind := r.usualObject(&c, f)
+	if !c.OK() {
+		*f = Frame[T]{Type: f.Type}
+		kind, err = r.unusualObject(text, f)
 	}
-	f.Object, f.Meta, f.Checksum = obj, metaOf(obj), checksum(raw)
-	return r.fits(takeKind(obj))
+	r.hasKind = kind != ""
+	return cmp.Or(err, r.fits(kind))
 }
 
-// decodeAsClientGo has the last word, as the streaming decoder is stricter about struct
-// tags, durations and more.
-func (c *Codec[T]) decodeAsClientGo(text []byte) (T, error) {
-	obj := c.New()
-	return obj, utiljson.Unmarshal(bytes.Clone(text), obj)
+func (r *jsonReader[T]) unusualObject(text []byte, f *Frame[T]) (kind string, _ error) {
+	if r.raw != nil {
+		return r.keepUnusual(text, f)
+	}
+	obj, err := r.codec.decodeAsClientGo(text)
+	if f.Err = err; err != nil {
+		return identify(text, &f.Meta)
+	}
+	return f.setObject(obj, text), nil
 }
 
-func (v *values) decode(dec *jsontext.Decoder, obj runtime.Object) error {
-	u, ok := obj.(*unstructured.Unstructured)
-	if !ok {
-		return json.UnmarshalDecode(dec, obj)
-	}
-	value, err := v.read(dec)
-	u.Object, _ = value.(map[string]any)
-	return err
+// identify is for an object that is past a limit.
+func (r *jsonReader[T]) identify(text []byte, f *Frame[T]) error {
+	kind, err := identify(text, &f.Meta)
+	return cmp.Or(err, r.fits(kind))
 }
 
 // identify finds the key and version of an object that did not decode.
-func (r *jsonReader[T]) identify(raw []byte, f *Frame[T]) error {
+func identify(text []byte, meta *Meta) (kind string, _ error) {
 	var head struct {
 		Kind     string `json:"kind"`
 		Metadata struct {
@@ -243,8 +288,8 @@ func (r *jsonReader[T]) identify(raw []byte, f *Frame[T]) error {
 			} `json:"annotations"`
 		} `json:"metadata"`
 	}
-	err := json.Unmarshal(raw, &head, lenient)
+	err := json.Unmarshal(text, &head, lenient)
 	m := head.Metadata
-	f.Meta = Meta{Cluster: m.Annotations.Cluster, Namespace: m.Namespace, Name: m.Name, UID: m.UID, Version: m.Version}
-	return cmp.Or(err, r.fits(head.Kind))
+	*meta = Meta{Cluster: m.Annotations.Cluster, Namespace: m.Namespace, Name: m.Name, UID: m.UID, Version: m.Version}
+	return head.Kind, err
 }

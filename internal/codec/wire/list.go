@@ -28,10 +28,10 @@ func (c *Codec[T]) List(body io.Reader, item func(*Frame[T])) (metav1.ListMeta, 
 		case "metadata":
 			return json.UnmarshalDecode(r.dec, &meta)
 		case "apiVersion":
-			itemType.APIVersion, err = r.values.text(r.dec)
+			itemType.APIVersion, err = r.text()
 			return err
 		case "kind":
-			kind, err := r.values.text(r.dec)
+			kind, err := r.text()
 			if kind, ok := strings.CutSuffix(kind, "List"); ok {
 				itemType.Kind, isList = kind, true
 			}
@@ -59,7 +59,7 @@ func (r *jsonReader[T]) items(itemType metav1.TypeMeta, item func(*Frame[T])) er
 	if r.dec.PeekKind() == 'n' {
 		return r.dec.SkipValue()
 	}
-	if _, err := expect(r.dec, '['); err != nil {
+	if _, err := r.expect('['); err != nil {
 		return err
 	}
 	frame := new(Frame[T])

@@ -1,160 +1,151 @@
 package wire
 
 import (
-	"errors"
 	"reflect"
-	"slices"
-	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/shardwatch/shardwatch/internal/codec/scan"
 )
 
-// Metadata is most of a small object, so its common fields are filled from the
-// decoder's tokens without reflection. An error here costs only time: the object
-// then goes to client-go's decoder.
+// Metadata is most of a small object, so this file fills its common fields without reflection.
 
-func (v *values) objectMeta(dec *jsontext.Decoder, meta *metav1.ObjectMeta) error {
-	if dec.PeekKind() != '{' {
-		return errors.ErrUnsupported // The library does as it would have.
+// objectMetaOf returns nil unless an object embeds one.
+func objectMetaOf(obj Object) (meta *metav1.ObjectMeta) {
+	if accessor, ok := obj.(metav1.ObjectMetaAccessor); ok {
+		meta, _ = accessor.GetObjectMeta().(*metav1.ObjectMeta)
 	}
-	return members(dec, func(name jsontext.Value) error {
-		switch string(name) {
-		case `"name"`:
-			return unique(dec, &meta.Name)
-		case `"namespace"`:
-			return shared(v, dec, &meta.Namespace)
-		case `"uid"`:
-			return unique(dec, &meta.UID)
-		case `"resourceVersion"`:
-			return unique(dec, &meta.ResourceVersion)
-		case `"creationTimestamp"`:
-			return timestamp(dec, &meta.CreationTimestamp)
-		case `"labels"`:
-			return v.stringMap(dec, &meta.Labels)
-		case `"annotations"`:
-			return v.stringMap(dec, &meta.Annotations)
-		case `"managedFields"`:
-			return v.managedFields(dec, &meta.ManagedFields)
-		}
-		return v.otherField(dec, reflect.ValueOf(meta), name)
-	})
+	return meta
 }
 
-func (v *values) managedFields(dec *jsontext.Decoder, out *[]metav1.ManagedFieldsEntry) error {
-	if dec.PeekKind() != '[' || *out != nil {
-		return json.UnmarshalDecode(dec, out)
+// hasObjectMeta reports whether the library decodes the member "metadata" into the ObjectMeta that an object embeds.
+func hasObjectMeta(obj Object) (has bool) {
+	if _, decodesItself := obj.(json.Unmarshaler); decodesItself {
+		return false
 	}
-	if _, err := dec.ReadToken(); err != nil {
-		return err
-	}
-	defer func() { clear(v.entries) }()
-	for v.entries = v.entries[:0]; dec.PeekKind() != ']'; {
-		v.entries = append(v.entries, metav1.ManagedFieldsEntry{})
-		if err := v.managedEntry(dec, &v.entries[len(v.entries)-1]); err != nil {
-			return err
-		}
-	}
-	*out = append(make([]metav1.ManagedFieldsEntry, 0, len(v.entries)), v.entries...)
-	_, err := dec.ReadToken()
-	return err
-}
-
-func (v *values) managedEntry(dec *jsontext.Decoder, entry *metav1.ManagedFieldsEntry) error {
-	return members(dec, func(name jsontext.Value) error {
-		switch string(name) {
-		case `"manager"`:
-			return shared(v, dec, &entry.Manager)
-		case `"operation"`:
-			return shared(v, dec, &entry.Operation)
-		case `"apiVersion"`:
-			return shared(v, dec, &entry.APIVersion)
-		case `"fieldsType"`:
-			return shared(v, dec, &entry.FieldsType)
-		case `"subresource"`:
-			return shared(v, dec, &entry.Subresource)
-		case `"time"`:
-			if dec.PeekKind() == 'n' {
-				return json.UnmarshalDecode(dec, &entry.Time)
-			}
-			entry.Time = new(metav1.Time)
-			return timestamp(dec, entry.Time)
-		case `"fieldsV1"`:
-			raw, err := dec.ReadValue()
-			if entry.FieldsV1 = nil; err == nil && raw.Kind() != 'n' {
-				entry.FieldsV1 = new(metav1.FieldsV1)
-				entry.FieldsV1.SetRawBytes(raw)
-			}
-			return err
-		}
-		return v.otherField(dec, reflect.ValueOf(entry), name)
-	})
-}
-
-// fieldNames has the JSON name of each field of the types above, in order, so
-// that the fields of a newer apimachinery are filled too.
-var fieldNames = func() map[reflect.Type][]string {
-	names := map[reflect.Type][]string{}
-	for _, t := range []reflect.Type{reflect.TypeFor[metav1.ObjectMeta](), reflect.TypeFor[metav1.ManagedFieldsEntry]()} {
-		for field := range t.Fields() {
-			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-			names[t] = append(names[t], name)
-		}
-	}
-	return names
-}()
-
-// otherField has the library decode the next value into a struct's field.
-func (v *values) otherField(dec *jsontext.Decoder, pointer reflect.Value, name jsontext.Value) error {
-	text, _ := v.unquote(name).(string)
-	at := slices.Index(fieldNames[pointer.Type().Elem()], text)
-	if at < 0 {
+	note := json.UnmarshalFromFunc(func(dec *jsontext.Decoder, meta *metav1.ObjectMeta) error {
+		has = meta == objectMetaOf(obj)
 		return dec.SkipValue()
-	}
-	return json.UnmarshalDecode(dec, pointer.Elem().Field(at).Addr().Interface())
-}
-
-func (v *values) stringMap(dec *jsontext.Decoder, out *map[string]string) error {
-	if dec.PeekKind() != '{' || *out != nil {
-		return json.UnmarshalDecode(dec, out)
-	}
-	*out = map[string]string{}
-	return members(dec, func(name jsontext.Value) (err error) {
-		key, _ := v.unquote(name).(string)
-		(*out)[key], err = v.text(dec)
-		return err
 	})
+	return json.Unmarshal([]byte(`{"metadata":{}}`), obj, json.WithUnmarshalers(note)) == nil && has
 }
 
-// shared reads a string that other objects are likely to have too.
-func shared[S ~string](v *values, dec *jsontext.Decoder, out *S) error {
-	text, err := v.text(dec)
-	*out = S(text)
-	return err
-}
-
-// unique reads a string that they are not.
-func unique[S ~string](dec *jsontext.Decoder, out *S) error {
-	token, err := expect(dec, '"')
-	if err == nil {
-		*out = S(token.String())
+// takeMetadata reads an object, and fills the common fields of its metadata. It returns the
+// object's JSON without those fields, which is valid until the next call.
+func (d *decoder) takeMetadata(c *scan.Cursor, meta *metav1.ObjectMeta) []byte {
+	var seen once
+	c.Peek()
+	copied := c.Offset()
+	d.rest = d.rest[:0]
+	for name := range c.Members() {
+		if string(name) != "metadata" {
+			c.Skip()
+			continue
+		}
+		seen.check(c, 0)
+		d.rest = append(append(d.rest, c.Since(copied)...), '{')
+		d.metadataFields(c, meta)
+		d.rest, copied = append(d.rest, '}'), c.Offset()
 	}
-	return err
+	d.rest = append(d.rest, c.Since(copied)...)
+	return d.rest
 }
 
-// timestamp stands in for the type's own method, which starts a second decoder.
-func timestamp(dec *jsontext.Decoder, out *metav1.Time) error {
-	raw, err := dec.ReadValue()
-	switch {
-	case err != nil:
-		return err
-	case raw.Kind() == 'n':
-		out.Time = time.Time{}
-		return nil
+// metadataFields adds the members that it does not fill to d.rest.
+func (d *decoder) metadataFields(c *scan.Cursor, meta *metav1.ObjectMeta) {
+	var seen once
+	separator := ""
+	for name := range c.Members() {
+		switch {
+		case string(name) == "name":
+			meta.Name = string(c.Text())
+		case string(name) == "namespace":
+			meta.Namespace = d.shared(c.Text())
+		case string(name) == "uid":
+			meta.UID = types.UID(c.Text())
+		case string(name) == "resourceVersion":
+			meta.ResourceVersion = string(c.Text())
+		case string(name) == "creationTimestamp":
+			meta.CreationTimestamp = readTime(c)
+		case string(name) == "labels":
+			seen.check(c, 0)
+			meta.Labels = d.stringMap(c)
+		case string(name) == "annotations":
+			seen.check(c, 1)
+			meta.Annotations = d.stringMap(c)
+		case string(name) == "managedFields" && knowsManagedEntries:
+			seen.check(c, 2)
+			meta.ManagedFields = d.managedFields(c)
+		default:
+			d.rest, _ = jsontext.AppendQuote(append(d.rest, separator...), name) // The name is valid UTF-8.
+			d.rest, separator = append(append(d.rest, ':'), c.Skip()...), ","
+		}
 	}
-	err = out.Time.UnmarshalJSON(raw)
-	out.Time = out.Local()
-	return err
+}
+
+// knowsManagedEntries is false if a newer apimachinery has a field that managedEntry would lose.
+var knowsManagedEntries = reflect.TypeFor[metav1.ManagedFieldsEntry]().NumField() == 7
+
+func (d *decoder) managedFields(c *scan.Cursor) []metav1.ManagedFieldsEntry {
+	d.entries = d.entries[:0]
+	for range c.Items() {
+		d.entries = append(d.entries, d.managedEntry(c))
+	}
+	defer clear(d.entries)
+	return append(make([]metav1.ManagedFieldsEntry, 0, len(d.entries)), d.entries...)
+}
+
+func (d *decoder) managedEntry(c *scan.Cursor) (entry metav1.ManagedFieldsEntry) {
+	for name := range c.Members() {
+		switch string(name) {
+		case "manager":
+			entry.Manager = d.shared(c.Text())
+		case "operation":
+			entry.Operation = metav1.ManagedFieldsOperationType(d.shared(c.Text()))
+		case "apiVersion":
+			entry.APIVersion = d.shared(c.Text())
+		case "fieldsType":
+			entry.FieldsType = d.shared(c.Text())
+		case "subresource":
+			entry.Subresource = d.shared(c.Text())
+		case "time":
+			refuseNull(c)
+			entry.Time = new(readTime(c))
+		case "fieldsV1":
+			refuseNull(c)
+			entry.FieldsV1 = new(metav1.FieldsV1)
+			entry.FieldsV1.SetRawBytes(c.Skip())
+		default:
+			c.Skip()
+		}
+	}
+	return entry
+}
+
+func refuseNull(c *scan.Cursor) {
+	if c.Peek() == 'n' {
+		c.Fail()
+	}
+}
+
+func (d *decoder) stringMap(c *scan.Cursor) map[string]string {
+	all := map[string]string{}
+	for name := range c.Members() {
+		key := d.shared(name)
+		all[key] = d.shared(c.Text())
+	}
+	return all
+}
+
+// once finds a member that comes twice. No server sends that, and decoders merge the two in their own ways.
+type once uint8
+
+func (o *once) check(c *scan.Cursor, member int) {
+	if *o&(1<<member) != 0 {
+		c.Fail()
+	}
+	*o |= 1 << member
 }

@@ -67,7 +67,7 @@ func (r *jsonReader[T]) restart(depth int, rest []byte) error {
 	opening := [...]string{`null`, `{"":null`, `{"":[null`}[depth]
 	w := &r.window
 	w.buf, w.base, w.mark, w.next = append([]byte(opening), rest...), 0, 0, 0
-	r.dec.Reset(w, r.values.options())
+	r.dec.Reset(w, lenient)
 	for r.dec.InputOffset() < int64(len(opening)) {
 		if _, err := r.dec.ReadToken(); err != nil {
 			return err

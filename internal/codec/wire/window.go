@@ -1,9 +1,12 @@
 package wire
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/shardwatch/shardwatch/internal/codec/scan"
 )
 
 // ErrTooLarge marks an object that is over the size limit, or nested too deeply.
@@ -77,3 +80,26 @@ func (w *window) fill() {
 func (w *window) upTo(end int64) []byte {
 	return w.buf[w.mark-w.base : end-w.base]
 }
+
+// nextFrame returns the bytes that were not handed out. If they end within a frame, it first reads a few more
+// times. A frame that needs more than that is long, or comes slowly.
+func (w *window) nextFrame() []byte {
+	for range 4 {
+		unread := bytes.TrimLeft(w.buf[w.next:], "\n")
+		w.next = len(w.buf) - len(unread)
+		// Servers end each frame with a newline, which is quicker to find.
+		if w.err != nil || bytes.IndexByte(unread, '\n') >= 0 || !scan.IsCut(unread) {
+			break
+		}
+		w.countFromNext()
+		w.fill()
+		w.next = 0
+	}
+	return w.buf[w.next:]
+}
+
+// countFromNext makes the next byte the mark, and gives it the offset zero, as a new decoder does.
+func (w *window) countFromNext() { w.base, w.mark = -int64(w.next), 0 }
+
+// takeBack makes the bytes from an offset on count as not handed out. A decoder reads ahead.
+func (w *window) takeBack(offset int64) { w.next = int(offset - w.base) }
