@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	operators "k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/utils/ptr"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 )
@@ -29,7 +28,7 @@ type filter struct {
 // selection is a filter as text. labels and fields are the streams' selectors, and namespaces describes the rest.
 type selection struct{ labels, fields, namespaces string }
 
-// rule is a label selector and a field selector.
+// rule is a label selector and a field selector. The texts are the same for all their spellings.
 type rule struct {
 	labelText, fieldText string
 	labels               labels.Requirements
@@ -147,56 +146,49 @@ func keyField(field, namespace, name string) string {
 	return ""
 }
 
-func newRule(s selectors) (r rule, err error) {
-	r.labelText, r.fieldText = ptr.Deref(s.labels, ""), ptr.Deref(s.fields, "")
-	if r.labels, err = labels.ParseToRequirements(r.labelText); err != nil {
-		return r, fmt.Errorf("label selector %q: %w", r.labelText, err)
-	}
-	byField, err := fields.ParseSelector(strings.TrimSpace(r.fieldText))
+func newRule(s selectors) (rule, error) {
+	labelText, fieldText := s.texts()
+	byLabel, err := labels.ParseToRequirements(labelText)
 	if err != nil {
-		return r, fmt.Errorf("field selector %q: %w", r.fieldText, err)
+		return rule{}, fmt.Errorf("label selector %q: %w", labelText, err)
 	}
-	for _, term := range byField.Requirements() {
+	selector, err := fields.ParseSelector(strings.TrimSpace(fieldText))
+	if err != nil {
+		return rule{}, fmt.Errorf("field selector %q: %w", fieldText, err)
+	}
+	return ruleOf(byLabel, convert(selector.Requirements(), func(term fields.Requirement) fields.Requirement {
 		term.Field, term.Value = strings.TrimSpace(term.Field), strings.TrimSpace(term.Value)
-		r.fields = append(r.fields, term)
-	}
-	return r, nil
+		return term
+	})), nil
 }
 
-// String is the same for all spellings of a rule.
-func (r rule) String() string {
-	var byLabel, byField []string
-	for _, term := range r.labels {
-		byLabel = append(byLabel, strings.Replace(term.String(), "==", "=", 1))
+func ruleOf(byLabel labels.Requirements, byField fields.Requirements) rule {
+	join := func(terms []string) string {
+		return strings.Join(slices.Compact(slices.Sorted(slices.Values(terms))), ",")
 	}
-	for _, term := range r.fields {
-		byField = append(byField, term.Field+strings.Replace(string(term.Operator), "==", "=", 1)+fields.EscapeValue(term.Value))
-	}
-	slices.Sort(byLabel)
-	slices.Sort(byField)
-	return fmt.Sprintf("labels %q, fields %q", strings.Join(byLabel, ","), strings.Join(byField, ","))
+	return rule{join(convert(byLabel, labelTerm)), join(convert(byField, fieldTerm)), byLabel, byField}
 }
+
+func labelTerm(term labels.Requirement) string { return strings.Replace(term.String(), "==", "=", 1) }
+
+// fieldTerm never has "==", which the parser turns into "=".
+func fieldTerm(term fields.Requirement) string {
+	return term.Field + string(term.Operator) + fields.EscapeValue(term.Value)
+}
+
+func (r rule) String() string { return fmt.Sprintf("labels %q, fields %q", r.labelText, r.fieldText) }
 
 func (r rule) differs(other rule) bool {
 	return r.labelText != other.labelText || r.fieldText != other.fieldText
 }
 
-// intersect returns the terms that both rules have. A selector that is the same in both keeps
-// its text, which is part of the informer's name in a saved cache.
+// intersect returns the terms that both rules have.
 func (r rule) intersect(other rule) rule {
-	if r.labelText != other.labelText {
-		r.labels = slices.DeleteFunc(slices.Clone(r.labels), func(term labels.Requirement) bool { return !slices.ContainsFunc(other.labels, term.Equal) })
-		r.labelText = labels.NewSelector().Add(r.labels...).String()
-	}
-	if r.fieldText != other.fieldText {
-		r.fields = slices.DeleteFunc(slices.Clone(r.fields), func(term fields.Requirement) bool { return !slices.Contains(other.fields, term) })
-		var terms []string
-		for _, term := range r.fields {
-			terms = append(terms, term.Field+string(term.Operator)+fields.EscapeValue(term.Value))
-		}
-		r.fieldText = strings.Join(terms, ",")
-	}
-	return r
+	otherLabels := convert(other.labels, labelTerm)
+	return ruleOf(
+		slices.DeleteFunc(slices.Clone(r.labels), func(term labels.Requirement) bool { return !slices.Contains(otherLabels, labelTerm(term)) }),
+		slices.DeleteFunc(slices.Clone(r.fields), func(term fields.Requirement) bool { return !slices.Contains(other.fields, term) }),
+	)
 }
 
 // excludingField returns the field whose term leaves out a key, or "". It does not test an empty part of the key.

@@ -89,10 +89,21 @@ func (i *Informer[T]) shelf() saved.Shelf {
 		return nil
 	}
 	base, goType := f.pool.Base(), cmp.Or(o.objectType, reflect.TypeFor[T]()).Elem()
-	return f.saved.Claim(fmt.Sprintf("%q", []string{
-		base.Host, transport.UserOf(base), f.sourceName(), resource.Group, resource.Version, resource.Resource, goType.PkgPath(), goType.Name(),
-		o.labels, o.fields, "[" + o.namespaces + "]", fmt.Sprint(f.options.limits.MaxObjectBytes),
-	}), resource.GroupResource())
+	claim := func(labels, fields string) saved.Shelf {
+		return f.saved.Claim(fmt.Sprintf("%q", []string{
+			base.Host, transport.UserOf(base), f.sourceName(), resource.Group, resource.Version, resource.Resource, goType.PkgPath(), goType.Name(),
+			labels, fields, "[" + o.namespaces + "]", fmt.Sprint(f.options.limits.MaxObjectBytes),
+		}), resource.GroupResource())
+	}
+	// A file of format 1 can have a shelf under the selectors as they were spelt.
+	if asSpelt, err := newRule(o.selectors); err == nil && !asSpelt.differs(i.filter.common) {
+		shelf := claim(o.selectors.texts())
+		if shelf == nil || len(shelf.URLs()) > 0 {
+			return shelf
+		}
+		shelf.Release()
+	}
+	return claim(o.labels, o.fields)
 }
 
 // markersShelf is as [Informer.shelf].

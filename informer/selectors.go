@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+
+	"k8s.io/utils/ptr"
 )
 
 // This file has the options that leave objects out.
@@ -14,6 +16,11 @@ type selectors struct{ labels, fields *string }
 
 func (s selectors) or(fallback selectors) selectors {
 	return selectors{cmp.Or(s.labels, fallback.labels), cmp.Or(s.fields, fallback.fields)}
+}
+
+// texts returns them as they were given.
+func (s selectors) texts() (labels, fields string) {
+	return ptr.Deref(s.labels, ""), ptr.Deref(s.fields, "")
 }
 
 // WithLabelSelector caches only the objects that match, as in kubectl's -l. One

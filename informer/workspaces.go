@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -164,8 +163,7 @@ func (w *Workspaces) whyUnseen(p place.Place) *trouble.Error {
 }
 
 func (w *Workspaces) whyNoMarkers() *trouble.Error {
-	hasMarkers := func(s *shardset.Shard) bool { return s.Link().Service.Kind != shardset.Other }
-	if all := w.factory.state().Shards; len(all) == 0 || w.factory.options.marker != nil || slices.ContainsFunc(all, hasMarkers) {
+	if len(w.factory.state().Shards) == 0 || len(w.directory.Markers.All()) > 0 {
 		return nil
 	}
 	return trouble.New(trouble.BadURL, "no endpoint of the source tells which workspaces it has: use a URL that does not end in /clusters/NAME, or give WithWorkspaceMarker")

@@ -203,6 +203,21 @@ func TestAnInformerWithASelectorResumes(t *testing.T) {
 	})
 }
 
+func TestAnotherSpellingOfASelectorResumesAndLosesNoDelete(t *testing.T) {
+	bubble(t, func(w *world) {
+		others := slices.Clip(w.informer)
+		w.informer = append(others, informer.WithLabelSelector("name=y,!old"))
+		r := w.prepared(nil, nil)
+		r.heardInAMinute()
+		r.stop()
+		w.wa.Delete(gvr, "ns", "y")
+		w.informer = append(others, informer.WithLabelSelector(" !old , name == y"))
+		r = w.start()
+		r.expectHeard("add wb|ns/y", "delete wa|ns/y")
+		r.expectResumed("a", "b")
+	})
+}
+
 func TestEachTypeHasItsOwnPartOfTheFile(t *testing.T) {
 	bubble(t, func(w *world) {
 		for _, want := range []bool{false, true} {

@@ -58,10 +58,7 @@ func TestReleasedFormatsOpenWhole(t *testing.T) {
 		bubble(t, func(w *world) {
 			w.fixUser()
 			sampleHistory(w, false)
-			compressed := must(os.Open(sample))
-			defer func() { check(compressed.Close()) }()
-			check(os.MkdirAll(filepath.Dir(w.path), 0o700))
-			check(os.WriteFile(w.path, must(io.ReadAll(must(gzip.NewReader(compressed)))), 0o600))
+			w.useSample(sample)
 
 			r := w.synced()
 			equal(w, "the damage", r.factory.Status().SavedCache.Damage, nil)
@@ -69,6 +66,26 @@ func TestReleasedFormatsOpenWhole(t *testing.T) {
 			r.expectHeard(allAdded("add moving|ns/x", "delete moving|ns/y")...)
 		})
 	}
+}
+
+// That file names the informer's part by the selector as it was spelt.
+func TestASelectorWithSpacesFindsItsPartOfAFileOfFormat1(t *testing.T) {
+	bubble(t, func(w *world) {
+		w.fixUser()
+		sampleHistory(w, false)
+		w.useSample("testdata/spelt-selector.db.gz")
+		w.informer = append(w.informer, informer.WithLabelSelector(" name = y"))
+		r := w.start()
+		r.expectHeard("add wa|ns/y", "add wb|ns/y", "delete moving|ns/y")
+		r.expectResumed("a", "b")
+	})
+}
+
+func (w *world) useSample(sample string) {
+	compressed := must(os.Open(sample))
+	defer func() { check(compressed.Close()) }()
+	check(os.MkdirAll(filepath.Dir(w.path), 0o700))
+	check(os.WriteFile(w.path, must(io.ReadAll(must(gzip.NewReader(compressed)))), 0o600))
 }
 
 func TestWriteANewSample(t *testing.T) {

@@ -69,6 +69,7 @@ func (r *resume[T]) agreesWithFirst(glimpse shardset.Glimpse) bool {
 	if err != nil {
 		return true
 	}
+	r.Link.NoteKey(keys.Of(shown)) // A resumed watch may have no event to tell that.
 	key := r.Link.Key(keys.Of(shown))
 	record := r.records[key]
 	switch {

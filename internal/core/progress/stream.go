@@ -92,6 +92,7 @@ func (s Direct[T, S]) Events(ctx context.Context) iter.Seq[*Event[T]] {
 	return func(yield func(*Event[T]) bool) {
 		var event Event[T]
 		for e := range s.Resume(ctx, s.From) {
+			s.Link.NoteKey(e.Key)
 			event = Event[T]{Event: watchlist.Event[T]{
 				Type: e.Type, Key: s.Link.Key(e.Key), UID: e.UID, Version: e.Version, State: e.State, Err: e.Err, Checksum: e.Checksum, Checkpoint: e.Checkpoint,
 			}}

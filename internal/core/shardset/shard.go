@@ -83,14 +83,20 @@ func (l *Link) Identity(ctx context.Context, resource schema.GroupResource) (str
 
 // Key returns the cache's key for one that was made from an object's annotation.
 func (l *Link) Key(key string) string {
-	switch {
-	case key == "":
-	case l.one != nil:
+	if l.one != nil {
 		return keys.Local(key)
-	case l.scope != logicalcluster.Wildcard:
-		l.cluster.Store(new(keys.Cluster(key))) // The URL can have a path in place of the name.
 	}
 	return key
+}
+
+// NoteKey learns the cluster of a link to one workspace from an object there. Its URL can have a path in place of the name.
+func (l *Link) NoteKey(key string) {
+	if key == "" || l.one != nil || l.scope == logicalcluster.Wildcard {
+		return
+	}
+	if known := l.cluster.Load(); known == nil || *known != keys.Cluster(key) {
+		l.cluster.Store(new(keys.Cluster(key)))
+	}
 }
 
 // Excludes reports whether the link is known to be for one other workspace.
