@@ -69,7 +69,9 @@ func bodyOf(req *http.Request) (start []byte, known bool) {
 
 // peekBody returns the start of an answer, and leaves all of it to be read.
 func peekBody(resp *http.Response) []byte {
-	start, _ := io.ReadAll(io.LimitReader(resp.Body, maxAnswerBytes)) // The caller's read of the rest fails in the same way.
+	buffer := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), maxAnswerBytes)+bytes.MinRead))
+	_, _ = buffer.ReadFrom(io.LimitReader(resp.Body, maxAnswerBytes)) // The caller's read of the rest fails in the same way.
+	start := buffer.Bytes()
 	resp.Body = struct {
 		io.Reader
 		io.Closer

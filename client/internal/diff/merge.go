@@ -10,13 +10,16 @@ import (
 func (d *Diff) MergePatch(version string, transformed bool) (_ []byte, isSafe bool) {
 	m := &merger{transformed: transformed}
 	patch := m.diff(d.shape, d.before, d.after)
+	if m.unsafe {
+		return nil, false
+	}
 	var metadata object
 	if patch["metadata"] == nil || json.Unmarshal(patch["metadata"], &metadata) != nil || metadata == nil {
 		metadata = object{}
 	}
 	metadata["resourceVersion"] = encode(version)
 	patch["metadata"] = encode(metadata)
-	return encode(patch), !m.unsafe
+	return encode(patch), true
 }
 
 type merger struct{ transformed, unsafe bool }
