@@ -4,6 +4,7 @@ go 1.26.3
 
 require (
 	github.com/kcp-dev/apimachinery/v2 v2.32.0
+	github.com/kcp-dev/multicluster-provider v0.8.0
 	github.com/kcp-dev/sdk v0.32.0
 	go.uber.org/zap v1.28.0
 	golang.org/x/mod v0.37.0
@@ -147,3 +148,6 @@ require (
 replace github.com/shardwatch/shardwatch => ../
 
 replace github.com/shardwatch/shardwatch/multicluster => ../multicluster
+
+// The benchmark's peer requires this placeholder, which only its own replace line resolves. We import nothing from it.
+exclude github.com/kcp-dev/multicluster-provider/client v0.0.0-00010101000000-000000000000

@@ -21,7 +21,7 @@ const beside work = "beside"
 
 func besideComparison(data dataset) comparison {
 	return comparison{string(beside), "Beside 5,000 updates a second, and beside none",
-		[2]job{{Client: ours, Work: beside, Data: data, Busy: true}, {Client: ours, Work: beside, Data: data}},
+		[]job{{Client: ours, Work: beside, Data: data, Busy: true}, {Client: ours, Work: beside, Data: data}},
 		[]row{{metric: quietP50}, {metric: quietP99}, {metric: writeP50}, {metric: writeP99}}}
 }
 

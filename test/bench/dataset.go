@@ -58,6 +58,10 @@ type dataset struct {
 	BuiltIn   bool // ConfigMaps in place of Widgets
 	// Bulk sends a snapshot in one piece. kcp flushes each event by itself.
 	Bulk bool
+	// Provider has the server for a whole provider, which takes writes.
+	Provider bool
+	// UpToDate gives its widgets a status that needs no write, as at a restart.
+	UpToDate bool
 }
 
 func (d dataset) resource() schema.GroupVersionResource {

@@ -26,15 +26,15 @@ func deleteComparisons() []comparison {
 	single := job{Client: ours, Work: oneDelete, Data: dataset{Shards: 4, Workspaces: 1000, Objects: 10_000, Bulk: true}, Rate: 50}
 	believed := single
 	believed.Client, believed.Believes = "WithMoveGrace(0)", true
-	many := func(rate int) (sides [2]job) {
-		for side, objects := range []int{10_000, 100_000} {
-			sides[side] = job{Client: client(fmt.Sprint(objects)), Work: manyDeletes, Data: dataset{Shards: 1, Workspaces: 1, Objects: objects, Bulk: true}, Rate: rate}
+	many := func(rate int) (sides []job) {
+		for _, objects := range []int{10_000, 100_000} {
+			sides = append(sides, job{Client: client(fmt.Sprint(objects)), Work: manyDeletes, Data: dataset{Shards: 1, Workspaces: 1, Objects: objects, Bulk: true}, Rate: rate})
 		}
 		return sides
 	}
 	few := []row{{metric: requests, most: new(10.0)}, {metric: unitCPU}}
 	return []comparison{
-		{"delete", "From a delete on the wire to the handler", [2]job{single, believed}, []row{
+		{"delete", "From a delete on the wire to the handler", []job{single, believed}, []row{
 			{metric: deleteP50}, {metric: deleteP99}, {metric: roundTrip}, {metric: inRoundTrips, most: new(1.2)}, {metric: asksPerDelete, most: new(1.0)},
 		}},
 		{"deletes", "Deletes in one workspace, all at once", many(0), few},

@@ -36,13 +36,13 @@ func groupComparisons() []comparison {
 	busy := group(handover, "busy", 3, 30)
 	busy.Busy = true
 	return []comparison{
-		{"leases-workspaces", "Lease traffic of 8 replicas", [2]job{group(leaseTraffic, "5,000 workspaces", 8, 5000), group(leaseTraffic, "50", 8, 50)},
+		{"leases-workspaces", "Lease traffic of 8 replicas", []job{group(leaseTraffic, "5,000 workspaces", 8, 5000), group(leaseTraffic, "50", 8, 50)},
 			[]row{{metric: leaseRequests, ratio: 0.9}, {metric: leaseBytes, ratio: 0.9}}},
-		{"leases-replicas", "Lease traffic for 50 workspaces", [2]job{group(leaseTraffic, "32 replicas", 32, 50), group(leaseTraffic, "8", 8, 50)},
+		{"leases-replicas", "Lease traffic for 50 workspaces", []job{group(leaseTraffic, "32 replicas", 32, 50), group(leaseTraffic, "8", 8, 50)},
 			[]row{{metric: leaseRequests, ratio: 1.0 / 16}, {metric: leaseBytes, ratio: 1.0 / 16}}},
-		{"handover-busy", "The longest time that a key has no owner", [2]job{busy, group(handover, "quiet", 3, 30)},
+		{"handover-busy", "The longest time that a key has no owner", []job{busy, group(handover, "quiet", 3, 30)},
 			[]row{{metric: stopGap, most: new(1.0)}, {metric: crashGap, most: new(20.0)}}},
-		{"handover-quiet", "The same, with the quiet shard's targets", [2]job{group(handover, "quiet", 3, 30), busy},
+		{"handover-quiet", "The same, with the quiet shard's targets", []job{group(handover, "quiet", 3, 30), busy},
 			[]row{{metric: stopGap, most: new(4.0)}, {metric: crashGap, most: new(20.0)}}},
 	}
 }

@@ -36,7 +36,7 @@ func growthComparisons() []comparison {
 		once, tenTimes := size(1), size(10)
 		once.Bulk, tenTimes.Bulk = true, true
 		return comparison{string(w), "Ten times the " + title + ", against once",
-			[2]job{{Client: ours, Work: w, Data: tenTimes}, {Client: ours, Work: w, Data: once}},
+			[]job{{Client: ours, Work: w, Data: tenTimes}, {Client: ours, Work: w, Data: once}},
 			append([]row{{metric: unitCPU, ratio: 1 / 1.5}, {metric: unitHeap, ratio: 1 / 1.5}}, rows...)}
 	}
 	return []comparison{

@@ -23,9 +23,10 @@ import (
 )
 
 var (
-	kcpObjects = flag.Int("objects", 30_000, "objects on the real kcp")
-	kcpRuns    = flag.Int("runs", 3, "runs of each client, of which the median counts")
-	kcpProfile = flag.String("profiles", "", "directory for CPU profiles of shardwatch")
+	kcpObjects    = flag.Int("objects", 30_000, "objects on the real kcp")
+	kcpWorkspaces = flag.Int("workspaces", 500, "workspaces of the whole provider")
+	kcpRuns       = flag.Int("runs", 3, "runs of each client, of which the median counts")
+	kcpProfile    = flag.String("profiles", "", "directory for profiles, which have a letter for each client")
 )
 
 func TestMain(m *testing.M) {
@@ -72,6 +73,17 @@ func (k *onKCP) widget(n int) *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: content}
 }
 
+// resetStatus writes one whose observedGeneration is behind.
+func (k *onKCP) resetStatus(ctx context.Context, client dynamic.ResourceInterface, n int) error {
+	status := k.widget(n).Object["status"].(map[string]any)
+	status["observedGeneration"] = int64(0)
+	patch := mustJSON(&unstructured.Unstructured{Object: map[string]any{"status": status}})
+	_, err := client.Patch(ctx, nameOf(n), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "widgets"}, "status")
+	return err
+}
+
+func (k *onKCP) resetStatuses() error { return k.each(1, k.resetStatus) }
+
 // changeOnePercent uses a step that passes through every workspace.
 func (k *onKCP) changeOnePercent() error {
 	k.changes++
@@ -81,8 +93,9 @@ func (k *onKCP) changeOnePercent() error {
 	})
 }
 
-// BenchmarkOnKCP prints its own table. make bench-kcp runs it.
-func BenchmarkOnKCP(b *testing.B) {
+// These benchmarks print their own tables. make bench-kcp runs them.
+
+func BenchmarkInformerOnKCP(b *testing.B) {
 	kcp := realkcp.Connect(b)
 	export := kcp.Workspace(b, "provider", 0).Export(b, fake.Resource{GVR: widgets, Kind: "Widget"})
 	k := &onKCP{dataset: dataset{Shards: 3, Workspaces: 12, Objects: *kcpObjects}}
@@ -102,37 +115,55 @@ func BenchmarkOnKCP(b *testing.B) {
 			_, err = client.Create(ctx, k.widget(n), metav1.CreateOptions{FieldManager: "kubectl"})
 		}
 		if err == nil {
-			status := mustJSON(&unstructured.Unstructured{Object: map[string]any{"status": k.widget(n).Object["status"]}})
-			_, err = client.Patch(ctx, nameOf(n), types.MergePatchType, status, metav1.PatchOptions{FieldManager: "widgets"}, "status")
+			err = k.resetStatus(ctx, client, n)
 		}
 		return err
 	}))
 
 	server := address{Kubeconfig: os.Getenv("SHARDWATCH_KCP_KUBECONFIG"), Shards: endpointsOf(b, kcp, export)}
-	versus := func(first client) [2]job {
-		return [2]job{{Client: first, Work: untyped, Data: k.dataset, Server: server}, {Client: peer, Work: untyped, Data: k.dataset, Server: server}}
+	versus := func(first client) []job {
+		return []job{{Client: first, Work: untyped, Data: k.dataset, Server: server}, {Client: peer, Work: untyped, Data: k.dataset, Server: server}}
 	}
 	again := versus(packed)
 	again[0].Saved, again[0].File = true, filepath.Join(b.TempDir(), "saved.db")
 	check(b, command(again[0]).Run())
 
 	printHeading(*kcpRuns, k.Objects)
-	for _, c := range []comparison{
-		{"kcp", "First sync on kcp, unstructured", versus(ours), append(firstSync(3, 0), row{metric: received})},
-		{"kcp-packed", "First sync on kcp, unstructured and packed", versus(packed), firstSync(6, 10)},
-		{"kcp-restart", "A restart on kcp after 1% has changed", again, []row{{metric: wall, ratio: 5}, {metric: received, ratio: 100.0 / 3}, {metric: cpu}}},
-	} {
-		var results [2][]figures
-		for range *kcpRuns {
-			if c.sides[0].Saved {
-				check(b, k.changeOnePercent())
-			}
-			once, err := c.run(1, *kcpProfile)
-			check(b, err)
-			results[0], results[1] = append(results[0], once[0]...), append(results[1], once[1]...)
-		}
-		c.print(results)
+	restart := []row{{metric: firstRead, ratio: 30}, {metric: wall}, {metric: received, ratio: 100.0 / 3}, {metric: cpu}}
+	runOnKCP(b, comparison{"kcp", "First sync on kcp, unstructured", versus(ours), append(firstSync(4, 0), row{metric: received})}, nil)
+	runOnKCP(b, comparison{"kcp-packed", "First sync on kcp, unstructured and packed", versus(packed), firstSync(8, 10)}, nil)
+	runOnKCP(b, comparison{"kcp-restart", "A restart on kcp with nothing changed", again, restart}, nil)
+	runOnKCP(b, comparison{"kcp-changed", "A restart on kcp after 1% has changed", again, restart}, k.changeOnePercent)
+}
+
+func BenchmarkProviderOnKCP(b *testing.B) {
+	kcp := realkcp.Connect(b)
+	export := kcp.Workspace(b, "provider", 0).Export(b, fake.Resource{GVR: widgets, Kind: "Widget"}, realkcp.Claim{Resource: secrets.GroupResource()})
+	k := &onKCP{dataset: dataset{Shards: 3, Workspaces: *kcpWorkspaces, Objects: *kcpWorkspaces}}
+	k.workspaces = kcp.Workspaces(b, k.Workspaces, func(ws *realkcp.Workspace, n int) {
+		ws.Bind(b, export)
+		owner := &Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: nameOf(n), UID: ws.Create(b, k.widget(n)).GetUID()}}
+		secret, err := runtime.DefaultUnstructuredConverter.ToUnstructured(secretOf(owner))
+		check(b, err)
+		ws.Create(b, &unstructured.Unstructured{Object: secret})
+	})
+	sides := providerSides(provide, k.dataset)
+	for n := range sides {
+		sides[n].Server = address{Kubeconfig: os.Getenv("SHARDWATCH_KCP_KUBECONFIG"), Provider: export.Workspace.Config().Host}
 	}
+	printHeading(*kcpRuns, k.Objects)
+	title := fmt.Sprintf("A provider of %d workspaces on kcp", k.Workspaces)
+	runOnKCP(b, comparison{"kcp-provider", title, sides, providerRows([2]float64{}, [2]float64{})}, k.resetStatuses)
+}
+
+// runOnKCP calls prepare, unless that is nil, before each run of each client.
+func runOnKCP(b *testing.B, c comparison, prepare func() error) {
+	for n := range c.sides {
+		c.sides[n].prepare = prepare
+	}
+	results, err := c.run(*kcpRuns, *kcpProfile)
+	check(b, err)
+	c.print(results)
 }
 
 func endpointsOf(b *testing.B, kcp *realkcp.KCP, export *realkcp.Export) (urls []string) {

@@ -18,6 +18,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"time"
 )
 
 // job is what a child process is asked to do.
@@ -44,8 +45,13 @@ type job struct {
 	Hidden int
 	// Believes turns off the checks of deletes.
 	Believes bool
+	// Updates has controller-runtime write a status by an update, and not by a patch.
+	Updates bool
 	// Program is another build of this command, which is to be the client.
 	Program string
+
+	// prepare is for a real kcp. It comes before each run, and may be nil.
+	prepare func() error
 }
 
 func main() {
@@ -53,8 +59,9 @@ func main() {
 	runs := flag.Int("runs", 5, "runs of each client, of which the median counts")
 	only := flag.String("only", "", "works to run, separated by commas (default all)")
 	objects := flag.Int("objects", 100_000, "objects on the four shards")
-	profiles := flag.String("profiles", "", "directory for CPU profiles of shardwatch")
+	profiles := flag.String("profiles", "", "directory for profiles, which have a letter for each client")
 	baseline := flag.String("baseline", "", "this command as built at another commit, to compare the first sync and reads with")
+	alone := flag.Bool("alone", false, "leave out the client that the others are measured against, as for a profile")
 	child := flag.String("child", "", "a job in JSON, for the benchmark's own use")
 	flag.Parse()
 
@@ -62,7 +69,7 @@ func main() {
 	if *child != "" {
 		err = runChild(*child)
 	} else {
-		err = compare(*only, *runs, *objects, *profiles, *baseline)
+		err = compare(*only, *runs, *objects, *profiles, *baseline, *alone)
 	}
 	if err != nil {
 		log.Fatal(err)
@@ -87,7 +94,7 @@ func runChild(encoded string) error {
 	return json.NewEncoder(os.Stdout).Encode(result)
 }
 
-func compare(only string, runs, objects int, profiles, baseline string) error {
+func compare(only string, runs, objects int, profiles, baseline string, alone bool) error {
 	if runs < 1 || objects < 1000 || objects%1000 != 0 {
 		return errors.New("-runs must be at least 1, and -objects a multiple of 1000")
 	}
@@ -109,6 +116,9 @@ func compare(only string, runs, objects int, profiles, baseline string) error {
 
 	printHeading(runs, objects)
 	for _, c := range chosen {
+		if alone {
+			c.sides = c.sides[:len(c.sides)-1]
+		}
 		results, err := c.run(runs, profiles)
 		if err != nil {
 			return err
@@ -118,11 +128,17 @@ func compare(only string, runs, objects int, profiles, baseline string) error {
 	return nil
 }
 
+// longRun is the wall time of a run that is not repeated.
+const longRun = time.Minute
+
 // run takes turns between the sides, so that a slow minute costs both.
-func (c comparison) run(runs int, profiles string) (results [2][]figures, err error) {
-	servers := map[dataset]address{}
-	for range runs {
+func (c comparison) run(runs int, profiles string) (results [][]figures, err error) {
+	servers, results := map[dataset]address{}, make([][]figures, len(c.sides))
+	for run := range runs {
 		for side, j := range c.sides {
+			if run > 0 && results[side][0][wall] > longRun.Seconds() {
+				continue
+			}
 			if _, running := servers[j.Data]; !running && j.Server.Kubeconfig == "" {
 				server, stop, err := startServer(j.Data)
 				if err != nil {
@@ -137,8 +153,13 @@ func (c comparison) run(runs int, profiles string) (results [2][]figures, err er
 					return results, err
 				}
 			}
-			if profiles != "" && side == 0 {
-				j.Profile = profiles + "/" + c.name
+			if j.prepare != nil {
+				if err := j.prepare(); err != nil {
+					return results, err
+				}
+			}
+			if profiles != "" {
+				j.Profile = fmt.Sprintf("%s/%s-%c", profiles, c.name, 'a'+side)
 			}
 			out, err := command(j).Output()
 			var result figures

@@ -75,6 +75,9 @@ func measure(j job) (_ figures, err error) {
 	if j.Client == floor {
 		return r.figures, r.floor()
 	}
+	if j.Work == provide || j.Work == reconcileAgain {
+		return r.figures, r.provide()
+	}
 	if j.Work == ownWrites {
 		return r.figures, r.readOwnWrites()
 	}
@@ -156,6 +159,7 @@ func (r *run) timed(count int, cpuTime, wallTime metric, step func() error) (err
 }
 
 func (r *run) firstSync() (err error) {
+	began := time.Now()
 	if err := r.openFile(); err != nil {
 		return err
 	}
@@ -163,8 +167,14 @@ func (r *run) firstSync() (err error) {
 		return err
 	}
 	seen := make(chan struct{})
+	var first atomic.Int64
+	defer func() { r.figures[firstRead] = time.Duration(first.Load()).Seconds() }()
 	count := func(string) {
-		if r.adds.Add(1) == int64(r.Data.Objects) {
+		adds := r.adds.Add(1)
+		if adds == 1 {
+			first.Store(int64(time.Since(began))) // A handler hears of an object once it can be read.
+		}
+		if adds == int64(r.Data.Objects) {
 			close(seen)
 		}
 	}

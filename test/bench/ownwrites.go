@@ -31,7 +31,7 @@ func ownWritesComparison() comparison {
 	side := func(hidden int) job {
 		return job{Client: client(fmt.Sprint(hidden, " hidden")), Work: ownWrites, Data: dataset{Shards: 1, Workspaces: 1, Objects: 1000}, Hidden: hidden}
 	}
-	return comparison{"own-writes", "A read after a write, while so many others that a selector hides are pending", [2]job{side(20_000), side(2000)}, []row{
+	return comparison{"own-writes", "A read after a write, while so many others that a selector hides are pending", []job{side(20_000), side(2000)}, []row{
 		{metric: lateP50, most: new(1000.0)}, {metric: lateP99, most: new(1000.0)}, {metric: hiddenCPU, ratio: 1 / 1.3},
 	}}
 }

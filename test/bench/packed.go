@@ -22,21 +22,21 @@ const (
 
 func packingComparisons(data, million dataset) []comparison {
 	data.Bulk = true
-	versus := func(w work) [2]job {
-		return [2]job{{Client: packed, Work: w, Data: data}, {Client: peer, Work: w, Data: data}}
+	versus := func(w work) []job {
+		return []job{{Client: packed, Work: w, Data: data}, {Client: peer, Work: w, Data: data}}
 	}
 	load := job{Client: packed, Work: restart, Data: million, Saved: true}
 	data.Bulk = false
 	return []comparison{
-		{"packed", "First sync in bulk, typed and packed", versus(typed), firstSync(10, 4)},
-		{"packed-unstructured", "First sync in bulk, unstructured and packed", versus(untyped), firstSync(15, 8)},
-		{"get", "A packed Get, against one decode", [2]job{{Client: packed, Work: packedGet, Data: data}, {Client: ours, Work: packedGet, Data: data}},
+		{"packed", "First sync in bulk, typed and packed", versus(typed), firstSync(12, 4)},
+		{"packed-unstructured", "First sync in bulk, unstructured and packed", versus(untyped), firstSync(18, 8)},
+		{"get", "A packed Get, against one decode", []job{{Client: packed, Work: packedGet, Data: data}, {Client: ours, Work: packedGet, Data: data}},
 			[]row{{metric: readTime, ratio: 1 / 1.2}, {metric: copyTime}}},
-		{"saving", "Steady updates, saved and not", [2]job{{Client: ours, Work: steady, Data: data, Saved: true}, {Client: ours, Work: steady, Data: data}},
-			[]row{{metric: pacedCPU, ratio: 1 / 1.3}, {metric: p99}}},
-		{"loading", "Loading ten times the objects, against the peer's first sync", [2]job{load, {Client: peer, Work: typed, Data: data}},
+		{"saving", "Steady updates, saved and not", []job{{Client: ours, Work: steady, Data: data, Saved: true}, {Client: ours, Work: steady, Data: data}},
+			[]row{{metric: pacedCPU, ratio: 1 / 1.1}, {metric: p99, ratio: 1 / 1.3}}},
+		{"loading", "Loading ten times the objects, against the peer's first sync", []job{load, {Client: peer, Work: typed, Data: data}},
 			[]row{{metric: cpu, ratio: 20}, {metric: wall}, {metric: heap}}},
-		{"loading-scale", "Loading ten times the objects, against once", [2]job{load, {Client: packed, Work: restart, Data: data, Saved: true}},
+		{"loading-scale", "Loading ten times the objects, against once", []job{load, {Client: packed, Work: restart, Data: data, Saved: true}},
 			[]row{{metric: cpu, ratio: 1 / 1.3}, {metric: wall}}},
 	}
 }

@@ -36,7 +36,7 @@ func replicasComparison(objects int) comparison {
 	group := func(name client, size int) job {
 		return job{Client: name, Work: sharing, Replicas: size, Data: dataset{Shards: 1, Workspaces: 5000, Objects: objects, Bulk: true}}
 	}
-	return comparison{string(sharing), "Replicas that divide 5,000 workspaces on one shard, unstructured", [2]job{group("8 replicas", 8), group("1 replica", 1)},
+	return comparison{string(sharing), "Replicas that divide 5,000 workspaces on one shard, unstructured", []job{group("8 replicas", 8), group("1 replica", 1)},
 		[]row{{metric: replicaHeap, ratio: 1 / 0.3}, {metric: replicaBytes}, {metric: unevenness, most: new(15.0)}, {metric: perReconcile, ratio: 7}}}
 }
 

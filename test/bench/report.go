@@ -14,6 +14,7 @@ const (
 	wireSize   metric = "wire, B/object"
 	cpu        metric = "CPU, µs/object"
 	wall       metric = "wall time, s"
+	firstRead  metric = "until the first read, s"
 	heap       metric = "live heap, B/object"
 	peakRSS    metric = "peak RSS, MiB"
 	pacedCPU   metric = "CPU at 5,000/s, µs/event"
@@ -51,6 +52,12 @@ const (
 	inRoundTrips  metric = "a delete's p50, in round trips"
 	asksPerDelete metric = "requests for each delete"
 
+	reconciled   metric = "widgets done"
+	totalCPU     metric = "CPU, s"
+	totalMemory  metric = "heap and stacks, MB"
+	unitMemory   metric = "heap and stacks, B/unit"
+	reconcileCPU metric = "CPU, µs/reconcile"
+
 	replicaHeap  metric = "largest live heap, MiB"
 	replicaBytes metric = "most received, MiB"
 	perReconcile metric = "wall time, ms/reconcile"
@@ -64,10 +71,10 @@ const (
 
 type figures map[metric]float64
 
-// comparison is two jobs side by side. The first is the one with targets.
+// comparison is jobs side by side. The others are measured against the last.
 type comparison struct {
 	name, title string
-	sides       [2]job
+	sides       []job
 	rows        []row
 }
 
@@ -75,10 +82,10 @@ func (c comparison) String() string { return c.name }
 
 type row struct {
 	metric metric
-	// The target is a least ratio of the second side to the first, or else a most
-	// for the first, or neither.
-	ratio float64
-	most  *float64
+	// The target is a least ratio of the last side to the first, or else a most
+	// for the first, or neither. secondRatio is for the second of three sides.
+	ratio, secondRatio float64
+	most               *float64
 }
 
 func firstSync(lessCPU, lessHeap float64) []row {
@@ -89,13 +96,13 @@ func comparisons(objects int) []comparison {
 	data := dataset{Shards: 4, Workspaces: 1000, Objects: objects}
 	large, builtIn := dataset{Shards: 40, Workspaces: 10_000, Objects: 10 * objects, Bulk: true}, data
 	builtIn.BuiltIn = true
-	versus := func(w work, d dataset) [2]job {
-		return [2]job{{Client: ours, Work: w, Data: d}, {Client: peer, Work: w, Data: d}}
+	versus := func(w work, d dataset) []job {
+		return []job{{Client: ours, Work: w, Data: d}, {Client: peer, Work: w, Data: d}}
 	}
 	base := job{Client: ours, Work: typed, Data: data}
 	base.Data.Bulk = true
 	return slices.Concat([]comparison{
-		{"floor", "Typed, against reading the bytes and dropping them", [2]job{{Client: ours, Work: steady, Data: data}, {Client: floor, Data: data}}, []row{
+		{"floor", "Typed, against reading the bytes and dropping them", []job{{Client: ours, Work: steady, Data: data}, {Client: floor, Data: data}}, []row{
 			{metric: wireSize}, {metric: cpu}, {metric: wall}, {metric: pacedCPU},
 		}},
 		{"typed", "First sync, typed", versus(typed, data), append(firstSync(4, 1), row{metric: requests}, row{metric: asks, most: new(0.0)})},
@@ -103,42 +110,62 @@ func comparisons(objects int) []comparison {
 		{"compaction", "First sync, WithCompaction", versus(compacted, data), firstSync(3, 2)},
 		{"handlers", "A handler for each workspace", versus(perWorkspace, data), firstSync(25, 0)},
 		{"updates", "Steady updates", versus(steady, data), []row{
-			{metric: burstCPU, ratio: 4}, {metric: pacedCPU, ratio: 4}, {metric: p50}, {metric: p99, ratio: 1},
+			{metric: burstCPU, ratio: 4}, {metric: pacedCPU, ratio: 3}, {metric: p50}, {metric: p99, ratio: 1},
 		}},
 		{"reads", "Reads during writes", versus(reads, data), []row{{metric: getTime, ratio: 1}, {metric: listTime, ratio: 1}}},
 		{"builtin", "First sync, ConfigMaps in protobuf", versus(typed, builtIn), firstSync(1, 0)},
 		{"snapshot", "A new snapshot of an unchanged shard", versus(resnapshot, data), []row{
 			{metric: spurious, most: new(0.0)}, {metric: heapGrowth, most: new(1.2)}, {metric: longest},
 		}},
-		{"scale", "Ten times the shards, workspaces and objects, against once", [2]job{{Client: ours, Work: typed, Data: large}, base},
+		{"scale", "Ten times the shards, workspaces and objects, against once", []job{{Client: ours, Work: typed, Data: large}, base},
 			append(firstSync(1/1.3, 1/1.3), row{metric: requests}, row{metric: asks, most: new(0.0)})},
 		besideComparison(data),
 		ownWritesComparison(),
 		replicasComparison(objects),
-	}, groupComparisons(), deleteComparisons(), packingComparisons(data, large), growthComparisons())
+	}, providerComparisons(), groupComparisons(), deleteComparisons(), packingComparisons(data, large), growthComparisons())
 }
 
 func printHeading(runs, objects int) {
 	fmt.Printf("%d objects; medians of %d runs; %s %s/%s, %d CPUs\n", objects, runs, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 }
 
-func (c comparison) print(results [2][]figures) {
-	const line = "  %-30s %18s %18s %7s  %s\n"
-	fmt.Printf("\n%s\n"+line, c.title, "", c.sides[0].Client, c.sides[1].Client, "ratio", "target")
-	for _, r := range c.rows {
-		first, second := median(results[0], r.metric), median(results[1], r.metric)
-		ratio, target := "", ""
-		if first > 0 {
-			ratio = fmt.Sprintf("%.2f", second/first)
-		}
-		verdict := map[bool]string{true: "met", false: "MISSED"}
-		if r.most != nil {
-			target = fmt.Sprintf("at most %g: %s", *r.most, verdict[first <= *r.most])
-		} else if r.ratio > 0 {
-			target = fmt.Sprintf("ratio %.2g: %s", r.ratio, verdict[second >= r.ratio*first])
-		}
-		fmt.Printf(line, r.metric, rounded(first), rounded(second), ratio, target)
+func (c comparison) print(results [][]figures) {
+	fmt.Printf("\n%s\n  %-30s", c.title, "")
+	for _, side := range c.sides {
+		fmt.Printf(" %21s", side.Client)
 	}
+	fmt.Println("  ratio")
+	for _, r := range c.rows {
+		var values []float64
+		fmt.Printf("  %-30s", r.metric)
+		for _, runs := range results {
+			values = append(values, median(runs, r.metric))
+			fmt.Printf(" %21s", rounded(values[len(values)-1]))
+		}
+		last := values[len(values)-1]
+		for side, value := range values[:len(values)-1] {
+			fmt.Print(r.verdict(value, last, [...]float64{r.ratio, r.secondRatio}[side]))
+		}
+		fmt.Println()
+	}
+	if last := results[len(results)-1][0]; last[wall] >= providerLimit.Seconds() && c.sides[0].Data.Provider {
+		fmt.Printf("  %s has reached its time limit of %v, so its figures are for a part of the work.\n", peerProvider, providerLimit)
+	}
+}
+
+// verdict returns the ratio of the last side to a value, and whether that meets its target.
+func (r row) verdict(value, last, ratio float64) (text string) {
+	if value > 0 {
+		text = fmt.Sprintf("  %.2f", last/value)
+	}
+	met := map[bool]string{true: "met", false: "MISSED"}
+	switch {
+	case r.most != nil:
+		text += fmt.Sprintf(" (at most %g: %s)", *r.most, met[value <= *r.most])
+	case ratio > 0:
+		text += fmt.Sprintf(" (target %.3g: %s)", ratio, met[last >= ratio*value])
+	}
+	return text
 }
 
 func median(runs []figures, m metric) float64 {

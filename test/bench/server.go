@@ -24,7 +24,9 @@ import (
 type address struct {
 	Shards  []string
 	Control string
-	CA      []byte
+	// Provider is the URL of the export's workspace. Only a whole provider needs it.
+	Provider string
+	CA       []byte
 	// Kubeconfig is for a real kcp, in place of CA and Control.
 	Kubeconfig string
 	// Bytes is the length of each shard's snapshot.
@@ -57,16 +59,32 @@ type server struct {
 
 // serve prints its address, and runs until its input ends.
 func serve(data dataset) error {
+	start := serveInformers
+	if data.Provider {
+		start = serveProvider
+	}
+	if err := json.NewEncoder(os.Stdout).Encode(start(data)); err != nil {
+		return err
+	}
+	_, err := io.Copy(io.Discard, os.Stdin)
+	return err
+}
+
+// listen starts a server with HTTP/2 and TLS, and returns its URL. All have the same CA.
+func (a *address) listen(handler http.Handler) (url string) {
+	listener := httptest.NewUnstartedServer(handler)
+	listener.EnableHTTP2, listener.Config.ErrorLog = true, log.New(io.Discard, "", 0)
+	listener.StartTLS()
+	a.CA = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: listener.Certificate().Raw})
+	return listener.URL
+}
+
+func serveInformers(data dataset) (at address) {
 	s := &server{data: data, paused: make(chan struct{}), resume: make(chan struct{})}
-	var at address
 	for n := range data.Shards {
 		sh := &shard{server: s, number: n, clusters: map[logicalcluster.Name]int{}}
 		s.shards = append(s.shards, sh)
-		listener := httptest.NewUnstartedServer(sh)
-		listener.EnableHTTP2, listener.Config.ErrorLog = true, log.New(io.Discard, "", 0)
-		listener.StartTLS()
-		at.Shards = append(at.Shards, listener.URL+exportPath)
-		at.CA = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: listener.Certificate().Raw})
+		at.Shards = append(at.Shards, at.listen(sh)+exportPath)
 	}
 	for n := range data.Workspaces {
 		s.shards[data.shardOf(n)].clusters[data.clusterOf(n)] = n
@@ -96,11 +114,7 @@ func serve(data dataset) error {
 	control.HandleFunc("POST /confirm", func(http.ResponseWriter, *http.Request) { s.refusing.Store(false) })
 	control.HandleFunc("POST /ping", s.ping)
 	at.Control = httptest.NewServer(control).URL
-	if err := json.NewEncoder(os.Stdout).Encode(at); err != nil {
-		return err
-	}
-	_, err := io.Copy(io.Discard, os.Stdin)
-	return err
+	return at
 }
 
 // number returns a request's parameter. One left out is zero.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -35,6 +36,26 @@ type Workspace struct {
 // Workspace makes a workspace below root on one of [KCP.Shards], and waits until it is ready.
 func (k *KCP) Workspace(t testing.TB, name string, shard int) *Workspace {
 	t.Helper()
+	return k.beginWorkspace(t, name, shard)()
+}
+
+// Workspaces makes many, on all shards in turn, and calls fill with each and its number.
+func (k *KCP) Workspaces(t testing.TB, count int, fill func(ws *Workspace, n int)) (all []*Workspace) {
+	t.Helper()
+	const ahead = 8
+	var begun []func() *Workspace
+	for n := range count {
+		for next := len(begun); next < min(n+ahead, count); next++ {
+			begun = append(begun, k.beginWorkspace(t, fmt.Sprint("w", next), next%len(k.Shards)))
+		}
+		all = append(all, begun[n]())
+		fill(all[n], n)
+	}
+	return all
+}
+
+func (k *KCP) beginWorkspace(t testing.TB, name string, shard int) (awaitReady func() *Workspace) {
+	t.Helper()
 	name = k.prefix + name
 	ws := k.workspace(t, "root:"+name, "")
 	k.made = append(k.made, ws)
@@ -44,8 +65,10 @@ func (k *KCP) Workspace(t testing.TB, name string, shard int) *Workspace {
 			Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"name": k.Shards[shard].Name}},
 		}},
 	}))
-	ws.Cluster = logicalcluster.Name(text(k.root.awaitPhase(t, created, "Ready"), "spec", "cluster"))
-	return ws
+	return func() *Workspace {
+		ws.Cluster = logicalcluster.Name(text(k.root.awaitPhase(t, created, "Ready"), "spec", "cluster"))
+		return ws
+	}
 }
 
 func (k *KCP) workspace(t testing.TB, path string, cluster logicalcluster.Name) *Workspace {
@@ -126,8 +149,12 @@ func (k *KCP) removeWorkspaces(t testing.TB) {
 	for _, ws := range k.made {
 		names[ws.provider] = append(names[ws.provider], ws.Path.Base())
 	}
-	k.root.remove(t, workspaces, names[false]...)
-	k.root.remove(t, workspaces, names[true]...)
+	// Each wait has a time limit, in which a busy kcp deletes only so many.
+	for _, provider := range []bool{false, true} {
+		for some := range slices.Chunk(names[provider], 10) {
+			k.root.remove(t, workspaces, some...)
+		}
+	}
 }
 
 func object(t testing.TB, kind schema.GroupVersionKind, typed runtime.Object) *unstructured.Unstructured {
