@@ -51,6 +51,9 @@ func TestKCP(t *testing.T) {
 			{"unbind", w.testUnbind},
 			{"move", w.testMove},
 		} {
+			if step.name == "unserved" && in.isV032 {
+				t.Skip("skipped from here on: the fake follows a later kcp than v0.32 in how it shows an unserved resource")
+			}
 			t.Run(step.name, func(t *testing.T) { step.run(newClient(t, in.admin)) })
 		}
 	})

@@ -26,6 +26,7 @@ type installation struct {
 	master   func(testing.TB) *rest.Config
 	shards   []string // their URLs
 	provider string   // its cluster
+	isV032   bool     // as in realkcp.KCP
 	identity map[fake.Resource]string
 	// workspace makes a workspace on a shard.
 	workspace func(t *testing.T, name string, shard int) workspace
@@ -102,6 +103,7 @@ func realKCP(t *testing.T) installation {
 	return installation{
 		admin:    k.Config(),
 		master:   k.Master,
+		isV032:   k.IsV032,
 		shards:   []string{k.Shards[0].URL, k.Shards[1].URL, k.Shards[2].URL},
 		provider: provider.Cluster.String(),
 		identity: map[fake.Resource]string{gadgets: exports[gadgets].Identity, widgets: exports[widgets].Identity},

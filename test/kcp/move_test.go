@@ -31,6 +31,9 @@ type move struct {
 
 func newMove(t *testing.T, destinationServes bool, finalizers ...string) move {
 	m := move{k: realkcp.Connect(t), shards: 1, subject: subject{resource: widgets.GVR, names: []string{"a", "b", "c"}}}
+	if m.k.IsV032 && !destinationServes {
+		t.Skip("skipped: kcp v0.32 never finishes this move")
+	}
 	m.export, m.config = m.k.Workspace(t, "provider", 0).InstallExample(t)
 	m.Workspace = consumer(t, m.k, "alpha", origin, m.export)
 	for _, name := range m.names {

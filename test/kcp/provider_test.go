@@ -73,6 +73,9 @@ func TestTheExampleSurvivesAMoveARejectedClaimARestartAndAnUnbind(t *testing.T) 
 		equal(t, "releases and closed accounts "+after, logs.Count(`"Released"`)+logs.Count(`"Closed an account"`), 0)
 	}
 
+	if k.IsV032 {
+		consumer(t, k, "resident", 2, export)
+	}
 	k.Mover(t).Move(t, alpha, 2)
 	alpha.Create(t, widget("lever", 2))
 	awaitReady(t, alpha, "lever", "Reserved")

@@ -5,6 +5,7 @@ package realkcp
 import (
 	"cmp"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -25,6 +27,9 @@ const (
 
 // KCP is one test's part of the installation.
 type KCP struct {
+	// IsV032 says that it is a release of v0.32. That gives 404 for a resource which a shard does not serve
+	// yet, and never serves it for a workspace that moves there.
+	IsV032 bool
 	// Shards has at least three, the root shard first.
 	Shards []Shard
 
@@ -59,6 +64,11 @@ func Connect(t testing.TB) *KCP {
 	if len(k.Shards) < 3 {
 		t.Fatalf("the kcp of %s has the shards %v, and the tests need three", adminVariable, k.Shards)
 	}
+	info, err := discovery.NewDiscoveryClientForConfigOrDie(k.root.Config()).ServerVersion()
+	if err != nil {
+		t.Fatal(err)
+	}
+	k.IsV032 = regexp.MustCompile(`kcp-v0\.32\.\d+$`).MatchString(info.GitVersion)
 	order := func(s Shard) string { return strings.TrimPrefix(s.Name, corev1alpha1.RootShard) }
 	slices.SortFunc(k.Shards, func(a, b Shard) int { return cmp.Compare(order(a), order(b)) })
 	t.Cleanup(func() { k.removeWorkspaces(t) })
