@@ -15,19 +15,18 @@ import (
 
 // This file turns the JSON of a request into a document in the request's version.
 
-// decode prunes an object and sets its defaults. It takes the unknown and duplicate
-// fields that were found on the way to the JSON.
-func (c *call) decode(data []byte, strict []error) (document, error) {
-	doc, more, err := c.api.decode(data)
+// decode prunes an object and sets its defaults. strict has its unknown and duplicate fields.
+func (c *call) decode(data []byte) (_ document, strict []error, _ error) {
+	doc, strict, err := c.api.decode(data)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// A virtual workspace reads even Kubernetes' own types without their Go types.
 	needsKind := c.api.schema != "" || c.api.ofKCP || c.api.native && c.virtual != nil
 	if needsKind && (doc.meta().GetKind() == "" || doc.meta().GetAPIVersion() == "") {
-		return nil, errors.New("the object needs a kind and an apiVersion")
+		return nil, nil, errors.New("the object needs a kind and an apiVersion")
 	}
-	return doc, c.reportFields(append(strict, more...))
+	return doc, strict, nil
 }
 
 // reportFields treats unknown and duplicate fields as the option fieldValidation says.
@@ -145,7 +144,10 @@ func (c *call) dropRepeatedOwners(doc document, owners []metav1.OwnerReference) 
 
 // object returns the body of a create or an update.
 func (c *call) object() (document, error) {
-	doc, err := c.decode(c.body, c.duplicates)
+	doc, unknown, err := c.decode(c.body)
+	if err == nil {
+		err = c.reportFields(append(c.duplicates, unknown...))
+	}
 	if err != nil {
 		return nil, apierrors.NewBadRequest("decoding the object: " + err.Error())
 	}

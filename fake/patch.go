@@ -2,12 +2,10 @@ package fake
 
 import (
 	"encoding/json"
-	"maps"
 	"net/http"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -45,11 +43,11 @@ func (c *call) patch(old document) (document, error) {
 	if data, err = c.patchJSON(data); err != nil {
 		return nil, err
 	}
-	if c.virtual != nil && c.mediaType == string(types.StrategicMergePatchType) {
-		c.Query = maps.Clone(c.Query)
-		c.Query.Set("fieldValidation", metav1.FieldValidationIgnore) // kcp does not notice unknown fields there.
+	doc, unknown, err := c.decode(data)
+	// A virtual workspace does not notice unknown fields in a strategic merge patch.
+	if notices := c.virtual == nil || c.mediaType != string(types.StrategicMergePatchType); err == nil && notices {
+		err = c.reportFields(append(duplicates, unknown...))
 	}
-	doc, err := c.decode(data, duplicates)
 	if err != nil && c.virtual != nil && c.api.native && !runtime.IsStrictDecodingError(err) {
 		return nil, apierrors.NewBadRequest(err.Error()) // Only the shard knows the Go type, and it gets an update.
 	}

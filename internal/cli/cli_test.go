@@ -161,6 +161,22 @@ func TestAMistypedTokenFlagDoesNotPrintTheToken(t *testing.T) {
 	}
 }
 
+func TestATokenThatIsNotValidYAMLIsNotPrinted(t *testing.T) {
+	isolate(t)
+	const token = "c2VjcmV0dG9rZW4"
+	for _, slip := range []string{"*T", "!!int T", "{{T}}", "{[T]: x}", "T: x", `"T`, "!!binary T", "[T]"} {
+		path := filepath.Join(t.TempDir(), "kubeconfig")
+		if err := os.WriteFile(path, []byte("users:\n- name: me\n  user:\n    token: "+strings.ReplaceAll(slip, "T", token)+"\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		var out screen
+		Run(t.Context(), Shardwatch, []string{"doctor", "--export=root:provider:widgets", "--kubeconfig", path}, &out, &out)
+		if text := out.String(); !strings.Contains(text, "reading the kubeconfig") || strings.Contains(text, token) {
+			t.Errorf("%s: %s", slip, text)
+		}
+	}
+}
+
 func TestAPluginsMalformedOutputIsNotPrinted(t *testing.T) {
 	w, kubeconfig := onLoopback(t)
 	token := w.Config().BearerToken

@@ -68,6 +68,18 @@ func (t *Target) Login() (Login, error) {
 // userInURL matches "user:password@", as client-go's errors quote URLs whole.
 var userInURL = regexp.MustCompile(`[^\s"/:]*:[^\s"/][^\s"]*@`)
 
+// quotedValue matches from the first quote to the last, or to the end of a value that Go has printed.
+var quotedValue = regexp.MustCompile("(?s)['`].*['`]|\\S*interface.*")
+
+// withoutYAMLValues is for an error of the parser, which quotes the file. A token that starts with * reads as an alias, for example.
+func withoutYAMLValues(err error) string {
+	before, cause, isYAML := strings.Cut(err.Error(), "yaml: ")
+	if !isYAML {
+		return before
+	}
+	return before + "yaml: " + quotedValue.ReplaceAllString(cause, "(a value that is not shown)")
+}
+
 // isContent reports whether a list of file names is rather YAML, JSON or base64.
 func isContent(names string) bool {
 	names = strings.TrimSpace(names)
@@ -85,7 +97,7 @@ func (t *Target) load() (Login, error) {
 	}), &f.overrides)
 	loaded, err := loader.RawConfig()
 	if err != nil {
-		return Login{}, fmt.Errorf("reading the kubeconfig: %w", err)
+		return Login{}, fmt.Errorf("reading the kubeconfig: %s", withoutYAMLValues(err))
 	}
 	context, choices := cmp.Or(f.overrides.CurrentContext, loaded.CurrentContext), strings.Join(slices.Sorted(maps.Keys(loaded.Contexts)), ", ")
 	switch {
