@@ -166,7 +166,7 @@ func ruleOf(byLabel labels.Requirements, byField fields.Requirements) rule {
 	join := func(terms []string) string {
 		return strings.Join(slices.Compact(slices.Sorted(slices.Values(terms))), ",")
 	}
-	return rule{join(convert(byLabel, labelTerm)), join(convert(byField, fieldTerm)), byLabel, byField}
+	return rule{labelText: join(convert(byLabel, labelTerm)), fieldText: join(convert(byField, fieldTerm)), labels: byLabel, fields: byField}
 }
 
 func labelTerm(term labels.Requirement) string { return strings.Replace(term.String(), "==", "=", 1) }

@@ -95,15 +95,22 @@ func (i *Informer[T]) shelf() saved.Shelf {
 			labels, fields, "[" + o.namespaces + "]", fmt.Sprint(f.options.limits.MaxObjectBytes),
 		}), resource.GroupResource())
 	}
-	// A file of format 1 can have a shelf under the selectors as they were spelt.
-	if asSpelt, err := newRule(o.selectors); err == nil && !asSpelt.differs(i.filter.common) {
-		shelf := claim(o.selectors.texts())
-		if shelf == nil || len(shelf.URLs()) > 0 {
+	// A file of format 1 can have the shelf under the selectors as they were spelt.
+	if shelf := claim(i.speltSelectors()); shelf != nil {
+		if len(shelf.URLs()) > 0 {
 			return shelf
 		}
 		shelf.Release()
 	}
 	return claim(o.labels, o.fields)
+}
+
+// speltSelectors returns those of the streams, in the user's spelling if there is one. A saved checkpoint depends on that.
+func (i *Informer[T]) speltSelectors() (labels, fields string) {
+	if own, err := newRule(i.options.selectors); err != nil || own.differs(i.filter.common) {
+		return i.options.labels, i.options.fields
+	}
+	return i.options.selectors.texts()
 }
 
 // markersShelf is as [Informer.shelf].

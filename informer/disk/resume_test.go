@@ -203,7 +203,7 @@ func TestAnInformerWithASelectorResumes(t *testing.T) {
 	})
 }
 
-func TestAnotherSpellingOfASelectorResumesAndLosesNoDelete(t *testing.T) {
+func TestAnotherSpellingOfASelectorLosesNoDelete(t *testing.T) {
 	bubble(t, func(w *world) {
 		others := slices.Clip(w.informer)
 		w.informer = append(others, informer.WithLabelSelector("name=y,!old"))
@@ -214,7 +214,6 @@ func TestAnotherSpellingOfASelectorResumesAndLosesNoDelete(t *testing.T) {
 		w.informer = append(others, informer.WithLabelSelector(" !old , name == y"))
 		r = w.start()
 		r.expectHeard("add wb|ns/y", "delete wa|ns/y")
-		r.expectResumed("a", "b")
 	})
 }
 

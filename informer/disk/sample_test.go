@@ -74,7 +74,7 @@ func TestASelectorWithSpacesFindsItsPartOfAFileOfFormat1(t *testing.T) {
 		w.fixUser()
 		sampleHistory(w, false)
 		w.useSample("testdata/spelt-selector.db.gz")
-		w.informer = append(w.informer, informer.WithLabelSelector(" name = y"))
+		w.informer = append(w.informer, informer.WithLabelSelector(" name == y"))
 		r := w.start()
 		r.expectHeard("add wa|ns/y", "add wb|ns/y", "delete moving|ns/y")
 		r.expectResumed("a", "b")

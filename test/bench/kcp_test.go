@@ -163,7 +163,7 @@ func runOnKCP(b *testing.B, c comparison, prepare func() error) {
 	}
 	results, err := c.run(*kcpRuns, *kcpProfile)
 	check(b, err)
-	c.print(results)
+	c.print(results, true)
 }
 
 func endpointsOf(b *testing.B, kcp *realkcp.KCP, export *realkcp.Export) (urls []string) {

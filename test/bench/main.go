@@ -123,7 +123,7 @@ func compare(only string, runs, objects int, profiles, baseline string, alone bo
 		if err != nil {
 			return err
 		}
-		c.print(results)
+		c.print(results, !alone)
 	}
 	return nil
 }

@@ -20,12 +20,12 @@ import (
 const (
 	// provide starts a provider, and ends when each widget's status has been written and read back.
 	provide work = "provider"
-	// reconcileAgain then changes each widget's spec, and times the reconciles that follow.
+	// reconcileAgain then changes each widget's spec. For each, it times that event, the reconcile with its
+	// write, and the event and the reconcile that follow the write.
 	reconcileAgain work = "reconcile"
 )
 
-// providerLimit is how long a provider may take, for each 10,000 workspaces or part of that. The peer
-// gets it once, as its memory would not last for longer.
+// providerLimit is how long a provider may take. If the peer is not done by then, its figures are for the time so far.
 const providerLimit = 3 * time.Minute
 
 func providerSides(w work, data dataset) (sides []job) {
@@ -91,12 +91,8 @@ func markDone(w *Widget) {
 func (r *run) provide() error {
 	widgets, before := r.Data.Objects, liveMemory()
 	done, failed := &progress{generations: make([]atomic.Int64, widgets)}, make(chan error, 1)
-	limit := providerLimit
-	if r.Client != peerProvider {
-		limit *= time.Duration(1 + widgets/10_000)
-	}
 	await := func(count int) error {
-		return wait.PollUntilContextTimeout(context.Background(), 20*time.Millisecond, limit, true, func(context.Context) (bool, error) {
+		return wait.PollUntilContextTimeout(context.Background(), 20*time.Millisecond, providerLimit, true, func(context.Context) (bool, error) {
 			select {
 			case err := <-failed:
 				return false, fmt.Errorf("it has stopped: %w", err)

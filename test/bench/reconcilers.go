@@ -5,18 +5,19 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/go-logr/logr"
 	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/kcp-dev/multicluster-provider/apiexport"
 	kcpprovider "github.com/kcp-dev/multicluster-provider/pkg/provider"
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	"go.uber.org/zap/zapcore"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	crclient "sigs.k8s.io/controller-runtime/pkg/client"
 	crlog "sigs.k8s.io/controller-runtime/pkg/log"
+	crzap "sigs.k8s.io/controller-runtime/pkg/log/zap"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -49,7 +50,7 @@ var secrets = corev1.SchemeGroupVersion.WithResource("secrets")
 // runProvider returns only after a failure.
 func (j job) runProvider(ctx context.Context, done *progress) error {
 	config := j.Server.config(j.Server.Provider)
-	config.QPS = -1
+	config.QPS, config.Dial = -1, nil // With a dialer, client-go would share no connection between the peer's clients.
 	if j.Client == ourController {
 		return runController(ctx, config, done)
 	}
@@ -85,7 +86,7 @@ func runController(ctx context.Context, config *rest.Config, done *progress) err
 }
 
 func (j job) runManager(ctx context.Context, config *rest.Config, done *progress) error {
-	crlog.SetLogger(logr.Discard())
+	crlog.SetLogger(crzap.New(crzap.Level(zapcore.ErrorLevel)))
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(widgets.GroupVersion(), &Widget{}, &WidgetList{})
 	metav1.AddToGroupVersion(scheme, widgets.GroupVersion())

@@ -56,7 +56,7 @@ const (
 	totalCPU     metric = "CPU, s"
 	totalMemory  metric = "heap and stacks, MB"
 	unitMemory   metric = "heap and stacks, B/unit"
-	reconcileCPU metric = "CPU, µs/reconcile"
+	reconcileCPU metric = "CPU, µs/changed widget"
 
 	replicaHeap  metric = "largest live heap, MiB"
 	replicaBytes metric = "most received, MiB"
@@ -129,7 +129,11 @@ func printHeading(runs, objects int) {
 	fmt.Printf("%d objects; medians of %d runs; %s %s/%s, %d CPUs\n", objects, runs, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 }
 
-func (c comparison) print(results [][]figures) {
+func (c comparison) print(results [][]figures, withRatios bool) {
+	if last := results[len(results)-1][0]; c.sides[0].Data.Provider && last[reconciled] < float64(c.sides[0].Data.Objects) {
+		defer fmt.Printf("  %s has reached its time limit of %v, so its figures are for a part of the work.\n", peerProvider, providerLimit)
+		withRatios = false
+	}
 	fmt.Printf("\n%s\n  %-30s", c.title, "")
 	for _, side := range c.sides {
 		fmt.Printf(" %21s", side.Client)
@@ -144,12 +148,11 @@ func (c comparison) print(results [][]figures) {
 		}
 		last := values[len(values)-1]
 		for side, value := range values[:len(values)-1] {
-			fmt.Print(r.verdict(value, last, [...]float64{r.ratio, r.secondRatio}[side]))
+			if withRatios {
+				fmt.Print(r.verdict(value, last, [...]float64{r.ratio, r.secondRatio}[side]))
+			}
 		}
 		fmt.Println()
-	}
-	if last := results[len(results)-1][0]; last[wall] >= providerLimit.Seconds() && c.sides[0].Data.Provider {
-		fmt.Printf("  %s has reached its time limit of %v, so its figures are for a part of the work.\n", peerProvider, providerLimit)
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Cursor is a place in a text. After an error it is at the end, and its methods return zero values. So
-// a caller checks [Cursor.OK] once, when it has read all that it wants.
+// Cursor is a place in a text. After an error the text ends there, so its methods return zero values.
+// A caller checks [Cursor.OK] once, when it has read all that it wants.
 type Cursor struct {
 	text      []byte
 	at, depth int
@@ -26,7 +26,7 @@ func New(text []byte) Cursor { return Cursor{text: text} }
 func (c *Cursor) OK() bool { return !c.failed }
 
 // Fail is for a caller that finds a value which it cannot use.
-func (c *Cursor) Fail() { c.failed, c.at = true, len(c.text) }
+func (c *Cursor) Fail() { c.failed, c.text = true, c.text[:c.at] }
 
 // Offset returns the number of bytes that were read.
 func (c *Cursor) Offset() int { return c.at }
@@ -36,17 +36,19 @@ func (c *Cursor) Since(offset int) []byte { return c.text[offset:c.at] }
 
 // Peek passes white space, and returns the next byte. At the end, that is zero.
 func (c *Cursor) Peek() byte {
-	if c.at = skipSpace(c.text, c.at); c.at < len(c.text) {
+	c.at = skipSpace(c.text, c.at)
+	if c.at < len(c.text) {
 		return c.text[c.at]
 	}
 	return 0
 }
 
 func (c *Cursor) take(want byte) (taken bool) {
-	if taken = c.Peek() == want; taken {
-		c.at++
+	if c.Peek() != want {
+		return false
 	}
-	return taken
+	c.at++
+	return true
 }
 
 // Skip reads any value, and returns its text.
@@ -73,7 +75,8 @@ func (c *Cursor) Text() []byte {
 		c.Fail()
 		return nil
 	}
-	if c.at = end; isPlain {
+	c.at = end
+	if isPlain {
 		return c.text[start+1 : end-1]
 	}
 	// The only error left is invalid UTF-8, which is replaced as in client-go.
@@ -84,7 +87,10 @@ func (c *Cursor) Text() []byte {
 // Members reads an object, and yields each name as [Cursor.Text] returns it. The loop's body must read the value.
 func (c *Cursor) Members() iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		for more := c.open('{', '}'); more && yield(c.name()); more = c.next('}') {
+		for more := c.open('{', '}'); more; more = c.next('}') {
+			if !yield(c.name()) {
+				return
+			}
 		}
 	}
 }
@@ -92,7 +98,10 @@ func (c *Cursor) Members() iter.Seq[[]byte] {
 // Items reads an array. The loop's body must read the item.
 func (c *Cursor) Items() func(yield func() bool) {
 	return func(yield func() bool) {
-		for more := c.open('[', ']'); more && yield(); more = c.next(']') {
+		for more := c.open('[', ']'); more; more = c.next(']') {
+			if !yield() {
+				return
+			}
 		}
 	}
 }
@@ -102,17 +111,19 @@ func (c *Cursor) open(opening, closing byte) (more bool) {
 		c.Fail()
 		return false
 	}
-	if more = !c.take(closing); more {
-		c.depth++
+	if c.take(closing) {
+		return false
 	}
-	return more
+	c.depth++
+	return true
 }
 
 func (c *Cursor) next(closing byte) (more bool) {
 	if c.take(',') {
 		return true
 	}
-	if c.depth--; !c.take(closing) {
+	c.depth--
+	if !c.take(closing) {
 		c.Fail()
 	}
 	return false

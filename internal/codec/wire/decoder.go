@@ -33,7 +33,7 @@ type decoder struct {
 
 func newDecoder() *decoder {
 	d := new(decoder)
-	d.options = json.JoinOptions(lenient, json.WithUnmarshalers(json.JoinUnmarshalers(
+	d.options = json.JoinOptions(lenient, jsonv1.FormatDurationAsNano(true), json.WithUnmarshalers(json.JoinUnmarshalers(
 		json.UnmarshalFromFunc(d.untypedField), json.UnmarshalFromFunc(timeField),
 	)))
 	return d
@@ -42,7 +42,8 @@ func newDecoder() *decoder {
 func (d *decoder) untypedField(dec *jsontext.Decoder, out *any) error {
 	text, err := dec.ReadValue()
 	c := scan.New(text)
-	if *out = d.read(&c); err == nil && !c.OK() {
+	*out = d.read(&c)
+	if err == nil && !c.OK() {
 		return errors.New("a number is out of range")
 	}
 	return err
@@ -52,7 +53,8 @@ func (d *decoder) untypedField(dec *jsontext.Decoder, out *any) error {
 func timeField(dec *jsontext.Decoder, out *metav1.Time) error {
 	text, err := dec.ReadValue()
 	c := scan.New(text)
-	if *out = readTime(&c); err == nil && !c.OK() {
+	*out = readTime(&c)
+	if err == nil && !c.OK() {
 		return errors.New("a time is not valid")
 	}
 	return err
@@ -91,6 +93,7 @@ func (d *decoder) decode(c *scan.Cursor, obj Object, hasMeta bool) {
 	}
 }
 
+// decodeAsClientGo accepts more than the quick way, such as a malformed struct tag, or null for the labels.
 func (c *Codec[T]) decodeAsClientGo(text []byte) (T, error) {
 	obj := c.New()
 	return obj, utiljson.Unmarshal(bytes.Clone(text), obj)
@@ -105,7 +108,8 @@ func (c *Codec[T]) Decode(text []byte) (obj T, err error) {
 	}
 	defer c.decoders.Put(d)
 	cursor, obj := scan.New(text), c.New()
-	if d.decode(&cursor, obj, c.hasMeta); !cursor.OK() {
+	d.decode(&cursor, obj, c.hasMeta)
+	if !cursor.OK() {
 		if obj, err = c.decodeAsClientGo(text); err != nil {
 			return *new(T), err
 		}

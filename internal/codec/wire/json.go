@@ -46,6 +46,9 @@ func (r *jsonReader[T]) mark() { r.window.mark = r.dec.InputOffset() }
 
 // explain turns the decoder's error into its cause.
 func (r *jsonReader[T]) explain(err error) error {
+	if err == nil {
+		return nil
+	}
 	if cause := r.window.err; cause != nil && errors.Is(err, cause) {
 		return cause
 	}
@@ -103,53 +106,70 @@ func (r *jsonReader[T]) members(read func(name string) error) error {
 
 func (r *jsonReader[T]) frame(f *Frame[T]) error {
 	c := scan.New(r.window.nextFrame())
-	if kind := r.usualFrame(&c, f); c.OK() {
+	kind, err := r.usualFrame(&c, f)
+	if c.OK() {
 		r.window.next += c.Offset()
-		return r.fits(kind)
+		return r.explain(cmp.Or(err, r.fits(kind)))
 	}
 	*f = Frame[T]{}
 	r.window.countFromNext()
 	r.dec.Reset(&r.window, lenient)
-	err := r.anyFrame(f)
+	err = r.anyFrame(f)
 	r.window.takeBack(r.dec.InputOffset())
 	return err
 }
 
-// usualFrame makes c fail unless the frame is a change, with its type and then an object that is quick to read.
-func (r *jsonReader[T]) usualFrame(c *scan.Cursor, f *Frame[T]) (kind string) {
-	members := 0
+// usualFrame makes c fail unless the frame is a whole change, with its type and then its object.
+func (r *jsonReader[T]) usualFrame(c *scan.Cursor, f *Frame[T]) (kind string, err error) {
+	count := 0
 	for name := range c.Members() {
-		switch members++; {
-		case members == 1 && string(name) == "type":
+		count++
+		switch {
+		case count == 1 && string(name) == "type":
 			f.Type = watch.EventType(r.quick.shared(c.Text()))
-		case members == 2 && string(name) == "object" && f.isChange():
-			kind = r.usualObject(c, f)
+		case count == 2 && string(name) == "object" && f.isChange():
+			kind, err = r.wholeObject(c, f)
 		default:
 			c.Fail()
 		}
 	}
-	if members != 2 {
+	if count != 2 {
 		c.Fail()
 	}
-	return kind
+	return kind, err
 }
 
-// usualObject reads an object into f, or makes c fail.
-func (r *jsonReader[T]) usualObject(c *scan.Cursor, f *Frame[T]) (kind string) {
+// wholeObject reads an object into f. It makes c fail if that is cut, is not valid JSON, or is past a limit.
+func (r *jsonReader[T]) wholeObject(c *scan.Cursor, f *Frame[T]) (kind string, err error) {
 	c.Peek()
+	start := *c
+	kind = r.usualObject(c, f)
+	isUsual := c.OK()
+	if !isUsual {
+		*c, *f = start, Frame[T]{Type: f.Type}
+		c.Skip()
+	}
+	text := c.Since(start.Offset())
+	if len(text) > r.codec.limit {
+		c.Fail()
+	}
+	if isUsual || !c.OK() {
+		return kind, nil
+	}
+	return r.unusualObject(text, f)
+}
+
+// usualObject reads an object into f in the quick way, or makes c fail.
+func (r *jsonReader[T]) usualObject(c *scan.Cursor, f *Frame[T]) (kind string) {
 	start := c.Offset()
 	if r.raw != nil {
 		kind = r.scanRaw(c, &f.Meta)
 		r.keep(c.Since(start), f)
-	} else {
-		obj := r.codec.New()
-		r.quick.decode(c, obj, r.codec.hasMeta)
-		kind = f.setObject(obj, c.Since(start))
+		return kind
 	}
-	if c.Offset()-start > r.codec.limit {
-		c.Fail()
-	}
-	return kind
+	obj := r.codec.New()
+	r.quick.decode(c, obj, r.codec.hasMeta)
+	return f.setObject(obj, c.Since(start))
 }
 
 func (r *jsonReader[T]) anyFrame(f *Frame[T]) error {
@@ -248,11 +268,7 @@ func (r *jsonReader[T]) object(f *Frame[T]) error {
 		return err
 	}
 	c := scan.New(text)
-	kind := r.usualObject(&c, f)
-	if !c.OK() {
-		*f = Frame[T]{Type: f.Type}
-		kind, err = r.unusualObject(text, f)
-	}
+	kind, err := r.wholeObject(&c, f)
 	r.hasKind = kind != ""
 	return cmp.Or(err, r.fits(kind))
 }
@@ -262,7 +278,8 @@ func (r *jsonReader[T]) unusualObject(text []byte, f *Frame[T]) (kind string, _ 
 		return r.keepUnusual(text, f)
 	}
 	obj, err := r.codec.decodeAsClientGo(text)
-	if f.Err = err; err != nil {
+	if err != nil {
+		f.Err = err
 		return identify(text, &f.Meta)
 	}
 	return f.setObject(obj, text), nil

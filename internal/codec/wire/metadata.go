@@ -36,7 +36,7 @@ func hasObjectMeta(obj Object) (has bool) {
 // takeMetadata reads an object, and fills the common fields of its metadata. It returns the
 // object's JSON without those fields, which is valid until the next call.
 func (d *decoder) takeMetadata(c *scan.Cursor, meta *metav1.ObjectMeta) []byte {
-	var seen once
+	var seen members
 	c.Peek()
 	copied := c.Offset()
 	d.rest = d.rest[:0]
@@ -45,7 +45,7 @@ func (d *decoder) takeMetadata(c *scan.Cursor, meta *metav1.ObjectMeta) []byte {
 			c.Skip()
 			continue
 		}
-		seen.check(c, 0)
+		seen.addOrFail(c, metadataMember)
 		d.rest = append(append(d.rest, c.Since(copied)...), '{')
 		d.metadataFields(c, meta)
 		d.rest, copied = append(d.rest, '}'), c.Offset()
@@ -56,7 +56,7 @@ func (d *decoder) takeMetadata(c *scan.Cursor, meta *metav1.ObjectMeta) []byte {
 
 // metadataFields adds the members that it does not fill to d.rest.
 func (d *decoder) metadataFields(c *scan.Cursor, meta *metav1.ObjectMeta) {
-	var seen once
+	var seen members
 	separator := ""
 	for name := range c.Members() {
 		switch {
@@ -71,13 +71,13 @@ func (d *decoder) metadataFields(c *scan.Cursor, meta *metav1.ObjectMeta) {
 		case string(name) == "creationTimestamp":
 			meta.CreationTimestamp = readTime(c)
 		case string(name) == "labels":
-			seen.check(c, 0)
+			seen.addOrFail(c, labelsMember)
 			meta.Labels = d.stringMap(c)
 		case string(name) == "annotations":
-			seen.check(c, 1)
+			seen.addOrFail(c, annotationsMember)
 			meta.Annotations = d.stringMap(c)
 		case string(name) == "managedFields" && knowsManagedEntries:
-			seen.check(c, 2)
+			seen.addOrFail(c, managedFieldsMember)
 			meta.ManagedFields = d.managedFields(c)
 		default:
 			d.rest, _ = jsontext.AppendQuote(append(d.rest, separator...), name) // The name is valid UTF-8.
@@ -140,12 +140,20 @@ func (d *decoder) stringMap(c *scan.Cursor) map[string]string {
 	return all
 }
 
-// once finds a member that comes twice. No server sends that, and decoders merge the two in their own ways.
-type once uint8
+// members is a set of those that must not come twice. No server sends that, and decoders merge the two in their own ways.
+type members uint8
 
-func (o *once) check(c *scan.Cursor, member int) {
-	if *o&(1<<member) != 0 {
+const (
+	metadataMember members = 1 << iota
+	labelsMember
+	annotationsMember
+	managedFieldsMember
+)
+
+// addOrFail makes c fail if the set has a member already.
+func (seen *members) addOrFail(c *scan.Cursor, member members) {
+	if *seen&member != 0 {
 		c.Fail()
 	}
-	*o |= 1 << member
+	*seen |= member
 }

@@ -69,14 +69,14 @@ func (l Labels) Get(key string) string {
 
 // scanRaw reads past an object, and takes what names it.
 func (r *jsonReader[T]) scanRaw(c *scan.Cursor, m *Meta) (kind string) {
-	var seen once
+	var seen members
 	r.raw.Labels = r.raw.Labels[:0]
 	for name := range c.Members() {
 		switch string(name) {
 		case "kind":
 			kind = r.quick.shared(c.Text())
 		case "metadata":
-			seen.check(c, 0)
+			seen.addOrFail(c, metadataMember)
 			r.scanMetadata(c, m)
 		default:
 			c.Skip()
@@ -86,7 +86,7 @@ func (r *jsonReader[T]) scanRaw(c *scan.Cursor, m *Meta) (kind string) {
 }
 
 func (r *jsonReader[T]) scanMetadata(c *scan.Cursor, m *Meta) {
-	var seen once
+	var seen members
 	for name := range c.Members() {
 		switch string(name) {
 		case "name":
@@ -98,13 +98,13 @@ func (r *jsonReader[T]) scanMetadata(c *scan.Cursor, m *Meta) {
 		case "resourceVersion":
 			m.Version = string(c.Text())
 		case "labels":
-			seen.check(c, 0)
+			seen.addOrFail(c, labelsMember)
 			for key := range c.Members() {
 				r.raw.Labels = appendText(r.raw.Labels, key)
 				r.raw.Labels = appendText(r.raw.Labels, c.Text())
 			}
 		case "annotations":
-			seen.check(c, 1)
+			seen.addOrFail(c, annotationsMember)
 			m.Cluster = r.scanCluster(c)
 		default:
 			c.Skip()

@@ -177,6 +177,23 @@ func TestAFrameIsGivenWithoutReadingPastIt(t *testing.T) {
 	}
 }
 
+func TestAFrameWithNoNewlineIsGivenWhileTheNextIsCut(t *testing.T) {
+	whole := bytes.TrimSpace(jsonFrame(watch.Added, configMap("x", `"data":{"a":"}{ } }"}`)))
+	for _, between := range []string{"", " ", "\r"} {
+		sent := slices.Concat(whole, []byte(between), whole[:20])
+		for at := range whole {
+			beyond := strings.NewReader(" ")
+			body := io.MultiReader(bytes.NewReader(sent[:at]), bytes.NewReader(sent[at:]), beyond)
+			for f, err := range newCodec(forms[0], "", roomy).Watch(body, runtime.ContentTypeJSON) {
+				if err != nil || f.Name != "x" || beyond.Len() == 0 {
+					t.Errorf("split at %d of %q: frame %+v, error %v, read past it: %t", at, sent, f, err, beyond.Len() == 0)
+				}
+				break
+			}
+		}
+	}
+}
+
 func TestAnErrorEventEndsTheWatchWithItsStatus(t *testing.T) {
 	status := apierrors.NewResourceExpired("too old").ErrStatus
 	for contentType, sent := range map[string][]byte{

@@ -29,7 +29,7 @@ type window struct {
 	limit int
 
 	buf  []byte
-	base int64 // the offset in the body of buf[0]
+	base int64 // the decoder's offset of buf[0], which is negative if the decoder began later
 	mark int64 // the offset of the first byte to keep
 	next int   // the index in buf of the first byte not handed out
 	err  error // the error that ended src
@@ -71,7 +71,7 @@ func (w *window) fill() {
 	w.base, w.next = w.mark, len(w.buf)
 
 	var n int
-	n, w.err = w.src.Read(w.buf[w.next:size])
+	n, w.err = w.src.Read(w.buf[w.next:min(size, w.next+maxRead)])
 	w.buf = w.buf[:w.next+n]
 }
 
@@ -81,21 +81,47 @@ func (w *window) upTo(end int64) []byte {
 	return w.buf[w.mark-w.base : end-w.base]
 }
 
-// nextFrame returns the bytes that were not handed out. If they end within a frame, it first reads a few more
-// times. A frame that needs more than that is long, or comes slowly.
+// mostScans is how often one frame is searched for an end that has no newline.
+const mostScans = 8
+
+// nextFrame reads until a frame has arrived, and returns the bytes that were not handed out. It returns nil
+// if it gives up, as at the limit or at the end of the body.
 func (w *window) nextFrame() []byte {
-	for range 4 {
+	for searched, scans := 0, 0; ; {
 		unread := bytes.TrimLeft(w.buf[w.next:], "\n")
 		w.next = len(w.buf) - len(unread)
-		// Servers end each frame with a newline, which is quicker to find.
-		if w.err != nil || bytes.IndexByte(unread, '\n') >= 0 || !scan.IsCut(unread) {
-			break
+		fresh := unread[searched:]
+		if bytes.IndexByte(fresh, '\n') >= 0 {
+			return unread // Servers end each frame with one.
 		}
+		if len(unread) > 0 && (unread[0] != '{' || mayEndFrame(fresh)) {
+			if !scan.IsCut(unread) {
+				return unread
+			}
+			scans++
+		}
+		if w.err != nil || len(unread) > w.limit || scans == mostScans {
+			return nil
+		}
+		searched = max(len(unread)-1, 0)
 		w.countFromNext()
 		w.fill()
 		w.next = 0
 	}
-	return w.buf[w.next:]
+}
+
+// mayEndFrame reports whether a closing brace is followed by nothing, or by what can come before or start another frame.
+func mayEndFrame(text []byte) bool {
+	for {
+		_, after, found := bytes.Cut(text, []byte("}"))
+		if !found {
+			return false
+		}
+		if len(after) == 0 || after[0] == '{' || after[0] <= ' ' {
+			return true
+		}
+		text = after
+	}
 }
 
 // countFromNext makes the next byte the mark, and gives it the offset zero, as a new decoder does.
