@@ -245,7 +245,7 @@ func (w *world) checkLister(want map[string]*widget) {
 			if cached := want[key]; ws.move != nil && cached != nil && cached.Write < w.lastSent[key] && errors.Is(err, informer.ErrNotSynced) {
 				continue // The move keeps the last state in the cache, and no read may be older than an own write.
 			}
-			hasLeft := errors.Is(err, informer.ErrNotOwned) && ws.hasMoved && !ws.visible()
+			hasLeft := errors.Is(err, informer.ErrNotOwned) && (ws.hasMoved || ws.leftUnread) && !ws.visible()
 			if describe(got) != describe(want[key]) || got == nil && !apierrors.IsNotFound(err) && !w.waitsForAMove(ws) && !hasLeft {
 				w.failf("the lister knows what is there and what is absent", "%s is %v, with the error %v", key, got, err)
 			}
