@@ -218,6 +218,29 @@ func TestAMoveOutOfTheSourceAroundARestartIsARelease(t *testing.T) {
 	}
 }
 
+// The wait has the factory look for the workspace, and find it on no shard, before it can read the old shard's log.
+func TestASavedMoveIsAReleaseAlthoughItsShardJoinsLate(t *testing.T) {
+	bubble(t, func(w *world) {
+		w.addNeighbour()
+		namesAAfter := func(delay time.Duration) shards.Source {
+			return shards.Func(func(ctx context.Context, _ *rest.Config, report func([]shards.Endpoint, error)) {
+				report(nil, nil)
+				select {
+				case <-time.After(delay):
+					report([]shards.Endpoint{{URL: w.export.URL(w.a)}}, nil)
+				case <-ctx.Done():
+				}
+			})
+		}
+		w.startForEnds(namesAAfter(0)).stopAfter(time.Minute)
+		w.move(w.wa, w.b)
+
+		e := w.startForEnds(namesAAfter(2 * time.Minute))
+		check(e.objects.WaitForWrite(w.Context(), w.wa.Update(widget("x", "second"))))
+		e.stopAfter(5*time.Minute, releasesOfWa...)
+	})
+}
+
 // restartCost counts the requests of a start, watches aside, after some workspaces have unbound unseen.
 func restartCost(t *testing.T, unbound int, grace time.Duration) (requests int) {
 	synctest.Test(t, func(t *testing.T) {

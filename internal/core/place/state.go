@@ -119,8 +119,9 @@ var rules = []rule{
 		next:    unchanged,
 	},
 	{
+		// With no Home, no marker was ever seen. The delete is then from the saved cache, and is news.
 		name:     "a late delete of an old marker does not bring a workspace back",
-		applies:  func(s State, in input) bool { return in.isMarkerDelete() && s.HasEnded() },
+		applies:  func(s State, in input) bool { return in.isMarkerDelete() && s.HasEnded() && s.Home != nil },
 		next:     unchanged,
 		discards: true,
 	},
