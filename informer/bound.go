@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -10,9 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/internal/core/store"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 )
 
@@ -20,7 +23,7 @@ import (
 // its LogicalCluster, so an informer of APIBindings tells which of them are bound.
 type boundWorkspaces struct {
 	directory    *place.Directory
-	tracker      *progress.Tracker
+	cache        *cache.Cache[*apisv1alpha2.APIBinding]
 	registration *Registration
 	// ready has, by cluster, the bindings that have been ready. Only the handler uses it.
 	ready map[string]sets.Set[types.UID]
@@ -39,7 +42,7 @@ func (w *Workspaces) watchBindings(source shardset.State) {
 	if err != nil {
 		return // The factory has stopped.
 	}
-	b := &boundWorkspaces{directory: f.directory, tracker: bindings.tracker(), ready: map[string]sets.Set[types.UID]{}}
+	b := &boundWorkspaces{directory: f.directory, cache: bindings.cache, ready: map[string]sets.Set[types.UID]{}}
 	b.registration, err = bindings.AddHandler(f.ctx, Handler[*apisv1alpha2.APIBinding]{
 		OnAdd:    func(binding *apisv1alpha2.APIBinding, _ bool) { b.put(binding) },
 		OnUpdate: func(_, binding *apisv1alpha2.APIBinding) { b.put(binding) },
@@ -64,7 +67,7 @@ func (f *Factory) slimBinding(full *apisv1alpha2.APIBinding) (*apisv1alpha2.APIB
 
 func (b *boundWorkspaces) put(binding *apisv1alpha2.APIBinding) {
 	cluster := logicalcluster.From(binding).String()
-	if binding.Status.Phase != apisv1alpha2.APIBindingPhaseBound {
+	if !isBound(binding) {
 		return
 	}
 	if b.ready[cluster] == nil {
@@ -82,18 +85,36 @@ func (b *boundWorkspaces) remove(binding *apisv1alpha2.APIBinding) {
 	}
 }
 
-// whyUnseen returns nil if the bindings of a workspace are up to date.
+// whyUnseen returns nil if a workspace is known to have no ready binding.
 func (b *boundWorkspaces) whyUnseen(p place.Place) *trouble.Error {
-	streams := b.tracker.All()
-	if home := b.tracker.On(p.Home); home != nil && p.IsPlaced() {
-		streams = []*progress.Progress{home}
-	}
+	streams := b.cache.Tracker.All()
 	why := progress.FirstProblem(streams, (*progress.Standing).IsCurrent)
+	if p.IsPlaced() {
+		why = b.whyNotUnbound(p.Name)
+	}
 	if why == nil && !b.registration.HasSynced() {
 		why = trouble.New(trouble.Waiting, "the APIBindings of all shards have yet to be read")
-		why.Brief = !slices.ContainsFunc(b.tracker.All(), func(p *progress.Progress) bool { return !p.Standing().Works() })
+		why.Brief = !slices.ContainsFunc(streams, func(p *progress.Progress) bool { return !p.Standing().Works() })
 	}
 	return why
+}
+
+// whyNotUnbound needs the same evidence as a NotFound. A watch that works can still lack a workspace that has just moved.
+func (b *boundWorkspaces) whyNotUnbound(cluster string) *trouble.Error {
+	_, _, err := b.cache.Get(cluster, "", "") // No binding has the empty name.
+	if why, isUnknown := errors.AsType[*trouble.Error](err); isUnknown {
+		return why
+	}
+	if cached, _ := b.cache.List(store.InCluster(cluster), nil); slices.ContainsFunc(cached, isBound) {
+		why := trouble.New(trouble.Waiting, "its APIBinding has just become ready")
+		why.Brief = true
+		return why
+	}
+	return nil
+}
+
+func isBound(slim *apisv1alpha2.APIBinding) bool {
+	return slim.Status.Phase == apisv1alpha2.APIBindingPhaseBound
 }
 
 // recheck tells a waiter when to call whyUnseen again. b may be nil.

@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 
+	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
@@ -262,4 +264,30 @@ func TestAWorkspaceIsNeverGoneWhileItMovesBetweenShardsThatAreWatchedDirectly(t 
 			}
 		})
 	}
+}
+
+func TestAWorkspaceThatBoundAgainUnseenIsNotGoneAfterAMove(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.source = shards.All()
+		r.start()
+		workspaces := r.factory.Workspaces()
+		pass(time.Minute)
+		r.wa.Unbind(r.export)
+		pass(time.Minute)
+		onlyBindings := fake.Only(apisv1alpha2.SchemeGroupVersion.WithResource("apibindings"))
+		r.a.Fail(http.StatusServiceUnavailable, onlyBindings)
+		r.a.Cut(onlyBindings)
+		pass(time.Second)
+		r.wa.Bind(r.export)
+		move := r.wa.BeginMove(r.b)
+		move.Arrive()
+		move.Leave()
+		for range 100 {
+			pass(100 * time.Millisecond)
+			if _, err := workspaces.Get(r.wa.Path()); errors.Is(err, informer.ErrWorkspaceGone) {
+				r.Fatal(err)
+			}
+		}
+		equal(r, "the error", errorOf(workspaces.Get(r.wa.Path())), nil)
+	})
 }
