@@ -266,8 +266,9 @@ func (w *world) checkHandlers(want map[string]*widget) {
 			w.failf("each handler syncs", "%s has not", h.name)
 		}
 		h.mu.Lock()
-		maps.DeleteFunc(h.objects, func(key string, _ *widget) bool { return want[key] == nil && h.missedRelease(key) })
-		w.expect("each handler's events replay to the servers' state", h.name, describeAll(within("", h.objects)), describeAll(within(h.cluster, want)))
+		heard := maps.Clone(h.objects) // This check is repeated while the informer settles, so it must change nothing.
+		maps.DeleteFunc(heard, func(key string, _ *widget) bool { return want[key] == nil && h.missedRelease(key) })
+		w.expect("each handler's events replay to the servers' state", h.name, describeAll(within("", heard)), describeAll(within(h.cluster, want)))
 		h.mu.Unlock()
 	}
 }
