@@ -3,6 +3,7 @@ package informer_test
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -381,8 +382,10 @@ func TestAWaitNamesTheShardThatCannotBeListedAndAsksItLessAndLess(t *testing.T) 
 		pass(10 * time.Minute)
 		r.kcp.ForgetRequests()
 		pass(10 * time.Minute)
-		if n := len(r.kcp.Requests()); n > 50 {
-			r.Errorf("%d requests in ten minutes", n)
+		// Watches are renewed at random times. The longest backoff is at least 16 s.
+		others := slices.DeleteFunc(r.kcp.Requests(), func(req fake.Request) bool { return req.Verb == "watch" })
+		if len(others) > 600/16+1 {
+			r.Errorf("%d requests in ten minutes", len(others))
 		}
 	})
 }
