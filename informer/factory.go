@@ -28,6 +28,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 	"github.com/shardwatch/shardwatch/internal/leaf/sourcectx"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
+	"github.com/shardwatch/shardwatch/internal/net/pace"
 	"github.com/shardwatch/shardwatch/internal/private"
 	"github.com/shardwatch/shardwatch/internal/saved"
 	"github.com/shardwatch/shardwatch/roundtripper"
@@ -176,7 +177,8 @@ func (f *Factory) assemble() {
 		Log:      func() klog.Logger { return f.log },
 		OnStatus: f.events.publish, OnRestore: f.restored, Highest: f.highestVersion,
 	}
-	f.directory = place.New(f.ctx, place.Config{
+	// The markers are always watched, so otherwise no snapshot of objects would be read in large pieces.
+	f.directory = place.New(pace.Unhurried(f.ctx), place.Config{
 		Grace: f.options.moveGrace, Shared: &f.shared, Custom: f.options.marker, Open: f.openMarkers, Listener: informers{f},
 	})
 	f.endpoints = shardset.NewSet(f.ctx, shardset.Config{

@@ -2,7 +2,7 @@
 //
 // kcp flushes each event by itself. Waking up for each costs a client more than decoding it.
 // So once bytes keep coming, the reader pauses between reads. It never does while a request
-// waits for its answer, or a stream on the connection follows changes.
+// waits for its answer, or a stream on the connection follows changes, unless that stream is [Unhurried].
 package pace
 
 import (
@@ -23,16 +23,16 @@ const (
 // its zero value is ready.
 type Pacer struct {
 	mu sync.Mutex
-	// urgent counts the requests that are asking or following.
-	urgent int
-	hurry  chan struct{} // closed by the next of those, if a reader has asked for it
+	// urgent counts the requests that are asking or following, and snapshots the others.
+	urgent, snapshots int
+	hurry             chan struct{} // closed by the next change to those, if a reader has asked for it
 }
 
 // mayPause returns what ends a pause early, or nil if there must be none.
 func (p *Pacer) mayPause() <-chan struct{} {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.urgent == 0 && p.hurry == nil {
+	if p.urgent == 0 && p.snapshots > 0 && p.hurry == nil {
 		p.hurry = make(chan struct{})
 	}
 	return p.hurry
@@ -40,10 +40,14 @@ func (p *Pacer) mayPause() <-chan struct{} {
 
 // count needs p.mu.
 func (p *Pacer) count(s stage, n int) {
-	if s != asking && s != following {
-		return
+	switch s {
+	case asking, following:
+		p.urgent += n
+	case snapshot:
+		p.snapshots += n
+	case ended:
 	}
-	if p.urgent += n; p.hurry != nil {
+	if p.hurry != nil {
 		close(p.hurry)
 		p.hurry = nil
 	}
@@ -63,13 +67,23 @@ const (
 type Request struct {
 	pacer *Pacer
 	stage stage // guarded by the pacer's lock
+	// unhurried says that it no longer counts once it follows changes.
+	unhurried bool
 }
 
-type key struct{}
+type (
+	key          struct{}
+	unhurriedKey struct{}
+)
+
+// Unhurried returns a context for streams whose changes may wait for a pause.
+func Unhurried(ctx context.Context) context.Context {
+	return context.WithValue(ctx, unhurriedKey{}, true)
+}
 
 // Watch returns a context for a request that is to say when its answer becomes a stream.
 func Watch(ctx context.Context) (context.Context, *Request) {
-	r := new(Request)
+	r := &Request{unhurried: ctx.Value(unhurriedKey{}) != nil}
 	return context.WithValue(ctx, key{}, r), r
 }
 
@@ -90,7 +104,13 @@ func (p *Pacer) Begin(ctx context.Context) *Request {
 func (r *Request) Snapshot() { r.enter(snapshot) }
 
 // Follow says that the answer now carries changes.
-func (r *Request) Follow() { r.enter(following) }
+func (r *Request) Follow() {
+	if r != nil && r.unhurried {
+		r.enter(ended)
+	} else {
+		r.enter(following)
+	}
+}
 
 // End may be called more than once.
 func (r *Request) End() { r.enter(ended) }

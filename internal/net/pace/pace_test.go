@@ -92,3 +92,19 @@ func TestARequestEndsAPause(t *testing.T) {
 		}
 	})
 }
+
+func TestAnUnhurriedWatchIsPacedOnlyBesideASnapshot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var pacer pace.Pacer
+		ctx, markers := pace.Watch(pace.Unhurried(t.Context()))
+		pacer.Begin(ctx)
+		markers.Follow()
+		if _, delay := drain(t, &pacer, time.Millisecond, 0); delay > 0 {
+			t.Errorf("alone, it has a delay of %v", delay)
+		}
+		pacer.Begin(t.Context()).Snapshot()
+		if reads, delay := drain(t, &pacer, time.Millisecond, 0); reads > messages/8 || delay > 10*time.Millisecond {
+			t.Errorf("%d reads, and a delay of %v", reads, delay)
+		}
+	})
+}
