@@ -13,7 +13,7 @@ import (
 const bookmarkWatch = 3 * time.Second
 
 // bookmarkRepeats is enough for a server that sends no bookmarks and fails once. With no limit,
-// one request could keep a stream on short watches, or on snapshots, for good.
+// one request could keep a stream on short watches, or on snapshots, forever.
 const bookmarkRepeats = 3
 
 var errBookmarkWanted = errors.New("the watch was closed to ask for a bookmark")
@@ -26,7 +26,7 @@ var errBookmarkWanted = errors.New("the watch was closed to ask for a bookmark")
 // The stream reopens its watch where it was, so nothing is lost or repeated. It takes
 // six seconds if the server sends no bookmark, and longer if the stream is failing or
 // far behind. After several failures, or if the watch cannot be resumed, the request is
-// dropped, so ask again while you wait. RequestBookmark does not block, and any goroutine may call it.
+// dropped, so call it again while you wait. RequestBookmark does not block, and any goroutine may call it.
 func (s *Stream[T]) RequestBookmark(version string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -50,7 +50,7 @@ func (b *bookmarkRequest) request(version string) {
 	b.apply()
 }
 
-// repeat is for a version that was taken and not reached. A newer request stays.
+// repeat puts back a version that take has returned, and that the watch did not reach. It does not replace a newer request.
 func (b *bookmarkRequest) repeat(version string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -81,18 +81,17 @@ func (b *bookmarkRequest) apply() {
 	}
 }
 
-// afterBookmarkWatch follows a watch that was opened for a bookmark, and that the
-// server ended cleanly. A server sends no bookmark if its latest change is one that
-// a selector hid from this watch. But it replays its history first, so a watch that
-// stayed silent for its whole length had nothing to replay.
+// reachedBySilence is for a watch that was opened to get a bookmark, and that ended normally. A server
+// sends no bookmark if a selector hides its latest change from this watch. But it sends its history first.
+// So if the watch was silent for its whole length, there is no event up to the version.
 //
-// A watch of a resource that is not served is silent too. So the silence counts only
-// between two probes: the version is returned for the second, or requested again after the first.
-func (m *machine[T]) afterBookmarkWatch(version string, s watching, body *response) (reached string) {
+// A watch of an unserved resource is silent too, so the silence counts only between two successful probes. If
+// the first has happened, the version is returned for the second. Otherwise it is requested again.
+func (m *machine[T]) reachedBySilence(version string, s watching, body *response) (reached string) {
 	order, err := resourceversion.CompareResourceVersion(version, s.at.latest)
 	switch {
-	case body.spoke.Load(), time.Since(body.answered) < bookmarkWatch-time.Second, err != nil, order <= 0:
-	case s.served:
+	case body.hasData.Load(), time.Since(body.gotHeaders) < bookmarkWatch-time.Second, err != nil, order <= 0:
+	case s.knownServed:
 		return version
 	default:
 		m.bookmark.repeat(version)

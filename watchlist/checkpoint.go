@@ -49,13 +49,15 @@ func (c *Checkpoint) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// streamID tells streams apart whose versions or objects differ. Stored checkpoints
-// have it, so a change here makes them all start with a snapshot.
+// streamID is a hash of all that decides a stream's objects and versions. Stored checkpoints contain
+// it, so after a change to this function they would all lead to a snapshot.
 func streamID(target *url.URL, selectors url.Values, filter fields.Selector) uint64 {
 	hash := fnv.New64a()
 	_, _ = fmt.Fprintln(hash, target, selectors.Encode(), filter) // A hash takes any write.
 	return hash.Sum64()
 }
+
+func (s *Stream[T]) canResume(from Checkpoint) bool { return !from.IsZero() && from.stream == s.id }
 
 func (s *Stream[T]) checkpoint(at position) Checkpoint {
 	if at.resume == "" {

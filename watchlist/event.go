@@ -44,7 +44,7 @@ const (
 	// and servers close watches routinely, so the State need not change.
 	WatchClosed EventType = "WatchClosed"
 	// Dropped says that the resource has been unserved for the whole of
-	// [Limits.UnservedGrace], and that the stream no longer counts on its last
+	// [Limits.UnservedGrace], and that the stream has given up its last
 	// snapshot. The objects may still exist: a wrong version and a gateway give a
 	// 404 too. An informer finds out why before it deletes anything.
 	Dropped EventType = "Dropped"
@@ -76,7 +76,7 @@ type Event[T Object] struct {
 	Checkpoint Checkpoint
 }
 
-// State is how a stream stands with its endpoint.
+// State says whether a stream has a snapshot, and whether it receives changes.
 type State string
 
 const (

@@ -16,7 +16,7 @@ type Limits struct {
 	Silence time.Duration
 	// Stall is how long a request may go without response headers, and a
 	// snapshot without a new byte. The default is 10 s. It grows by half each time it
-	// runs out, up to ten minutes, and shrinks back with quick answers.
+	// runs out, up to ten minutes, and shrinks back with quick responses.
 	Stall time.Duration
 	// Idle is how long a watch may send nothing before it is probed and
 	// reopened. Servers send a bookmark each minute. The default is 150 s.

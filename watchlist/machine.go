@@ -20,72 +20,46 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
-// mostPatience is what [Limits.Stall] grows to.
-const mostPatience = 10 * time.Minute
+// longestTimeout is what [Limits.Stall] can grow to.
+const longestTimeout = 10 * time.Minute
 
-// step is what a stream does next, with all that it needs for that. Each makes one
-// attempt, and chooses the next step from how that ends:
-//
-//	streaming ──────────────────► watching ◄──► checking
-//	 │    ▲                        ▲    │
-//	 ▼    │ keeps failing          │    │ version expired, or keeps failing
-//	listing, paged and then not ───┘    └─► streaming
-//
-//	any ──► unserved ──► streaming
-type step interface{ phase() Phase }
-
-// machine is one loop over a stream. It has only what outlasts a step.
+// machine runs one loop over a stream. It has only the data that outlasts a [step].
 type machine[T Object] struct {
 	*Stream[T]
 	emit func(Event[T])
-	// Probes have their own patience, as a quick one says nothing about a snapshot.
-	patience, probePatience *patience.Timeout
-	bookmark                bookmarkRequest
-	// secrets were in the last request. A server can quote them in the body of a 200.
+	// Probes have their own timeout, because a quick probe says nothing about the time that a snapshot needs.
+	timeout, probeTimeout *patience.Timeout
+	bookmark              bookmarkRequest
+	// secrets are the credentials of the last request. A server can quote them in the body of a 200.
 	secrets atomic.Pointer[[]string]
 
 	step step
 	// state and cause are as last reported.
-	state State
-	cause *Error
-	// holding says that the consumer has a snapshot.
-	holding bool
-	// watchListHung says that the last WatchList timed out, with no snapshot since.
-	watchListHung bool
-
-	retry wait.Backoff
-	// unproven says that no watch has worked since the last snapshot. Further
-	// snapshots are then no reason to retry sooner.
-	unproven bool
+	state               State
+	cause               *Error
+	consumerHasSnapshot bool
+	// watchListTimedOut is about the last WatchList. A snapshot clears it.
+	watchListTimedOut bool
+	retry             wait.Backoff
+	// noWatchSinceSnapshot says that no watch has been healthy since the last snapshot. More
+	// snapshots then do not reset the backoff.
+	noWatchSinceSnapshot bool
 }
 
 func newMachine[T Object](s *Stream[T], from Checkpoint, emit func(Event[T])) *machine[T] {
 	m := &machine[T]{
-		Stream: s, emit: emit, state: Syncing, retry: s.limits.backoff(),
-		patience: patience.New(s.limits.Stall, mostPatience), probePatience: patience.New(s.limits.Stall, mostPatience),
+		Stream: s, emit: emit, state: Syncing, retry: s.limits.backoff(), consumerHasSnapshot: s.canResume(from),
+		timeout: patience.New(s.limits.Stall, longestTimeout), probeTimeout: patience.New(s.limits.Stall, longestTimeout),
 	}
-	if m.step = m.startOver(attempts{}); !from.IsZero() && from.stream == s.id {
-		m.step, m.holding = watching{at: positionAt(from.version), doubted: true}, true
-	}
+	m.step = m.firstStep(from)
 	return m
 }
 
-// run goes on until ctx ends.
+// run returns when ctx ends.
 func (m *machine[T]) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		var pause time.Duration
-		switch s := m.step.(type) {
-		case streaming:
-			m.step, pause = m.stream(ctx, s)
-		case listing:
-			m.step, pause = m.list(ctx, s)
-		case watching:
-			m.step, pause = m.watch(ctx, s)
-		case checking:
-			m.step, pause = m.check(ctx, s)
-		case unserved:
-			m.step, pause = m.poll(ctx, s)
-		}
+		m.step, pause = m.advance(ctx)
 		sleep(ctx, pause)
 	}
 }
@@ -99,28 +73,18 @@ func sleep(ctx context.Context, d time.Duration) {
 	}
 }
 
-// restart makes the next run begin with a snapshot, if the resource is served.
-func (m *machine[T]) restart() {
-	if m.state != Unserved {
-		m.step = m.startOver(attempts{})
-	}
-	if m.state == Synced {
-		m.report(Syncing, nil)
-	}
-}
-
-// tries is how often a request may fail in a row before another kind is tried.
-func tries(err error) int {
-	dial, ok := errors.AsType[*net.OpError](err)
-	if ok && dial.Op == "dial" || statusOf(err).Code == http.StatusTooManyRequests {
-		return 30 // These hardly ever depend on the request, and any other asks for more.
+// allowedFailures is how often a request may fail in a row before another kind of request is tried.
+func allowedFailures(err error) int {
+	dial, isNetwork := errors.AsType[*net.OpError](err)
+	if dialFailed := isNetwork && dial.Op == "dial"; dialFailed || statusOf(err).Code == http.StatusTooManyRequests {
+		return 30 // These errors rarely depend on the request, and the other kinds cost the server more.
 	}
 	return 3
 }
 
 // fail reports a failed attempt, and returns the wait before the next.
 func (m *machine[T]) fail(err error) time.Duration {
-	if m.holding {
+	if m.consumerHasSnapshot {
 		m.report(Stale, err)
 	} else {
 		m.report(Failing, err)
@@ -131,7 +95,7 @@ func (m *machine[T]) fail(err error) time.Duration {
 func pauseAfter(err error, retry *wait.Backoff) time.Duration {
 	pause := retry.Step()
 	if details := statusOf(err).Details; details != nil {
-		// Without jitter, all streams that were turned away would come back together.
+		// Without jitter, all streams that were refused would come back together.
 		asked := min(time.Duration(details.RetryAfterSeconds)*time.Second, transport.MaxRetryAfter)
 		pause = max(pause, wait.Jitter(asked, 0.25))
 	}
@@ -145,9 +109,10 @@ func (m *machine[T]) report(state State, cause error) {
 		m.state, m.cause = state, nil
 		m.emit(Event[T]{Type: Status, State: state})
 	default:
-		// A 403 names its verb. One missing permission should stay one cause, while the
-		// stream tries watches and lists in turn.
-		if m.cause == nil || m.cause.Phase == phase || !apierrors.IsForbidden(m.cause) || !apierrors.IsForbidden(cause) {
+		// A 403 names its verb, and the stream tries watches and lists in turn. One missing
+		// permission should still be reported as one cause.
+		isSameRefusal := m.cause != nil && m.cause.Phase != phase && apierrors.IsForbidden(m.cause) && apierrors.IsForbidden(cause)
+		if !isSameRefusal {
 			m.cause = m.wrap(phase, cause)
 		}
 		m.state = state
@@ -165,7 +130,7 @@ func (m *machine[T]) wrap(phase Phase, cause error) *Error {
 	return &Error{Shard: m.url.Host, Resource: m.resource, Phase: phase, Err: cause}
 }
 
-// deliver emits an object's event, unless the field selector excludes it.
+// deliver emits an object's event. It reports false, and emits nothing, if the field selector excludes the object.
 func (m *machine[T]) deliver(frame *wire.Frame[T], key string, checkpoint Checkpoint) bool {
 	if m.filter != nil && !m.filter.Matches(fields.Set{"metadata.name": frame.Name, "metadata.namespace": frame.Namespace}) {
 		return false

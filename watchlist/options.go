@@ -30,7 +30,7 @@ func WithLabelSelector(selector string) Option {
 }
 
 // WithFieldSelector follows only the objects that match. Across workspaces kcp
-// wrongly answers terms on metadata.name and metadata.namespace with nothing,
+// wrongly matches no object for terms on metadata.name and metadata.namespace,
 // so there the stream applies those two itself.
 func WithFieldSelector(selector string) Option {
 	return func(o *options) { o.fields = selector }

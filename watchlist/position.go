@@ -8,8 +8,8 @@ import (
 //
 // When a workspace moves, kcp gives all its deletes of a resource one version.
 // A watch cut among them and resumed from that version would miss the rest. So
-// a delete's version becomes the resume point only once a later one is seen,
-// and the deletes that a resumed watch then repeats are recognised.
+// a delete's version becomes the resume point only once a later one is seen.
+// A resumed watch then repeats those deletes, and they are left out.
 type position struct {
 	resume  string
 	latest  string

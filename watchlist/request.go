@@ -27,7 +27,7 @@ var (
 	errTimeout   = errors.New("timeout")
 )
 
-// get sends one request. Any answer but a 200 with API data is an error. slot is
+// get sends one request. Any response but a 200 with API data is an error. slot is
 // nil unless the request is for a snapshot.
 func (m *machine[T]) get(ctx context.Context, accept string, query url.Values, slot *slot) (*response, error) {
 	maps.Copy(query, m.selectors)
@@ -43,24 +43,24 @@ func (m *machine[T]) get(ctx context.Context, accept string, query url.Values, s
 	}
 	req.Header.Set("Accept", accept)
 
-	patience := m.patience
+	timeout := m.timeout
 	if query.Get("limit") == probeSize {
-		patience = m.probePatience
+		timeout = m.probeTimeout
 	}
-	sent, limit := time.Now(), patience.Get()
+	sent, limit := time.Now(), timeout.Get()
 	watchdog := time.AfterFunc(limit, func() { abort(errTimeout) })
 	resp, err := m.client.http.Do(req) //nolint:bodyclose // The response closes it.
 	watchdog.Stop()
 	if err != nil {
 		defer abort(nil)
-		// The URL would make each phase's failure read as a different cause.
+		// With the URL in it, the same failure would have a different text in each phase.
 		if wrapped, ok := errors.AsType[*url.Error](err); ok {
 			err = wrapped.Err
 		}
 		if !errors.Is(context.Cause(ctx), errTimeout) {
 			return nil, err
 		}
-		patience.Expired(limit)
+		timeout.Expired(limit)
 		if err == errTimeout || err == context.Canceled { //nolint:errorlint // A wrapped one has more to say.
 			return nil, fmt.Errorf("%w in %v", errNoHeaders, limit)
 		}
@@ -75,8 +75,8 @@ func (m *machine[T]) get(ctx context.Context, accept string, query url.Values, s
 	}
 	r := &response{
 		contentType: strings.ToLower(resp.Header.Get("Content-Type")),
-		sent:        sent, answered: time.Now(), longestWait: time.Since(sent),
-		limit: limit, patience: patience, slot: slot, paced: paced,
+		sent:        sent, gotHeaders: time.Now(), longestWait: time.Since(sent),
+		limit: limit, timeout: timeout, slot: slot, paced: paced,
 		abort: abort, cause: func() error { return context.Cause(ctx) }, body: resp.Body, watchdog: watchdog,
 	}
 	if err := m.refusal(resp, r); err != nil {
@@ -98,7 +98,7 @@ func (s *Stream[T]) refusal(resp *http.Response, r *response) error {
 		return nil
 	}
 
-	body, _ := io.ReadAll(io.LimitReader(r, 16<<10)) // The status code stands without it.
+	body, _ := io.ReadAll(io.LimitReader(r, 16<<10)) // The status code is enough if the body fails.
 	seconds, _ := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32)
 	failure := new(apierrors.StatusError)
 	status := &failure.ErrStatus

@@ -15,24 +15,24 @@ import (
 
 var errNoData = errors.New("no data")
 
-// response is a 200 whose body fails when the server keeps it waiting. Only
+// response has status 200. A read of its body fails if the server sends nothing for too long. Only
 // time spent in Read counts, so a slow consumer never looks like a dead server.
 type response struct {
 	contentType string
-	// sent and answered are the times of the request and of the headers.
-	sent, answered      time.Time
+	// sent and gotHeaders are the times of the request and of the headers.
+	sent, gotHeaders    time.Time
 	firstByte, lastByte time.Time
 	longestWait         time.Duration // for the headers, or in one Read
-	// spoke is set by the first byte. Any goroutine may read it.
-	spoke atomic.Bool
+	// hasData is set by the first byte. Any goroutine may read it.
+	hasData atomic.Bool
 	// abort makes Read fail with the cause. Any goroutine may call it.
 	abort context.CancelCauseFunc
 
-	// limit is how long one Read may wait. If it is too short, patience hears of it.
-	limit    time.Duration
-	patience *patience.Timeout
-	slot     *slot
-	paced    *pace.Request
+	// limit is how long one Read may wait. If that runs out, timeout grows.
+	limit   time.Duration
+	timeout *patience.Timeout
+	slot    *slot
+	paced   *pace.Request
 
 	cause    func() error
 	body     io.ReadCloser
@@ -47,18 +47,21 @@ func (r *response) Read(p []byte) (int, error) {
 	r.watchdog.Stop()
 	r.slot.afterRead()
 	waited := time.Since(began)
-	if r.longestWait = max(r.longestWait, waited); n > 0 {
-		if r.lastByte = began.Add(waited); !r.spoke.Swap(true) {
-			r.firstByte = r.lastByte
-		}
+	r.longestWait = max(r.longestWait, waited)
+	if n > 0 {
+		r.lastByte = began.Add(waited)
+	}
+	if n > 0 && !r.hasData.Load() {
+		r.firstByte = r.lastByte
+		r.hasData.Store(true)
 	}
 	if err == nil {
 		return n, nil
 	}
 	switch cause := r.cause(); {
 	case errors.Is(cause, errTimeout):
-		if r.patience != nil {
-			r.patience.Expired(r.limit)
+		if r.timeout != nil {
+			r.timeout.Expired(r.limit)
 		}
 		return n, fmt.Errorf("%w for %v", errNoData, r.limit)
 	case cause != nil:
@@ -72,7 +75,7 @@ func (r *response) Read(p []byte) (int, error) {
 func (r *response) follow(idle time.Duration) {
 	r.slot.giveBack()
 	r.paced.Follow()
-	r.limit, r.patience, r.slot = idle, nil, nil
+	r.limit, r.timeout, r.slot = idle, nil, nil
 }
 
 // onSilence waits for the body's first byte or its end, and calls do if that takes

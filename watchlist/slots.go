@@ -11,7 +11,7 @@ const (
 	// its greatest when the server has just restarted.
 	snapshotsAtOnce = 8
 	// quietSnapshot is how long a snapshot keeps its slot after the server has
-	// answered, while no data comes.
+	// responded, while no data comes.
 	quietSnapshot = 500 * time.Millisecond
 	// longestSlot is how long it keeps its slot at most.
 	longestSlot = 2 * time.Minute
@@ -20,9 +20,9 @@ const (
 // slots has an element for each snapshot that is being taken.
 type slots chan struct{}
 
-// slot is the right to take a snapshot. It is lost when the snapshot stands still or
-// drags on, so a resource that hangs, or a slow consumer, holds up no other stream for long.
-// The snapshot then goes on without it. The methods of a nil slot do nothing.
+// slot is the right to take a snapshot. A snapshot that makes no progress, or takes very long, loses its slot
+// and continues without it. So a resource that hangs, or a slow consumer, does not delay other streams for long.
+// The methods of a nil slot do nothing.
 type slot struct {
 	stall           time.Duration
 	timer, deadline *time.Timer

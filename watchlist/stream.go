@@ -60,7 +60,8 @@ func New[T Object](client *Client, resource schema.GroupVersionResource, opts ..
 	if s.selectors, s.filter, err = o.selectors(client.wildcard); err != nil {
 		return nil, err
 	}
-	if s.id = streamID(s.url, s.selectors, s.filter); s.filter.Empty() {
+	s.id = streamID(s.url, s.selectors, s.filter)
+	if s.filter.Empty() {
 		s.filter = nil
 	}
 	if s.codec, err = wire.NewCodec[T](o.example, o.kind, s.limits.MaxObjectBytes); err != nil {
@@ -123,7 +124,7 @@ func (s *Stream[T]) Resume(ctx context.Context, from Checkpoint) iter.Seq[Event[
 			s.mu.Unlock()
 			m.run(run)
 			refresh()
-			m.restart()
+			m.step = m.afterRefresh()
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"net/http"
 	"net/url"
 	"time"
 
@@ -19,11 +18,6 @@ var (
 	errClosedEarly = errors.New("the watch closed before its initial events ended")
 )
 
-// streaming takes a snapshot by WatchList, and then follows the changes on the same request.
-type streaming struct{ attempts }
-
-func (streaming) phase() Phase { return PhaseWatchList }
-
 func watchListQuery(length time.Duration) url.Values {
 	query := watchQuery(length)
 	query.Set("sendInitialEvents", "true")
@@ -31,38 +25,35 @@ func watchListQuery(length time.Duration) url.Values {
 	return query
 }
 
-func (m *machine[T]) stream(ctx context.Context, s streaming) (step, time.Duration) {
+// stream takes a snapshot by WatchList, and then reads the changes until the watch ends. err is nil if it got the snapshot.
+func (m *machine[T]) stream(ctx context.Context, s streaming) (w watching, result watchResult, err error) {
 	slot, err := m.client.snapshots.take(ctx, m.limits.Stall)
 	if err != nil {
-		return s, 0
+		return w, result, err
 	}
 	defer slot.giveBack()
-	// If the last round of WatchLists hung and no LIST has worked since, a proxy may
-	// be holding the answer back.
-	buffering := unbuffered
-	if s.failures == 0 && m.watchListHung {
-		buffering, m.watchListHung = headersBuffered, false
+	// If the last round of WatchLists timed out and no LIST has worked since, a proxy may be
+	// buffering the response.
+	if s.failures == 0 && m.watchListTimedOut {
+		w.buffering, m.watchListTimedOut = headersBuffered, false
 	}
-	length := m.watchLength(buffering)
+	length := m.watchLength(w.buffering)
 	body, err := m.get(ctx, m.codec.AcceptWatch(), watchListQuery(length), slot)
 	if err != nil {
-		return m.afterStreaming(ctx, s, err)
+		return w, result, err
 	}
 	defer body.close()
-	defer m.probeIfSilent(ctx, body, "", s.attempts)()
-
+	defer m.probeIfSilent(ctx, body, "", s.snapshotHistory)()
 	body.paced.Snapshot()
 	frames := m.codec.Watch(body, body.contentType)
-	at, err := m.readInitialEvents(frames, body)
-	if err != nil {
-		return m.afterStreaming(ctx, s, err)
+	if w.at, err = m.readInitialEvents(frames, body); err != nil {
+		return w, result, err
 	}
-	w := watching{at: at, buffering: buffering}
-	m.step = w
 	m.report(Synced, nil)
-	result := m.follow(&w, body, length, "", func() iter.Seq2[*wire.Frame[T], error] { return frames })
+	m.step = w // From here on, errors name the phase "watch".
+	result = m.follow(&w, body, length, "", func() iter.Seq2[*wire.Frame[T], error] { return frames })
 	result.hadSnapshot = true
-	return m.afterWatch(ctx, w, result)
+	return w, result, nil
 }
 
 func (m *machine[T]) readInitialEvents(frames iter.Seq2[*wire.Frame[T], error], body *response) (position, error) {
@@ -79,8 +70,8 @@ func (m *machine[T]) readInitialEvents(frames iter.Seq2[*wire.Frame[T], error], 
 		case !endBy.IsZero() && time.Now().After(endBy):
 			return position{}, errNoEnd
 		}
-		// Anything but an add shows that the initial events are over. A busy
-		// resource never stalls, so the end bookmark gets a deadline.
+		// Any event but an add shows that the initial events are over. On a busy resource, data keeps
+		// coming and no timeout fires. So the end bookmark gets a deadline of its own.
 		if frame.Type != watch.Added && endBy.IsZero() {
 			endBy = time.Now().Add(m.limits.Stall)
 		}
@@ -89,39 +80,4 @@ func (m *machine[T]) readInitialEvents(frames iter.Seq2[*wire.Frame[T], error], 
 		}
 	}
 	return position{}, errClosedEarly
-}
-
-func (m *machine[T]) afterStreaming(ctx context.Context, s streaming, err error) (step, time.Duration) {
-	list := listing{attempts: attempts{excused: s.excused, polling: s.polling, fallback: s.fallback, unchecked: s.unchecked}, unpaged: s.pollsFail}
-	switch code := statusOf(err).Code; {
-	case ctx.Err() != nil:
-		return s, 0
-	case errors.Is(err, errReopen) && s.pollsFail:
-		return m.nowServed(), 0
-	case errors.Is(err, errReopen):
-		s.excused = justServed.excused
-		return s, 0
-	case code == http.StatusNotFound && s.excused > 1:
-		s.excused--
-		return s, m.limits.MinRetry
-	case code == http.StatusNotFound && (s.excused == 1 || s.polling || s.doubts404()):
-		list.excused = 0 // It may be only watches that get a 404.
-		return list, 0
-	case isUnserved(err):
-		return m.notServed(unserved{}, err)
-	case code == http.StatusBadRequest, code == http.StatusMethodNotAllowed, code == http.StatusUnprocessableEntity, code == http.StatusNotImplemented:
-		list.noWatchList = true
-		return list, 0
-	}
-	list.noWatchList = errors.Is(err, errNoData) || errors.Is(err, errNoEnd)
-	m.watchListHung = errors.Is(err, errNoData) || errors.Is(err, errNoHeaders)
-	if s.pollsFail && (errors.Is(err, errNoData) || errors.Is(err, errClosedEarly)) {
-		return list, 0 // Silence agrees with the polls, so the state stays.
-	}
-	pause := m.fail(err)
-	if s.failures++; list.noWatchList || s.polling || s.failures >= tries(err) {
-		return list, pause
-	}
-	s.excused = 0
-	return s, pause
 }
