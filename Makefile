@@ -26,7 +26,7 @@ lint: $(GOLANGCI_LINT)
 ## test-next-kubernetes: all the root module's tests on a newer client-go. go.mod is left as it is.
 test-next-kubernetes:
 	@mkdir -p $(BIN) && cp go.mod $(BIN)/next.mod && cp go.sum $(BIN)/next.sum
-	go get -modfile $(BIN)/next.mod -t ./... $(foreach m,api apimachinery client-go apiserver apiextensions-apiserver,k8s.io/$(m)@$(NEXT_KUBERNETES))
+	go get -modfile $(BIN)/next.mod -t ./... $(foreach m,api apimachinery client-go apiserver apiextensions-apiserver cli-runtime,k8s.io/$(m)@$(NEXT_KUBERNETES))
 	go test -modfile $(BIN)/next.mod -timeout 30m ./...
 
 ## test-kcp: the suites for a running kcp, named by SHARDWATCH_KCP_KUBECONFIG; see docs/testing.md.

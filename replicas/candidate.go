@@ -85,7 +85,7 @@ func (c *candidate) read() {
 		return
 	}
 	c.hadOwner = true
-	for _, annotation := range []string{reportAnnotation, followerAnnotation} {
+	for _, annotation := range []string{share.ReportAnnotation, share.FollowerAnnotation} {
 		r, err := readReport(c.lock.lease, annotation)
 		if last := c.others[annotation]; err == nil && r.process != c.self && (r.process != last.process || r.Number > last.Number) {
 			c.others[annotation] = heard{r, time.Now()}
@@ -112,15 +112,15 @@ func (c *candidate) write(isIdle bool) {
 	case c.failures > 1 && age < c.client.tick, c.wroteNews && !isRead:
 	case isHeld && isIdle:
 		if news, _ := c.host.Backlog.News(); news.IsPartial {
-			c.send(c.lock.hold, reportAnnotation)
+			c.send(c.lock.hold, share.ReportAnnotation)
 		} else {
-			c.send(c.lock.release, reportAnnotation)
+			c.send(c.lock.release, share.ReportAnnotation)
 		}
 	case isHeld && (isDue || !c.lock.wroteLast), c.Takes && c.lock.isFree():
-		c.send(c.lock.hold, reportAnnotation)
+		c.send(c.lock.hold, share.ReportAnnotation)
 	case !isHeld && isDue && c.hasRoom():
-		if news, _ := c.host.Backlog.News(); len(news.Unfinished)+len(news.Finished) > 0 || c.Takes && c.compareRank(c.others[reportAnnotation].rank) > 0 {
-			c.send(c.lock.write, followerAnnotation)
+		if news, _ := c.host.Backlog.News(); len(news.Unfinished)+len(news.Finished) > 0 || c.Takes && c.compareRank(c.others[share.ReportAnnotation].rank) > 0 {
+			c.send(c.lock.write, share.FollowerAnnotation)
 			c.lock.wroteLast, c.writeErr, c.failures = false, nil, 0 // It is tried again, and nothing depends on it.
 		}
 	}
@@ -128,7 +128,7 @@ func (c *candidate) write(isIdle bool) {
 
 // hasRoom reports whether a follower may leave its report. So at most one comes between two renewals.
 func (c *candidate) hasRoom() bool {
-	if c.lock.lease == nil || c.lock.lease.Annotations[followerAnnotation] != "" {
+	if c.lock.lease == nil || c.lock.lease.Annotations[share.FollowerAnnotation] != "" {
 		return false
 	}
 	_, err := holdersReport(c.lock.lease)
@@ -138,7 +138,7 @@ func (c *candidate) hasRoom() bool {
 func (c *candidate) send(write func(func(*lease)) *trouble.Error, annotation string) {
 	r, told := c.nextReport()
 	c.writeErr = write(func(l *lease) {
-		delete(l.Annotations, followerAnnotation)
+		delete(l.Annotations, share.FollowerAnnotation)
 		r.writeTo(l, annotation)
 	})
 	c.failures++

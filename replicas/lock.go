@@ -6,6 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/internal/share"
 )
 
 // lock is the Lease that has the group's name. A single leader holds it, or else all replicas that divide the
@@ -37,8 +38,8 @@ func (l *lock) isFree() bool {
 func (l *lock) whyUnusable() *trouble.Error {
 	switch {
 	case l.lease == nil:
-	case l.lease.Labels[groupLabel] != "" && l.lease.Labels[groupLabel] != l.name:
-		return foreign(l.lease, "belongs to the group %q", l.lease.Labels[groupLabel])
+	case l.lease.Labels[share.GroupLabel] != "" && l.lease.Labels[share.GroupLabel] != l.name:
+		return foreign(l.lease, "belongs to the group %q", l.lease.Labels[share.GroupLabel])
 	case holderOf(l.lease).Name != "" && durationOf(l.lease) <= 0:
 		return foreign(l.lease, "is held by %q and has no leaseDurationSeconds, so it never expires", holderOf(l.lease).Name)
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
+	"github.com/shardwatch/shardwatch/internal/share"
 )
 
 // ownLease is the Lease in which a sharer reports. Each process creates its own, and leaves it for
@@ -71,8 +72,8 @@ func (o *ownLease) put(r report) (err *trouble.Error) {
 	}
 	l = l.DeepCopy()
 	setHolder(l, m.self, m.client.duration)
-	metav1.SetMetaDataLabel(&l.ObjectMeta, groupLabel, m.group)
-	r.writeTo(l, reportAnnotation)
+	metav1.SetMetaDataLabel(&l.ObjectMeta, share.GroupLabel, m.group)
+	r.writeTo(l, share.ReportAnnotation)
 	o.lease, err = m.client.put(l)
 	return err
 }

@@ -13,17 +13,6 @@ import (
 	"github.com/shardwatch/shardwatch/internal/share"
 )
 
-// Replicas of different releases meet during an upgrade, so these names must not change, and nor must the meaning
-// of a field of a [report].
-const (
-	groupLabel = "shardwatch/group"
-	// processAnnotation tells two processes with one name apart.
-	processAnnotation = "shardwatch/process"
-	// reportAnnotation has the holder's report. followerAnnotation has another replica's, on a single leader's Lease.
-	reportAnnotation   = "shardwatch/report"
-	followerAnnotation = "shardwatch/follower"
-)
-
 // process is one run of one replica.
 type process struct {
 	Name string `json:"name"`
@@ -34,7 +23,8 @@ func (p process) compare(other process) int {
 	return cmp.Or(cmp.Compare(p.Name, other.Name), cmp.Compare(p.ID, other.ID))
 }
 
-// report is what a replica tells the others.
+// report is what a replica tells the others. Replicas of different releases meet during an upgrade, so the meaning of
+// a field must not change.
 type report struct {
 	process
 	// Number grows with each write. It is the time since the process began, in nanoseconds.
@@ -83,12 +73,12 @@ func readReport(l *lease, annotation string) (r report, err error) {
 
 // holdersReport returns an error, which continues a sentence about the Lease, unless its holder has written a report.
 func holdersReport(l *lease) (report, error) {
-	r, err := readReport(l, reportAnnotation)
+	r, err := readReport(l, share.ReportAnnotation)
 	switch {
-	case l.Annotations[reportAnnotation] == "", err == nil && r.process != holderOf(l):
+	case l.Annotations[share.ReportAnnotation] == "", err == nil && r.process != holderOf(l):
 		return r, fmt.Errorf("is held by %q, which is not a replica of this kind", holderOf(l).Name)
 	case err != nil:
-		return r, fmt.Errorf("has a malformed annotation %s: %w", reportAnnotation, err)
+		return r, fmt.Errorf("has a malformed annotation %s: %w", share.ReportAnnotation, err)
 	}
 	return r, nil
 }
@@ -98,7 +88,7 @@ func holderOf(l *lease) process {
 	if l == nil || ptr.Deref(l.Spec.HolderIdentity, "") == "" {
 		return process{}
 	}
-	return process{*l.Spec.HolderIdentity, l.Annotations[processAnnotation]}
+	return process{*l.Spec.HolderIdentity, l.Annotations[share.ProcessAnnotation]}
 }
 
 // setHolder is for each renewal too.
@@ -108,7 +98,7 @@ func setHolder(l *lease, holder process, duration time.Duration) {
 	}
 	l.Spec.HolderIdentity, l.Spec.LeaseDurationSeconds = &holder.Name, new(int32(duration.Seconds()))
 	l.Spec.RenewTime = new(metav1.NowMicro())
-	metav1.SetMetaDataAnnotation(&l.ObjectMeta, processAnnotation, holder.ID)
+	metav1.SetMetaDataAnnotation(&l.ObjectMeta, share.ProcessAnnotation, holder.ID)
 }
 
 func durationOf(l *lease) time.Duration {

@@ -12,7 +12,7 @@ import (
 )
 
 // allSharers is the holder of the group's [lock] while replicas divide the workspaces.
-var allSharers = process{Name: "shardwatch-replicas"}
+var allSharers = process{Name: share.AllReplicas}
 
 // sharedLock keeps a single leader from working beside sharers. A leader may have no right to see their own
 // Leases, so they also hold its Lease. One renewal serves them all. It is safe for concurrent use.
@@ -75,7 +75,7 @@ func (s *sharedLock) renew(backlog *share.Backlog) *trouble.Error {
 	if !l.wroteLast || !wanted {
 		changed, err := l.read()
 		if changed && l.lease != nil {
-			r, _ := readReport(l.lease, reportAnnotation) // There is one only from a leader, or from leaveNews.
+			r, _ := readReport(l.lease, share.ReportAnnotation) // There is one only from a leader, or from leaveNews.
 			backlog.Hear(r.News)
 		}
 		left := time.Until(l.heldUntil)
@@ -86,7 +86,7 @@ func (s *sharedLock) renew(backlog *share.Backlog) *trouble.Error {
 	if !wanted || !l.isHeld() && !l.isFree() {
 		return nil
 	}
-	return l.hold(func(next *lease) { delete(next.Annotations, reportAnnotation) })
+	return l.hold(func(next *lease) { delete(next.Annotations, share.ReportAnnotation) })
 }
 
 // leaveNews is for the last sharer, once run has returned. The next replica of either kind finds its unfinished deletes there.
@@ -97,7 +97,7 @@ func (s *sharedLock) leaveNews(m *member) {
 		if len(r.Unfinished) == 0 {
 			return
 		}
-		if _, err := s.lock.read(); err != nil || !s.lock.isHeld() || s.lock.hold(func(l *lease) { r.writeTo(l, reportAnnotation) }) != nil || !r.IsPartial {
+		if _, err := s.lock.read(); err != nil || !s.lock.isHeld() || s.lock.hold(func(l *lease) { r.writeTo(l, share.ReportAnnotation) }) != nil || !r.IsPartial {
 			return
 		}
 		told()

@@ -205,7 +205,7 @@ func (s *sharer) checkWatch(shown peer) *trouble.Error {
 func (s *sharer) tidy(r roster) {
 	peers := slices.DeleteFunc(r.peers, func(p peer) bool { return p.isGone || !p.hasExpired() || p.process == s.self })
 	others := slices.DeleteFunc(r.strangers, func(other stranger) bool {
-		return other.isGone || !other.hasExpired() || other.lease.Annotations[processAnnotation] == "" // No replica has made that.
+		return other.isGone || !other.hasExpired() || other.lease.Annotations[share.ProcessAnnotation] == "" // No replica has made that.
 	})
 	if len(peers)+len(others) == 0 || time.Since(s.tidiedAt) < s.client.period {
 		return
@@ -215,7 +215,7 @@ func (s *sharer) tidy(r roster) {
 	s.running.Go(func() {
 		for _, p := range peers {
 			l := p.lease.DeepCopy()
-			report{process: p.process, Number: p.Number + 1}.writeTo(l, reportAnnotation)
+			report{process: p.process, Number: p.Number + 1}.writeTo(l, share.ReportAnnotation)
 			if p.Slots.IsEmpty() {
 				s.own.discard(p.lease)
 			} else if l, err := s.client.put(l); err == nil {

@@ -67,7 +67,7 @@ func newView(c *client, group string) (*view, error) {
 		return nil, err
 	}
 	stream, err := watchlist.New[*lease](streams, coordinationv1.SchemeGroupVersion.WithResource("leases"), watchlist.WithNamespace(c.namespace),
-		watchlist.WithLabelSelector(groupLabel+"="+group), watchlist.WithLimits(watchlist.Limits{MaxRetry: c.period}))
+		watchlist.WithLabelSelector(share.GroupLabel+"="+group), watchlist.WithLimits(watchlist.Limits{MaxRetry: c.period}))
 	return &view{client: c, group: group, stream: stream, peers: map[process]peer{}, strangers: map[string]stranger{}}, err
 }
 

@@ -1,4 +1,4 @@
-// Package cli is the command shardwatch. It holds the command line and the subcommands watch and fake.
+// Package cli is the command shardwatch. It holds the command line, and the subcommands that have no package of their own.
 package cli
 
 import (
@@ -56,8 +56,17 @@ func Main(program Program, args []string) (exitCode int) {
 // failure is an error that is not the command line's fault.
 type failure struct{ error }
 
+func asFailure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure{err}
+}
+
 // errReported is a failure that the output has explained already.
 var errReported = errors.New("reported")
+
+var errInterrupted = errors.New("interrupted")
 
 // Run is the whole program. The exit code is 2 for a bad command line, and 1 for any other failure.
 func Run(ctx context.Context, program Program, args []string, stdout, stderr io.Writer) (exitCode int) {
@@ -112,7 +121,7 @@ func newCommand(program Program) *cobra.Command {
 		Short:   "Show what a kcp controller sees on every shard, and find out why it sees nothing",
 		Version: version(),
 	}
-	root.AddCommand(newDoctorCommand(), newWatchCommand(), newFakeCommand(), &cobra.Command{
+	root.AddCommand(newDoctorCommand(), newGetCommand(), newWorkspacesCommand(), newWatchCommand(), newFakeCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { cmd.Printf("%s %s\n", Shardwatch, version()) },
 	})
@@ -130,11 +139,4 @@ func version() string {
 		version = info.Main.Version
 	}
 	return fmt.Sprintf("%s, built with %s", version, runtime.Version())
-}
-
-func noArguments(_ *cobra.Command, args []string) error {
-	if len(args) > 0 {
-		return fmt.Errorf("unexpected argument %q: each value needs its own flag, as in --resource configmaps --shard a=URL --shard b=URL", args[0])
-	}
-	return nil
 }

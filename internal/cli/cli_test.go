@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
@@ -49,7 +48,7 @@ func TestTheCommandLine(t *testing.T) {
 	expect(t, Shardwatch, "docter", 2, "Did you mean this? doctor")
 	expect(t, Shardwatch, "doctor --resource widgets", 2, "Run shardwatch doctor --help")
 	expect(t, Shardwatch, "completion bash", 0, "__start_shardwatch")
-	expect(t, ProgramOf("/bin/kubectl-shardwatch"), "doctor --help", 0, "kubectl shardwatch doctor [flags]")
+	expect(t, ProgramOf("/bin/kubectl-shardwatch"), "doctor --help", 0, "kubectl shardwatch doctor [RESOURCE...] [flags]")
 	expect(t, ProgramOf("kubectl_complete-shardwatch"), "doctor --kubeconfig "+kubeconfig+" --context ", 0, "fake\n")
 }
 
@@ -59,8 +58,10 @@ func TestAKubeconfigThatIsNotUsedIsNamed(t *testing.T) {
 	missing := filepath.Join(t.TempDir(), "kubeconfg")
 	for path, want := range map[string]string{
 		missing: "kubeconfg",
-		edited(t, kubeconfig, func(c *clientcmdapi.Config) { c.CurrentContext = "" }):     "no current-context: give --context with one of fake",
-		edited(t, kubeconfig, func(c *clientcmdapi.Config) { c.CurrentContext = "gone" }): `no context "gone"`,
+		edited(t, kubeconfig, func(c *clientcmdapi.Config) { c.CurrentContext = "" }):                "no current-context: give --context with one of fake",
+		edited(t, kubeconfig, func(c *clientcmdapi.Config) { c.CurrentContext = "gone" }):            `no context "gone"`,
+		edited(t, kubeconfig, func(c *clientcmdapi.Config) { c.Contexts["fake"].Cluster = "faek" }):  `names the cluster "faek", which the kubeconfig does not have; it has fake`,
+		edited(t, kubeconfig, func(c *clientcmdapi.Config) { c.Contexts["fake"].AuthInfo = "faek" }): `names the user "faek"`,
 	} {
 		t.Setenv("KUBECONFIG", path)
 		expect(t, Shardwatch, "watch"+export, 1, want)
@@ -77,6 +78,13 @@ func TestAKubeconfigThatIsNotUsedIsNamed(t *testing.T) {
 
 	t.Setenv("KUBECONFIG", missing+string(os.PathListSeparator)+kubeconfig)
 	expect(t, Shardwatch, "doctor"+export, 0, "Nothing is wrong")
+}
+
+func TestATokenThatEndsInANewlineWorksAndIsNamed(t *testing.T) {
+	_, kubeconfig := onLoopback(t)
+	t.Setenv("KUBECONFIG", edited(t, kubeconfig, func(c *clientcmdapi.Config) { c.AuthInfos["fake"].Token += "\n" }))
+	expect(t, Shardwatch, "doctor"+ofExport, 1, "token ends in a newline")
+	expect(t, Shardwatch, "get widgets"+ofExport, 0, "gear")
 }
 
 func TestCredentialsComeFromPluginsAndAreNotPrinted(t *testing.T) {
@@ -205,7 +213,6 @@ func TestWatchExplainsANameOrAClaim(t *testing.T) {
 	t.Setenv("KUBECONFIG", kubeconfig)
 	expect(t, Shardwatch, "watch --export root:provider:widgets --resource widgetz", 1, "the nearest is widgets.demo.example")
 
-	secrets := corev1.SchemeGroupVersion.WithResource("secrets")
 	w.export.Claim(secrets)
 	w.alpha.RejectClaim(w.export, secrets)
 	w.beta.AcceptClaim(w.export, secrets, "")

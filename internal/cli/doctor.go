@@ -1,52 +1,71 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shardwatch/shardwatch/internal/cli/doctor"
+	"github.com/shardwatch/shardwatch/internal/cli/target"
 	"github.com/shardwatch/shardwatch/internal/cli/terminal"
 )
 
-func newDoctorCommand() *cobra.Command {
-	var f flags
-	cmd := &cobra.Command{
-		Use:   "doctor",
-		Short: "Find out why a controller sees nothing",
-		Long: `Check each step between a controller and its objects, and say how to fix those that fail.
+type doctorFlags struct {
+	flags
+	group     groupFlags
+	workspace string
+}
 
-Give it the controller's own kubeconfig, or --as. Without --resource it checks all that the
-export has and claims. It only reads, ends within 30 s, and exits with 0 only if nothing is wrong.`,
+func newDoctorCommand() *cobra.Command {
+	var f doctorFlags
+	cmd := &cobra.Command{
+		Use:   "doctor [RESOURCE...]",
+		Short: "Find out why a controller sees nothing, or why one tenant is not reconciled",
+		Long: `Check each step between a controller and its objects, and say how to fix those that fail.
+Give it the controller's own kubeconfig, or --as. With no resource, it checks all that the
+export has and claims. It only reads, ends within 30 s, and exits with 1 if a check fails.
+
+What only one tenant can change, such as a rejected permission claim, is a note and no failure.
+With --workspace, it follows that tenant alone, and each of its problems is a failure.`,
 		Example: `  shardwatch doctor --export root:provider:widgets
-  shardwatch doctor --export root:provider:widgets --resource secrets --as system:serviceaccount:default:widget-controller`,
-		RunE: func(cmd *cobra.Command, _ []string) error { return runDoctor(cmd, &f) },
+  shardwatch doctor --export root:provider:widgets --workspace root:team
+  shardwatch doctor secrets --export root:provider:widgets --as system:serviceaccount:default:widget-controller`,
+		RunE: f.run,
 	}
-	f.addTo(cmd)
-	cmd.Flags().Lookup("move-grace").Usage = "ignored: a `DURATION` is accepted so that you can reuse the flags of watch"
+	cmd.Flags().StringVar(&f.workspace, "workspace", "", "follow the tenant with this `PATH`, or with this logical cluster")
+	f.group.addTo(cmd)
+	f.addTo(cmd, "text", "yaml", "json")
+	cmd.Flags().Duration("move-grace", 0, "ignored: a `DURATION` is accepted so that you can reuse the flags of watch")
 	return cmd
 }
 
-func runDoctor(cmd *cobra.Command, f *flags) error {
-	asJSON, err := f.check()
+func (f *doctorFlags) run(cmd *cobra.Command, args []string) error {
+	format, _, err := f.format()
 	if err != nil {
 		return err
 	}
-	t, err := f.target.Parse()
-	if err != nil {
+	var subject doctor.Subject
+	if subject.Group, err = f.group.parse(); err != nil {
+		return err
+	}
+	if cmd.Flags().Changed("workspace") {
+		if subject.Workspace, err = target.ParseWorkspace(f.workspace); err != nil {
+			return err
+		}
+	}
+	if subject.Target, err = f.parse(cmd, args, anyResources); err != nil {
 		return err
 	}
 	stopClock := terminal.ShowClock(cmd.ErrOrStderr(), "Checking")
-	report := doctor.Examine(cmd.Context(), t)
+	report := doctor.Examine(cmd.Context(), subject)
 	stopClock()
 	if cmd.Context().Err() != nil {
-		return failure{errors.New("interrupted")}
+		return failure{errInterrupted}
 	}
-	if asJSON {
-		err = terminal.WriteJSON(cmd.OutOrStdout(), report)
-	} else {
+	if format == "text" {
 		err = report.WriteText(cmd.OutOrStdout(), terminal.PaletteFor(cmd.OutOrStdout()))
+	} else {
+		err = writeData(cmd.OutOrStdout(), format, report)
 	}
 	switch {
 	case err != nil:

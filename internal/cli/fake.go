@@ -38,10 +38,7 @@ func newFakeCommand() *cobra.Command {
 			if kubeconfig == "" {
 				return errors.New("--write-kubeconfig needs the name of a file")
 			}
-			if err := runFake(cmd.Context(), shards, kubeconfig, cmd.OutOrStdout()); err != nil {
-				return failure{err}
-			}
-			return nil
+			return asFailure(runFake(cmd.Context(), shards, kubeconfig, cmd.OutOrStdout()))
 		},
 	}
 	cmd.Flags().IntVar(&shards, "shards", 3, "the `NUMBER` of shards")

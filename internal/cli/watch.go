@@ -7,79 +7,79 @@ import (
 	"strings"
 	"time"
 
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/cli/target"
 	"github.com/shardwatch/shardwatch/internal/cli/terminal"
 )
 
+type watchFlags struct {
+	flags
+	selection selection
+	moveGrace time.Duration
+	demo      bool
+}
+
 func newWatchCommand() *cobra.Command {
-	var (
-		f    flags
-		demo bool
-	)
+	var f watchFlags
 	cmd := &cobra.Command{
-		Use:   "watch",
+		Use:   "watch RESOURCE",
 		Short: "Print the changes to one resource on every shard",
 		Long:  "Print the changes to one resource on every shard of a kcp, and the state of each shard.",
-		Example: `  shardwatch watch --export root:provider:widgets --resource widgets
-  shardwatch watch --all-shards --resource widgets.v1.demo.example --identity demo.example=root:provider:widgets -o json`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			var others []string
-			cmd.Flags().Visit(func(flag *pflag.Flag) {
-				if flag.Name != "output" && flag.Name != "demo" {
-					others = append(others, "--"+flag.Name)
-				}
-			})
-			if demo && len(others) > 0 {
-				return fmt.Errorf("--demo uses a fake kcp, so it does not go with %s", strings.Join(others, ", "))
-			}
-			return runWatch(cmd, &f, demo)
-		},
+		Example: `  shardwatch watch widgets --export root:provider:widgets
+  shardwatch watch widgets.v1.demo.example --all-shards --identity demo.example=root:provider:widgets -o json`,
+		RunE: f.run,
 	}
-	f.addTo(cmd)
-	cmd.Flags().BoolVar(&demo, "demo", false, "play a short story on a fake kcp")
+	f.selection.addTo(cmd, "all")
+	cmd.Flags().DurationVar(&f.moveGrace, "move-grace", 30*time.Second, "wait this `DURATION` for a workspace that is on no shard; with 0, a move can look like a delete")
+	cmd.Flags().BoolVar(&f.demo, "demo", false, "play a short story on a fake kcp")
+	f.addTo(cmd, "text", "yaml", "json")
 	return cmd
 }
 
-func runWatch(cmd *cobra.Command, f *flags, story bool) error {
-	asJSON, err := f.check()
+func (f *watchFlags) run(cmd *cobra.Command, args []string) error {
+	format, _, err := f.format()
 	if err != nil {
 		return err
 	}
-
 	// The text output says all that the factory would log.
-	var out output = textOutput{w: cmd.OutOrStdout(), brief: story, colours: terminal.PaletteFor(cmd.OutOrStdout())}
+	var out output = textOutput{w: cmd.OutOrStdout(), brief: f.demo, colours: terminal.PaletteFor(cmd.OutOrStdout())}
 	log := zap.NewNop()
-	if asJSON {
+	if format != "text" {
 		log = newLogger(cmd.ErrOrStderr())
-		out = jsonOutput{cmd.OutOrStdout(), log}
+		out = dataOutput{cmd.OutOrStdout(), format, log}
 	}
-	if story {
-		err = playStory(cmd.Context(), out, log)
-	} else {
-		t, badFlags := f.target.Parse()
-		if badFlags != nil {
-			return badFlags
+	if f.demo {
+		cmd.Flags().Visit(func(flag *pflag.Flag) {
+			if flag.Name != "output" && flag.Name != "demo" {
+				args = append(args, "--"+flag.Name)
+			}
+		})
+		if len(args) > 0 {
+			return fmt.Errorf("--demo uses a fake kcp, so it does not go with %s", strings.Join(args, ", "))
 		}
-		if len(t.Resources) != 1 {
-			return errors.New("give --resource once, with one resource, as in --resource widgets")
-		}
-		err = watchKCP(cmd.Context(), t, f.moveGrace, out, log)
+		return asFailure(playStory(cmd.Context(), out, log))
 	}
+	if f.moveGrace < 0 {
+		return fmt.Errorf("--move-grace %v is negative: give a time such as 30s", f.moveGrace)
+	}
+	if f.selection, err = f.selection.parse(); err != nil {
+		return err
+	}
+	t, err := f.parse(cmd, args, oneResource)
 	if err != nil {
-		return failure{err}
+		return err
 	}
-	return nil
+	return asFailure(f.watch(cmd.Context(), t, out, log))
 }
 
-func watchKCP(ctx context.Context, t *target.Target, moveGrace time.Duration, out output, log *zap.Logger) error {
+func (f *watchFlags) watch(ctx context.Context, t *target.Target, out output, log *zap.Logger) error {
 	login, err := t.Login()
 	if err == nil && login.Lacks != nil {
 		err = out.note(note{text: fmt.Sprintf("going on with no CA and no credentials: %v", login.Lacks)})
@@ -87,8 +87,15 @@ func watchKCP(ctx context.Context, t *target.Target, moveGrace time.Duration, ou
 	if err != nil {
 		return err
 	}
-	resource, err := findResource(ctx, t, login.Config, out)
-	if err != nil || ctx.Err() != nil {
+	c, err := t.Connect(login.Config)
+	if err != nil {
+		return err
+	}
+	resource, err := findResource(ctx, c, out)
+	c.Close()
+	if ctx.Err() != nil {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	resolver, err := t.Resolver(login.Config, resource)
@@ -96,41 +103,45 @@ func watchKCP(ctx context.Context, t *target.Target, moveGrace time.Duration, ou
 		return err
 	}
 	factory, err := informer.NewFactory(login.Config, t.Source,
-		informer.WithPoolOptions(t.Hosts), informer.WithIdentities(resolver), informer.WithMoveGrace(moveGrace), informer.WithLogger(log))
+		informer.WithPoolOptions(t.Hosts), informer.WithIdentities(resolver), informer.WithMoveGrace(f.moveGrace), informer.WithLogger(log))
 	if err != nil {
 		return err
 	}
 	defer factory.Shutdown()
-	w, err := newWatcher(factory, resource, out)
+	w, err := newWatcher(factory, resource, out,
+		informer.WithNamespaces(f.selection.namespace), informer.WithLabelSelector(f.selection.labels), informer.WithFieldSelector(f.selection.fields))
 	if err != nil {
 		return err
 	}
 	return w.run(ctx)
 }
 
-// findResource asks the shards what a short name stands for. It waits until one can answer.
-func findResource(ctx context.Context, t *target.Target, config *rest.Config, out output) (none schema.GroupVersionResource, _ error) {
-	name, said := t.Resources[0], sets.New[string]()
+// findResource checks --identity, and asks the shards what a short name stands for. It waits until one can say.
+func findResource(ctx context.Context, c *target.Connection, out output) (none schema.GroupVersionResource, _ error) {
+	c.AwaitPlugin(ctx)
+	if err := c.LookUpIdentities(ctx); err != nil {
+		return none, err
+	}
+	name, said := c.Resources[0], sets.New[string]()
 	if name.IsComplete() {
 		return name.AsTyped(), nil
 	}
 	for {
-		catalog, err := t.DiscoverAll(ctx, config)
-		resource, notFound := catalog.Find(name)
-		switch {
-		case ctx.Err() != nil:
-			return none, nil
-		case notFound == nil:
-			return resource, nil
-		case name.Version != "":
-			return name.AsTyped(), nil // The shards' states will say what is wrong with it.
-		case err == nil:
-			return none, fmt.Errorf("--resource %s: %w", name, notFound)
-		case errors.Is(err, target.ErrNeedsFullName):
-			return none, fmt.Errorf("--resource %s: %w", name, err)
-		case !said.Has(cause(err)):
-			said.Insert(cause(err))
-			if err := out.note(note{waiting: true, text: fmt.Sprintf("to look up %s: %v", name, err)}); err != nil {
+		shards, sourceErr := c.Shards(ctx)
+		resource, err := target.FindResource(ctx, name, shards, func(s *target.Shard) []*apisv1alpha2.APIBinding {
+			all, _ := c.Bindings(ctx, s) // Without them, a whole name still works.
+			return all
+		})
+		if !errors.Is(err, target.ErrNotYet) || ctx.Err() != nil {
+			return resource, err
+		}
+		text := fmt.Sprintf("for %v", err)
+		if sourceErr != nil {
+			text = fmt.Sprintf("for the list of shards: %s", target.Cause(sourceErr))
+		}
+		if !said.Has(text) {
+			said.Insert(text)
+			if err := out.note(note{waiting: true, text: text}); err != nil {
 				return none, err
 			}
 		}

@@ -53,6 +53,7 @@ func TestEveryWayToTypeItShowsTheSameWidgets(t *testing.T) {
 		"--resource $R --shard a=$VA --shard b=$VB -o json",
 		"--resource $R --shard a␣=␣$VA --shard $VB/clusters/%2A -o json",
 		"--resource widgets --export root:provider:widgets -o json",
+		"widgets --export root:provider:widgets -n default -l !hidden -o json",
 		"--resource Widget --export root:provider:widgets --context fake -o json",
 		"--resource Widget.v1.demo.example --export root:provider:widgets -o json",
 		"--resource widgets.demo.example --all-shards --identity widgets=root:provider:widgets -o json",
@@ -78,6 +79,17 @@ func TestEveryWayToTypeItShowsTheSameWidgets(t *testing.T) {
 				t.Error(diff)
 			}
 		})
+	}
+}
+
+func TestWatchSelectsAsKubectlDoesAndGivesShardsKCPsNames(t *testing.T) {
+	w := withKubeconfig(t)
+	w.beta.Create(widgets.New("other", "spring"))
+	var stdout screen
+	start(t, &stdout, io.Discard, "widgets", "--export", "root:provider:widgets", "-n", "other", "-o", "yaml")
+	stdout.await(t, "type: SYNCED")
+	if text := stdout.String(); !strings.Contains(text, "key: beta|other/spring") || strings.Contains(text, "gear") || !strings.Contains(text, "shard: b\n") {
+		t.Error(text)
 	}
 }
 
@@ -124,15 +136,15 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		{"--shards a=$URL", 2, "unknown flag: --shards"},
 		{"-resource widgets", 2, "unknown shorthand flag"},
 		{"--resource", 2, "needs an argument"},
-		{"widgets", 2, `unexpected argument "widgets"`},
-		{"-o yaml", 2, "the formats are text and json"},
-		{"--all-shards", 2, "give --resource once"},
-		{"$R $R --all-shards", 2, "give --resource once"},
-		{"--resource widgets,gadgets --all-shards", 2, "with one resource"},
+		{"root:provider:widgets", 2, `unexpected argument "root:provider:widgets"`},
+		{"-o wide", 2, "the formats are text, yaml, json"},
+		{"--all-shards", 2, "name exactly one resource"},
+		{"$R $R --all-shards", 2, "name exactly one resource"},
+		{"--resource widgets,gadgets --all-shards", 2, "name exactly one resource"},
 		{"--resource demo.example/v1/widgets --all-shards", 2, "PLURAL.VERSION.GROUP"},
 		{"--resource \x1b[2J --all-shards", 2, `\x1b[2J`},
 		{"--\x1b[2J", 2, `\x1b[2J`},
-		{"$R", 2, "say where to watch"},
+		{"$R", 2, "say where to look"},
 		{"$R --all-shards --export widgets", 2, "--export and --all-shards each say"},
 		{"$R --export root/provider/widgets", 2, "WORKSPACE:NAME"},
 		{"$R --export root:provider:", 2, "WORKSPACE:NAME"},
@@ -145,7 +157,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		{"$R --all-shards --move-grace 30", 2, "missing unit"},
 		{"$R --all-shards --move-grace -1s", 2, "negative"},
 
-		{"$R --all-shards", 1, "need a kubeconfig"},
+		{"$R --all-shards", 1, "needs a kubeconfig"},
 		{"$R --all-shards --kubeconfig $MISSING", 1, "no such file"},
 		{"$R --all-shards --kubeconfig $EMPTY", 1, "names no server"},
 		{"$R --all-shards --kubeconfig $HTML", 1, "reading the kubeconfig"},

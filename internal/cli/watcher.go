@@ -48,14 +48,14 @@ type watcher struct {
 	wake     chan struct{}   // tells run that answered or err changed
 }
 
-func newWatcher(factory *informer.Factory, resource schema.GroupVersionResource, out output) (*watcher, error) {
+func newWatcher(factory *informer.Factory, resource schema.GroupVersionResource, out output, opts ...informer.Option) (*watcher, error) {
 	w := &watcher{factory: factory, out: out, synced: make(chan struct{}), answered: map[string]bool{}, wake: make(chan struct{}, 1)}
 	var err error
 	w.objects, err = informer.For[*unstructured.Unstructured](factory, resource,
-		informer.WithTransform(func(obj *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+		append(opts, informer.WithTransform(func(obj *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 			w.received.Add(1)
 			return obj, nil
-		}))
+		}))...)
 	if err != nil {
 		return nil, err
 	}

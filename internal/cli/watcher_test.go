@@ -27,7 +27,7 @@ func TestJSONLinesHaveFixedFields(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
 		var out screen
-		w.watch(t, w.static(), jsonOutput{&out, zap.NewNop()})
+		w.watch(t, w.static(), dataOutput{&out, "json", zap.NewNop()})
 		out.await(t, "SYNCED")
 		grown := w.alpha.Update(widget("gear", 1<<53+1))
 		w.alpha.Delete(widgets.GVR, "default", "gear")
@@ -67,7 +67,7 @@ func TestSyncedComesOnceAfterEveryShardsAdds(t *testing.T) {
 		b := w.Shard("b")
 		b.Fail(http.StatusForbidden)
 		var out screen
-		w.watch(t, w.static(), jsonOutput{&out, zap.NewNop()})
+		w.watch(t, w.static(), dataOutput{&out, "json", zap.NewNop()})
 		<-time.After(time.Minute)
 		b.Fail(http.StatusInternalServerError)
 		<-time.After(time.Minute)
@@ -160,7 +160,7 @@ func TestAnObjectThatARejectedClaimHidesIsReleased(t *testing.T) {
 		w.alpha.Create(secrets.New("default", "token"))
 		var text, lines screen
 		w.watchResource(t, w.static(), secrets.GVR, textOutput{w: &text})
-		w.watchResource(t, w.static(), secrets.GVR, jsonOutput{&lines, zap.NewNop()})
+		w.watchResource(t, w.static(), secrets.GVR, dataOutput{&lines, "json", zap.NewNop()})
 		text.await(t, "SYNCED")
 		lines.await(t, "SYNCED")
 
@@ -190,7 +190,7 @@ func TestControlCharactersStayText(t *testing.T) {
 			var printed, logged screen
 			var out output = textOutput{w: &printed}
 			if format == "json" {
-				out = jsonOutput{&printed, newLogger(&logged)}
+				out = dataOutput{&printed, "json", newLogger(&logged)}
 			}
 			w.watch(t, w.static(), out)
 			printed.await(t, "ADDED")

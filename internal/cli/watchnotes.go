@@ -94,7 +94,7 @@ func (w *watcher) unacceptedClaims(status informer.Status) []note {
 	if len(hiding) == 0 {
 		return nil
 	}
-	return []note{{text: fmt.Sprintf("workspaces that hide %s, as they have not accepted the claim: %d; shardwatch doctor names them", w.name, len(hiding))}}
+	return []note{{text: fmt.Sprintf("workspaces that hide %s, as they have not accepted the claim: %d; shardwatch workspaces names them", w.name, len(hiding))}}
 }
 
 func resourceNamed(status informer.Status, name string) informer.ResourceStatus {

@@ -65,9 +65,9 @@ func TestDoctorNamesEachMistake(t *testing.T) {
 		binding := ws.url + apisGroup + "/apibindings/mine"
 		c.add(ws.url+apisGroup+"/apibindings", `{apiVersion: apis.kcp.io/v1alpha2, kind: APIBinding, metadata: {name: mine},
   spec: {reference: {export: {path: %q, name: databases}}}}`, p.home.path)
-		c.diagnoses(in.admin, export, "claims ClaimNotAccepted", "secrets: not accepted in "+p.home.path+":tenant")
+		c.diagnoses(in.admin, export, "", "note  claims       secrets: not accepted in "+p.home.path+":tenant")
 		c.ok(c.patch(binding, mergePatch, c.asJSON(`{spec: {permissionClaims: `+claims+`}}`, "Rejected")))
-		c.diagnoses(in.admin, export+"--resource Secret", "claims ClaimNotAccepted", "secrets: rejected in")
+		c.diagnoses(in.admin, export+"--resource Secret", "", "note  claims       secrets: rejected in")
 		c.ok(c.patch(binding, mergePatch, c.asJSON(`{spec: {permissionClaims: `+claims+`}}`, "Accepted")))
 		c.diagnoses(in.admin, export, "", "Shard shard-1", "databases.v1.demo.example: 0 objects", "secrets.v1: ")
 

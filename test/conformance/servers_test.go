@@ -44,6 +44,8 @@ type workspace struct {
 	bind, unbind  func(t *testing.T, exported fake.Resource)
 	create        func(*testing.T, *unstructured.Unstructured)
 	move          func(t *testing.T, shard int)
+	// stallMove begins a move that does not go on until finish is called.
+	stallMove func(t *testing.T, shard int) (finish func())
 }
 
 // virtual returns the URL of the virtual workspace of widgets on a shard.
@@ -88,6 +90,13 @@ func fakeKCP(t *testing.T, opts ...fake.Option) installation {
 					move.Arrive()
 					move.Leave()
 				},
+				stallMove: func(_ *testing.T, shard int) func() {
+					move := ws.BeginMove(shards[shard])
+					return func() {
+						move.Arrive()
+						move.Leave()
+					}
+				},
 			}
 		},
 	}
@@ -131,10 +140,11 @@ func realKCP(t *testing.T) installation {
 			ws := k.Workspace(t, name, shard)
 			return workspace{
 				path: ws.Path.String(), cluster: ws.Cluster.String(),
-				bind:   func(t *testing.T, r fake.Resource) { ws.Bind(t, exports[r]) },
-				unbind: func(t *testing.T, r fake.Resource) { ws.Unbind(t, exports[r]) },
-				create: func(t *testing.T, obj *unstructured.Unstructured) { ws.Create(t, obj) },
-				move:   func(t *testing.T, shard int) { k.Mover(t).Move(t, ws, shard) },
+				bind:      func(t *testing.T, r fake.Resource) { ws.Bind(t, exports[r]) },
+				unbind:    func(t *testing.T, r fake.Resource) { ws.Unbind(t, exports[r]) },
+				create:    func(t *testing.T, obj *unstructured.Unstructured) { ws.Create(t, obj) },
+				move:      func(t *testing.T, shard int) { k.Mover(t).Move(t, ws, shard) },
+				stallMove: func(t *testing.T, shard int) func() { return k.Mover(t).Stall(t, ws, shard) },
 			}
 		},
 	}

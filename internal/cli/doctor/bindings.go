@@ -1,164 +1,189 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	"github.com/kcp-dev/sdk/apis/core"
-	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/cli/target"
+	"github.com/shardwatch/shardwatch/internal/cli/tenants"
+	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 const (
 	bindingsCheck = "bindings"
+	claimsCheck   = "claims"
 	// workspacesCheck has the name of the factory's own watch in its status.
 	workspacesCheck = "workspaces"
 )
 
-// checkBindings asks the library which workspaces are ready, and which claims they have accepted.
-func (v *visit) checkBindings(ctx context.Context) bool {
+// checkWorkspacesWatch starts a factory with no informer, which still watches which workspaces the shard has.
+func (v *visit) checkWorkspacesWatch(ctx context.Context) bool {
 	f, err := v.newFactory()
 	if err != nil {
-		return v.add(failed(bindingsCheck, err.Error(), ""))
+		return v.add(failed(workspacesCheck, err.Error(), ""))
 	}
 	defer f.Shutdown()
-	all, err := informer.For[*apisv1alpha2.APIBinding](f, bindings)
-	if err != nil {
-		return v.add(failed(bindingsCheck, err.Error(), ""))
-	}
-	bound := f.Workspaces()
 	f.Start(context.WithoutCancel(ctx))
 	for _, status := range settle(ctx, f, func(string) bool { return true }) {
-		switch {
-		case status.State == watchlist.Synced:
-		case status.Resource == workspacesCheck:
+		if status.State != watchlist.Synced {
 			c := unsynced(workspacesCheck, status)
 			c.Detail = "cannot watch which workspaces the shard has: " + c.Detail
 			return v.add(c)
-		default:
-			return v.add(unsynced(bindingsCheck, status))
 		}
 	}
-	if err := all.Lister().Wait(ctx); err != nil {
-		return v.add(trouble(bindingsCheck, err))
-	}
-	if v.bindings, err = all.Lister().List(labels.Everything()); err != nil {
-		return v.add(trouble(bindingsCheck, err))
-	}
-	if v.exportName == "" {
-		return v.add(passed(bindingsCheck, count(len(v.bindings), "binding")+", to any export"))
-	}
-	// An export that claims APIBindings also sees those to other exports.
-	v.bindings = slices.DeleteFunc(v.bindings, func(b *apisv1alpha2.APIBinding) bool {
-		export := b.Spec.Reference.Export
-		return export == nil || export.Name != v.exportName || !slices.Contains([]string{"", v.exportCluster}, b.Status.APIExportClusterName)
-	})
-	slices.SortFunc(v.bindings, func(a, b *apisv1alpha2.APIBinding) int { return cmp.Compare(workspaceOf(a), workspaceOf(b)) })
-	v.checkReady(bound)
-	v.checkClaims(bound)
 	return true
 }
 
-func workspaceOf(b *apisv1alpha2.APIBinding) string {
-	return cmp.Or(b.Annotations[core.LogicalClusterPathAnnotationKey], logicalcluster.From(b).String())
+func (v *visit) checkBindings(ctx context.Context) bool {
+	survey := tenants.List(ctx, v.e.Connection, []*target.Shard{v.Shard})
+	if err := survey.Failed[v.Shard]; err != nil {
+		return v.add(trouble(bindingsCheck, err))
+	}
+	v.tenants = survey.Tenants
+	if !v.isExport() {
+		return v.add(passed(bindingsCheck, count(len(v.tenants), "binding")+", to any export"))
+	}
+	v.checkReady()
+	v.checkClaims()
+	return true
 }
 
-// concerning is a failed check for each cause, with its workspaces.
-func concerning(byCause map[string][]string, check func(cause, workspaces string) Check) (checks []Check) {
-	for _, cause := range slices.Sorted(maps.Keys(byCause)) {
-		c := check(cause, some(byCause[cause]))
-		c.Workspaces = byCause[cause]
-		checks = append(checks, c)
+func (v *visit) bindings() (all []*apisv1alpha2.APIBinding) {
+	for _, t := range v.tenants {
+		all = append(all, t.Binding)
 	}
-	return checks
+	return all
 }
 
-func (v *visit) checkReady(bound *informer.Workspaces) {
-	unready := map[string][]string{}
-	for _, b := range v.bindings {
-		why := whyNot(b.Status.Conditions, apisv1alpha2.APIExportValid, apisv1alpha2.BindingUpToDate, apisv1alpha2.InitialBindingCompleted, conditionsv1alpha1.ReadyCondition)
-		if _, err := bound.Get(logicalcluster.From(b).Path()); err != nil || why != "" && b.DeletionTimestamp == nil {
-			why = cmp.Or(why, fmt.Sprintf("its phase is %q", b.Status.Phase))
-			unready[why] = append(unready[why], workspaceOf(b))
-		}
-	}
-	if len(unready) == 0 {
-		v.add(passed(bindingsCheck, count(len(v.bindings), "workspace")))
-	}
-	for _, c := range concerning(unready, func(why, workspaces string) Check {
-		return failed(bindingsCheck, "not ready in "+workspaces+": "+why, "A new APIBinding takes some seconds. If this lasts, read its conditions, and check that the export's schemas exist.").because(informer.ReasonNotServedYet)
-	}) {
-		v.add(c)
+// findings merges the checks of tenants that have the same problem.
+type findings map[finding][]string
+
+// finding is a check whose detail has a gap for the workspaces.
+type finding struct {
+	name, resource string
+	result         Result
+	reason         informer.Reason
+	before, after  string
+	fix            string
+}
+
+// add takes a check whose Detail is the text before " in WORKSPACES".
+func (all findings) add(t tenants.Tenant, c Check, after string) {
+	f := finding{c.Name, c.Resource, c.Result, c.Reason, c.Detail, after, c.Fix}
+	all[f] = append(all[f], t.Path())
+}
+
+func (all findings) report(to *checklist) {
+	for _, f := range slices.SortedFunc(maps.Keys(all), func(a, b finding) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
+		detail := strings.TrimSuffix(f.before+" in "+some(all[f])+": "+f.after, ": ")
+		to.add(Check{Name: f.name, Resource: f.resource, Result: f.result, Reason: f.reason, Detail: detail, Fix: f.fix, Workspaces: all[f]})
 	}
 }
 
-// checkClaims leaves out the claims on resources that were not asked about.
-func (v *visit) checkClaims(bound *informer.Workspaces) {
-	const name = "claims"
-	missing, limited, claimed := map[schema.GroupResource]map[string][]string{}, 0, false
-	for _, b := range v.bindings {
-		accepted, err := bound.AcceptedClaims(logicalcluster.From(b).Path())
-		if err != nil {
-			continue // It is not ready, as has been said.
-		}
-		for _, claim := range b.Status.ExportPermissionClaims {
-			resource := schema.GroupResource(claim.GroupResource)
-			if !v.isAskedAbout(resource) {
-				continue
-			}
-			claimed = true
-			var answer apisv1alpha2.AcceptablePermissionClaim
-			if at := slices.IndexFunc(b.Spec.PermissionClaims, func(a apisv1alpha2.AcceptablePermissionClaim) bool { return a.EqualGRI(claim) }); at >= 0 {
-				answer = b.Spec.PermissionClaims[at]
-			}
-			if slices.Contains(accepted, resource) {
-				if !answer.Selector.MatchAll {
-					limited++
-				}
-				continue
-			}
-			if missing[resource] == nil {
-				missing[resource] = map[string][]string{}
-			}
-			how := cmp.Or(map[apisv1alpha2.AcceptablePermissionClaimState]string{
-				apisv1alpha2.ClaimRejected: "rejected", apisv1alpha2.ClaimAccepted: "accepted, but not yet applied by kcp,",
-			}[answer.State], "not accepted")
-			if why := whyNot(b.Status.Conditions, apisv1alpha2.PermissionClaimsValid); why != "" && answer.State == "" {
-				how += " (" + why + ")" // It may be mistyped.
-			}
-			missing[resource][how] = append(missing[resource][how], workspaceOf(b))
+func (v *visit) checkReady() {
+	found, ready := findings{}, sets.New[string]()
+	for _, t := range v.tenants {
+		if state, _ := t.State(); state == tenants.Ready {
+			ready.Insert(t.Path())
 		}
 	}
-	for _, resource := range slices.SortedFunc(maps.Keys(missing), func(a, b schema.GroupResource) int { return cmp.Compare(a.String(), b.String()) }) {
-		for _, c := range concerning(missing[resource], func(how, workspaces string) Check {
-			return failed(name, how+" in "+workspaces, informer.ReasonClaimNotAccepted.Advice()).because(informer.ReasonClaimNotAccepted).of(resource.String())
-		}) {
-			v.add(c)
+	for _, t := range v.tenants {
+		switch state, why := t.State(); {
+		case state == tenants.Unbinding:
+			found.add(t, v.e.ofOneTenant(failed(bindingsCheck, "being deleted", "An unbind ends when all of the export's objects are gone, so it waits for their finalizers.")), why)
+		case state == tenants.NotReady && ready.Has(t.Path()):
+			found.add(t, note(bindingsCheck, "a second APIBinding to the export has no effect", ""), why)
+		case state == tenants.NotReady:
+			found.add(t, v.notReady(t), why)
 		}
 	}
 	switch {
-	case len(missing) > 0 || !claimed:
-	case limited > 0:
-		v.add(passed(name, fmt.Sprintf("all accepted, %d of them only for objects with certain labels", limited)))
+	case len(found) > 0:
+		found.report(&v.checklist)
+	case v.e.tenant.Empty():
+		v.add(passed(bindingsCheck, count(len(v.tenants), "workspace")))
 	default:
-		v.add(passed(name, "all accepted"))
+		v.add(passed(bindingsCheck, "the APIBinding "+v.tenants[0].Binding.Name+" is ready"))
 	}
 }
 
-func (v *visit) isAskedAbout(resource schema.GroupResource) bool {
-	return len(v.e.target.Resources) == 0 || slices.ContainsFunc(v.e.target.Resources, func(name target.ResourceName) bool {
-		found, err := v.find(name)
-		// A claim on either group of events covers both.
-		return err == nil && (found.GroupResource() == resource || found.Resource == "events" && resource.Resource == "events")
-	})
+// notReady is a failure for all if the export is to blame.
+func (v *visit) notReady(t tenants.Tenant) Check {
+	c := failed(bindingsCheck, "not ready", "A new APIBinding takes some seconds. If this lasts, read its conditions.").because(informer.ReasonNotServedYet)
+	switch problem := t.Problem(); {
+	case problem == nil:
+	case problem.Reason == apisv1alpha2.NamingConflictsReason:
+		c.Fix = "Another APIBinding or a CRD in that workspace has a resource of the same name. The tenant must remove one of the two."
+	case problem.Reason == apisv1alpha2.APIResourceSchemaInvalidReason, problem.Reason == apisv1alpha2.InternalErrorReason:
+		c.Fix = "Check that the export's APIResourceSchemas exist and are valid."
+		return c
+	}
+	return v.e.ofOneTenant(c)
+}
+
+// checkClaims leaves out the claims on resources that were not asked about.
+func (v *visit) checkClaims() {
+	found, claimed, asked := findings{}, false, v.askedAbout()
+	for _, t := range v.tenants {
+		if state, _ := t.State(); state == tenants.NotReady {
+			continue
+		}
+		for _, claim := range t.Claims() {
+			if asked == nil || asked.Has(place.ClaimName(schema.ParseGroupResource(claim.Resource))) {
+				claimed = true
+				v.judgeClaim(t, claim, found)
+			}
+		}
+	}
+	if claimed && len(found) == 0 {
+		v.add(passed(claimsCheck, "all accepted"))
+	}
+	found.report(&v.checklist)
+}
+
+func (v *visit) judgeClaim(t tenants.Tenant, claim tenants.Claim, found findings) {
+	refusal := func(how, fix string) Check {
+		return failed(claimsCheck, how, fix).because(informer.ReasonClaimNotAccepted).of(claim.Resource)
+	}
+	whyFalse := tenants.Describe(tenants.FalseCondition(t.Binding.Status.Conditions, apisv1alpha2.PermissionClaimsApplied, apisv1alpha2.PermissionClaimsValid))
+	switch accept := informer.ReasonClaimNotAccepted.Advice(); {
+	case claim.State == tenants.Rejected:
+		found.add(t, v.e.ofOneTenant(refusal("rejected", accept)), "")
+	case claim.State == tenants.Unanswered:
+		found.add(t, v.e.ofOneTenant(refusal("not accepted", accept)), whyFalse) // The tenant may have mistyped it.
+	case claim.State == tenants.Pending:
+		found.add(t, v.e.ofOneTenant(refusal("accepted, but not yet applied by kcp,", "Wait some seconds.")), "")
+	case claim.State == tenants.NotApplied:
+		found.add(t, refusal("accepted, but kcp could not apply it,", "Read the APIBinding's conditions. For Events, the export must claim those of the core group."), whyFalse)
+	case len(claim.MissingVerbs) > 0:
+		c := failed(claimsCheck, "accepted without the verbs "+strings.Join(claim.MissingVerbs, ", ")+",",
+			"The workspace's owner must list the same verbs in the APIBinding as the export does. There, * matches only *.")
+		found.add(t, v.e.ofOneTenant(c.of(claim.Resource)), "")
+	}
+	if claim.State == tenants.Accepted && claim.Selector != "" {
+		found.add(t, note(claimsCheck, "accepted only for the labels "+claim.Selector+",", "").of(claim.Resource), "other objects read as NotFound")
+	}
+}
+
+// askedAbout returns the names that claims have for the resources on the command line, or nil if it names none.
+func (v *visit) askedAbout() (names sets.Set[string]) {
+	if len(v.e.Resources) == 0 {
+		return nil
+	}
+	names = sets.New[string]()
+	for _, name := range v.e.Resources {
+		if found, err := v.find(name); err == nil {
+			names.Insert(place.ClaimName(found.GroupResource()))
+		}
+	}
+	return names
 }

@@ -1,7 +1,6 @@
 // Package doctor checks each step between a controller and its objects. It only reads.
 //
-// A failed step ends the chain that depends on it. Each shard has a chain of its own, and they
-// run side by side.
+// A failed check ends the checks that depend on it. The shards are checked at the same time, each by itself.
 package doctor
 
 import (
@@ -15,15 +14,12 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	"github.com/kcp-dev/sdk/apis/core"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/rest"
 
-	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/cli/target"
+	"github.com/shardwatch/shardwatch/internal/cli/tenants"
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 	"github.com/shardwatch/shardwatch/internal/net/partition"
-	"github.com/shardwatch/shardwatch/roundtripper"
 )
 
 const (
@@ -31,16 +27,23 @@ const (
 	timeLimit = 27 * time.Second
 	// sourceTimeLimit leaves the rest to the shards.
 	sourceTimeLimit = 15 * time.Second
-	// pluginTimeLimit is for an exec plugin, which may ask a person to log in.
-	pluginTimeLimit = 15 * time.Second
 )
+
+// Subject is what to check.
+type Subject struct {
+	Target *target.Target
+	// Workspace is the one tenant to follow. If it is empty, all shards are checked.
+	Workspace logicalcluster.Path
+	Group     tenants.GroupSpec
+}
 
 // examination is one run. Its fields do not change once the shards are being checked.
 type examination struct {
 	checklist
-	target *target.Target
-	config *rest.Config
-	pool   *roundtripper.Pool
+	*target.Connection
+	// tenant is [Subject.Workspace].
+	tenant logicalcluster.Path
+	group  tenants.GroupSpec
 
 	// These are for --export. home has the export, and workspace the slice.
 	workspace, home logicalcluster.Path
@@ -48,89 +51,120 @@ type examination struct {
 	slice           *apisv1alpha1.APIExportEndpointSlice
 	export          *apisv1alpha2.APIExport // nil if it may not be read
 	noSchema        []Check
-
 	// known is kcp's Shard objects, or nil if they may not be read.
 	known partition.Shards
 }
 
 // Examine runs the checks.
-func Examine(ctx context.Context, t *target.Target) Report { return examine(ctx, t, t.Login) }
+func Examine(ctx context.Context, s Subject) Report { return examine(ctx, s, s.Target.Login) }
 
-func examine(ctx context.Context, t *target.Target, login func() (target.Login, error)) Report {
+func examine(ctx context.Context, s Subject, login func() (target.Login, error)) Report {
 	ctx, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), timeLimit)
 	defer cancel()
-	e := &examination{target: t}
-	if e.checkKubeconfig(login()) {
-		defer e.pool.Close()
-		e.awaitPlugin(ctx)
-		e.checkShards(ctx, e.findEndpoints(ctx))
+	e := &examination{tenant: s.Workspace, group: s.Group}
+	if e.checkKubeconfig(s.Target, login) {
+		defer e.Close()
+		e.run(ctx)
 	}
 	return Report{OK: !slices.ContainsFunc(e.checks, func(c Check) bool { return c.Result == Failed }), Checks: e.checks}
 }
 
-func (e *examination) checkKubeconfig(login target.Login, err error) bool {
+func (e *examination) run(ctx context.Context) {
+	e.AwaitPlugin(ctx)
+	if err := e.LookUpIdentities(ctx); err != nil {
+		e.add(failed(identityCheck, err.Error(), identityFix))
+		return
+	}
+	shards := e.findShards(ctx)
+	if len(shards) == 0 && (e.tenant.Empty() || e.slice == nil) {
+		return
+	}
+	// The Leases are watched for some seconds, so that is done at the same time.
+	var groups *groups
+	var reading sync.WaitGroup
+	reading.Go(func() { groups = e.readGroups(ctx) })
+	var tenant *tenants.Tenant
+	if e.tenant.Empty() {
+		e.checkShards(ctx, shards)
+	} else {
+		tenant = e.followTenant(ctx, shards)
+	}
+	reading.Wait()
+	switch {
+	case tenant != nil:
+		e.checkGroups(groups, ownerCheck, func(g tenants.Group) Check { return checkOwner(g, tenant.Cluster(), len(shards)) })
+	case e.tenant.Empty():
+		e.checkGroups(groups, replicasCheck, checkReplicas)
+	}
+}
+
+func (e *examination) checkKubeconfig(t *target.Target, load func() (target.Login, error)) bool {
 	const name, fix = "kubeconfig", "Give the controller's kubeconfig with --kubeconfig or KUBECONFIG, and choose its context with --context."
-	if err = cmp.Or(err, login.Lacks); err != nil {
+	login, err := load()
+	if err := cmp.Or(err, login.Lacks); err != nil {
 		return e.add(failed(name, err.Error(), fix))
 	}
-	e.config = login.Config
-	if err := e.target.Source.Validate(e.config); err != nil {
+	if err := t.Source.Validate(login.Config); err != nil {
 		return e.add(failed(name, err.Error(), "Check the server's URL. If it does not end in /clusters/WORKSPACE, give the export as WORKSPACE:NAME."))
 	}
-	if e.pool, err = roundtripper.NewPool(e.config, e.target.Hosts); err != nil {
+	if e.Connection, err = t.Connect(login.Config); err != nil {
 		return e.add(failed(name, err.Error(), fix))
 	}
-	detail := cmp.Or(kcpurl.Redact(e.config.Host), "none")
+	if login.BadToken != nil {
+		e.add(failed(name, login.BadToken.Error(), "Remove the newline. In YAML, write the token on the same line as its key, or after |- and not |."))
+		return true // shardwatch's own requests work.
+	}
+	detail := cmp.Or(kcpurl.Redact(e.Config.Host), "none")
 	if login.Context != "" {
 		detail += ", context " + login.Context
 	}
-	if as := e.config.Impersonate.UserName; as != "" {
+	if as := e.Config.Impersonate.UserName; as != "" {
 		detail += ", as " + as
 	}
 	return e.add(passed(name, detail))
 }
 
-// awaitPlugin makes an exec plugin run. If it fails, the next check says so.
-func (e *examination) awaitPlugin(ctx context.Context) {
-	if e.config.ExecProvider != nil && e.config.Host != "" {
-		_, _ = ask[struct{}](ctx, question{server: e.pool.Base(), workspace: core.RootCluster.Path(), path: "api", patience: pluginTimeLimit})
-	}
-}
-
-// findEndpoints returns none if a check has failed.
-func (e *examination) findEndpoints(ctx context.Context) []shards.Endpoint {
+// findShards returns none if a check has failed.
+func (e *examination) findShards(ctx context.Context) []*target.Shard {
 	ctx, cancel := context.WithTimeout(ctx, sourceTimeLimit)
 	defer cancel()
-	if e.target.Export != "" {
+	if e.Export != "" {
 		return e.followExport(ctx)
 	}
-	endpoints, err := target.FirstAnswer(ctx, e.pool.Base(), e.target.Source)
+	shards, err := e.Shards(ctx)
 	switch {
-	case e.target.IsStatic():
+	case e.IsStatic():
 	case apierrors.IsForbidden(err):
 		e.add(forbidden("shards", err, "root", rule{"core.kcp.io", "shards", "", []string{"list", "watch"}}))
 	case err != nil:
 		e.add(serverTrouble(err))
-	case len(endpoints) == 0:
+	case len(shards) == 0:
 		e.add(failed("shards", "the root workspace has no Shards", "Check that the kubeconfig's server is kcp."))
 	default:
-		e.add(passed("shards", count(len(endpoints), "shard")))
+		e.add(passed("shards", count(len(shards), "shard")))
 	}
-	return endpoints
+	return shards
 }
 
-func (e *examination) checkShards(ctx context.Context, endpoints []shards.Endpoint) {
-	visits := make([]*visit, len(endpoints))
+func (e *examination) checkShards(ctx context.Context, shards []*target.Shard) {
+	visits := make([]*visit, len(shards))
 	var visiting sync.WaitGroup
-	for n, endpoint := range endpoints {
-		visits[n] = newVisit(e, endpoint)
+	for n, shard := range shards {
+		visits[n] = newVisit(e, shard)
 		visiting.Go(func() { visits[n].run(ctx) })
 	}
 	visiting.Wait()
-	slices.SortStableFunc(visits, func(a, b *visit) int { return cmp.Compare(a.shard, b.shard) })
 	for _, v := range visits {
 		e.checks = append(e.checks, v.checks...)
 	}
 	e.checkServedSomewhere(visits)
 	e.checkSchemas(visits)
+}
+
+// ofOneTenant takes a failed check that concerns only some tenants. It is a note, unless one tenant is being followed.
+func (e *examination) ofOneTenant(c Check) Check {
+	if e.tenant.Empty() {
+		return c.asNote()
+	}
+	return c
 }

@@ -36,6 +36,7 @@ type world struct {
 	root, b     *fake.Shard
 	alpha, beta *fake.Workspace
 	config      *rest.Config
+	subject     Subject
 }
 
 func inWorld(t *testing.T, test func(*world)) {
@@ -63,17 +64,14 @@ func (w *world) examine(args ...string) (Report, string) {
 		args = append(args, "--export=root:provider:widgets")
 	}
 	_ = set.Parse(args)
-	t, err := flags.Parse()
-	if err != nil {
-		w.Fatal(err)
-	}
-	began := time.Now()
-	report := examine(w.Context(), t, func() (target.Login, error) { return target.Login{Config: w.config}, nil })
+	w.subject.Target = must(flags.Parse())
+	began, earlier := time.Now(), len(w.kcp.Requests())
+	report := examine(w.Context(), w.subject, func() (target.Login, error) { return target.Login{Config: w.config}, nil })
 	if took := time.Since(began); took >= 30*time.Second {
 		w.Errorf("it took %v of virtual time", took)
 	}
-	for _, r := range w.kcp.Requests() {
-		if !slices.Contains([]string{"get", "list", "watch"}, r.Verb) {
+	for _, r := range w.kcp.Requests()[earlier:] {
+		if !slices.Contains([]string{"get", "list", "watch"}, r.Verb) && r.Resource.Resource != "leases" { // A test's replicas write those.
 			w.Errorf("it did not only read: %v", r)
 		}
 	}
@@ -116,12 +114,14 @@ Shard b
 ok    address      ` + w.export.URL(w.b) + `
 ok    tls, credentials, rights
 ok    bindings     1 workspace
-FAIL  claims       secrets: rejected in root:beta (ClaimNotAccepted)
+note  claims       secrets: rejected in root:beta (ClaimNotAccepted)
              Fix:  The workspace's owner must accept the claim in the APIBinding.
 ok    snapshot     secrets.v1: 0 objects
 ok    snapshot     widgets.v1.demo.example: 0 objects
 
-1 check failed.
+skip  replicas     root:provider has no Leases of replicas, so it is not known whether the controller runs
+
+No check failed, but see 1 note above.
 `
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Error(diff)
@@ -149,7 +149,7 @@ func TestEachFaultIsNamedInTime(t *testing.T) {
 		"one resource hangs":         {func(w *world) { w.b.Stall(fake.Only(widgets.GVR)) }, []string{"b snapshot Unreachable"}},
 		"a resource is not served":   {func(w *world) { w.b.Unserve(widgets.GVR, fake.StatusNotFound) }, []string{"b resource NotServedYet"}},
 		"no version is served":       {func(w *world) { w.export.SetServed(widgets.GVR, false) }, []string{"a resource NotInExport", "b resource NotInExport", "schema"}},
-		"a binding is not ready":     {func(w *world) { w.b.Workspace("root:late").BeginBind(w.export) }, []string{"b bindings NotServedYet"}},
+		"a binding is not ready":     {func(w *world) { w.b.Workspace("root:late").BeginBind(w.export) }, nil},
 		"all is slow": {func(w *world) {
 			for _, s := range w.kcp.Shards() {
 				s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -177,7 +177,7 @@ func TestEachFaultIsNamedInTime(t *testing.T) {
 func TestAClaimOnAnotherResourceIsNoProblem(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.beta.RejectClaim(w.export, secrets)
-		if report, text := w.examine("--resource=Widget"); !report.OK {
+		if report, text := w.examine("--resource=Widget"); !report.OK || strings.Contains(text, "rejected") {
 			t.Error(text)
 		}
 	})
@@ -191,7 +191,7 @@ func TestOnlyJSONHasEveryWorkspace(t *testing.T) {
 			ws.RejectClaim(w.export, secrets)
 		}
 		report, text := w.examine()
-		at := slices.IndexFunc(report.Checks, func(c Check) bool { return c.Result == Failed })
+		at := slices.IndexFunc(report.Checks, func(c Check) bool { return c.Result == Note })
 		if !strings.Contains(text, "root:w4 and 3 more") || len(report.Checks[at].Workspaces) != 8 {
 			t.Errorf("%v in\n%s", report.Checks[at], text)
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -13,37 +12,31 @@ import (
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
-	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/informer"
-	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/cli/target"
-	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/internal/cli/tenants"
 	"github.com/shardwatch/shardwatch/internal/net/partition"
 )
 
 var (
-	exports        = apisv1alpha2.SchemeGroupVersion.WithResource("apiexports")
-	bindings       = apisv1alpha2.SchemeGroupVersion.WithResource("apibindings")
 	endpointSlices = apisv1alpha1.SchemeGroupVersion.WithResource("apiexportendpointslices")
 	schemas        = apisv1alpha1.SchemeGroupVersion.WithResource("apiresourceschemas")
 	workspaces     = tenancyv1alpha1.SchemeGroupVersion.WithResource("workspaces")
 )
 
 // followExport reads the slice first, as it may have another name than its export.
-func (e *examination) followExport(ctx context.Context) []shards.Endpoint {
-	_, current, _ := kcpurl.Split(e.config.Host) // The source has checked it.
-	e.workspace = cmp.Or(e.target.Workspace, current)
-	e.home, e.exportName = e.workspace, e.target.Export
+func (e *examination) followExport(ctx context.Context) []*target.Shard {
+	e.workspace = e.SliceWorkspace()
+	e.home, e.exportName = e.workspace, e.Export
 
-	question, selector := about(e.pool.Base(), e.workspace, endpointSlices, ""), []string{"metadata.name=" + e.target.Export}
-	found, err := ask[list[apisv1alpha1.APIExportEndpointSlice]](ctx, question.with(url.Values{"fieldSelector": selector}))
+	request := target.NewRequest(e.Server(), e.workspace, endpointSlices, "").With("fieldSelector", "metadata.name="+e.Export)
+	found, err := target.Get[target.Page[apisv1alpha1.APIExportEndpointSlice]](ctx, request)
 	if err == nil {
-		_, err = ask[struct{}](ctx, question.with(url.Values{"fieldSelector": selector, "watch": {"true"}}))
+		_, err = target.Get[struct{}](ctx, request.With("watch", "true"))
 	}
 	switch {
 	case apierrors.IsForbidden(err):
@@ -64,34 +57,38 @@ func (e *examination) followExport(ctx context.Context) []shards.Endpoint {
 
 // explainRefusal is for a 403 on the slice. kcp also gives that for a workspace that does not exist.
 func (e *examination) explainRefusal(ctx context.Context, refusal error) Check {
-	if e.config.Impersonate.UserName != "" && strings.Contains(cause(refusal), "cannot impersonate") {
-		return failed(credentialsCheck, cause(refusal), "Leave out --as, or use a kubeconfig whose user has the verb impersonate.").because(informer.ReasonForbidden)
+	if e.Config.Impersonate.UserName != "" && strings.Contains(target.Cause(refusal), "cannot impersonate") {
+		return failed(credentialsCheck, target.Cause(refusal), "Leave out --as, or use a kubeconfig whose user has the verb impersonate.").because(informer.ReasonForbidden)
 	}
-	needed := rule{endpointSlices.Group, endpointSlices.Resource, e.target.Export, []string{"list", "watch"}}
+	needed := rule{endpointSlices.Group, endpointSlices.Resource, e.Export, []string{"list", "watch"}}
 	c := forbidden("slice", refusal, e.workspace.String(), needed)
-	if _, err := ask[struct{}](ctx, question{server: e.pool.Base(), workspace: e.workspace, path: "api"}); !apierrors.IsForbidden(err) {
+	if _, err := target.Get[struct{}](ctx, target.Request{Server: e.Server(), Workspace: e.workspace, Path: "api"}); !apierrors.IsForbidden(err) {
 		c.Fix = "Check the export's name. " + c.Fix
 		return c
 	}
-	for parent, name := e.workspace.Split(); !parent.Empty(); parent, name = parent.Split() {
-		siblings, err := e.namesOf(ctx, parent, workspaces)
-		if err != nil {
-			continue
-		}
-		if len(siblings) > 0 && !slices.Contains(siblings, name) {
-			return failed("workspace", fmt.Sprintf("%s has no workspace %q", parent, name), "Check the path."+suggest(parent, name, siblings))
-		}
-		break
+	if missing, isMissing := e.checkPath(ctx, e.workspace); isMissing {
+		return missing
 	}
-	c.Name, c.Detail = "workspace", fmt.Sprintf("%s does not exist, or the user has no access to it", e.workspace)
+	c.Name, c.Detail = workspaceCheck, fmt.Sprintf("%s does not exist, or the user has no access to it", e.workspace)
 	c.Fix = "Check the path, which usually begins with root. " + c.Fix + "\n" + accessRule
 	return c
+}
+
+// checkPath finds the first part of a path that does not exist, if the user may list the workspaces beside it.
+func (e *examination) checkPath(ctx context.Context, path logicalcluster.Path) (_ Check, isMissing bool) {
+	for parent, name := path.Split(); !parent.Empty(); parent, name = parent.Split() {
+		if siblings, err := e.Names(ctx, parent, workspaces); err == nil {
+			c := failed(workspaceCheck, fmt.Sprintf("%s has no workspace %q", parent, name), "Check the path."+suggest(parent, name, siblings))
+			return c, len(siblings) > 0 && !slices.Contains(siblings, name)
+		}
+	}
+	return Check{}, false
 }
 
 func (e *examination) checkExport(ctx context.Context) bool {
 	const name = "export"
 	path := e.home.Join(e.exportName).String()
-	export, err := ask[apisv1alpha2.APIExport](ctx, about(e.pool.Base(), e.home, exports, e.exportName))
+	export, err := target.Get[apisv1alpha2.APIExport](ctx, target.NewRequest(e.Server(), e.home, target.Exports, e.exportName))
 	switch {
 	case apierrors.IsForbidden(err):
 		return e.add(skipped(name, "this user may not read "+path+", which a controller does not need"))
@@ -100,13 +97,13 @@ func (e *examination) checkExport(ctx context.Context) bool {
 	case err != nil:
 		return e.add(serverTrouble(err))
 	}
-	if why := whyNot(export.Status.Conditions, apisv1alpha2.APIExportIdentityValid); why != "" || export.Status.IdentityHash == "" {
+	if why := tenants.Describe(tenants.FalseCondition(export.Status.Conditions, apisv1alpha2.APIExportIdentityValid)); why != "" || export.Status.IdentityHash == "" {
 		return e.add(failed(name, cmp.Or(why, path+" has no identity yet"), "Check the Secret that the export's spec.identity names."))
 	}
 	var has, claims []string
 	for _, r := range export.Spec.Resources {
 		resource := schema.GroupResource{Group: r.Group, Resource: r.Name}.String()
-		if _, err := ask[struct{}](ctx, about(e.pool.Base(), e.home, schemas, r.Schema)); apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+		if _, err := target.Get[struct{}](ctx, target.NewRequest(e.Server(), e.home, schemas, r.Schema)); apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
 			e.noSchema = append(e.noSchema, failed("schema", fmt.Sprintf("the export names the APIResourceSchema %q, which does not exist", r.Schema),
 				"Create it, or correct the export's spec.resources."+e.nearest(ctx, e.home, schemas, r.Schema)).of(resource))
 		}
@@ -134,30 +131,18 @@ func (e *examination) checkSchemas(visits []*visit) {
 	}
 }
 
-// whyNot describes the first of these conditions that is false.
-func whyNot(conditions conditionsv1alpha1.Conditions, types ...conditionsv1alpha1.ConditionType) string {
-	for _, wanted := range types {
-		for _, c := range conditions {
-			if c.Type == wanted && c.Status == corev1.ConditionFalse {
-				return strings.TrimSuffix(fmt.Sprintf("%s is false: %s", c.Type, cmp.Or(c.Message, c.Reason)), ": ")
-			}
-		}
-	}
-	return ""
-}
-
-func (e *examination) checkSlice(ctx context.Context) (endpoints []shards.Endpoint) {
+func (e *examination) checkSlice(ctx context.Context) []*target.Shard {
 	const name = "slice"
-	path := e.workspace.Join(e.target.Export).String()
+	path := e.workspace.Join(e.Export).String()
 	if e.slice == nil {
-		fix := "Check the export's name and its workspace." + e.nearest(ctx, e.workspace, endpointSlices, e.target.Export)
+		fix := "Check the export's name and its workspace." + e.nearest(ctx, e.workspace, endpointSlices, e.Export)
 		if e.export != nil {
 			fix = "Create one with that name, and with spec.export.name set to the export's."
 		}
 		e.add(failed(name, "there is no APIExportEndpointSlice "+path, fix).because(informer.ReasonSourcePending))
 		return nil
 	}
-	endpoints, err := target.FirstAnswer(ctx, e.pool.Base(), e.target.Source)
+	endpoints, err := e.Shards(ctx)
 	switch {
 	case err != nil && (informer.ReasonOf(err) != "" || errors.Is(err, context.DeadlineExceeded)):
 		e.add(serverTrouble(err))
@@ -176,10 +161,10 @@ func (e *examination) checkSlice(ctx context.Context) (endpoints []shards.Endpoi
 // checkPartition reads the slice itself, as the source leaves out the shards that are outside.
 func (e *examination) checkPartition(ctx context.Context) {
 	const name = "partition"
-	ctx, cancel := context.WithTimeout(ctx, target.Patience)
+	ctx, cancel := context.WithTimeout(ctx, target.ShortTimeout)
 	defer cancel()
 	var err error
-	e.known, err = partition.List(ctx, e.pool.Base())
+	e.known, err = partition.List(ctx, e.Server())
 	selector := e.slice.Status.ShardSelector
 	if selector == "" {
 		return
@@ -193,7 +178,7 @@ func (e *examination) checkPartition(ctx context.Context) {
 	}
 	switch {
 	case err != nil:
-		e.add(skipped(name, "it takes the list of Shards in root: "+cause(err)))
+		e.add(skipped(name, "it takes the list of Shards in root: "+target.Cause(err)))
 	case len(outside) > 0:
 		e.add(failed(name, fmt.Sprintf("the slice lists shards that do not match %s: %s", selector, some(outside)),
 			"kcp keeps a shard in a slice while it has a binding. A factory leaves it out only if it may list the Shards in root.\n"+

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/internal/cli/target"
 )
 
 // The checks of a connection, in the order in which they can fail.
@@ -16,12 +17,12 @@ const (
 
 // trouble is a failed check with the library's reason and advice.
 func trouble(name string, err error) Check {
-	reason := reasonOf(err)
+	reason := target.ReasonOf(err)
 	fix := reason.Advice()
 	if reason == informer.ReasonBadRequest { // The library's advice is about selectors.
 		fix = "Check the URL. It should begin with https://, and the cache server's ends in /services/cache/shards/*."
 	}
-	return failed(name, cause(err), fix).because(reason)
+	return failed(name, target.Cause(err), fix).because(reason)
 }
 
 // serverTrouble is for the kubeconfig's own server. The library's advice is for shards.
@@ -61,5 +62,5 @@ func addRule(workspace string, r rule) string {
 }
 
 func forbidden(name string, err error, workspace string, r rule) Check {
-	return failed(name, cause(err), addRule(workspace, r)).because(informer.ReasonForbidden)
+	return failed(name, target.Cause(err), addRule(workspace, r)).because(informer.ReasonForbidden)
 }

@@ -21,10 +21,12 @@ type Report struct {
 // Result is how a check ended.
 type Result string
 
-// The results. A check is skipped if doctor may not read what a controller would not need either.
+// The results. A note is a problem that is not the provider's, or that may be none. A check is
+// skipped if doctor may not read what a controller would not need either.
 const (
 	Passed  Result = "ok"
 	Failed  Result = "failed"
+	Note    Result = "note"
 	Skipped Result = "skipped"
 )
 
@@ -61,6 +63,13 @@ func failed(name, cause, fix string) Check {
 	return Check{Name: name, Result: Failed, Detail: cause, Fix: fix}
 }
 
+func note(name, detail, fix string) Check { return failed(name, detail, fix).asNote() }
+
+func (c Check) asNote() Check {
+	c.Result = Note
+	return c
+}
+
 func (c Check) of(resource string) Check {
 	c.Resource = resource
 	return c
@@ -77,14 +86,13 @@ func (c Check) isPlain() bool { return c.Result == Passed && c.Detail == "" }
 var marks = map[Result]struct {
 	text   string
 	colour terminal.Colour
-}{Passed: {"ok  ", terminal.Green}, Failed: {"FAIL", terminal.Red}, Skipped: {"skip", terminal.Yellow}}
+}{Passed: {"ok  ", terminal.Green}, Failed: {"FAIL", terminal.Red}, Note: {"note", terminal.Yellow}, Skipped: {"skip", terminal.Yellow}}
 
 // WriteText writes the checklist. A fix that several shards share is given once.
 func (r Report) WriteText(w io.Writer, colours terminal.Palette) error {
 	var out strings.Builder
 	var shard string
 	var fixes []string
-	var failures int
 	for n := 0; n < len(r.Checks); n++ {
 		c := r.Checks[n]
 		if c.Shard != shard {
@@ -105,9 +113,6 @@ func (r Report) WriteText(w io.Writer, colours terminal.Palette) error {
 		}
 		fmt.Fprintf(&out, "%s  %s\n", colours.Paint(marks[c.Result].colour, marks[c.Result].text),
 			strings.TrimRight(fmt.Sprintf("%-11s  %s", c.Name, printable.String(c.Detail)), " "))
-		if c.Result == Failed {
-			failures++
-		}
 		if slices.Contains(fixes, c.Fix) {
 			c.Fix = "The same as above."
 		} else if c.Fix != "" {
@@ -119,13 +124,25 @@ func (r Report) WriteText(w io.Writer, colours terminal.Palette) error {
 			label = ""
 		}
 	}
-	if failures == 0 {
-		fmt.Fprintf(&out, "\n%s\n", colours.Paint(terminal.Green, "Nothing is wrong."))
-	} else {
-		fmt.Fprintf(&out, "\n%s\n", colours.Paint(terminal.Red, count(failures, "check")+" failed."))
-	}
+	fmt.Fprintf(&out, "\n%s\n", colours.Paint(r.summary()))
 	_, err := io.WriteString(w, out.String())
 	return err
+}
+
+func (r Report) summary() (terminal.Colour, string) {
+	results := map[Result]int{}
+	for _, c := range r.Checks {
+		results[c.Result]++
+	}
+	switch {
+	case results[Failed] > 0:
+		return terminal.Red, count(results[Failed], "check") + " failed."
+	case results[Note] > 0:
+		return terminal.Yellow, "No check failed, but see " + count(results[Note], "note") + " above."
+	case results[Skipped] > 0:
+		return terminal.Green, "Nothing is wrong, as far as could be checked."
+	}
+	return terminal.Green, "Nothing is wrong."
 }
 
 func count(n int, noun string) string {

@@ -5,13 +5,11 @@ import (
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/cli/target"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
 const (
@@ -20,40 +18,23 @@ const (
 	snapshotCheck = "snapshot"
 )
 
-// offered is the shard's discovery, and what the bindings show where that is not enough.
-func (v *visit) offered() target.Catalog {
-	if v.catalogErr == nil && v.virtual {
-		return v.catalog
-	}
-	catalog := slices.Concat(v.catalog, target.BoundBy(v.bindings...))
-	claimed := map[schema.GroupResource]bool{}
-	for _, b := range v.bindings {
-		for _, claim := range b.Status.ExportPermissionClaims {
-			claimed[schema.GroupResource(claim.GroupResource)] = true
-		}
-	}
-	for kind := range scheme.Scheme.AllKnownTypes() {
-		if r, _ := meta.UnsafeGuessKindToResource(kind); r.Version == "v1" && claimed[r.GroupResource()] {
-			catalog = append(catalog, metav1.APIResource{Group: r.Group, Version: r.Version, Name: r.Resource, Kind: kind.Kind})
-		}
-	}
-	return catalog
-}
+// offered returns the shard's discovery, and what the bindings show where that is not enough.
+func (v *visit) offered() target.Catalog { return v.Offers(v.catalog, v.catalogErr, v.bindings) }
 
 // find takes a whole name as it is, unless discovery knows better.
 func (v *visit) find(name target.ResourceName) (schema.GroupVersionResource, error) {
 	found, err := v.offered().Find(name)
-	if err != nil && name.Version != "" && (v.catalogErr != nil || v.exportName == "") {
+	if err != nil && name.Version != "" && (v.catalogErr != nil || !v.isExport()) {
 		return name.AsTyped(), nil
 	}
 	return found, err
 }
 
 func (v *visit) chooseResources() (chosen []schema.GroupVersionResource) {
-	if len(v.e.target.Resources) == 0 {
+	if len(v.e.Resources) == 0 {
 		return v.allOfTheExport()
 	}
-	for _, name := range v.e.target.Resources {
+	for _, name := range v.e.Resources {
 		switch found, err := v.find(name); {
 		case err == nil:
 			chosen = append(chosen, found)
@@ -61,7 +42,7 @@ func (v *visit) chooseResources() (chosen []schema.GroupVersionResource) {
 			v.add(failed(resourceCheck, err.Error(), "Check its name, and "+target.ErrNeedsFullName.Error()+".").of(name.String()).because(informer.ReasonUnexplained))
 		case v.catalogErr != nil:
 			v.add(trouble(resourceCheck, v.catalogErr).of(name.String()))
-		case v.exportName == "":
+		case !v.isExport():
 			v.served[name.String()] = false // Another shard may have it.
 			v.add(skipped(resourceCheck, err.Error()).of(name.String()))
 		default:
@@ -73,16 +54,18 @@ func (v *visit) chooseResources() (chosen []schema.GroupVersionResource) {
 
 func (v *visit) allOfTheExport() []schema.GroupVersionResource {
 	switch {
-	case v.exportName == "":
-		v.add(skipped(resourceCheck, "give --resource to check one"))
+	case !v.isExport():
+		v.add(skipped(resourceCheck, "name a resource to check it"))
 		return nil
 	case v.catalogErr != nil && !apierrors.IsForbidden(v.catalogErr):
 		v.add(trouble(resourceCheck, v.catalogErr))
 	}
-	all := slices.DeleteFunc(v.offered().Resources(), func(r schema.GroupVersionResource) bool { return r.GroupResource() == bindings.GroupResource() })
+	all := slices.DeleteFunc(v.offered().Resources(), func(r schema.GroupVersionResource) bool {
+		return r.GroupResource() == shardset.Bindings.GroupResource()
+	})
 	for _, expected := range v.expected() {
 		switch {
-		case expected == bindings.GroupResource(), slices.ContainsFunc(all, func(r schema.GroupVersionResource) bool { return r.GroupResource() == expected }):
+		case expected == shardset.Bindings.GroupResource(), slices.ContainsFunc(all, func(r schema.GroupVersionResource) bool { return r.GroupResource() == expected }):
 		case v.catalogErr != nil:
 			v.add(skipped(resourceCheck, "to check it, "+target.ErrNeedsFullName.Error()).of(expected.String()))
 		default:
@@ -101,8 +84,8 @@ func (v *visit) expected() (all []schema.GroupResource) {
 			all = append(all, schema.GroupResource{Group: r.Group, Resource: r.Name})
 		}
 		claims = export.Spec.PermissionClaims
-	} else if len(v.bindings) > 0 {
-		claims = v.bindings[0].Status.ExportPermissionClaims
+	} else if len(v.tenants) > 0 {
+		claims = v.tenants[0].Binding.Status.ExportPermissionClaims
 	}
 	for _, claim := range claims {
 		all = append(all, schema.GroupResource(claim.GroupResource))

@@ -21,7 +21,7 @@ import (
 )
 
 func (v *visit) newFactory(opts ...informer.FactoryOption) (*informer.Factory, error) {
-	return informer.NewFactory(v.e.config, shards.Static(shards.Endpoint{Name: v.shard, URL: v.url}),
+	return informer.NewFactory(v.e.Config, shards.Static(shards.Endpoint{Name: v.Name, URL: v.URL}),
 		append(opts, informer.WithLimits(watchlist.Limits{MaxRetry: time.Second}))...)
 }
 
@@ -30,7 +30,7 @@ func (v *visit) checkResources(ctx context.Context, resources []schema.GroupVers
 	if len(resources) == 0 {
 		return
 	}
-	resolver, err := v.e.target.Resolver(v.e.config, resources...)
+	resolver, err := v.e.Resolver(v.e.Config, resources...)
 	if err != nil {
 		v.add(failed(identityCheck, err.Error(), identityFix))
 		return
@@ -89,9 +89,9 @@ func settle(ctx context.Context, f *informer.Factory, wanted func(name string) b
 func unsynced(name string, s informer.ShardStatus) Check {
 	if s.Err == nil {
 		return failed(name, "the first snapshot did not end in time",
-			"There may be very many objects, or a proxy may hold the answer back. shardwatch watch waits for it.").because(informer.ReasonWaiting)
+			"There may be very many objects, or a proxy may hold the response back. shardwatch watch waits for it.").because(informer.ReasonWaiting)
 	}
-	return failed(name, strings.TrimPrefix(cause(s.Err), watchlist.ErrUnserved.Error()+": "), s.Reason.Advice()).because(s.Reason)
+	return failed(name, strings.TrimPrefix(target.Cause(s.Err), watchlist.ErrUnserved.Error()+": "), s.Reason.Advice()).because(s.Reason)
 }
 
 const identityFix = "Give --identity GROUP=HASH, or GROUP=WORKSPACE:EXPORT if the kubeconfig's server can read that export.\n" +
@@ -102,11 +102,11 @@ func (v *visit) judge(r schema.GroupVersionResource, s informer.ShardStatus) Che
 	switch {
 	case len(s.Skipped) > 0:
 		keys := slices.Sorted(maps.Keys(s.Skipped))
-		return failed(snapshotCheck, fmt.Sprintf("cannot read %s: %s", some(keys), cause(s.Skipped[keys[0]])), informer.ReasonUndecodable.Advice()).because(informer.ReasonUndecodable)
+		return failed(snapshotCheck, fmt.Sprintf("cannot read %s: %s", some(keys), target.Cause(s.Skipped[keys[0]])), informer.ReasonUndecodable.Advice()).because(informer.ReasonUndecodable)
 	case s.State == watchlist.Synced:
 		v.served[target.FullName(r)] = true
 		return passed(snapshotCheck, count(s.Objects, "object"))
-	case apierrors.IsMethodNotSupported(s.Err) && len(v.e.target.Resources) == 0:
+	case apierrors.IsMethodNotSupported(s.Err) && len(v.e.Resources) == 0:
 		return skipped(snapshotCheck, "it cannot be listed")
 	case s.Reason == informer.ReasonMissingIdentity:
 		c := unsynced(identityCheck, s)
@@ -114,7 +114,7 @@ func (v *visit) judge(r schema.GroupVersionResource, s informer.ShardStatus) Che
 		return c
 	case s.Reason == informer.ReasonNotBound:
 		v.served[target.FullName(r)] = false
-		if owner != "" && v.exportName == "" {
+		if owner != "" && !v.isExport() {
 			return passed(identityCheck, "no workspace on this shard binds it with this identity."+owner).because(s.Reason)
 		}
 		return passed(resourceCheck, "no workspace on this shard binds it").because(s.Reason)
@@ -126,10 +126,10 @@ func (v *visit) judge(r schema.GroupVersionResource, s informer.ShardStatus) Che
 
 // boundExport is a sentence about the export that a resource is bound from, or empty.
 func (v *visit) boundExport(resource schema.GroupResource) string {
-	for _, b := range v.bindings {
-		for _, r := range b.Status.BoundResources {
-			if export := b.Spec.Reference.Export; export != nil && r.Group == resource.Group && r.Resource == resource.Resource {
-				return fmt.Sprintf(" Here it is bound from %s:%s, whose hash is %s.", cmp.Or(export.Path, workspaceOf(b)), export.Name, r.Schema.IdentityHash)
+	for _, t := range v.tenants {
+		for _, r := range t.Binding.Status.BoundResources {
+			if export := t.Binding.Spec.Reference.Export; export != nil && r.Group == resource.Group && r.Resource == resource.Resource {
+				return fmt.Sprintf(" Here it is bound from %s:%s, whose hash is %s.", cmp.Or(export.Path, t.Path()), export.Name, r.Schema.IdentityHash)
 			}
 		}
 	}

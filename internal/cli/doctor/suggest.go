@@ -7,28 +7,17 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/internal/cli/target"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
 // This file guesses what was meant by a name that does not exist. Each guess is a sentence
 // that begins with a space, or is empty if the names may not be read.
 
-func (e *examination) namesOf(ctx context.Context, workspace logicalcluster.Path, resource schema.GroupVersionResource) (names []string, _ error) {
-	all, err := ask[list[metav1.PartialObjectMetadata]](ctx, about(e.pool.Base(), workspace, resource, ""))
-	if err != nil {
-		return nil, err
-	}
-	for _, item := range all.Items {
-		names = append(names, item.Name)
-	}
-	return names, nil
-}
-
 func (e *examination) nearest(ctx context.Context, workspace logicalcluster.Path, resource schema.GroupVersionResource, typed string) string {
-	names, err := e.namesOf(ctx, workspace, resource)
+	names, err := e.Names(ctx, workspace, resource)
 	if err != nil {
 		return ""
 	}
@@ -48,16 +37,16 @@ func suggest(workspace logicalcluster.Path, typed string, names []string) string
 
 // meantExport also knows a consumer's workspace that was given for the provider's, and a path with no export.
 func (e *examination) meantExport(ctx context.Context) string {
-	if bound, err := ask[list[apisv1alpha2.APIBinding]](ctx, about(e.pool.Base(), e.home, bindings, "")); err == nil {
+	if bound, err := target.Get[target.Page[apisv1alpha2.APIBinding]](ctx, target.NewRequest(e.Server(), e.home, shardset.Bindings, "")); err == nil {
 		for _, b := range bound.Items {
 			if export := b.Spec.Reference.Export; export != nil && export.Name == e.exportName && export.Path != "" && export.Path != e.home.String() {
 				return fmt.Sprintf(" %s only binds it: the export is %s:%s.", e.home, export.Path, export.Name)
 			}
 		}
 	}
-	if children, _ := e.namesOf(ctx, e.home, workspaces); slices.Contains(children, e.exportName) {
+	if children, _ := e.Names(ctx, e.home, workspaces); slices.Contains(children, e.exportName) {
 		inside := e.home.Join(e.exportName)
-		return fmt.Sprintf(" %s is a workspace: add a colon and the export's name.", inside) + e.nearest(ctx, inside, exports, "")
+		return fmt.Sprintf(" %s is a workspace: add a colon and the export's name.", inside) + e.nearest(ctx, inside, target.Exports, "")
 	}
-	return e.nearest(ctx, e.home, exports, e.exportName)
+	return e.nearest(ctx, e.home, target.Exports, e.exportName)
 }

@@ -4,76 +4,60 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 
-	"github.com/kcp-dev/logicalcluster/v3"
-	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/rest"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/informer"
-	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/internal/cli/target"
-	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
-	"github.com/shardwatch/shardwatch/watchlist"
+	"github.com/shardwatch/shardwatch/internal/cli/tenants"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
-// visit is the chain of one shard.
+// visit is the checks of one shard.
 type visit struct {
 	checklist
-	e      *examination
-	url    string
-	server *rest.Config
-	// scope is the one workspace that the URL names, or the wildcard.
-	scope logicalcluster.Path
-	// virtual says that the URL is a virtual workspace's, a single workspace's or the cache server's, and not a shard's own.
-	virtual bool
-	// exportCluster and exportName are set for the virtual workspace of an export.
-	exportCluster, exportName string
+	*target.Shard
+	e *examination
 
+	// catalog and catalogErr are the results of discovery.
 	catalog    target.Catalog
 	catalogErr error
-	bindings   []*apisv1alpha2.APIBinding
+	tenants    []tenants.Tenant
 	// served says of each resource that was checked to the end whether the shard has it.
 	served map[string]bool
 }
 
-func newVisit(e *examination, endpoint shards.Endpoint) *visit {
-	v := &visit{e: e, url: kcpurl.NormalizeEndpoint(endpoint.URL), served: map[string]bool{}}
-	_, v.scope, _ = kcpurl.Endpoint(v.url)
-	host, service, virtual := strings.Cut(kcpurl.Redact(v.url), "/services/")
-	if v.scope != logicalcluster.Wildcard {
-		virtual = true
-	} else if export, ok := strings.CutPrefix(service, "apiexport/"); ok {
-		v.exportCluster, v.exportName, _ = strings.Cut(export, "/")
-	}
-	v.shard, v.virtual = cmp.Or(endpoint.Name, e.known.NameOf(v.url), strings.TrimPrefix(host, "https://"), "with no URL"), virtual
-	return v
+func newVisit(e *examination, shard *target.Shard) *visit {
+	return &visit{checklist: checklist{shard: shard.Name}, Shard: shard, e: e, served: map[string]bool{}}
 }
 
-func (v *visit) hasBindings() bool { return !v.virtual || v.exportName != "" }
+func (v *visit) isExport() bool    { return v.Service.Kind == shardset.Export }
+func (v *visit) hasBindings() bool { return v.Service.CanBeAsked() }
 
 func (v *visit) run(ctx context.Context) {
 	if !v.checkConnection(ctx) {
 		return
 	}
-	if v.hasBindings() && !v.checkBindings(ctx) {
+	if v.hasBindings() && (!v.checkWorkspacesWatch(ctx) || !v.checkBindings(ctx)) {
 		return
 	}
-	v.checkResources(ctx, v.chooseResources())
+	resources := v.chooseResources()
+	v.checkResources(ctx, resources)
+	if v.isExport() {
+		v.checkObjects(ctx, slices.DeleteFunc(resources, func(r schema.GroupVersionResource) bool { return !v.served[target.FullName(r)] }))
+	}
 }
 
 // checkConnection lists the bindings, which kcp serves wherever it has any.
 func (v *visit) checkConnection(ctx context.Context) bool {
-	conn, err := v.e.pool.Open(v.url)
-	if err != nil {
-		return v.add(trouble(addressCheck, &watchlist.Error{Phase: watchlist.PhaseConnect, Err: err}))
+	if v.Err != nil {
+		return v.add(trouble(addressCheck, v.Err))
 	}
-	v.server = conn.Config()
-	all := about(v.server, v.scope, bindings, "")
-	_, listErr := ask[struct{}](ctx, all.with(url.Values{"limit": {"1"}}))
+	all := v.Request(shardset.Bindings)
+	_, listErr := target.Get[struct{}](ctx, all.With("limit", "1"))
 	if !v.hasBindings() && apierrors.IsNotFound(listErr) {
 		listErr = nil
 	}
@@ -82,36 +66,36 @@ func (v *visit) checkConnection(ctx context.Context) bool {
 	if listErr != nil && !apierrors.IsForbidden(listErr) {
 		failing = cmp.Or(map[informer.Reason]string{
 			informer.ReasonBadCertificate: tlsCheck, informer.ReasonUnauthorized: credentialsCheck, informer.ReasonNoCredentials: credentialsCheck,
-		}[reasonOf(listErr)], addressCheck)
+		}[target.ReasonOf(listErr)], addressCheck)
 	}
 	for _, name := range []string{addressCheck, tlsCheck, credentialsCheck} {
 		switch {
 		case name == failing:
 			return v.add(v.connectionTrouble(name, listErr))
 		case name == addressCheck:
-			v.add(passed(name, v.url))
-		case name == tlsCheck && (v.e.config.Insecure || strings.HasPrefix(v.url, "http:")):
+			v.add(passed(name, v.URL))
+		case name == tlsCheck && (v.e.Config.Insecure || strings.HasPrefix(v.URL, "http:")):
 			v.add(skipped(name, "no certificate is checked"))
 		default:
 			v.add(passed(name, ""))
 		}
 	}
-	_, watchErr := ask[struct{}](ctx, all.with(url.Values{"watch": {"true"}}))
-	v.catalog, v.catalogErr = target.Discover(ctx, v.server, v.scope)
+	_, watchErr := target.Get[struct{}](ctx, all.With("watch", "true"))
+	v.catalog, v.catalogErr = v.Discover(ctx)
 	return v.checkRights(listErr, watchErr)
 }
 
 func (v *visit) connectionTrouble(name string, err error) Check {
 	c := trouble(name, err)
 	if name == addressCheck {
-		c.Detail = v.url + ": " + c.Detail
+		c.Detail = v.URL + ": " + c.Detail
 	}
 	if name != addressCheck || v.e.slice == nil {
 		return c
 	}
-	edit := fmt.Sprintf("in %s:\nkubectl edit apiexportendpointslice %s --subresource=status", v.e.workspace, v.e.target.Export)
+	edit := fmt.Sprintf("in %s:\nkubectl edit apiexportendpointslice %s --subresource=status", v.e.workspace, v.e.Export)
 	switch {
-	case len(v.e.known) > 0 && len(v.e.known.Serving(v.url)) == 0:
+	case len(v.e.known) > 0 && len(v.e.known.Serving(v.URL)) == 0:
 		c.Detail += "; no Shard has this URL"
 		c.Fix = "kcp leaves a deleted shard in the slice, where it holds up every first sync. Remove its URL, " + edit
 	case len(v.e.known) > 0 && c.Reason == informer.ReasonUnreachable:
@@ -138,12 +122,12 @@ func (v *visit) checkRights(listErr, watchErr error) bool {
 	}
 	c := failed(name, "this user may not "+strings.Join(missing, " or ")+" across workspaces", informer.ReasonForbidden.Advice()).because(informer.ReasonForbidden)
 	switch {
-	case v.exportName != "":
-		c.Fix = addRule(cmp.Or(v.e.home.String(), "the export's workspace"), rule{exports.Group, "apiexports/content", v.exportName, missing})
+	case v.isExport():
+		c.Fix = addRule(cmp.Or(v.e.home.String(), "the export's workspace"), rule{target.Exports.Group, "apiexports/content", v.Service.ExportName, missing})
 		if v.e.slice == nil || v.e.home != v.e.workspace {
 			c.Fix += "\n" + accessRule // Otherwise the user has read the slice there.
 		}
-	case !v.virtual:
+	case v.Service.Kind == shardset.Direct:
 		c.Fix = "A shard itself needs a user in the group system:masters, and the front-proxy allows this to nobody.\n" +
 			"A controller of an APIExport should use --export instead."
 	}

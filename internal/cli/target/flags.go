@@ -3,10 +3,12 @@
 package target
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/spf13/pflag"
@@ -25,16 +27,18 @@ type Flags struct {
 	resources, exports, shards, identities []string
 	extraHosts                             []string
 	allShards                              bool
+	pageTimeout                            time.Duration
 }
 
 // AddTo defines the flags.
 func (f *Flags) AddTo(set *pflag.FlagSet) {
-	set.StringArrayVar(&f.exports, "export", nil, "look at this APIExport, or at its endpoint slice of another name, as `[WORKSPACE:]NAME`")
+	set.StringArrayVar(&f.exports, "export", nil, "look at this APIExport, or at its endpoint slice of another name, as `[WORKSPACE:]NAME`; the default is the only one in the kubeconfig's workspace")
 	set.StringArrayVar(&f.resources, "resource", nil, "a `RESOURCE` as for kubectl: widgets, Widget or widgets.v1.demo.example")
 	set.StringArrayVar(&f.shards, "shard", nil, "look at this endpoint, as `NAME=URL`; repeat for each")
 	set.BoolVar(&f.allShards, "all-shards", false, "look at every shard directly, which needs system:masters")
 	set.StringArrayVar(&f.identities, "identity", nil, "for shards watched directly, a group's APIExport or its hash, as `GROUP=EXPORT`")
 	set.StringSliceVar(&f.extraHosts, "extra-host", nil, "let shards be on this `HOST` too, and send it the credentials; *.DOMAIN stands for all below a domain")
+	set.DurationVar(&f.pageTimeout, "request-timeout", 10*time.Second, "give up on a shard if one page of a list takes longer than this `DURATION`")
 	set.StringVar(&f.kubeconfig, "kubeconfig", "", "the `FILE` to use, instead of $KUBECONFIG or ~/.kube/config")
 
 	names := clientcmd.RecommendedConfigOverrideFlags("")
@@ -51,6 +55,7 @@ func (f *Flags) AddTo(set *pflag.FlagSet) {
 
 // Target is the command line once it is understood.
 type Target struct {
+	// Source is nil if the command line names none. See [Target.UseOnlyExport].
 	Source shards.Source
 	// Workspace and Export are set for --export. An empty Workspace is the kubeconfig's.
 	Workspace logicalcluster.Path
@@ -58,6 +63,8 @@ type Target struct {
 	Resources []ResourceName
 	// Hosts allows those that the command line names.
 	Hosts roundtripper.Option
+	// PageTimeout is for one page of a list.
+	PageTimeout time.Duration
 
 	flags      *Flags
 	identities []identityFlag
@@ -66,19 +73,22 @@ type Target struct {
 // IsStatic reports whether the source is a fixed list, which needs no server.
 func (t *Target) IsStatic() bool { return len(t.flags.shards) > 0 }
 
-// Parse reads no file and sends no request.
-func (f *Flags) Parse() (_ *Target, err error) {
-	t := &Target{flags: f, Hosts: roundtripper.WithExtraHosts(f.extraHosts...)}
+// Parse takes the resources that were given as arguments. It reads no file and sends no request.
+func (f *Flags) Parse(resources ...string) (_ *Target, err error) {
+	t := &Target{flags: f, Hosts: roundtripper.WithExtraHosts(f.extraHosts...), PageTimeout: cmp.Or(f.pageTimeout, math.MaxInt64)}
+	if f.pageTimeout < 0 {
+		return nil, fmt.Errorf("--request-timeout %v is negative: give a time such as 30s, or 0 for no limit", f.pageTimeout)
+	}
 	pool, err := roundtripper.NewPool(new(rest.Config), t.Hosts)
 	if err != nil {
 		return nil, fmt.Errorf("--extra-host: %w", err)
 	}
 	pool.Close()
-	for _, list := range f.resources {
+	for _, list := range slices.Concat(resources, f.resources) {
 		for value := range strings.SplitSeq(list, ",") {
 			name, err := parseResource(value)
 			if err != nil {
-				return nil, fmt.Errorf("--resource %q: %w", value, err)
+				return nil, fmt.Errorf("the resource %q: %w", value, err)
 			}
 			t.Resources = append(t.Resources, name)
 		}
@@ -104,20 +114,20 @@ func (t *Target) parseSource() (err error) {
 	}
 	switch {
 	case len(given) == 0:
-		return errors.New("say where to watch, with --export root:provider:widgets, --shard NAME=URL or --all-shards")
+		return nil
 	case len(given) > 1:
-		return fmt.Errorf("%s each say where to watch: give only one", strings.Join(given, " and "))
+		return fmt.Errorf("%s each say where to look: give only one", strings.Join(given, " and "))
 	case f.allShards:
 		t.Source = shards.All()
 	case t.IsStatic():
 		var endpoints []shards.Endpoint
 		endpoints, err = parseShards(f.shards)
-		t.Source, t.Hosts = shards.Static(endpoints...), hostsOf(endpoints, f.extraHosts)
+		t.Source, t.Hosts = withKCPNames{shards.Static(endpoints...)}, hostsOf(endpoints, f.extraHosts)
 	default:
 		if t.Workspace, t.Export, err = parseExport(f.exports[0]); err != nil {
 			return fmt.Errorf("--export %q: %w", f.exports[0], err)
 		}
-		t.Source = shards.APIExport(t.Workspace, t.Export)
+		t.Source = withKCPNames{shards.APIExport(t.Workspace, t.Export)}
 	}
 	return err
 }

@@ -1,10 +1,12 @@
 package target
 
 import (
+	"context"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -64,6 +66,10 @@ func (t *Target) Resolver(config *rest.Config, watched ...schema.GroupVersionRes
 	if !given && config.Host != "" {
 		rules = append(rules, identity.RootExports(nil))
 	}
+	return newResolver(config, rules)
+}
+
+func newResolver(config *rest.Config, rules []identity.Rule) (*identity.Resolver, error) {
 	resolver, err := identity.NewResolver(config, rules...)
 	switch {
 	case err == nil:
@@ -72,4 +78,25 @@ func (t *Target) Resolver(config *rest.Config, watched ...schema.GroupVersionRes
 		return nil, fmt.Errorf("--identity: %w; with no kubeconfig, give the whole hash", err)
 	}
 	return nil, fmt.Errorf("--identity: %w", err)
+}
+
+// identityTimeout leaves time to report a failure within 5 s.
+const identityTimeout = 4 * time.Second
+
+// LookUpIdentities finds the hash of each export that --identity names, so that a mistake is reported at once.
+func (c *Connection) LookUpIdentities(ctx context.Context) error {
+	var rules []identity.Rule
+	for _, flag := range c.identities {
+		rules = append(rules, identity.Group(flag.group, flag.source))
+	}
+	resolver, err := newResolver(c.Config, rules)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, identityTimeout)
+	defer cancel()
+	if err := resolver.Resolve(ctx); err != nil {
+		return fmt.Errorf("--identity: %w", err)
+	}
+	return nil
 }

@@ -11,10 +11,13 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
+	"github.com/shardwatch/shardwatch/roundtripper"
 )
 
 // Login is the server and the user.
@@ -22,9 +25,13 @@ type Login struct {
 	Config *rest.Config
 	// Context is the kubeconfig's, if there is one.
 	Context string
+	// Namespace is the context's, or "default".
+	Namespace string
 	// Lacks is why a kubeconfig that was meant to be used is not. It is set only for fixed
 	// shards, which can do without.
 	Lacks error
+	// BadToken is set if the kubeconfig's token ends in a newline. shardwatch ignores that, but client-go does not.
+	BadToken error
 }
 
 // rules calls missing if none of the files exists.
@@ -65,6 +72,19 @@ func (t *Target) Login() (Login, error) {
 	return login, err
 }
 
+// ReadKubeconfig returns the config of a file's current context, with the errors of [Target.Login].
+func ReadKubeconfig(file string) (*rest.Config, error) {
+	login, err := (&Target{flags: &Flags{kubeconfig: file}}).Login()
+	if err != nil {
+		return nil, err
+	}
+	pool, err := roundtripper.NewPool(login.Config)
+	if err != nil {
+		return nil, err
+	}
+	return pool.Base(), nil // It is in use until the command ends.
+}
+
 // userInURL matches "user:password@", as client-go's errors quote URLs whole.
 var userInURL = regexp.MustCompile(`[^\s"/:]*:[^\s"/][^\s"]*@`)
 
@@ -99,13 +119,17 @@ func (t *Target) load() (Login, error) {
 	if err != nil {
 		return Login{}, fmt.Errorf("reading the kubeconfig: %s", withoutYAMLValues(err))
 	}
-	context, choices := cmp.Or(f.overrides.CurrentContext, loaded.CurrentContext), strings.Join(slices.Sorted(maps.Keys(loaded.Contexts)), ", ")
+	context, choices := cmp.Or(f.overrides.CurrentContext, loaded.CurrentContext), namesIn(loaded.Contexts)
 	switch {
 	case lacks != nil:
 	case context != "" && loaded.Contexts[context] == nil:
 		return Login{}, fmt.Errorf("the kubeconfig has no context %q; it has %s", context, cmp.Or(choices, "none"))
 	case context == "" && choices != "" && f.overrides.Context.Cluster == "":
 		lacks = fmt.Errorf("the kubeconfig has no current-context: give --context with one of %s", choices)
+	case context != "":
+		if err := f.checkContext(loaded, context); err != nil {
+			return Login{}, err
+		}
 	}
 	byFlags := f.overrides.ClusterInfo.Server != "" && (f.overrides.AuthInfo.Token != "" || f.overrides.AuthInfo.ClientCertificate != "" || f.overrides.Context.AuthInfo != "")
 	if byFlags {
@@ -118,13 +142,17 @@ func (t *Target) load() (Login, error) {
 	config, err := loader.ClientConfig()
 	switch {
 	case err == nil:
-		return Login{config, context, lacks}, nil
+		namespace := metav1.NamespaceDefault
+		if current := loaded.Contexts[context]; current != nil {
+			namespace = cmp.Or(current.Namespace, namespace)
+		}
+		return Login{config, context, namespace, lacks, checkToken(config)}, nil
 	case !clientcmd.IsEmptyConfig(err) && (context != "" || f.overrides.ClusterInfo.Server != "" || f.overrides.Context.Cluster != ""):
 		return Login{}, fmt.Errorf("reading the kubeconfig: %w", err)
 	case f.kubeconfig != "":
 		return Login{}, cmp.Or(lacks, fmt.Errorf("the kubeconfig %s names no server: check its current-context", f.kubeconfig))
 	case !t.IsStatic():
-		return Login{}, errors.New("--export and --all-shards need a kubeconfig with a current context: give --kubeconfig FILE or set KUBECONFIG")
+		return Login{}, errors.New("this needs a kubeconfig with a current context: give --kubeconfig FILE or set KUBECONFIG")
 	}
 	// clientcmd takes the other flags into account only if there is a server.
 	overrides := f.overrides
@@ -133,5 +161,32 @@ func (t *Target) load() (Login, error) {
 		return Login{}, err
 	}
 	config.Host = ""
-	return Login{Config: config, Lacks: lacks}, nil
+	return Login{Config: config, Namespace: metav1.NamespaceDefault, Lacks: lacks}, nil
+}
+
+func namesIn[T any](entries map[string]T) string {
+	return strings.Join(slices.Sorted(maps.Keys(entries)), ", ")
+}
+
+// checkContext finds a misspelt cluster or user. clientcmd would go on with no server or no credentials.
+func (f *Flags) checkContext(loaded clientcmdapi.Config, name string) error {
+	context, flags := loaded.Contexts[name], f.overrides
+	usesCluster := flags.Context.Cluster == "" && flags.ClusterInfo.Server == ""
+	usesUser := flags.Context.AuthInfo == "" && flags.AuthInfo.Token == "" && flags.AuthInfo.ClientCertificate == ""
+	const format = "the kubeconfig's context %q names the %s %q, which the kubeconfig does not have; it has %s"
+	switch {
+	case usesCluster && context.Cluster != "" && loaded.Clusters[context.Cluster] == nil:
+		return fmt.Errorf(format, name, "cluster", context.Cluster, cmp.Or(namesIn(loaded.Clusters), "none"))
+	case usesUser && context.AuthInfo != "" && loaded.AuthInfos[context.AuthInfo] == nil:
+		return fmt.Errorf(format, name, "user", context.AuthInfo, cmp.Or(namesIn(loaded.AuthInfos), "none"))
+	}
+	return nil
+}
+
+// checkToken accepts a newline in a token file, which client-go removes.
+func checkToken(config *rest.Config) error {
+	if token := config.BearerToken; config.BearerTokenFile == "" && strings.TrimRight(token, " \t") != strings.TrimRight(token, " \t\r\n") {
+		return errors.New("the kubeconfig's token ends in a newline, so kubectl and client-go cannot send it")
+	}
+	return nil
 }

@@ -87,3 +87,16 @@ func parseShards(values []string) ([]shards.Endpoint, error) {
 	}
 	return endpoints, nil
 }
+
+// ParseWorkspace reads the value of --workspace, which is a path or the name of a logical cluster.
+func ParseWorkspace(s string) (logicalcluster.Path, error) {
+	_, below, isURL := strings.Cut(s, "/clusters/")
+	if isURL {
+		s = strings.TrimRight(below, "/ ")
+	}
+	path := logicalcluster.NewPath(strings.TrimPrefix(cleanName(s), ":"))
+	if !path.IsValid() || path == logicalcluster.Wildcard {
+		return path, fmt.Errorf("--workspace %q: give a path such as root:team, or the name of a logical cluster", s)
+	}
+	return path, nil
+}

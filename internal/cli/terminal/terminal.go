@@ -42,7 +42,7 @@ func (p Palette) Paint(colour Colour, text string) string {
 	return fmt.Sprintf("\x1b[%dm%s\x1b[0m", colour, text)
 }
 
-// ShowClock counts the seconds on one line of a terminal, which stop clears.
+// ShowClock counts the seconds on one line of a terminal, which the first call of stop clears.
 func ShowClock(w io.Writer, label string) (stop func()) {
 	if !isTerminal(w) {
 		return func() {}
@@ -60,8 +60,8 @@ func ShowClock(w io.Writer, label string) (stop func()) {
 			}
 		}
 	})
-	return func() {
+	return sync.OnceFunc(func() {
 		close(done)
 		counting.Wait()
-	}
+	})
 }

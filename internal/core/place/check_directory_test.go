@@ -33,7 +33,7 @@ const simClaimName = "secrets"
 var simClaims = [256]Claims{
 	Accepted:  "A" + simClaimName + "\t\n",
 	Unapplied: "W" + simClaimName + "\t\n",
-	rejected:  "R" + simClaimName + "\t\n",
+	Rejected:  "R" + simClaimName + "\t\n",
 }
 
 // feed gives step an input.

@@ -213,14 +213,14 @@ func simUserEvents(b *simBounds) []simEvent {
 		},
 		do: func(w *simWorld) {
 			w.left.bindings--
-			w.kcp.binding, w.kcp.access = simBound, rejected
+			w.kcp.binding, w.kcp.access = simBound, Rejected
 			w.recordMarker(w.kcp.owner, markerAdded)
 		},
 	}}
 	for _, answer := range []struct {
 		name     string
 		from, to Access
-	}{{"user: rejects the claim", Accepted, rejected}, {"user: accepts the claim", rejected, Unapplied}} {
+	}{{"user: rejects the claim", Accepted, Rejected}, {"user: accepts the claim", Rejected, Unapplied}} {
 		events = append(events, simEvent{
 			name: answer.name,
 			when: func(w *simWorld) bool {

@@ -117,11 +117,11 @@ func simConditionMutants() []simMutant {
 		simShowsWithout("not when Left", "missed unbind in a partition", func(a *args) { a.replacePhase(Left, Here) }),
 		simShowsWithout("only Home", "move and own write", func(a *args) { a.Home = a.shard }),
 		simShowsWithout("only after From", "reject, accept and write", func(a *args) { a.From = 0 }),
-		simShowsWithout("not a refused claim", "claimed rebind", func(a *args) { a.replaceAccess(rejected, Accepted) }),
+		simShowsWithout("not a refused claim", "claimed rebind", func(a *args) { a.replaceAccess(Rejected, Accepted) }),
 
 		simJudgeWithout(notGone, "Left releases", "leave", func(a *args) { a.replacePhase(Left, Here) }),
 		simJudgeWithout(notGone, "Left is not Gone", "leave", func(a *args) { a.replacePhase(Left, Gone) }),
-		simJudgeWithout(notGone, "a refused claim releases", "reject and accept", func(a *args) { a.replaceAccess(rejected, Accepted) }),
+		simJudgeWithout(notGone, "a refused claim releases", "reject and accept", func(a *args) { a.replaceAccess(Rejected, Accepted) }),
 		simJudgeWithout(notGone, "an object newer than a refusal asks", "reject, accept and write", func(a *args) { a.object.Version = 0 }),
 		simJudgeWithout(notGone, "Counted proves no delete", "leave a partition", func(a *args) { a.Through = max(a.Through, a.Counted) }),
 		simJudgeWithout(gone, "it has its own rules", "claimed unbind", func(a *args) { a.replacePhase(Gone, Here) }),
@@ -144,7 +144,7 @@ func simConditionMutants() []simMutant {
 
 		simSettleWithout("Gone is settled", "unbind with a failed watch", func(a *args) { a.replacePhase(Gone, Unsure) }),
 		simSettleWithout("Left is settled", "leave", func(a *args) { a.replacePhase(Left, Unsure) }),
-		simSettleWithout("a refused claim is settled", "reject and accept", func(a *args) { a.replaceAccess(rejected, Unapplied) }),
+		simSettleWithout("a refused claim is settled", "reject and accept", func(a *args) { a.replaceAccess(Rejected, Unapplied) }),
 	}
 	// Judge and Settle share these.
 	for _, c := range []struct {

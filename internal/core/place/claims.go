@@ -27,16 +27,16 @@ const (
 	Accepted Access = 'A'
 	// Unapplied is accepted, but kcp has yet to show the export the objects.
 	Unapplied Access = 'W'
-	// ineffective is accepted, but kcp has failed to apply it.
-	ineffective Access = 'F'
-	// rejected is a claim that the tenant has refused.
-	rejected Access = 'R'
-	// unanswered is a claim that the tenant has neither accepted nor rejected.
-	unanswered Access = 'N'
+	// Ineffective is accepted, but kcp has failed to apply it.
+	Ineffective Access = 'F'
+	// Rejected is a claim that the tenant has refused.
+	Rejected Access = 'R'
+	// Unanswered is a claim that the tenant has neither accepted nor rejected.
+	Unanswered Access = 'N'
 )
 
 // IsRefused reports whether the workspace hides the resource's objects from the export.
-func (a Access) IsRefused() bool { return a == ineffective || a == rejected || a == unanswered }
+func (a Access) IsRefused() bool { return a == Ineffective || a == Rejected || a == Unanswered }
 
 // Refusal is the error for a read or a write under a claim that is refused.
 func (a Access) Refusal(cluster string, resource schema.GroupResource) error {
@@ -49,9 +49,9 @@ func (a Access) Explain(cluster string, resource schema.GroupResource) error {
 	switch a {
 	case Unapplied:
 		format = "workspace %q waits for kcp to apply the permission claim on %s"
-	case ineffective:
+	case Ineffective:
 		format = "workspace %q has accepted the permission claim on %s, but kcp could not apply it: see the APIBinding's conditions"
-	case rejected:
+	case Rejected:
 		format = "workspace %q has rejected the permission claim on %s"
 	}
 	return fmt.Errorf(format, cluster, resource)
@@ -76,7 +76,8 @@ func ClaimName(resource schema.GroupResource) string {
 	return resource.String()
 }
 
-func claimsOf(b *apisv1alpha2.APIBinding) Claims {
+// ClaimsOf returns those of an APIBinding.
+func ClaimsOf(b *apisv1alpha2.APIBinding) Claims {
 	var lines strings.Builder
 	claimsCoreEvents := slices.ContainsFunc(b.Status.ExportPermissionClaims, func(c apisv1alpha2.PermissionClaim) bool {
 		return schema.GroupResource(c.GroupResource) == coreEvents
@@ -89,7 +90,7 @@ func claimsOf(b *apisv1alpha2.APIBinding) Claims {
 		case claimsCoreEvents:
 			continue
 		case access == Accepted:
-			access = ineffective // kcp lists such a claim as applied, and never matches it.
+			access = Ineffective // kcp lists such a claim as applied, and never matches it.
 		}
 		fmt.Fprintf(&lines, "%c%s\t%s\n", access, ClaimName(resource), terms)
 	}
@@ -97,7 +98,7 @@ func claimsOf(b *apisv1alpha2.APIBinding) Claims {
 }
 
 func answerTo(claim apisv1alpha2.PermissionClaim, b *apisv1alpha2.APIBinding) (access Access, terms string) {
-	access = unanswered
+	access = Unanswered
 	for _, answer := range b.Spec.PermissionClaims {
 		isApplied := func(applied apisv1alpha2.ScopedPermissionClaim) bool {
 			return applied.EqualGRI(claim) && equality.Semantic.DeepEqual(applied.Selector, answer.Selector)
@@ -105,12 +106,12 @@ func answerTo(claim apisv1alpha2.PermissionClaim, b *apisv1alpha2.APIBinding) (a
 		switch {
 		case !answer.EqualGRI(claim):
 		case answer.State != apisv1alpha2.ClaimAccepted:
-			access = rejected
+			access = Rejected
 		case slices.ContainsFunc(b.Status.AppliedPermissionClaims, isApplied):
 			// A selector that is not valid is written as "<error>", which does not parse.
 			return Accepted, fmt.Sprintf("%s\t%q", metav1.FormatLabelSelector(&answer.Selector.LabelSelector), answer.Verbs)
 		case condition(b.Status.Conditions, apisv1alpha2.PermissionClaimsApplied) == metav1.ConditionFalse:
-			access = ineffective
+			access = Ineffective
 		default:
 			access = Unapplied
 		}

@@ -93,7 +93,7 @@ func (d *Directory) ClaimOn(s State, name string) Claim {
 	isOnExport := s.Home != nil && s.Home.Link().Service.Kind == shardset.Export || s.Home == nil && s.HasEnded()
 	claimsAreKnown := s.From != 0 || s.HasEnded()
 	if claim.Access == Owned && isOnExport && claimsAreKnown && d.claimed.Load().Has(name) {
-		claim.Access = unanswered
+		claim.Access = Unanswered
 	}
 	return claim
 }

@@ -40,7 +40,7 @@ func readMarker(obj metav1.Object) *Marker {
 	emptied := false
 	switch typed := obj.(type) {
 	case *apisv1alpha2.APIBinding:
-		m.Claims, m.resources, m.Ready = claimsOf(typed), resourcesOf(typed), IsReady(typed)
+		m.Claims, m.resources, m.Ready = ClaimsOf(typed), resourcesOf(typed), IsReady(typed)
 		m.Bound = m.Ready || typed.Status.Phase == apisv1alpha2.APIBindingPhaseBound
 		emptied = condition(typed.Status.Conditions, apisv1alpha2.BindingResourceDeleteSuccess) == metav1.ConditionTrue
 	case *corev1alpha1.LogicalCluster:

@@ -20,7 +20,7 @@ import (
 // Shards is kcp's Shard objects.
 type Shards []corev1alpha1.Shard
 
-// Serving returns the shards that have the URL of a virtual workspace. Several can share a server.
+// Serving returns the shards that have a URL, as their own or as that of a virtual workspace. Several can share a server.
 func (all Shards) Serving(url string) Shards {
 	return slices.DeleteFunc(slices.Clone(all), func(s corev1alpha1.Shard) bool { return !serves(s, url) })
 }
@@ -52,9 +52,14 @@ func (all Shards) Outside(shardSelector string, urls []string) (names []string, 
 }
 
 func serves(shard corev1alpha1.Shard, url string) bool {
-	prefix, err := kcpurl.Normalize(shard.Spec.VirtualWorkspaceURL)
-	clean, urlErr := kcpurl.Normalize(url)
-	return err == nil && urlErr == nil && strings.HasPrefix(clean, prefix+"/services/")
+	clean, err := kcpurl.Normalize(url)
+	if err != nil {
+		return false
+	}
+	// Each is empty if the Shard's URL is malformed.
+	base, _ := kcpurl.Normalize(shard.Spec.BaseURL)
+	virtual, _ := kcpurl.Normalize(shard.Spec.VirtualWorkspaceURL)
+	return clean == base || virtual != "" && strings.HasPrefix(clean, virtual+"/services/")
 }
 
 // List needs the right to list the Shards in the root workspace.

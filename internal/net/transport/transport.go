@@ -5,6 +5,7 @@ package transport
 
 import (
 	"net/http"
+	"strings"
 
 	"k8s.io/client-go/rest"
 	clienttransport "k8s.io/client-go/transport"
@@ -12,6 +13,7 @@ import (
 
 // For is rest.TransportFor for one server, with these differences:
 //
+//   - White space around a token, such as the newline at the end of a YAML block, is ignored.
 //   - Requests that find no connection share one dial.
 //   - A request ends with its context, also while it waits for credentials.
 //   - A 401 from this server does not disturb the transports of other servers
@@ -20,6 +22,7 @@ import (
 //     is longer than [MaxRetryAfter].
 func For(config *rest.Config) (http.RoundTripper, error) {
 	config = new(*config)
+	config.BearerToken = strings.TrimSpace(config.BearerToken)
 	config.WrapTransport = clienttransport.Wrappers(makeResponsesSafe, config.WrapTransport)
 	if config.Transport == nil {
 		config.WrapTransport = clienttransport.Wrappers(shareDials, config.WrapTransport)

@@ -1,12 +1,16 @@
 package realkcp
 
 import (
+	"context"
 	"fmt"
 	"testing"
 
 	migrationv1alpha1 "github.com/kcp-dev/sdk/apis/migration/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/shardwatch/shardwatch/test/internal/await"
 )
 
 // Mover can move one workspace.
@@ -29,9 +33,29 @@ func (m Mover) Move(t testing.TB, ws *Workspace, shard int) {
 // Begin is Move without the wait.
 func (m Mover) Begin(t testing.TB, ws *Workspace, shard int) Migration {
 	t.Helper()
+	return m.begin(t, ws, ws.k.Shards[shard].Name)
+}
+
+// Stall asks for a move to a shard that does not exist, so that the origin refuses the workspace and
+// nothing else happens. finish corrects the destination, and waits for the end.
+func (m Mover) Stall(t testing.TB, ws *Workspace, shard int) (finish func()) {
+	t.Helper()
+	move := m.begin(t, ws, "misspelt")
+	return func() {
+		patch := fmt.Appendf(nil, `{"spec":{"destinationShard":%q}}`, ws.k.Shards[shard].Name)
+		await.Success(t, "the new destination", func(ctx context.Context) error {
+			_, err := m.ws.clientFor(move.object).Patch(ctx, move.object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+			return err
+		})
+		m.ws.awaitPhase(t, move.object, string(migrationv1alpha1.LogicalClusterMigrationPhaseCompleted))
+	}
+}
+
+func (m Mover) begin(t testing.TB, ws *Workspace, destination string) Migration {
+	t.Helper()
 	return Migration{m.ws, m.ws.Create(t, object(t, migrationv1alpha1.SchemeGroupVersion.WithKind("LogicalClusterMigration"), &migrationv1alpha1.LogicalClusterMigration{
 		ObjectMeta: metav1.ObjectMeta{Name: "move"},
-		Spec:       migrationv1alpha1.LogicalClusterMigrationSpec{LogicalCluster: ws.Cluster.String(), DestinationShard: ws.k.Shards[shard].Name},
+		Spec:       migrationv1alpha1.LogicalClusterMigrationSpec{LogicalCluster: ws.Cluster.String(), DestinationShard: destination},
 	}))}
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"io"
 	"strings"
 
@@ -16,13 +17,14 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// jsonOutput is for programs. What is not an event goes to the log.
-type jsonOutput struct {
-	w   io.Writer
-	log *zap.Logger
+// dataOutput is for programs. What is not an event goes to the log.
+type dataOutput struct {
+	w      io.Writer
+	format string // json or yaml
+	log    *zap.Logger
 }
 
-// line is one line of the JSON output.
+// line is one line of JSON, or one document of YAML.
 type line struct {
 	Type   string                     `json:"type"`
 	Key    string                     `json:"key,omitempty"`
@@ -33,11 +35,11 @@ type line struct {
 	Error *string `json:"error,omitempty"`
 }
 
-func (o jsonOutput) object(change watch.EventType, _, obj *unstructured.Unstructured) error {
+func (o dataOutput) object(change watch.EventType, _, obj *unstructured.Unstructured) error {
 	return o.write(line{Type: string(change), Key: keyOf(obj), Object: obj})
 }
 
-func (o jsonOutput) shard(status informer.ShardStatus) error {
+func (o dataOutput) shard(status informer.ShardStatus) error {
 	var message string
 	if status.Err != nil {
 		message = status.Err.Error()
@@ -45,9 +47,9 @@ func (o jsonOutput) shard(status informer.ShardStatus) error {
 	return o.write(line{Type: "SHARD", Shard: status.Shard, State: status.State, Error: &message})
 }
 
-func (o jsonOutput) synced() error { return o.write(line{Type: "SYNCED"}) }
+func (o dataOutput) synced() error { return o.write(line{Type: "SYNCED"}) }
 
-func (o jsonOutput) note(n note) error {
+func (o dataOutput) note(n note) error {
 	if n.waiting {
 		n.text = "waiting " + n.text
 	}
@@ -55,12 +57,22 @@ func (o jsonOutput) note(n note) error {
 	return nil
 }
 
-func (o jsonOutput) narrate(text string) error {
+func (o dataOutput) narrate(text string) error {
 	o.log.Info(strings.ReplaceAll(text, "\n", " "))
 	return nil
 }
 
-func (o jsonOutput) write(l line) error { return terminal.WriteJSON(o.w, l) }
+func (o dataOutput) write(l line) error {
+	var text bytes.Buffer
+	if o.format == "yaml" {
+		text.WriteString("---\n")
+	}
+	if err := writeData(&text, o.format, l); err != nil {
+		return err
+	}
+	_, err := text.WriteTo(o.w)
+	return err
+}
 
 func keyOf(obj *unstructured.Unstructured) string {
 	return kcpcache.ToClusterAwareKey(logicalcluster.From(obj).String(), obj.GetNamespace(), obj.GetName())

@@ -1,0 +1,186 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardwatch/shardwatch/internal/cli/objects"
+	"github.com/shardwatch/shardwatch/internal/cli/target"
+	"github.com/shardwatch/shardwatch/internal/cli/tenants"
+	"github.com/shardwatch/shardwatch/internal/cli/terminal"
+	"github.com/shardwatch/shardwatch/internal/core/place"
+)
+
+type getFlags struct {
+	flags
+	selection selection
+	print     objects.PrintFlags
+	workspace string
+}
+
+func newGetCommand() *cobra.Command {
+	var f getFlags
+	cmd := &cobra.Command{
+		Use:   "get RESOURCE [NAME...]",
+		Short: "List a resource in every workspace",
+		Long: `List a resource in every workspace on every shard, as kubectl get does in one.
+If a shard is missing, it prints the rest, names that shard, and exits with 1.`,
+		Example: `  shardwatch get widgets -A --export root:provider:widgets
+  shardwatch get widget gear --workspace root:team -o yaml --export root:provider:widgets`,
+		RunE: f.run,
+	}
+	cmd.Flags().StringVar(&f.workspace, "workspace", "", "only the workspace with this `PATH`, or with this logical cluster")
+	f.selection.addTo(cmd, "the kubeconfig's")
+	f.print.AddTo(cmd)
+	f.addTo(cmd, objects.Formats...)
+	return cmd
+}
+
+// splitArguments reads RESOURCE NAME... and RESOURCE/NAME.
+func splitArguments(args []string) (resources, names []string) {
+	for n, arg := range args {
+		switch resource, name, both := strings.Cut(strings.TrimSpace(arg), "/"); {
+		case both:
+			resources, names = append(resources, resource), append(names, name)
+		case n == 0:
+			resources = append(resources, resource)
+		default:
+			names = append(names, resource)
+		}
+	}
+	return slices.Compact(resources), names
+}
+
+func (f *getFlags) run(cmd *cobra.Command, args []string) error {
+	format, argument, err := f.format()
+	if err != nil {
+		return err
+	}
+	printer, err := f.print.Printer(format, argument)
+	if err != nil {
+		return err
+	}
+	chosen, err := f.selection.parse()
+	if err != nil {
+		return err
+	}
+	var workspace logicalcluster.Path
+	if cmd.Flags().Changed("workspace") {
+		if workspace, err = target.ParseWorkspace(f.workspace); err != nil {
+			return err
+		}
+	}
+	resources, names := splitArguments(args)
+	t, err := f.parse(cmd, resources, oneResource)
+	if err != nil {
+		return err
+	}
+	stopClock := terminal.ShowClock(cmd.ErrOrStderr(), "Listing")
+	defer stopClock()
+	l, err := beginListing(cmd, t)
+	if err != nil {
+		return failure{err}
+	}
+	defer l.Close()
+
+	query := objects.Query{Names: names, Labels: chosen.labels, Fields: fields.ParseSelectorOrDie(chosen.fields), AsTable: printer.NeedsTable()}
+	if !chosen.allNamespaces {
+		query.Namespace = cmp.Or(chosen.namespace, l.namespace)
+	}
+	result, err := l.list(cmd.Context(), query, workspace)
+	stopClock()
+	if err != nil {
+		_ = l.reportMissing(nil) // The exit code is 1 anyway.
+		return failure{err}
+	}
+	if err := printer.Print(cmd.OutOrStdout(), result, chosen.allNamespaces); err != nil {
+		return failure{fmt.Errorf("writing the output: %w", err)}
+	}
+	return l.explain(result, query, workspace, chosen.namespace == "")
+}
+
+// list completes the query, and runs it. An empty workspace means all.
+func (l *listing) list(ctx context.Context, query objects.Query, workspace logicalcluster.Path) (none objects.Result, err error) {
+	shards := l.workingShards()
+	if !workspace.Empty() {
+		found := l.survey.In(workspace)
+		if len(found) == 0 {
+			return none, fmt.Errorf("no shard has shown an APIBinding in %s.%s shardwatch doctor --workspace %[1]s says more", workspace, l.survey.Suggest(workspace))
+		}
+		query.Cluster, shards = found[0].Cluster(), found[0].Shards
+		l.survey.Failed = map[*target.Shard]error{} // Other shards do not matter.
+	}
+	if len(l.shards) == 0 {
+		return none, nil
+	}
+	if query.Resource, err = target.FindResource(ctx, l.Resources[0], shards, l.survey.BindingsOn); err != nil {
+		return none, err
+	}
+	if query.Identities, err = l.Resolver(l.Config, query.Resource); err != nil {
+		return none, err
+	}
+	query.PageTimeout = l.PageTimeout
+	result := objects.List(ctx, query, shards, l.survey)
+	if ctx.Err() != nil {
+		return none, errInterrupted
+	}
+	return result, nil
+}
+
+// explain says on standard error what the output lacks. It returns errReported if that is a failure.
+func (l *listing) explain(result objects.Result, query objects.Query, workspace logicalcluster.Path, isDefaultNamespace bool) error {
+	err := l.reportMissing(result.Failed)
+	if result.NotServed && err == nil {
+		l.warn("error: no shard serves %s. Check its name and version. shardwatch doctor says more.", target.FullName(result.Resource))
+		return errReported
+	}
+	if hiding := l.hiding(result.Resource.GroupResource(), workspace); hiding > 0 {
+		l.warn("Workspaces whose permission claim hides some or all %s: %d. shardwatch workspaces names them.", result.Resource.Resource, hiding)
+	}
+	for _, name := range query.Names {
+		if err == nil && !slices.ContainsFunc(result.Items, func(item objects.Item) bool { return item.Object.GetName() == name }) {
+			l.warn("error: %s %q not found%s", l.Resources[0], name, whereElse(result, query))
+			return errReported
+		}
+	}
+	switch {
+	case len(l.shards) == 0:
+		l.warn("No resources found, as no workspace binds the export.")
+	case len(result.Items) == 0 && err == nil:
+		l.warn("No resources found%s.", whereElse(result, query))
+	case result.InOtherNamespaces > 0 && isDefaultNamespace:
+		l.warn("Other namespaces have %d more; -A lists them.", result.InOtherNamespaces)
+	}
+	return err
+}
+
+func whereElse(result objects.Result, query objects.Query) string {
+	if result.InOtherNamespaces == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" in the namespace %s. Other namespaces have %d; -A lists them", query.Namespace, result.InOtherNamespaces)
+}
+
+// hiding counts the tenants of an export that have not accepted its claim on all objects of a resource.
+func (l *listing) hiding(resource schema.GroupResource, workspace logicalcluster.Path) (count int) {
+	all := l.survey.Tenants
+	if !workspace.Empty() {
+		all = l.survey.In(workspace)
+	}
+	for _, t := range all {
+		if t.Shards[0].Service.ExportName != "" && slices.ContainsFunc(t.Claims(), func(c tenants.Claim) bool {
+			return c.Resource == place.ClaimName(resource) && (c.State != tenants.Accepted || c.Selector != "")
+		}) {
+			count++
+		}
+	}
+	return count
+}
