@@ -6,7 +6,7 @@ APIDIFF_VERSION := v0.0.0-20260410095643-746e56fc9e2f
 APIDIFF := $(BIN)/apidiff-$(APIDIFF_VERSION)
 NEXT_KUBERNETES := v0.37.2
 
-.PHONY: test test-race lint test-next-kubernetes test-kcp test-apidiff apidiff soak soak-kcp bench bench-kcp
+.PHONY: test test-race test-alerts lint test-next-kubernetes test-kcp test-apidiff apidiff soak soak-kcp bench bench-kcp
 
 ## test: every module's tests but the longest.
 test:
@@ -16,6 +16,11 @@ test:
 ## synctest bubble's timers (golang/go#78156), so each package gets one thread.
 test-race:
 	@set -e; for module in $(MODULES); do (cd $$module && go test -short -race -cpu 1 -timeout 30m ./...); done
+
+## test-alerts: the Prometheus rules in examples/deploy. It needs promtool.
+test-alerts:
+	promtool check rules examples/deploy/alerts.yaml
+	promtool test rules examples/deploy/alerts_test.yaml
 
 ## lint: golangci-lint, go vet and a tidy check on every module.
 lint: $(GOLANGCI_LINT)

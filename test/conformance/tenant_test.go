@@ -92,7 +92,7 @@ func TestDoctorNamesEachProblemOfOneTenant(t *testing.T) {
 		c.awaitField(ws.url+apisGroup+"/apibindings/theirs", "Bound", "status", "phase")
 		follow("astray", "workspace NotBound", "its APIBinding theirs is to another export, "+rival.home.path+":things")
 		p.bindThings(c, ws.url, "ours", "[]")
-		follow("astray", "bindings NotServedYet", "not ready in", "conflict")
+		follow("astray", "bindings NotServedYet", "not ready in", "has a resource of the same name")
 
 		ws = p.boundTenant(c, "tenant", "[]")
 		binding, thing := ws.url+apisGroup+"/apibindings/mine", ws.url+ownThings+"/x"
