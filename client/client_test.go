@@ -109,7 +109,7 @@ func TestABadCallNamesItsCauseAndSendsNothing(t *testing.T) {
 
 func TestOneClusterNeedsNoWorkspace(t *testing.T) {
 	bubble(t, func(r *rig) {
-		r.use(shards.Workspace(r.beta.Path()))
+		r.use(shards.SingleWorkspace(r.beta.Path()))
 		ctx, copied := r.Context(), named("main")
 		copied.Annotations = map[string]string{logicalcluster.AnnotationKey: "alpha"}
 		mentions(r, errorOf(r.dbs.Create(ctx, "alpha", copied)), "leave out the workspace")

@@ -53,7 +53,7 @@ func TestAControllerRunsForEachResourceWhileTheExportHasIt(t *testing.T) {
 		r.export.SetServed(parts.GVR, false)
 		pass(time.Minute)
 		equal(r, "once it is not served", calls.take(), []string{"stop parts"})
-		equal(r, "informers, and the watch of workspaces", len(p.Status().Resources), 2)
+		equal(r, "informers", len(p.Status().Resources), 1)
 		r.export.SetServed(parts.GVR, true)
 		pass(time.Minute)
 		equal(r, "once it is back", calls.take(), []string{"start parts"})
@@ -71,7 +71,7 @@ func TestAControllerRunsForEachResourceWhileTheExportHasIt(t *testing.T) {
 
 func TestOnlyAnExportHasResources(t *testing.T) {
 	bubble(t, func(r *rig) {
-		f := must(informer.NewFactory(r.alpha.Config(), shards.Cluster()))
+		f := must(informer.NewFactory(r.alpha.Config(), shards.SingleCluster()))
 		defer f.Shutdown()
 		f.Start(r.ctx)
 		mentions(r, controller.ForEachResource(r.ctx, f, func(context.Context, schema.GroupVersionResource) error { return nil }), "only an APIExport")
@@ -80,7 +80,7 @@ func TestOnlyAnExportHasResources(t *testing.T) {
 
 func TestAControllerWatchesASecondFactory(t *testing.T) {
 	bubble(t, func(r *rig) {
-		backend := must(informer.NewFactory(r.gamma.Config(), shards.Cluster(), informer.WithLogr(klog.Logger{})))
+		backend := must(informer.NewFactory(r.gamma.Config(), shards.SingleCluster(), informer.WithLogr(klog.Logger{})))
 		r.Cleanup(backend.Shutdown)
 		copies := must(informer.For[object](backend, parts.GVR))
 		r.run(nil, controller.Watches(copies, func(_ context.Context, obj object) ([]string, error) {
@@ -102,7 +102,7 @@ func TestANewOwnerReadsWhatTheLastOneWroteThroughASecondFactory(t *testing.T) {
 			var isLate atomic.Bool
 			var reads journal
 			start := func(name string) (stop func()) {
-				config, from, key := r.gamma.Config(), shards.Cluster(), "default/copy"
+				config, from, key := r.gamma.Config(), shards.SingleCluster(), "default/copy"
 				if source == "an export" {
 					config, from, key = r.kcp.Config(), shards.APIExport(r.export.Path(), r.export.Name()), "gamma|default/copy"
 				}

@@ -133,7 +133,7 @@ func TestAHigherPriorityComesFirstInItsWorkspace(t *testing.T) {
 		q.Add("alpha|plain")
 		q.Add("alpha|raised")
 		for key, priority := range map[string]int{"alpha|raised": 1, "alpha|urgent": 100} {
-			q.Prioritize(key, priority)
+			q.SetPriority(key, priority)
 			q.AddAfter(key, time.Second)
 		}
 		pass(time.Second)

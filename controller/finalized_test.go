@@ -77,22 +77,22 @@ func TestFiltersChooseTheEventsOfEachSource(t *testing.T) {
 	}
 	isGold := func(obj metav1.Object) bool { return obj.GetLabels()["tier"] == "gold" }
 	for name, test := range map[string]struct {
-		filters []controller.Filter
-		want    []string
+		predicates []controller.Predicate
+		want       []string
 	}{
-		"the generation": {[]controller.Filter{controller.OnGenerationChange()}, []string{"add", "spec", "one finalizer less", "marked"}},
-		"a change":       {[]controller.Filter{controller.OnChange(func(old, obj object) bool { return isGold(old) != isGold(obj) })}, []string{"add", "label", "no label"}},
-		"a match":        {[]controller.Filter{controller.Matching(isGold)}, []string{"label", "finalizer", "one finalizer less", "no label"}},
-		"both":           {[]controller.Filter{controller.Matching(isGold), controller.OnGenerationChange()}, []string{"one finalizer less"}},
+		"the generation": {[]controller.Predicate{controller.OnGenerationChange()}, []string{"add", "spec", "one finalizer less", "marked"}},
+		"a change":       {[]controller.Predicate{controller.OnUpdateIf(func(old, obj object) bool { return isGold(old) != isGold(obj) })}, []string{"add", "label", "no label"}},
+		"a match":        {[]controller.Predicate{controller.Matching(isGold)}, []string{"label", "finalizer", "one finalizer less", "no label"}},
+		"both":           {[]controller.Predicate{controller.Matching(isGold), controller.OnGenerationChange()}, []string{"one finalizer less"}},
 	} {
 		for _, source := range []string{"For", "Owns", "Watches"} {
 			t.Run(name+" of "+source, func(t *testing.T) {
 				bubble(t, func(r *rig) {
 					owner := r.alpha.Create(widgets.New("default", "owner"))
 					r.run(nil, map[string]controller.Option{
-						"For":     controller.For(r.parts, test.filters...),
-						"Owns":    controller.Owns(r.parts, test.filters...),
-						"Watches": controller.Watches(r.parts, func(context.Context, object) ([]string, error) { return []string{"beta|x"}, nil }, test.filters...),
+						"For":     controller.For(r.parts, test.predicates...),
+						"Owns":    controller.Owns(r.parts, test.predicates...),
+						"Watches": controller.Watches(r.parts, func(context.Context, object) ([]string, error) { return []string{"beta|x"}, nil }, test.predicates...),
 					}[source])
 					r.reconciled.take()
 					var got []string
@@ -119,9 +119,9 @@ func TestFiltersChooseTheEventsOfEachSource(t *testing.T) {
 
 func TestAFilterMustFitItsInformer(t *testing.T) {
 	bubble(t, func(r *rig) {
-		for want, filter := range map[string]controller.Filter{
+		for want, filter := range map[string]controller.Predicate{
 			"is for a *v1.ObjectMeta": controller.Matching(func(*metav1.ObjectMeta) bool { return true }),
-			"has no function":         controller.OnChange[object](nil),
+			"has no function":         controller.OnUpdateIf[object](nil),
 		} {
 			_, err := controller.New(r.factory, "c", r.note(nil), controller.For(r.widgets, filter))
 			mentions(r, err, want)

@@ -175,7 +175,7 @@ func (s *keyStates) forgetTerminal(key string) {
 func (s *keyStates) fillIn(status *informer.ControllerStatus, isOthers func(key string) bool) {
 	var failing, terminal []informer.StuckKey
 	s.mu.Lock()
-	status.Running = len(s.running.M)
+	status.BusyWorkers = len(s.running.M)
 	for key := range s.failing.Keys() {
 		if f := s.failing.M[key]; f.Terminal && isOthers(key) {
 			s.failing.Delete(key)
@@ -186,9 +186,9 @@ func (s *keyStates) fillIn(status *informer.ControllerStatus, isOthers func(key 
 		}
 	}
 	s.mu.Unlock()
-	status.Failing, status.Terminal = len(failing), len(terminal)
+	status.FailingKeys, status.TerminalKeys = len(failing), len(terminal)
 	for _, kind := range [][]informer.StuckKey{failing, terminal} {
 		slices.SortFunc(kind, func(a, b informer.StuckKey) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Key, b.Key)) })
-		status.Stuck = append(status.Stuck, kind[:min(len(kind), mostStuck)]...)
+		status.StuckKeys = append(status.StuckKeys, kind[:min(len(kind), mostStuck)]...)
 	}
 }

@@ -105,9 +105,9 @@ func (q *Queue[T]) AddDeleted(item T, uid types.UID, resourceVersion string) {
 	q.Add(item)
 }
 
-// Forward is Add for an event that only this replica hears of, such as a call of a webhook. With replicas, the item
+// AddAndForward is Add for an event that only this replica hears of, such as a call of a webhook. With replicas, the item
 // passes to whichever owns its workspace, as with [Queue.AddDeleted].
-func (q *Queue[T]) Forward(item T) {
+func (q *Queue[T]) AddAndForward(item T) {
 	q.fair.forward(item)
 	q.Add(item)
 }
@@ -130,9 +130,9 @@ func (q *Queue[T]) AddRateLimited(item T) {
 	q.rateLimiting.AddRateLimited(item)
 }
 
-// Prioritize gives an item's next turn a priority above zero, which is the default. The item then counts as changed,
+// SetPriority gives an item's next turn a priority above zero, which is the default. The item then counts as changed,
 // and comes before those of its workspace that have a lower one. Call it before you add the item.
-func (q *Queue[T]) Prioritize(item T, priority int) { q.fair.prioritize(item, priority) }
+func (q *Queue[T]) SetPriority(item T, priority int) { q.fair.prioritize(item, priority) }
 
 // Priority returns the one with which Get has returned an item, until it is Done.
 func (q *Queue[T]) Priority(item T) (priority int) {

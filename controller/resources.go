@@ -34,8 +34,11 @@ import (
 //	})
 //
 // If run returns an error, that is logged, and it is called again with backoff. Two calls for one resource never overlap.
-// ForEachResource returns when ctx has ended and each call has returned. [informer.Workspaces.WatchResources] tells
-// how the resources are found.
+// ForEachResource returns when ctx has ended and each call has returned.
+//
+// The resources are read from the tenants' APIBindings, so none is known until a workspace binds the export. They
+// stay when the last one unbinds. Claimed resources are not among them. Each has the newest of the versions in which
+// its objects have been stored. One that the export no longer serves ends within about a minute.
 func ForEachResource(ctx context.Context, f *informer.Factory, run func(context.Context, schema.GroupVersionResource) error) error {
 	if sealed.Of(f) == nil || run == nil {
 		return errors.New("the factory or the function given to ForEachResource is nil")
@@ -45,7 +48,7 @@ func ForEachResource(ctx context.Context, f *informer.Factory, run func(context.
 	ctx, stopAll := context.WithCancel(ctx)
 	defer stopAll()
 	calls := map[schema.GroupResource]*resourceCall{}
-	return f.Workspaces().WatchResources(ctx, func(resources []schema.GroupVersionResource) {
+	return sealed.Of(f).WatchResources(ctx, func(resources []schema.GroupVersionResource) {
 		for _, call := range calls {
 			if !slices.Contains(resources, call.resource) {
 				call.stop()

@@ -32,16 +32,16 @@ func getterOf[T watchlist.Object](objects *informer.Informer[T]) getter {
 // reconcile one that is released, which may well exist: see [informer.Handler].
 //
 // The informer may be of another factory, which you have to start as well.
-func For[T watchlist.Object](objects *informer.Informer[T], filters ...Filter) Option {
+func For[T watchlist.Object](objects *informer.Informer[T], predicates ...Predicate) Option {
 	return func(s *settings) error {
 		if sealed.Of(objects) == nil {
 			return errors.New("the informer given to For is nil")
 		}
-		passes, err := combine[T](filters)
+		passes, err := combine[T](predicates)
 		s.owners, s.factories = append(s.owners, getterOf(objects)), append(s.factories, sealed.Of(objects).Factory())
 		s.openers = append(s.openers, func(c *Controller) source {
 			feed := sealed.Of(objects).Feed(c.name)
-			source := sourceOf(c, feed, len(filters) > 0, passes)
+			source := sourceOf(c, feed, len(predicates) > 0, passes)
 			if sealed.Of(objects).Factory() != private.Lifetime(sealed.Of(c.factory)) {
 				source.replay = feed.Replay // A factory replays only its own informers.
 			}
@@ -92,13 +92,13 @@ func (c *Controller) add(key string, why reason, finish func()) {
 
 // Owns reconciles an object of [For] when one that it owns is added, changed or deleted.
 // The owner is found by the name and UID in an owner reference, so no kind is needed.
-func Owns[T watchlist.Object](owned *informer.Informer[T], filters ...Filter) Option {
+func Owns[T watchlist.Object](owned *informer.Informer[T], predicates ...Predicate) Option {
 	return func(s *settings) error {
 		s.needsOwners = true
 		ownersOf := func(_ context.Context, obj T) ([]string, error) {
 			return s.ownersOf(sealed.Of(owned).KeyOf(obj), obj), nil
 		}
-		return watches(owned, ownersOf, false, filters)(s)
+		return watches(owned, ownersOf, false, predicates)(s)
 	}
 }
 

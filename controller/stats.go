@@ -38,7 +38,7 @@ func (s *stats) add(r result, took time.Duration) {
 }
 
 func (c *Controller) status() informer.ControllerStatus {
-	status := informer.ControllerStatus{Name: c.name, Workers: c.workers, Queued: c.queue().Len(), Reconciles: map[string]uint64{}, Durations: map[float64]uint64{}}
+	status := informer.ControllerStatus{Name: c.name, Workers: c.workers, QueueDepth: c.queue().Len(), Reconciles: map[string]uint64{}, ReconcileBuckets: map[float64]uint64{}}
 	c.keys.fillIn(&status, c.isOthers)
 	s := &c.stats
 	s.mu.Lock()
@@ -46,9 +46,9 @@ func (c *Controller) status() informer.ControllerStatus {
 	for _, r := range []result{succeeded, requeued, failed, postponed, terminal, dropped} {
 		status.Reconciles[string(r)] = s.byResult[r]
 	}
-	status.Seconds = s.seconds
+	status.ReconcileSeconds = s.seconds
 	for n, bound := range durationBounds {
-		status.Durations[bound] = s.within[n]
+		status.ReconcileBuckets[bound] = s.within[n]
 	}
 	return status
 }

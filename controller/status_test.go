@@ -82,7 +82,7 @@ func TestTheStatusNamesTheKeysThatAreStuck(t *testing.T) {
 		}
 		status := r.factory.Status().Controllers[0]
 		var stuck []string
-		for _, key := range status.Stuck {
+		for _, key := range status.StuckKeys {
 			stuck = append(stuck, fmt.Sprint(key.Key, " ", key.Since.Sub(began), " ", key.Terminal))
 		}
 		equal(r, "the keys", stuck, []string{"alpha|default/old 0s false", "alpha|default/new 3m0s false", "beta|default/bad 1m0s true"})
@@ -97,6 +97,6 @@ func TestTheStatusNamesTheKeysThatAreStuck(t *testing.T) {
 		pass(time.Hour)
 		r.beta.Delete(widgets.GVR, "default", "bad")
 		pass(0)
-		equal(r, "the keys at last", r.factory.Status().Controllers[0].Stuck, nil)
+		equal(r, "the keys at last", r.factory.Status().Controllers[0].StuckKeys, nil)
 	})
 }

@@ -223,7 +223,7 @@ func TestAnOwnerThatComesAtRegularTimesFinishesItsChildrensDeletes(t *testing.T)
 
 func TestAtAStopAReconcileCanWriteThroughASecondFactory(t *testing.T) {
 	bubble(t, func(r *rig) {
-		p, second := r.newProcess(""), must(informer.NewFactory(r.beta.Config(), shards.Cluster()))
+		p, second := r.newProcess(""), must(informer.NewFactory(r.beta.Config(), shards.SingleCluster()))
 		defer second.Shutdown()
 		copies := must(informer.For[object](second, parts.GVR))
 		second.Start(p.ctx)

@@ -16,7 +16,7 @@ import (
 // task is one of the factory's backlog, which the next run of an item is to finish.
 type task struct {
 	id string
-	// isForwarded says that this replica has made it in a call of Forward.
+	// isForwarded says that this replica has made it in a call of AddAndForward.
 	isForwarded bool
 }
 

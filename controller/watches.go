@@ -21,7 +21,7 @@ import (
 )
 
 // Watches reconciles the keys that a function returns for each object that is added or
-// deleted, and for both states of one that is changed. kcp's cache.ToClusterAwareKey makes
+// deleted, and for both states of one that is changed. client.Key makes
 // a key, which may be in any workspace. With replicas, each calls the function, and reconciles the keys that it owns.
 // After a takeover, it is called again for every object.
 // The informer may be of another factory, which you have to start as well. An object that is released
@@ -40,17 +40,17 @@ import (
 // The backoff of those calls doubles from 50 ms to 30 s, and holds up no other object. If several
 // states of an object fail in a row with no keys, only the first and the latest are tried again.
 // At most 16 states of one object wait for that. Giving one up, for that limit or after the hour, is logged.
-func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx context.Context, obj T) (keys []string, err error), filters ...Filter) Option {
-	return watches(objects, keysOf, true, filters)
+func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx context.Context, obj T) (keys []string, err error), predicates ...Predicate) Option {
+	return watches(objects, keysOf, true, predicates)
 }
 
 // watches takes whether a key can be in another workspace than its object.
-func watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(context.Context, T) ([]string, error), goesFar bool, filters []Filter) Option {
+func watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(context.Context, T) ([]string, error), goesFar bool, predicates []Predicate) Option {
 	return func(s *settings) error {
 		if sealed.Of(objects) == nil || keysOf == nil {
 			return errors.New("the informer or the function given to Owns or Watches is nil")
 		}
-		passes, err := combine[T](filters)
+		passes, err := combine[T](predicates)
 		s.factories = append(s.factories, sealed.Of(objects).Factory())
 		s.openers = append(s.openers, func(c *Controller) source {
 			feed := sealed.Of(objects).Feed(c.name)

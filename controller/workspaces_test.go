@@ -111,6 +111,6 @@ func TestATenantThatAFixedListOfShardsHasNeverShownIsNotCleanedUp(t *testing.T) 
 		p.runTenants(r, new(atomic.Bool), controller.ExternalKeys(func(context.Context) ([]string, error) { return []string{"alpha", "beta"}, nil }))
 		pass(time.Hour)
 		equal(r, "calls", r.reconciled.distinct(), []string{"set up alpha"})
-		equal(r, "keys that still fail", p.Status().Controllers[0].Failing, 0)
+		equal(r, "keys that still fail", p.Status().Controllers[0].FailingKeys, 0)
 	})
 }

@@ -25,6 +25,13 @@ type claim struct {
 	apis []*api
 }
 
+func (e *Export) permissionClaims() (all []apisv1alpha2.PermissionClaim) {
+	for _, c := range e.claims {
+		all = append(all, c.PermissionClaim)
+	}
+	return all
+}
+
 // claimedAs returns the resource whose claim counts for another. One on the core
 // group's events covers those of both groups.
 func claimedAs(resource schema.GroupResource) schema.GroupResource {

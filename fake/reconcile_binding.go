@@ -59,7 +59,7 @@ func (r ref) reconcileBinding(obj *apisv1alpha2.APIBinding) error {
 		return setStatus(r, status)
 	}
 	if conflict := ws.conflictWith(e); conflict != (problem{}) {
-		status.APIExportClusterName = e.workspace.cluster
+		status.APIExportClusterName, status.ExportPermissionClaims = e.workspace.cluster, e.permissionClaims()
 		status.Conditions = append(conflict.as(conditionsv1alpha1.ReadyCondition, apisv1alpha2.BindingUpToDate, apisv1alpha2.InitialBindingCompleted),
 			problem{}.as(apisv1alpha2.APIExportValid)...)
 		return setStatus(r, status)
@@ -138,9 +138,7 @@ func (b *binding) status() *apisv1alpha2.APIBindingStatus {
 		AppliedPermissionClaims: b.acceptedClaims(),
 		Phase:                   apisv1alpha2.APIBindingPhaseBinding,
 	}
-	for _, c := range e.claims {
-		status.ExportPermissionClaims = append(status.ExportPermissionClaims, c.PermissionClaim)
-	}
+	status.ExportPermissionClaims = e.permissionClaims()
 	notReady := problem{apisv1alpha2.WaitingForEstablishedReason, "its resources are not served yet"}
 	if b.ready {
 		notReady, status.Phase = problem{}, apisv1alpha2.APIBindingPhaseBound

@@ -86,11 +86,12 @@ func (b *boundWorkspaces) remove(binding *apisv1alpha2.APIBinding) {
 }
 
 // whyUnseen returns nil if a workspace is known to have no ready binding.
-func (b *boundWorkspaces) whyUnseen(p place.Place) *trouble.Error {
+func (b *boundWorkspaces) whyUnseen(p place.Place) (why *trouble.Error) {
 	streams := b.cache.Tracker.All()
-	why := progress.FirstProblem(streams, (*progress.Standing).IsCurrent)
 	if p.IsPlaced() {
 		why = b.whyNotUnbound(p.Name)
+	} else {
+		why = progress.FirstProblem(streams, (*progress.Standing).IsCurrent)
 	}
 	if why == nil && !b.registration.HasSynced() {
 		why = trouble.New(trouble.Waiting, "the APIBindings of all shards have yet to be read")
@@ -101,8 +102,7 @@ func (b *boundWorkspaces) whyUnseen(p place.Place) *trouble.Error {
 
 // whyNotUnbound needs the same evidence as a NotFound. A watch that works can still lack a workspace that has just moved.
 func (b *boundWorkspaces) whyNotUnbound(cluster string) *trouble.Error {
-	_, _, err := b.cache.Get(cluster, "", "") // No binding has the empty name.
-	if why, isUnknown := errors.AsType[*trouble.Error](err); isUnknown {
+	if why, isUnknown := errors.AsType[*trouble.Error](b.cache.WhyAbsenceIsUnknown(cluster)); isUnknown {
 		return why
 	}
 	if cached, _ := b.cache.List(store.InCluster(cluster), nil); slices.ContainsFunc(cached, isBound) {

@@ -15,19 +15,20 @@ type ControllerStatus struct {
 	// Name is the controller's. Further controllers with that name get #2, #3 and so on.
 	Name    string `json:"name"`
 	Workers int    `json:"workers"`
-	// Queued counts the keys that wait for a worker, and Running those that are being reconciled.
-	Queued  int `json:"queued"`
-	Running int `json:"running"`
+	// QueueDepth counts the keys that wait for a worker.
+	QueueDepth  int `json:"queueDepth"`
+	BusyWorkers int `json:"busyWorkers"`
 	// Reconciles counts those that have ended, by result: success, requeue, error, postponed, terminal or dropped.
 	Reconciles map[string]uint64 `json:"reconciles"`
-	// Seconds is how long they took together. Durations counts those that took at most each number of seconds.
-	Seconds   float64            `json:"seconds"`
-	Durations map[float64]uint64 `json:"-"`
-	// Failing counts the keys whose last reconcile failed and that are tried again, and Terminal those that are not.
-	Failing  int `json:"failing"`
-	Terminal int `json:"terminal"`
-	// Stuck has up to 20 of each kind. The failing keys come first, and among them the oldest.
-	Stuck []StuckKey `json:"stuck,omitzero"`
+	// ReconcileSeconds is the sum of their durations. ReconcileBuckets is a histogram: for each
+	// number of seconds, it counts the reconciles that took at most that long.
+	ReconcileSeconds float64            `json:"reconcileSeconds"`
+	ReconcileBuckets map[float64]uint64 `json:"-"`
+	// FailingKeys counts the keys whose last reconcile failed and will be retried. TerminalKeys counts those that will not.
+	FailingKeys  int `json:"failingKeys"`
+	TerminalKeys int `json:"terminalKeys"`
+	// StuckKeys has up to 20 of each kind. The failing keys come first, and among them the oldest.
+	StuckKeys []StuckKey `json:"stuckKeys,omitzero"`
 }
 
 // StuckKey is a key whose last reconcile failed.
@@ -75,12 +76,12 @@ func (c *controllers) statuses() (list []ControllerStatus) {
 
 func (s ControllerStatus) writeTable(out *bytes.Buffer) {
 	fmt.Fprintf(out, "\nController %s: %d of %d workers busy, %d keys queued, %d failing, %d terminal\n",
-		printable.String(s.Name), s.Running, s.Workers, s.Queued, s.Failing, s.Terminal)
-	if len(s.Stuck) == 0 {
+		printable.String(s.Name), s.BusyWorkers, s.Workers, s.QueueDepth, s.FailingKeys, s.TerminalKeys)
+	if len(s.StuckKeys) == 0 {
 		return
 	}
 	rows := bytes.NewBufferString("STUCK KEY\tFOR\tATTEMPTS\tERROR\n")
-	for _, key := range s.Stuck {
+	for _, key := range s.StuckKeys {
 		message := printable.String(key.Message)
 		if key.Terminal {
 			message = "not retried: " + message

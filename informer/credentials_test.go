@@ -2,6 +2,8 @@ package informer_test
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -31,4 +33,17 @@ func TestAPluginThatHangsIsNamedAndHoldsUpNeitherTheWatchdogNorShutdown(t *testi
 	r.expectState(r.a, watchlist.Stale)
 	mentions(r, r.status(r.a).Err, plugin.Config.Command)
 	r.factory.Shutdown()
+}
+
+func TestARenewedTokenFileIsUsedWithNoRestart(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "token")
+	bubble(t, func(r *rig) {
+		good := r.config.BearerToken
+		must(0, os.WriteFile(file, []byte("expired\n"), 0o600))
+		r.config.BearerToken, r.config.BearerTokenFile = "", file
+		r.start()
+		mentions(r, r.factory.Ready(), "401")
+		must(0, os.WriteFile(file, []byte(good+"\n"), 0o600))
+		equal(r, "the sync", r.factory.WaitForSync(r.within(2*time.Minute)), nil)
+	})
 }

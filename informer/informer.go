@@ -28,6 +28,7 @@ type Informer[T watchlist.Object] struct {
 	factory *Factory
 	options options
 	filter  filter
+	spelt   selection
 	cache   *cache.Cache[T]
 	codec   *wire.Codec[T]
 	saved   savedPart // set by start
@@ -94,7 +95,7 @@ func findOrAdd[T watchlist.Object](f *Factory, resource schema.GroupVersionResou
 		return nil, err
 	}
 	codec.NameMetadata(resource.GroupVersion())
-	i := &Informer[T]{factory: f, options: o, filter: filter, codec: codec, hooks: hooks[T]{transforms: transforms}, users: 1}
+	i := &Informer[T]{factory: f, options: o, filter: filter, spelt: speltSelection(o, filter), codec: codec, hooks: hooks[T]{transforms: transforms}, users: 1}
 	i.informerSeal = sealed.New[private.Informer[T]](privateInformer[T]{i})
 	i.saved.packer.NoDictionary = resource.GroupResource() == saved.Secrets
 	i.cache = cache.New(f.ctx, cache.Config[T]{

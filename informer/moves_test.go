@@ -221,7 +221,7 @@ func TestWithAGraceOfZeroDeletesAreBelievedAndTheStatusSaysSo(t *testing.T) {
 		r.wa.Delete(gvr, "ns", "x")
 		r.expect(0, "delete wa|ns/x")
 		equal(r, "requests", len(r.kcp.Requests()), 0)
-		equal(r, "believed", r.status(r.a).DeletesBelieved, true)
+		equal(r, "believed", r.status(r.a).DeletesUnchecked, true)
 	})
 }
 

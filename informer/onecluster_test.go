@@ -25,8 +25,8 @@ func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { ret
 
 // oneClusterWays each make the rig's source the workspace wa.
 var oneClusterWays = map[string]func(*rig){
-	"a workspace by its path": func(r *rig) { r.source = shards.Workspace(logicalcluster.NewPath(" :root:wa")) },
-	"the config's workspace":  func(r *rig) { r.config, r.source = r.wa.Config(), shards.Cluster() },
+	"a workspace by its path": func(r *rig) { r.source = shards.SingleWorkspace(logicalcluster.NewPath(" :root:wa")) },
+	"the config's workspace":  func(r *rig) { r.config, r.source = r.wa.Config(), shards.SingleCluster() },
 	"a cluster below a prefix": func(r *rig) {
 		r.config.Host += "/plain"
 		r.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
@@ -39,7 +39,7 @@ var oneClusterWays = map[string]func(*rig){
 				return next.RoundTrip(req)
 			})
 		})
-		r.source = shards.Cluster()
+		r.source = shards.SingleCluster()
 	},
 }
 
@@ -80,7 +80,7 @@ func TestOneClusterResumesFromTheSavedCache(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.seed()
 		r.wa.Create(widgets.New("ns", "y"))
-		r.source = shards.Workspace(r.wa.Path())
+		r.source = shards.SingleWorkspace(r.wa.Path())
 		run := func() (keys []string) {
 			saved := must(disk.Open(path))
 			r.build(informer.WithSavedCache(saved))
@@ -102,10 +102,10 @@ func TestOneClusterResumesFromTheSavedCache(t *testing.T) {
 func TestOneClusterIsNeverWidenedToAll(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.seed()
-		mentions(r, errorOf(informer.NewFactory(r.config, shards.Workspace(logicalcluster.Wildcard))), "wildcard")
-		mentions(r, errorOf(informer.NewFactory(r.config, shards.Workspace(logicalcluster.NewPath("root/wa")))), "invalid workspace")
+		mentions(r, errorOf(informer.NewFactory(r.config, shards.SingleWorkspace(logicalcluster.Wildcard))), "wildcard")
+		mentions(r, errorOf(informer.NewFactory(r.config, shards.SingleWorkspace(logicalcluster.NewPath("root/wa")))), "invalid workspace")
 		r.source = shards.Func(func(ctx context.Context, base *rest.Config, report func([]shards.Endpoint, error)) {
-			shards.Workspace(r.wa.Path()).Run(ctx, base, report)
+			shards.SingleWorkspace(r.wa.Path()).Run(ctx, base, report)
 		})
 		r.start()
 		r.expect(time.Minute)

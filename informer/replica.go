@@ -20,7 +20,9 @@ import (
 
 // ReplicaGroup is a *replicas.Group. It is an interface so that only programs that use
 // that package link it.
-type ReplicaGroup interface{ sealed.Holder[share.Member] }
+type ReplicaGroup interface{ replicaGroup }
+
+type replicaGroup = sealed.Holder[share.Member]
 
 // replica connects a factory to its group.
 type replica struct {

@@ -28,16 +28,16 @@ type ReplicaStatus struct {
 	// Members names the replicas that are running. With a single leader, only the leader and
 	// this one are known.
 	Members []string `json:"members"`
-	// Shares has each of the 256 slots once. They are in the order of their owners.
-	Shares []Share `json:"shares"`
-	// CatchingUp names the shards whose present version this replica has yet to reach, after a takeover.
+	// Assignments has each of the 256 slots once. They are in the order of their owners.
+	Assignments []Assignment `json:"assignments"`
+	// PendingShards names the shards whose present version this replica has yet to reach, after a takeover.
 	// Until then, its reads there wait or fail.
-	CatchingUp []string `json:"catchingUp,omitempty"`
+	PendingShards []string `json:"pendingShards,omitzero"`
 }
 
-// Share is some slots that have the same owner, or have none for the same reason. A workspace's slot is
+// Assignment is some slots that have the same owner, or have none for the same reason. A workspace's slot is
 // the first byte of the SHA-256 of its cluster name.
-type Share struct {
+type Assignment struct {
 	// Owner is empty if none is known. Reason and Message then say why, the second for people.
 	Owner   string `json:"owner,omitzero"`
 	Reason  Reason `json:"reason,omitzero"`
@@ -49,13 +49,13 @@ type Share struct {
 	Workspaces []logicalcluster.Name `json:"workspaces"`
 }
 
-// ShareOf returns the share that has a workspace's slot, whether or not the workspace exists.
-func (s ReplicaStatus) ShareOf(workspace logicalcluster.Name) Share {
+// AssignmentOf returns the assignment that has a workspace's slot, whether or not the workspace exists.
+func (s ReplicaStatus) AssignmentOf(workspace logicalcluster.Name) Assignment {
 	slot := share.SlotOf(workspace.String())
-	if at := slices.IndexFunc(s.Shares, func(each Share) bool { return slices.Contains(each.Slots, slot) }); at >= 0 {
-		return s.Shares[at]
+	if at := slices.IndexFunc(s.Assignments, func(each Assignment) bool { return slices.Contains(each.Slots, slot) }); at >= 0 {
+		return s.Assignments[at]
 	}
-	return Share{}
+	return Assignment{}
 }
 
 func (r *replica) status() *ReplicaStatus {
@@ -65,26 +65,26 @@ func (r *replica) status() *ReplicaStatus {
 		status.Err, status.Reason = from.Err, Reason(from.Err.Reason)
 	}
 	owned, _ := r.host.Gate.Slots()
-	status.CatchingUp = convert(r.takeover.pending(owned), func(run *catchUp) string { return run.shard.Name })
+	status.PendingShards = convert(r.takeover.pending(owned), func(run *catchUp) string { return run.shard.Name })
 
 	index := map[share.Ownership]int{}
 	for slot, o := range from.Slots {
 		if _, known := index[o]; !known {
-			each := Share{Owner: o.Owner, NextOwner: o.NextOwner}
+			each := Assignment{Owner: o.Owner, NextOwner: o.NextOwner}
 			if o.Why != nil {
 				each.Reason, each.Message = Reason(o.Why.Reason), o.Why.Err.Error()
 			}
-			index[o], status.Shares = len(status.Shares), append(status.Shares, each)
+			index[o], status.Assignments = len(status.Assignments), append(status.Assignments, each)
 		}
-		status.Shares[index[o]].Slots = append(status.Shares[index[o]].Slots, slot)
+		status.Assignments[index[o]].Slots = append(status.Assignments[index[o]].Slots, slot)
 	}
 	var members []*place.Member
 	r.factory.directory.WithMembers(func(all []*place.Member) { members = all })
 	for _, m := range members {
-		each := &status.Shares[index[from.Slots[share.SlotOf(m.Name)]]]
+		each := &status.Assignments[index[from.Slots[share.SlotOf(m.Name)]]]
 		each.Workspaces = append(each.Workspaces, logicalcluster.Name(m.Name))
 	}
-	slices.SortStableFunc(status.Shares, func(a, b Share) int {
+	slices.SortStableFunc(status.Assignments, func(a, b Assignment) int {
 		return cmp.Or(cmp.Compare(a.Owner, b.Owner), cmp.Compare(a.NextOwner, b.NextOwner))
 	})
 	return status
@@ -96,7 +96,7 @@ func (s ReplicaStatus) MarshalJSON() ([]byte, error) {
 	return json.Marshal(fields(s), statusJSON)
 }
 
-// mostNamed is how many workspaces of a share the table names.
+// mostNamed is how many workspaces of an assignment the table names.
 const mostNamed = 3
 
 func (s ReplicaStatus) writeTable(out *bytes.Buffer) {
@@ -104,12 +104,12 @@ func (s ReplicaStatus) writeTable(out *bytes.Buffer) {
 	if s.Err != nil {
 		fmt.Fprintf(out, "Lease error: %v\n", s.Err)
 	}
-	if len(s.CatchingUp) > 0 {
-		fmt.Fprintf(out, "Catching up after a takeover: %s\n", printable.String(strings.Join(s.CatchingUp, ", ")))
+	if len(s.PendingShards) > 0 {
+		fmt.Fprintf(out, "Catching up after a takeover: %s\n", printable.String(strings.Join(s.PendingShards, ", ")))
 	}
 	var rows bytes.Buffer
 	rows.WriteString("OWNER\tNEXT OWNER\tSLOTS\tWORKSPACES\tWHY NO OWNER\n")
-	for _, each := range s.Shares {
+	for _, each := range s.Assignments {
 		names := strings.Join(convert(each.Workspaces[:min(len(each.Workspaces), mostNamed)], logicalcluster.Name.String), ",")
 		if more := len(each.Workspaces) - mostNamed; more > 0 {
 			names += fmt.Sprintf(" and %d more", more)

@@ -23,17 +23,8 @@ import (
 // never takes one out of a binding.
 const checkResourcesEvery = 30 * time.Second
 
-// WatchResources calls handler with the export's own resources, and again whenever they change. It returns when
-// ctx ends, or with [ErrStopped] when the factory stops. controller.ForEachResource is built on it.
-//
-// The resources are read from the workspaces' APIBindings, so it needs no more rights, and knows none until
-// a workspace binds the export. When the last one unbinds, they stay. Each has the newest of the versions that its
-// objects have been stored in. One that the export no longer serves goes within about a minute.
-func (w *Workspaces) WatchResources(ctx context.Context, handler func([]schema.GroupVersionResource)) error {
-	f := w.factory
-	if handler == nil {
-		return errors.New("the handler is nil")
-	}
+// WatchResources reads the export's resources from the workspaces' APIBindings, so it needs no more rights.
+func (f privateFactory) WatchResources(ctx context.Context, handler func([]schema.GroupVersionResource)) error {
 	changed, check := wakeup.NewSignal(), time.NewTicker(checkResourcesEvery)
 	defer f.directory.NotifyResources(changed)()
 	defer check.Stop()

@@ -20,7 +20,9 @@ const saveEvery = 3 * time.Second
 
 // SavedCache is a *disk.Cache. It is an interface so that only programs that use that
 // package link its database.
-type SavedCache interface{ sealed.Holder[saved.File] }
+type SavedCache interface{ savedCache }
+
+type savedCache = sealed.Holder[saved.File]
 
 // SavedCacheStatus is the state of a factory's saved cache.
 type SavedCacheStatus struct {
@@ -96,21 +98,21 @@ func (i *Informer[T]) shelf() saved.Shelf {
 		}), resource.GroupResource())
 	}
 	// A file of format 1 can have the shelf under the selectors as they were spelt.
-	if shelf := claim(i.speltSelectors()); shelf != nil {
-		if len(shelf.URLs()) > 0 {
-			return shelf
-		}
-		shelf.Release()
+	shelf := claim(i.spelt.labels, i.spelt.fields)
+	if isClean := i.spelt == o.selection; isClean || shelf == nil || len(shelf.URLs()) > 0 {
+		return shelf
 	}
+	shelf.Release()
 	return claim(o.labels, o.fields)
 }
 
-// speltSelectors returns those of the streams, in the user's spelling if there is one. A saved checkpoint depends on that.
-func (i *Informer[T]) speltSelectors() (labels, fields string) {
-	if own, err := newRule(i.options.selectors); err != nil || own.differs(i.filter.common) {
-		return i.options.labels, i.options.fields
+// speltSelection returns the streams' selectors in the user's spelling, if they have one. A saved checkpoint depends on that.
+func speltSelection(o options, f filter) selection {
+	spelt := o.selection
+	if own, err := newRule(o.selectors); err == nil && !own.differs(f.common) {
+		spelt.labels, spelt.fields = o.selectors.texts()
 	}
-	return i.options.selectors.texts()
+	return spelt
 }
 
 // markersShelf is as [Informer.shelf].

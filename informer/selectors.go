@@ -70,9 +70,9 @@ func (o *options) addNamespaces(names []string, own selectors) {
 	}
 }
 
-// DescribeFilter returns the selectors and namespaces that options result in, as text to show or to compare. It is
+// DescribeSelectors returns the selectors and namespaces that options result in, as text to show or to compare. It is
 // empty if they leave out no object. The error is the one that [For] would give for them.
-func DescribeFilter(opts ...Option) (string, error) {
+func DescribeSelectors(opts ...Option) (string, error) {
 	_, f, err := resolve(opts)
 	if err != nil || f.selection == (selection{}) {
 		return "", err

@@ -185,8 +185,8 @@ func TestAnObjectThatANamespacesSelectorLeavesOutNeedNotDecode(t *testing.T) {
 }
 
 func TestDescribeFilterIsTheSameForAllSpellings(t *testing.T) {
-	one := must(informer.DescribeFilter(informer.WithLabelSelector("a=b,!c"), informer.WithFieldSelector("x=1,y!=2")))
-	if other := must(informer.DescribeFilter(informer.WithLabelSelector("!c, a==b"), informer.WithFieldSelector("y!=2,x==1"))); one != other || one == "" {
+	one := must(informer.DescribeSelectors(informer.WithLabelSelector("a=b,!c"), informer.WithFieldSelector("x=1,y!=2")))
+	if other := must(informer.DescribeSelectors(informer.WithLabelSelector("!c, a==b"), informer.WithFieldSelector("y!=2,x==1"))); one != other || one == "" {
 		t.Errorf("got %q and %q", one, other)
 	}
 }

@@ -20,6 +20,9 @@ import (
 type Status struct {
 	Source    SourceStatus     `json:"source"`
 	Resources []ResourceStatus `json:"resources"`
+	// Workspaces is the factory's own watch of which workspaces each shard has. Its objects are APIBindings on an
+	// export's endpoints, and otherwise LogicalClusters. While it fails on a shard, deletes there can be held.
+	Workspaces ResourceStatus `json:"workspaces"`
 	// Controllers has those of package controller that are running.
 	Controllers []ControllerStatus `json:"controllers,omitzero"`
 	// Replicas is nil without [WithReplicas].
@@ -89,9 +92,9 @@ type ShardStatus struct {
 	Snapshots uint64 `json:"snapshots"`
 	// Reason is the kind of Err. Its Advice says what to do.
 	Reason Reason `json:"reason,omitzero"`
-	// DeletesBelieved says that the endpoint is not asked whether a delete is part of a move. That
+	// DeletesUnchecked says that the endpoint is not asked whether a delete is part of a move. That
 	// is so for the cache server, an initializer's or terminator's endpoint, and WithMoveGrace(0).
-	DeletesBelieved bool `json:"deletesBelieved,omitzero"`
+	DeletesUnchecked bool `json:"deletesUnchecked,omitzero"`
 	// LeftOut says that the source no longer names the shard. It is still watched, and keeps its
 	// objects, for as long as it may have workspaces.
 	LeftOut bool `json:"leftOut,omitzero"`
@@ -104,14 +107,13 @@ type ShardStatus struct {
 }
 
 // Status returns the present state. Informers are in the order they were made, and shards by name.
-// The last resource is "workspaces": the factory's own watch of which workspaces each shard has.
 func (f *Factory) Status() Status {
 	f.findShardNames()
 	f.mu.Lock()
 	status := Status{Source: SourceStatus{Answered: f.shards.Answered, Endpoints: f.shards.Named, Err: f.shards.Err}}
 	f.mu.Unlock()
 	status.Resources = convert(f.members(), func(m member) ResourceStatus { return f.withShardNames(m.Status()) })
-	status.Resources = append(status.Resources, f.withShardNames(resourceStatus(f.directory.Markers)))
+	status.Workspaces = f.withShardNames(resourceStatus(f.directory.Markers))
 	status.Controllers = f.controllers.statuses()
 	if f.replica != nil {
 		status.Replicas = f.replica.status()
@@ -144,7 +146,7 @@ func resourceStatus(t *progress.Tracker) ResourceStatus {
 func shardStatus(s progress.ShardStatus) ShardStatus {
 	return ShardStatus{
 		Shard: s.Shard, URL: s.URL, Resource: s.Resource, State: s.State, Since: s.Since, Err: s.Err, Reason: Reason(s.Reason),
-		LeftOut: s.LeftOut, Resumed: s.Resumed, DeletesBelieved: s.DeletesBelieved, Version: s.Version, LastProgress: s.LastProgress, Objects: s.Objects, Skipped: s.Skipped,
+		LeftOut: s.LeftOut, Resumed: s.Resumed, DeletesUnchecked: s.DeletesUnchecked, Version: s.Version, LastProgress: s.LastProgress, Objects: s.Objects, Skipped: s.Skipped,
 		Events: s.Events, Retries: s.Retries, Snapshots: s.Snapshots,
 	}
 }

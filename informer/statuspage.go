@@ -88,16 +88,12 @@ func table(status Status) []byte {
 	for _, c := range status.Controllers {
 		c.writeTable(&out)
 	}
-	for _, r := range status.Resources {
+	for _, r := range append(status.Resources, status.Workspaces) {
 		fmt.Fprintf(&out, "\n%s: synced %t, %d handlers, backlog %d\n", r.Resource, r.Synced, r.Handlers, r.Backlog)
 		var rows bytes.Buffer
 		rows.WriteString("SHARD\tSTATE\tFOR\tOBJECTS\tVERSION\tERROR\n")
 		for _, s := range r.Shards {
-			name := s.Shard
-			if s.KCPName != "" {
-				name += " (" + s.KCPName + ")"
-			}
-			fmt.Fprintf(&rows, "%s\t%s\t%v\t%d\t%s\t%s\n", printable.String(name), s.State,
+			fmt.Fprintf(&rows, "%s\t%s\t%v\t%d\t%s\t%s\n", s.displayName(), s.State,
 				time.Since(s.Since).Round(time.Second), s.Objects, printable.String(cmp.Or(s.Version, "-")), cmp.Or(progress.Cause(s.Err), "-"))
 		}
 		writeColumns(&out, &rows)
@@ -109,16 +105,16 @@ func table(status Status) []byte {
 		}
 		for _, s := range r.Shards {
 			if s.Reason != "" {
-				fmt.Fprintf(&out, "%s on %s: %s\n", s.Reason, printable.String(s.Shard), s.Reason.Advice())
+				fmt.Fprintf(&out, "%s on %s: %s\n", s.Reason, s.displayName(), s.Reason.Advice())
 			}
 			if s.Resumed {
-				fmt.Fprintf(&out, "Resumed: %s started from the saved cache\n", printable.String(s.Shard))
+				fmt.Fprintf(&out, "Resumed: %s started from the saved cache\n", s.displayName())
 			}
-			if s.DeletesBelieved {
-				fmt.Fprintf(&out, "Not checked: deletes from %s are believed, so a move can look like one\n", printable.String(s.Shard))
+			if s.DeletesUnchecked {
+				fmt.Fprintf(&out, "Not checked: deletes from %s are passed on at once, so a move can look like one\n", s.displayName())
 			}
 			if s.LeftOut {
-				fmt.Fprintf(&out, "Left out: the source no longer names %s, so it will be removed once it has no workspaces\n", printable.String(s.Shard))
+				fmt.Fprintf(&out, "Left out: the source no longer names %s, so it will be removed once it has no workspaces\n", s.displayName())
 			}
 			for _, key := range slices.Sorted(maps.Keys(s.Skipped)) {
 				fmt.Fprintf(&out, "Skipped: %v\n", s.Skipped[key])
@@ -126,6 +122,13 @@ func table(status Status) []byte {
 		}
 	}
 	return out.Bytes()
+}
+
+func (s ShardStatus) displayName() string {
+	if s.KCPName == "" {
+		return printable.String(s.Shard)
+	}
+	return printable.String(s.Shard + " (" + s.KCPName + ")")
 }
 
 func writeColumns(out, rows *bytes.Buffer) {

@@ -39,7 +39,7 @@ func openStream[T watchlist.Object](wrapper *saved.Stream[T], o options, limits 
 func (i *Informer[T]) open(shard *shardset.Shard, link *shardset.Link) (progress.Stream[T], error) {
 	o := i.options
 	o.pack = i.cache.Packs()
-	o.labels, o.fields = i.speltSelectors()
+	o.selection = i.spelt
 	return openStream(&saved.Stream[T]{
 		Shelf: i.saved.shelf, Packer: &i.saved.packer, Shard: shard, Resource: i.tracker().Resource, Codec: i.codec,
 		Direct: progress.Direct[T, *wire.Raw]{Link: link, Matches: i.filter.localSelector()},

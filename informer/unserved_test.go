@@ -202,8 +202,7 @@ func TestA404ForTheBindingsNeverSaysThatAShardHasNoWorkspaces(t *testing.T) {
 		}, fake.Only(bindings))
 		r.a.Cut(fake.Only(bindings))
 		r.expect(10 * time.Minute)
-		resources := r.factory.Status().Resources
-		for _, s := range resources[len(resources)-1].Shards {
+		for _, s := range r.factory.Status().Workspaces.Shards {
 			if strings.HasPrefix(s.URL, r.a.URL()) {
 				equal(r, "the reason", s.Reason, informer.ReasonUnexplained)
 				equal(r, "its workspaces", s.Objects, 1)

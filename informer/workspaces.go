@@ -171,7 +171,8 @@ func (w *Workspaces) whyNoMarkers() *trouble.Error {
 
 // Wait is Get that waits, as [ScopedLister.Wait] does, for the shards that have
 // yet to show their bindings. If one of them is failing or stale and no other has
-// the workspace, the error is [ErrNotSynced] and names that shard.
+// the workspace, the error is [ErrNotSynced] and names that shard. No workspace has the path
+// logicalcluster.Wildcard, so with that it waits for all shards.
 func (w *Workspaces) Wait(ctx context.Context, path logicalcluster.Path) (Workspace, error) {
 	ws, err := w.Get(path)
 	if err == nil {

@@ -70,6 +70,6 @@ func (r *replica) add(queue *controller.Queue[mcreconcile.Request], req mcreconc
 	case len(events) > 0:
 		queue.Add(req)
 	default:
-		queue.Forward(req)
+		queue.AddAndForward(req)
 	}
 }

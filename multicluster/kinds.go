@@ -66,11 +66,11 @@ var unset = informer.WithDefaults(nil, informer.WithLabelSelector("unset"), info
 
 // check finds options that are malformed, and each type whose selectors or namespaces another type of its kind would change.
 func (k *kinds) check() error {
-	if _, err := informer.DescribeFilter(k.defaults...); err != nil {
+	if _, err := informer.DescribeSelectors(k.defaults...); err != nil {
 		return fmt.Errorf("WithInformerOptions: %w", err)
 	}
 	describe := func(opts []informer.Option) (string, error) {
-		return informer.DescribeFilter(append(slices.Clip(opts), unset)...)
+		return informer.DescribeSelectors(append(slices.Clip(opts), unset)...)
 	}
 	nothing, _ := describe(nil)
 	for f, opts := range k.declared {
@@ -80,8 +80,8 @@ func (k *kinds) check() error {
 		case err != nil:
 			return fmt.Errorf("WithDeclaredType: the kind %s: %w", f.kind(), err)
 		case given != nothing && given != joined:
-			given, _ = informer.DescribeFilter(opts...)
-			joined, _ = informer.DescribeFilter(k.own[f.kind()]...)
+			given, _ = informer.DescribeSelectors(opts...)
+			joined, _ = informer.DescribeSelectors(k.own[f.kind()]...)
 			return fmt.Errorf("WithDeclaredType: a %v has %s, but with the other types of the kind %s it would have %s: give a kind's options once",
 				f.goType, cmp.Or(given, "all objects"), f.kind(), cmp.Or(joined, "all objects"))
 		}

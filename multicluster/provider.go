@@ -138,7 +138,8 @@ func (p *Provider) serviceName() (name string) {
 	if known := p.service.Load(); known != nil {
 		return *known
 	}
-	for _, resource := range p.factory.Status().Resources {
+	status := p.factory.Status()
+	for _, resource := range append(status.Resources, status.Workspaces) {
 		if len(resource.Shards) > 0 {
 			url := resource.Shards[0].URL
 			if at := strings.LastIndex(url, "/services/"); at >= 0 {

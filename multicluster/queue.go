@@ -58,7 +58,7 @@ func (q requestQueue) Add(req mcreconcile.Request) {
 func (q requestQueue) AddWithOpts(opts priorityqueue.AddOpts, requests ...mcreconcile.Request) {
 	priority := ptr.Deref(opts.Priority, 0)
 	for _, req := range requests {
-		q.Prioritize(req, priority)
+		q.SetPriority(req, priority)
 		switch {
 		case opts.RateLimited:
 			q.AddRateLimited(req)

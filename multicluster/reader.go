@@ -51,7 +51,7 @@ func (w *workspace) isFiltered(ctx context.Context, f form) bool {
 	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
 		opts = append(opts, informer.WithNamespaces(metav1.NamespaceAll))
 	}
-	filter, err := informer.DescribeFilter(opts...)
+	filter, err := informer.DescribeSelectors(opts...)
 	return filter != "" || err != nil
 }
 

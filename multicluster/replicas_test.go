@@ -129,7 +129,7 @@ func TestANewReplicaSyncsItsDeclaredTypesBeforeItTakesOver(t *testing.T) {
 		w.heard.take()
 		w.replica("second", nil)
 		pass(time.Minute)
-		equal(t, first.Factory().Status().Replicas.ShareOf(passes).Owner, "first")
+		equal(t, first.Factory().Status().Replicas.AssignmentOf(passes).Owner, "first")
 		w.heard.expect(t)
 		w.kcp.Shard("b").Heal()
 		w.kcp.Shard("c").Heal()

@@ -117,7 +117,8 @@ func TestBindingAndUnbindingLeaksNothing(t *testing.T) {
 					pass(5 * time.Second) // After an unbind, a stream may wait 4 s for a bookmark.
 					goroutines, _ := census()
 					held := map[string]int{"goroutines": goroutines, "watches": w.watches(), "connections": w.kcp.Shard(shard).Connections()}
-					for _, r := range w.provider.Factory().Status().Resources {
+					status := w.provider.Factory().Status()
+					for _, r := range append(status.Resources, status.Workspaces) {
 						held["handlers"] += r.Handlers
 						held["streams"] += len(r.Shards)
 					}

@@ -121,5 +121,5 @@ func (c *client) remove(l *lease) *trouble.Error {
 }
 
 func foreign(l *lease, format string, args ...any) *trouble.Error {
-	return trouble.New(trouble.ForeignLease, "the Lease %s/%s %s", l.Namespace, l.Name, fmt.Sprintf(format, args...))
+	return trouble.New(trouble.LeaseConflict, "the Lease %s/%s %s", l.Namespace, l.Name, fmt.Sprintf(format, args...))
 }

@@ -223,7 +223,7 @@ func TestAQueueOfYourOwnPassesItsDeletes(t *testing.T) {
 
 func TestAKeyThatNoObjectHasPassesToTheNextOwner(t *testing.T) {
 	for name, cause := range map[string]func(*world, *replica){
-		"it was forwarded on its owner": func(w *world, r *replica) { r.controller.Queue().Forward(keyIn(w.workspaces[0], "mirror")) },
+		"it was forwarded on its owner": func(w *world, r *replica) { r.controller.Queue().AddAndForward(keyIn(w.workspaces[0], "mirror")) },
 		"an object has left a selector twice": func(w *world, _ *replica) {
 			for _, on := range []string{"yes", "no", "yes", "no"} {
 				obj := w.workspaces[0].Get(gvr, "default", "x")
@@ -284,7 +284,7 @@ func TestNoTaskStaysInTheLeasesWithoutNeed(t *testing.T) {
 		pass(5 * time.Second)
 		ws.Create(widgets.New("default", "x"))
 		for n := range 40 {
-			all[0].controller.Queue().Forward(fmt.Sprint("root:nowhere|default/", n, strings.Repeat("&", 1900)))
+			all[0].controller.Queue().AddAndForward(fmt.Sprint("root:nowhere|default/", n, strings.Repeat("&", 1900)))
 		}
 		largest := func() (size int) {
 			for range 15 {

@@ -37,10 +37,10 @@ func Example() {
 			defer f.Shutdown()
 		}
 
-		var alpha, gamma informer.Share
+		var alpha, gamma informer.Assignment
 		err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
 			status := f.Status().Replicas
-			alpha, gamma = status.ShareOf("alpha"), status.ShareOf("gamma")
+			alpha, gamma = status.AssignmentOf("alpha"), status.AssignmentOf("gamma")
 			return len(alpha.Slots) == 128 && len(gamma.Slots) == 128 && alpha.Owner != "" && gamma.Owner != "", nil
 		})
 		fmt.Println("each replica owns half of the slots:", err == nil)

@@ -116,7 +116,7 @@ func TestANewOwnerWaitsForTheLastOwnersWrites(t *testing.T) {
 		}
 		old.stop()
 		pass(5 * time.Second)
-		equal(w, "what it waits for", next.Status().Replicas.CatchingUp, []string{"s0.kcp.test", "s1.kcp.test"})
+		equal(w, "what it waits for", next.Status().Replicas.PendingShards, []string{"s0.kcp.test", "s1.kcp.test"})
 		equal(w, "why", informer.ReasonOf(errorOf(next.BeginWork(ws.Path()))), informer.ReasonHandover)
 		equal(w, "a list", errorOf(next.widgets.Lister().List(nil)), informer.ErrIncomplete)
 		next.network.set(everything)
@@ -178,7 +178,7 @@ func TestAHandoverWaitsForReconcilesInFlight(t *testing.T) {
 		next := w.start("next")
 		pass(30 * time.Second)
 		equal(w, "loads", loads(first, next), []int{127, 129})
-		equal(w, "the next owner", first.Status().Replicas.ShareOf(ws.Cluster()).NextOwner, "next")
+		equal(w, "the next owner", first.Status().Replicas.AssignmentOf(ws.Cluster()).NextOwner, "next")
 		equal(w, "the reconcile's context and write", []error{inFlight.Err(), first.write(ws)}, []error{nil, nil})
 		unblock()
 		pass(4 * time.Second)
@@ -371,6 +371,6 @@ func TestTerminalKeysAreCountedOnlyByTheirOwner(t *testing.T) {
 		first := w.startAll(1)[0]
 		second := w.start("second")
 		pass(10 * time.Second)
-		equal(w, "terminal keys", first.Status().Controllers[0].Terminal+second.Status().Controllers[0].Terminal, 8)
+		equal(w, "terminal keys", first.Status().Controllers[0].TerminalKeys+second.Status().Controllers[0].TerminalKeys, 8)
 	})
 }

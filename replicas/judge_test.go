@@ -130,7 +130,7 @@ func (j *judge) passKnowledge(running []*replica, d time.Duration) {
 	knew, owned := sets.New[witness](), sets.New[witness]()
 	owns := func(w witness) bool {
 		cluster, _, _ := strings.Cut(w.key, "|")
-		return w.Status().Replicas.ShareOf(logicalcluster.Name(cluster)).Owner == w.name
+		return w.Status().Replicas.AssignmentOf(logicalcluster.Name(cluster)).Owner == w.name
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -185,7 +185,7 @@ func TestALeaseThatIsMalformedOrSomeoneElsesIsNamedAndLeftAlone(t *testing.T) {
 			before := w.provider.Create(lease.DeepCopy())
 			r := w.startAll(1, mode)[0]
 			pass(2 * time.Minute)
-			equal(w, "the reason", r.Status().Replicas.Reason, informer.ReasonForeignLease)
+			equal(w, "the reason", r.Status().Replicas.Reason, informer.ReasonLeaseConflict)
 			mentions(w, r.Status().Replicas.Err, message)
 			mentions(w, w.transcript(), "Cannot use the Leases")
 			equal(w, "the Lease", w.provider.Get(leases, "default", lease.Name), before)

@@ -196,7 +196,7 @@ func (r *replica) crash() {
 
 // slots returns how many a replica says it owns.
 func (r *replica) slots() (n int) {
-	for _, s := range r.Status().Replicas.Shares {
+	for _, s := range r.Status().Replicas.Assignments {
 		if s.Owner == r.name {
 			n += len(s.Slots)
 		}
@@ -205,7 +205,7 @@ func (r *replica) slots() (n int) {
 }
 
 func (r *replica) owns(ws *fake.Workspace) bool {
-	return r.Status().Replicas.ShareOf(ws.Cluster()).Owner == r.name
+	return r.Status().Replicas.AssignmentOf(ws.Cluster()).Owner == r.name
 }
 
 func loads(all ...*replica) (counts []int) {

@@ -34,7 +34,7 @@ func TestReplicasDivideTheWorkspacesOfOneShard(t *testing.T) {
 		equal(w, "snapshots, one for each replica", w.snapshots(), 4)
 		for _, r := range all {
 			equal(w, "readiness", r.Ready(), nil)
-			equal(w, "the status on "+r.name, r.Status().Replicas.Shares, all[0].Status().Replicas.Shares)
+			equal(w, "the status on "+r.name, r.Status().Replicas.Assignments, all[0].Status().Replicas.Assignments)
 			if n := w.count(r.name + " reconciles"); n < 35 || n > 65 {
 				w.Fatalf("%s has done %d reconciles", r.name, n)
 			}
@@ -128,7 +128,7 @@ func TestKeysOfOtherWorkspacesAndOfNoneAreReconciledOnce(t *testing.T) {
 		all := w.startAll(3)
 		w.workspaces[0].Create(widgets.New("default", "trigger"))
 		for _, ws := range w.workspaces {
-			all[0].controller.Queue().Forward(keyIn(ws, "forwarded"))
+			all[0].controller.Queue().AddAndForward(keyIn(ws, "forwarded"))
 		}
 		pass(5 * time.Minute)
 		for n, ws := range w.workspaces {
@@ -136,7 +136,7 @@ func TestKeysOfOtherWorkspacesAndOfNoneAreReconciledOnce(t *testing.T) {
 			for _, name := range []string{"watched", "forwarded"} {
 				equal(w, name, []int{w.count(" reconciles " + keyIn(ws, name)), w.count(owner + " reconciles " + keyIn(ws, name))}, []int{1, 1})
 			}
-			mentions(w, w.transcript(), all[0].Status().Replicas.ShareOf(logicalcluster.Name(fmt.Sprint("left", n))).Owner+" reconciles "+external[n])
+			mentions(w, w.transcript(), all[0].Status().Replicas.AssignmentOf(logicalcluster.Name(fmt.Sprint("left", n))).Owner+" reconciles "+external[n])
 		}
 	})
 }
@@ -230,7 +230,8 @@ func TestStatusAndMetricsShowWhoHasEachWorkspace(t *testing.T) {
 			registry.MustRegister(metrics.NewCollector(r.Factory))
 			return get(promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), "/")
 		}
-		mentions(w, scrape(other), "shardwatch_replicas 2", `shardwatch_replica_workspaces{replica="`+owner.name+`"} 1`, `shardwatch_replica_workspaces{replica="`+other.name+`"} 0`)
+		mentions(w, scrape(other), "shardwatch_replicas 2", "shardwatch_owned_workspaces 0")
+		mentions(w, scrape(owner), "shardwatch_owned_workspaces 1")
 		mentions(w, scrape(owner), `shardwatch_workspace_owner{replica="`+owner.name+`",workspace="w0"} 1`)
 		mentions(w, get(other.StatusHandler(), "/"), "in a group of 2", owner.name+" - 128 w0 -")
 

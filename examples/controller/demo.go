@@ -161,7 +161,7 @@ func (d *demo) await(ctx context.Context, done func() bool) {
 // leads reports whether a replica is the leader or, with --share, owns some workspaces.
 func leads(factory *informer.Factory) bool {
 	status := factory.Status().Replicas
-	return slices.ContainsFunc(status.Shares, func(s informer.Share) bool { return s.Owner == status.Identity })
+	return slices.ContainsFunc(status.Assignments, func(s informer.Assignment) bool { return s.Owner == status.Identity })
 }
 
 // readyReason reads the reason of a Widget's condition Ready.

@@ -59,7 +59,7 @@ tests:
   - name: a replica cannot use its Leases
     interval: 1m
     input_series:
-      - {series: 'shardwatch_replica_reason{reason="ForeignLease"}', values: 1x20}
+      - {series: 'shardwatch_replica_reason{reason="LeaseConflict"}', values: 1x20}
     alert_rule_test:
       - {alertname: ShardwatchCannotUseLeases, eval_time: 9m}
       - alertname: ShardwatchCannotUseLeases

@@ -30,7 +30,7 @@ func main() {
 		if apierrors.IsNotFound(err) {
 			return nil // It is deleted.
 		} else if err != nil {
-			return err // Its shard has not responded. The key is tried again.
+			return err // It may exist. The key is retried.
 		}
 		_, err = widgets.PatchStatus(ctx, widget, func(w *unstructured.Unstructured) {
 			_ = unstructured.SetNestedField(w.Object, true, "status", "ready")

@@ -219,7 +219,8 @@ func TestShutdownKeepsEveryLog(t *testing.T) {
 		}
 		r.factory.Start(t.Context())
 		r.waitForSync()
-		for _, resource := range r.factory.Status().Resources {
+		status := r.factory.Status()
+		for _, resource := range append(status.Resources, status.Workspaces) {
 			for _, s := range resource.Shards {
 				equal(t, "whether "+s.Resource+" resumed", s.Resumed, life > 0)
 			}

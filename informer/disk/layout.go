@@ -14,7 +14,7 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// This file has the buckets and keys of the database, which docs/saved-cache.md describes.
+// This file has the buckets and keys of the database, which the package comment describes.
 // Every later release must read them.
 
 const formatVersion = "1"

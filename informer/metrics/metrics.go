@@ -1,12 +1,12 @@
 // Package metrics exports an informer factory's status to Prometheus. It is a
 // package of its own so that only its importers link Prometheus.
 //
-// Series are labelled by resource, shard and controller, never by workspace, and go away
-// with their shard, informer or controller. For several factories, use [NewCollectorForFactories].
+// Each name starts with shardwatch_, and each metric's help text describes it. Series are labelled by
+// resource, shard and controller, and are removed with their shard, informer or controller. Only
+// shardwatch_workspace_owner has a series for each workspace, and for at most 2,000. For several
+// factories, use [NewCollectorForFactories].
 //
-// The resource "workspaces" is the factory's own watch of which workspaces each shard has. It has
-// only the series that are labelled by shard. Its objects are APIBindings on an export's endpoints,
-// and otherwise LogicalClusters.
+// The resource "workspaces" is [informer.Status.Workspaces]. It has only the series that are labelled by shard.
 package metrics
 
 import (
@@ -55,6 +55,7 @@ var (
 	backlog      = describe("handler_backlog", "Events that wait for the informer's handlers.", "resource")
 	state        = describe("shard_state", "1 for the state that the informer is in on the shard, else 0.", "resource", "shard", "state")
 	reason       = describe("shard_reason", "1 for the informer's present reason on the shard. Absent while there is none. NotBound is normal.", "resource", "shard", "reason")
+	shardInfo    = describe("shard_info", "1, with the name of the shard's Shard object. Absent unless the factory may list those.", "shard", "kcp_name")
 	held         = describe("held_deletes", "Cached objects that have left their shard, and may have moved.", "resource")
 	objects      = describe("objects", "Objects that the shard holds.", "resource", "shard")
 	skipped      = describe("skipped_objects", "Objects on the shard that do not decode or transform, or are past a limit.", "resource", "shard")
@@ -79,7 +80,7 @@ var (
 
 	replicas        = describe("replicas", "Running replicas that this one knows of.")
 	replicaReason   = describe("replica_reason", "1 for the reason why this replica cannot use the Leases. Absent while nothing is wrong.", "reason")
-	ownedWorkspaces = describe("replica_workspaces", "Workspaces that each replica owns.", "replica")
+	ownedWorkspaces = describe("owned_workspaces", "Workspaces that this replica owns.")
 	owner           = describe("workspace_owner", "1 for each workspace that this replica owns. Absent while it has more than 2,000.", "workspace", "replica")
 	unowned         = describe("unowned_slots", "Slots that have no known owner, by the reason. Absent while all have one.", "reason")
 )
@@ -132,26 +133,29 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 			counter(reconciles, count, name, result)
 			total += count
 		}
-		out <- prometheus.MustNewConstHistogram(durations, total, s.Seconds, s.Durations, name)
-		gauge(queueDepth, float64(s.Queued), name)
-		gauge(busyWorkers, float64(s.Running), name)
-		gauge(failingKeys, float64(s.Failing), name)
-		gauge(terminalKeys, float64(s.Terminal), name)
-		if s.Failing > 0 {
-			gauge(oldestFailure, float64(s.Stuck[0].Since.UnixMilli())/1000, name)
+		out <- prometheus.MustNewConstHistogram(durations, total, s.ReconcileSeconds, s.ReconcileBuckets, name)
+		gauge(queueDepth, float64(s.QueueDepth), name)
+		gauge(busyWorkers, float64(s.BusyWorkers), name)
+		gauge(failingKeys, float64(s.FailingKeys), name)
+		gauge(terminalKeys, float64(s.TerminalKeys), name)
+		if s.FailingKeys > 0 {
+			gauge(oldestFailure, float64(s.StuckKeys[0].Since.UnixMilli())/1000, name)
 		}
 	}
-	informers := status.Resources[:len(status.Resources)-1] // The last is the watch of workspaces.
-	for _, r := range informers {
+	for _, r := range status.Resources {
 		gauge(cacheBytes, float64(r.CacheBytes), r.Resource)
 		gauge(synced, oneIf(r.Synced), r.Resource)
 		gauge(handlers, float64(r.Handlers), r.Resource)
 		gauge(backlog, float64(r.Backlog), r.Resource)
 		gauge(held, float64(r.HeldDeletes), r.Resource)
 	}
-	for _, r := range status.Resources {
+	named := map[string]string{}
+	for _, r := range append(status.Resources, status.Workspaces) {
 		for _, s := range r.Shards {
 			shard := printable.String(s.Shard) // A label must be valid UTF-8.
+			if s.KCPName != "" {
+				named[shard] = printable.String(s.KCPName)
+			}
 			for _, each := range states {
 				gauge(state, oneIf(s.State == each), r.Resource, shard, string(each))
 			}
@@ -171,6 +175,9 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 			}
 		}
 	}
+	for shard, name := range named {
+		gauge(shardInfo, 1, shard, name)
+	}
 }
 
 func collectReplicas(status *informer.ReplicaStatus, gauge func(*prometheus.Desc, float64, ...string)) {
@@ -178,23 +185,23 @@ func collectReplicas(status *informer.ReplicaStatus, gauge func(*prometheus.Desc
 	if status.Reason != "" {
 		gauge(replicaReason, 1, string(status.Reason))
 	}
-	workspaces, slots := map[string][]logicalcluster.Name{}, map[informer.Reason]int{}
-	for _, s := range status.Shares {
-		if name := printable.String(s.Owner); s.Owner != "" {
-			workspaces[name] = append(workspaces[name], s.Workspaces...)
-		} else {
-			slots[s.Reason] += len(s.Slots)
+	var owned []logicalcluster.Name
+	slots := map[informer.Reason]int{}
+	for _, a := range status.Assignments {
+		switch a.Owner {
+		case status.Identity:
+			owned = append(owned, a.Workspaces...)
+		case "":
+			slots[a.Reason] += len(a.Slots)
 		}
 	}
-	for name, owned := range workspaces {
-		gauge(ownedWorkspaces, float64(len(owned)), name)
-	}
+	gauge(ownedWorkspaces, float64(len(owned)))
 	for reason, count := range slots {
 		gauge(unowned, float64(count), string(reason))
 	}
-	if self := printable.String(status.Identity); len(workspaces[self]) <= mostWorkspaceSeries {
-		for _, name := range workspaces[self] {
-			gauge(owner, 1, printable.String(name.String()), self)
+	if len(owned) <= mostWorkspaceSeries {
+		for _, name := range owned {
+			gauge(owner, 1, printable.String(name.String()), printable.String(status.Identity))
 		}
 	}
 }

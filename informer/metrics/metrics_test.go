@@ -4,7 +4,11 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -74,6 +78,7 @@ func TestSeriesFollowShardsAndNotWorkspaces(t *testing.T) {
 		registry := prometheus.NewPedanticRegistry()
 		registry.MustRegister(metrics.NewCollector(f))
 		f.Start(t.Context())
+		scrape(t, registry) // The first scrape asks for kcp's names of the shards.
 		before := len(scrape(t, registry))
 
 		for n := range 3 {
@@ -87,7 +92,7 @@ func TestSeriesFollowShardsAndNotWorkspaces(t *testing.T) {
 			"source_up": 1, "source_endpoints": 2, "synced": 0, "handlers": 1, "handler_backlog": 2,
 			"shard_state a.kcp.test Synced": 1, "shard_state b.kcp.test Synced": 0, "shard_state b.kcp.test Failing": 1,
 			"objects a.kcp.test": 3, "events_total a.kcp.test": 3, "snapshots_total a.kcp.test": 1, "skipped_objects a.kcp.test": 0,
-			"retries_total b.kcp.test": 1, "held_deletes": 0,
+			"shard_info a a.kcp.test": 1, "retries_total b.kcp.test": 1, "held_deletes": 0,
 			"objects workspaces a.kcp.test": 4, "shard_state workspaces b.kcp.test Failing": 1,
 			"last_progress_timestamp_seconds a.kcp.test": float64(time.Now().Unix() - 5),
 		} {
@@ -229,4 +234,27 @@ func TestARunningControllerHasSeriesWithNoCodeOfItsOwn(t *testing.T) {
 			t.Error("a series has outlived its controller")
 		}
 	})
+}
+
+func TestTheAlertsUseOnlyMetricsThatExist(t *testing.T) {
+	rules, err := os.ReadFile("../../examples/deploy/alerts.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	descriptions := make(chan *prometheus.Desc, 100)
+	metrics.NewCollector(nil).Describe(descriptions)
+	close(descriptions)
+	var known string
+	for description := range descriptions {
+		known += description.String()
+	}
+	used := regexp.MustCompile(`shardwatch_\w+`).FindAllString(string(rules), -1)
+	for _, name := range used {
+		if !strings.Contains(known, strconv.Quote(name)) {
+			t.Errorf("there is no metric %s", name)
+		}
+	}
+	if len(used) == 0 {
+		t.Error("the rules use no metric")
+	}
 }

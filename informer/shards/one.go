@@ -15,7 +15,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 )
 
-// Cluster is the one cluster that the base config names: a plain Kubernetes cluster, or the kcp workspace
+// SingleCluster is the one cluster that the base config names: a plain Kubernetes cluster, or the kcp workspace
 // that its Host ends in. It is for the other side of a controller that copies objects, or for a provider's
 // own workspace. Give it to informer.NewFactory itself, and not through a [Func].
 //
@@ -24,10 +24,10 @@ import (
 //
 // Nobody can be asked whether a delete is real, so each is believed. If a kcp workspace moves to another
 // shard, that looks like deletes and then adds.
-func Cluster() Source { return Workspace(logicalcluster.None) }
+func SingleCluster() Source { return SingleWorkspace(logicalcluster.None) }
 
-// Workspace is [Cluster] for another workspace of the kcp that the base config names.
-func Workspace(path logicalcluster.Path) Source {
+// SingleWorkspace is [SingleCluster] for another workspace of the kcp that the base config names.
+func SingleWorkspace(path logicalcluster.Path) Source {
 	// kubectl ws writes an absolute path with a leading colon.
 	source := &one{path: logicalcluster.NewPath(strings.TrimPrefix(strings.TrimSpace(path.String()), ":"))}
 	source.locator = sealed.New(source.locate)
@@ -66,7 +66,7 @@ func (o *one) NameInSavedCache() string { return "only " + o.path.String() }
 func (o *one) Run(ctx context.Context, base *rest.Config, report func([]Endpoint, error)) {
 	if sourcectx.From(ctx).One == nil {
 		// The factory would watch all workspaces of that server.
-		report(nil, errors.New("shards.Cluster and shards.Workspace cannot be wrapped: give them to NewFactory itself"))
+		report(nil, errors.New("shards.SingleCluster and shards.SingleWorkspace cannot be wrapped: give them to NewFactory itself"))
 		return
 	}
 	url, err := kcpurl.Normalize(base.Host)

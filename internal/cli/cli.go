@@ -118,7 +118,7 @@ var tokenFlag = regexp.MustCompile(`(?is)^[-–—]*(?:token|password)\b[=: ]*(.
 func newCommand(program Program) *cobra.Command {
 	root := &cobra.Command{
 		Use:     string(Shardwatch),
-		Short:   "Show what a kcp controller sees on every shard, and find out why it sees nothing",
+		Short:   "Show what a kcp controller sees on every shard, and find out why a tenant is not reconciled",
 		Version: version(),
 	}
 	root.AddCommand(newDoctorCommand(), newGetCommand(), newWorkspacesCommand(), newWatchCommand(), newFakeCommand(), &cobra.Command{

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"os/exec"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -50,4 +53,24 @@ func TestTheFakeLeavesAFileThatExistsAlone(t *testing.T) {
 	expect(t, Shardwatch, "fake --write-kubeconfig "+filepath.Join(path, "below"), 1, "below")
 	expect(t, Shardwatch, "fake --shards 0", 2, "from 1 to 100")
 	expect(t, Shardwatch, "fake --write-kubeconfig=", 2, "needs the name of a file")
+}
+
+func TestTheFakeRemovesItsKubeconfigWhenItsTerminalCloses(t *testing.T) {
+	if signal.Ignored(syscall.SIGHUP) {
+		t.Skip("this process ignores SIGHUP, and so would the command")
+	}
+	path := filepath.Join(t.TempDir(), "config")
+	var out screen
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "fake", "--write-kubeconfig", path)
+	cmd.Env, cmd.Stdout = append(os.Environ(), asProgram+"=1"), &out
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	out.await(t, path)
+	if err := errors.Join(cmd.Process.Signal(syscall.SIGHUP), cmd.Wait()); err != nil {
+		t.Error(err)
+	}
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the kubeconfig is left: %v", err)
+	}
 }

@@ -59,9 +59,9 @@ func diagnose(status informer.Status, name string) []note {
 		add(false, "no shard serves %s. %s", name, strings.Join(advices, " "))
 	}
 
-	for _, s := range resourceNamed(status, workspacesWatch).Shards {
+	for _, s := range status.Workspaces.Shards {
 		switch {
-		case s.DeletesBelieved, !isWorking(watched, s.Shard): // Nothing waits for it, or the cause is shown already.
+		case s.DeletesUnchecked, !isWorking(watched, s.Shard): // Nothing waits for it, or the cause is shown already.
 		case s.State == watchlist.Failing, s.State == watchlist.Stale:
 			add(false, "cannot see moves from shard %s, nor its claims: %s", s.Shard, cause(s.Err))
 		case s.State == watchlist.Syncing && !watched.Synced:
@@ -70,9 +70,6 @@ func diagnose(status informer.Status, name string) []note {
 	}
 	return notes
 }
-
-// workspacesWatch is the name, in a status, of the factory's watch of which workspaces each shard has.
-const workspacesWatch = "workspaces"
 
 func isWorking(resource informer.ResourceStatus, shard string) bool {
 	return slices.ContainsFunc(resource.Shards, func(s informer.ShardStatus) bool {

@@ -51,6 +51,9 @@ type Factory[Status, Workspace any] interface {
 	IsOneCluster() bool
 	// KindOf is empty unless an informer has the object's Go type.
 	KindOf(runtime.Object) schema.GroupVersionKind
+	// WatchResources calls handler with the export's own resources, and again whenever they change. It
+	// returns nil when ctx ends, and an error if the factory stops first.
+	WatchResources(ctx context.Context, handler func([]schema.GroupVersionResource)) error
 	// Report adds a controller to the status, until remove is called.
 	Report(status func() Status) (remove func())
 	// Workspaces returns a feed whose keys are the names of clusters.

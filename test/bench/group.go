@@ -168,7 +168,7 @@ func (g *localGroup) gapAfter(r *localReplica, end func()) float64 {
 	status, began := r.Status().Replicas, time.Now()
 	end()
 	var longest time.Duration
-	for _, share := range status.Shares {
+	for _, share := range status.Assignments {
 		for _, name := range share.Workspaces {
 			g.check(until(func() bool {
 				at, _ := g.reconciled.Load(name.String() + "|default/x")

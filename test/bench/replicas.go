@@ -150,6 +150,6 @@ func runReplica(j job) error {
 // hasSettled reports whether so many replicas have equal shares, and this one works in its own.
 func hasSettled(f *informer.Factory, replicas int) bool {
 	status := f.Status().Replicas
-	isChanging := func(s informer.Share) bool { return s.Owner == "" || s.NextOwner != "" }
-	return len(status.Shares) == replicas && !slices.ContainsFunc(status.Shares, isChanging) && len(status.CatchingUp) == 0
+	isChanging := func(s informer.Assignment) bool { return s.Owner == "" || s.NextOwner != "" }
+	return len(status.Assignments) == replicas && !slices.ContainsFunc(status.Assignments, isChanging) && len(status.PendingShards) == 0
 }

@@ -114,7 +114,7 @@ func TestDoctorNamesEachProblemOfOneTenant(t *testing.T) {
 		c.ok(c.patch(thing, mergePatch, `{"spec":{"size":2000000}}`))
 		follow("tenant", "generation", "observedGeneration is behind for default/x (1 of 2)")
 		c.prints(in.admin, "get things -A "+export, "WORKSPACE NAMESPACE NAME SIZE", p.home.path+":tenant default x 2000000")
-		c.prints(in.admin, "workspaces "+export, "WORKSPACE SHARD BINDING STATE CLAIMS", p.home.path+":astray shard-1 ours NotReady <none>",
+		c.prints(in.admin, "workspaces "+export, "WORKSPACE SHARD BINDING STATE CLAIMS", p.home.path+":astray shard-1 ours NotReady secrets=Unanswered",
 			p.home.path+":neighbour shard-1 mine Ready secrets=Accepted", p.home.path+":tenant shard-1 mine Ready secrets=Accepted")
 		c.ok(c.do(http.MethodDelete, thing, ""))
 		follow("tenant", "finalizers", "the delete of default/x waits for things.example/backend")

@@ -1,11 +1,11 @@
 package kcp
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
@@ -14,8 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/client"
+	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/test/internal/await"
@@ -129,7 +131,7 @@ func TestTheClientOnARealServer(t *testing.T) {
 	})
 
 	t.Run("one workspace is a source", func(t *testing.T) {
-		one := observe[*Widget](t, start(t, k.Config(), shards.Workspace(alpha.Path)), widgets.GVR)
+		one := observe[*Widget](t, start(t, k.Config(), shards.SingleWorkspace(alpha.Path)), widgets.GVR)
 		ctx, c := await.Context(t), client.For(one.Informer)
 		_, err := c.Get(ctx, "default/gear")
 		check(t, err)
@@ -144,17 +146,26 @@ func TestTheClientOnARealServer(t *testing.T) {
 	})
 
 	t.Run("a resource joins and leaves the export", func(t *testing.T) {
-		var latest atomic.Value
+		var running sync.Map
 		var watching sync.WaitGroup
 		t.Cleanup(watching.Wait)
 		watching.Go(func() {
-			if err := f.Workspaces().WatchResources(t.Context(), func(all []schema.GroupVersionResource) { latest.Store(all) }); err != nil {
-				t.Error(err)
-			}
+			check(t, controller.ForEachResource(t.Context(), f, func(ctx context.Context, resource schema.GroupVersionResource) error {
+				running.Store(resource, nil)
+				<-ctx.Done()
+				running.Delete(resource)
+				return nil
+			}))
 		})
 		expect := func(want ...schema.GroupVersionResource) {
 			t.Helper()
-			await.Equal[any](t, "the export's resources", want, latest.Load)
+			await.Equal(t, "the export's resources", sets.New(want...), func() sets.Set[schema.GroupVersionResource] {
+				all := sets.New[schema.GroupVersionResource]()
+				for resource := range running.Range {
+					all.Insert(resource.(schema.GroupVersionResource))
+				}
+				return all
+			})
 		}
 		expect(widgets.GVR)
 		remove := export.Add(t, gadgets)

@@ -30,7 +30,8 @@ func TestARestartResumesFromTheSavedCache(t *testing.T) {
 		whole.expect(t, want...)
 		packed.expect(t, want...)
 		metadata.expect(t, want...)
-		for _, resource := range f.Status().Resources {
+		status := f.Status()
+		for _, resource := range append(status.Resources, status.Workspaces) {
 			for _, shard := range resource.Shards {
 				equal(t, "whether "+shard.Resource+" resumed on "+shard.Shard, shard.Resumed, resumed)
 			}

@@ -63,7 +63,8 @@ func settle(ctx context.Context, f *informer.Factory, wanted func(name string) b
 	_ = wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(context.Context) (bool, error) {
 		statuses = nil
 		settled := true
-		for _, resource := range f.Status().Resources {
+		status := f.Status()
+		for _, resource := range append(status.Resources, status.Workspaces) {
 			if !wanted(resource.Resource) {
 				continue
 			}

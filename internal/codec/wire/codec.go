@@ -77,7 +77,8 @@ func NewCodec[T Object](example Object, kind string, limit int) (*Codec[T], erro
 	if c.protobuf && kind == "" {
 		c.kind = c.elem.Name()
 	}
-	c.protobuf, c.hasMeta = c.protobuf && !isRaw, hasObjectMeta(c.newTarget())
+	c.protobuf = c.protobuf && !isRaw
+	c.hasMeta = !isRaw && hasObjectMeta(c.newTarget())
 	return c, nil
 }
 

@@ -164,11 +164,16 @@ func (r *jsonReader[T]) usualObject(c *scan.Cursor, f *Frame[T]) (kind string) {
 	start := c.Offset()
 	if r.raw != nil {
 		kind = r.scanRaw(c, &f.Meta)
-		r.keep(c.Since(start), f)
+		if c.OK() {
+			r.keep(c.Since(start), f)
+		}
 		return kind
 	}
 	obj := r.codec.New()
 	r.quick.decode(c, obj, r.codec.hasMeta)
+	if !c.OK() {
+		return ""
+	}
 	return f.setObject(obj, c.Since(start))
 }
 
@@ -255,7 +260,7 @@ func (r *jsonReader[T]) consume(f *Frame[T]) ([]byte, error) {
 	r.mark() // What follows does not count towards this value's size.
 	if len(raw) > r.codec.limit {
 		f.Err = tooLarge(r.codec.limit)
-		return nil, r.identify(raw, f)
+		return nil, r.identifySkipped(raw, f)
 	}
 	return raw, nil
 }
@@ -285,8 +290,8 @@ func (r *jsonReader[T]) unusualObject(text []byte, f *Frame[T]) (kind string, _ 
 	return f.setObject(obj, text), nil
 }
 
-// identify is for an object that is past a limit.
-func (r *jsonReader[T]) identify(text []byte, f *Frame[T]) error {
+// identifySkipped is for an object that is past a limit.
+func (r *jsonReader[T]) identifySkipped(text []byte, f *Frame[T]) error {
 	kind, err := identify(text, &f.Meta)
 	return cmp.Or(err, r.fits(kind))
 }

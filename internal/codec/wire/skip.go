@@ -42,11 +42,11 @@ func (r *jsonReader[T]) skip(f *Frame[T], depth int, cause error) error {
 	for left := budget; ; {
 		if rest, ended := o.add(chunk); ended {
 			f.Err = cause
-			return cmp.Or(r.restart(depth, rest), r.identify(o.json, f))
+			return cmp.Or(r.restart(depth, rest), r.identifySkipped(o.json, f))
 		}
 		switch left -= len(chunk); {
 		case left <= 0, errors.Is(w.err, io.EOF):
-			_ = r.identify(o.json, f) // It fails at the cut, and has read what came before.
+			_ = r.identifySkipped(o.json, f) // It fails at the cut, and has read what came before.
 			if left > 0 {
 				cause = fmt.Errorf("%w after %s", io.ErrUnexpectedEOF, cause.Error()) // The next try may pass it.
 			}

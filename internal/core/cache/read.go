@@ -46,6 +46,11 @@ func (c *Cache[T]) Get(cluster, namespace, name string) (obj T, found bool, err 
 	}
 }
 
+// WhyAbsenceIsUnknown returns nil if an object that the store lacks in a cluster is known not to exist.
+func (c *Cache[T]) WhyAbsenceIsUnknown(cluster string) error {
+	return c.whyUnknown(cluster, forAbsence)
+}
+
 // Has reports whether the store has a key.
 func (c *Cache[T]) Has(key string) bool {
 	_, found := c.Store.Get(keys.Split(key))

@@ -260,7 +260,7 @@ func (p *Progress) Status() ShardStatus {
 // copyStatus needs the lock.
 func (p *Progress) copyStatus() ShardStatus {
 	status := p.status
-	status.URL, status.LeftOut, status.DeletesBelieved = kcpurl.Redact(p.Shard.Link().URL), p.Shard.LeftOut(), !p.Shard.Checked()
+	status.URL, status.LeftOut, status.DeletesUnchecked = kcpurl.Redact(p.Shard.Link().URL), p.Shard.LeftOut(), !p.Shard.Checked()
 	if len(p.skipped.M) > 0 {
 		status.Skipped = maps.Clone(p.skipped.M)
 	}

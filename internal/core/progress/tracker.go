@@ -260,17 +260,17 @@ func FirstProblem(streams []*Progress, test func(*Standing) bool) *trouble.Error
 
 // ShardStatus is the state of one stream. The public type of the same name describes the fields.
 type ShardStatus struct {
-	Shard, URL, Resource              string
-	State                             watchlist.State
-	Since                             time.Time
-	Err                               error
-	Reason                            trouble.Reason
-	LeftOut, Resumed, DeletesBelieved bool
-	Version                           string
-	LastProgress                      time.Time
-	Objects                           int
-	Skipped                           map[string]error
-	Events, Retries, Snapshots        uint64
+	Shard, URL, Resource               string
+	State                              watchlist.State
+	Since                              time.Time
+	Err                                error
+	Reason                             trouble.Reason
+	LeftOut, Resumed, DeletesUnchecked bool
+	Version                            string
+	LastProgress                       time.Time
+	Objects                            int
+	Skipped                            map[string]error
+	Events, Retries, Snapshots         uint64
 }
 
 // Missing names the shards that have yet to say what they hold.

@@ -28,7 +28,7 @@ const (
 	Undecodable       Reason = "Undecodable"
 	LeasesUnavailable Reason = "LeasesUnavailable"
 	DuplicateReplica  Reason = "DuplicateReplica"
-	ForeignLease      Reason = "ForeignLease"
+	LeaseConflict     Reason = "LeaseConflict"
 	Handover          Reason = "Handover"
 
 	ClaimNotAccepted Reason = "ClaimNotAccepted"
@@ -64,7 +64,7 @@ var advice = map[Reason]string{
 	ClaimNotAccepted: "The workspace's owner must accept the claim in the APIBinding.",
 	NoWildcard:       "From kcp v0.32, a cached resource cannot be watched across workspaces. Use shards.CacheServer instead.",
 	DuplicateReplica: "Give each replica an identity of its own, or leave out WithIdentity.",
-	ForeignLease:     "In a rolling update, wait for the old replicas to stop. Otherwise stop whatever writes that Lease and delete it, or rename the group.",
+	LeaseConflict:    "In a rolling update, wait for the old replicas to stop. Otherwise stop whatever writes that Lease and delete it, or rename the group.",
 	Handover:         "Wait for the replicas to agree. After a crash, that takes as long as a Lease lasts.",
 }
 

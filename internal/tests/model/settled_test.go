@@ -287,7 +287,7 @@ func (w *world) checkStreams() {
 		}
 		if w.follows(s) {
 			endpoints++
-			watches = len(status.Resources)
+			watches = len(status.Resources) + 1 // The factory also watches the workspaces.
 		}
 		if n == 0 && w.FromSlice {
 			watches++
@@ -296,7 +296,7 @@ func (w *world) checkStreams() {
 			w.failf("nothing leaks", "%s has %d watches and %d connections", s.Name(), s.Watches(), s.Connections())
 		}
 	}
-	for _, resource := range status.Resources {
+	for _, resource := range append(status.Resources, status.Workspaces) {
 		if len(resource.Shards) != endpoints {
 			w.failf("the informers follow the source", "%s has %d shards, want %d", resource.Resource, len(resource.Shards), endpoints)
 		}
