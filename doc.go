@@ -23,7 +23,8 @@
 //     logical cluster.
 //   - [github.com/shardwatch/shardwatch/fake] is a multi-shard kcp for unit tests.
 //
-// The command github.com/shardwatch/shardwatch/cmd/shardwatch finds out why a
-// controller sees nothing. The provider for multicluster-runtime is a module of
+// The command github.com/shardwatch/shardwatch/cmd/shardwatch lists objects and tenants on all shards,
+// and finds out why a tenant is not reconciled.
+// The provider for multicluster-runtime is a module of
 // its own, github.com/shardwatch/shardwatch/multicluster.
 package shardwatch

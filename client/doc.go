@@ -1,8 +1,8 @@
 // Package client reads and writes one resource in all workspaces, with your Go type and no scheme.
 //
-//	dbs := client.For(databases) // from an informer
-//	db, err := dbs.Get(ctx, key)
-//	db, err = dbs.PatchStatus(ctx, db, func(db *v1.Database) { db.Status.Ready = true })
+//	widgets := client.For(widgetInformer)
+//	widget, err := widgets.Get(ctx, key)
+//	widget, err = widgets.PatchStatus(ctx, widget, func(w *Widget) { w.Status.Reserved = 3 })
 //
 // The type may also be *unstructured.Unstructured or *metav1.PartialObjectMetadata.
 //
@@ -16,7 +16,8 @@
 // # Writes
 //
 // Writes go to the shard that has the workspace now. There is no Update, as it would erase the fields that
-// your Go type lacks. [Client.Patch] sends only what you changed.
+// your Go type lacks. [Client.Patch] sends only what you changed. [Client.Delete] fails with a
+// conflict if another object has taken the name.
 //
 // A call with bad arguments returns an error that names the cause, and sends nothing. The server's errors are
 // apimachinery's, so apierrors.IsNotFound and IsConflict work. For the others, see [informer.Factory.Config].

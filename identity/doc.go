@@ -23,7 +23,7 @@
 //   - All who wait for one rule's hash share one lookup. It goes on when one of
 //     them gives up, and stops when the last does. Nobody waits for another
 //     rule's hash.
-//   - A lookup that fails, or has no answer in 10 s, is tried again after
+//   - A lookup that fails, or gets no response in 10 s, is tried again after
 //     250 ms, doubling to at most 5 s. An export that does not exist yet, or has
 //     no hash yet, is such a failure. A rule with two servers gives each 5 s.
 //   - A wait ends with the hash or with its context. The error then says what
@@ -33,9 +33,9 @@
 //
 // # A hash that changes
 //
-// An export that is made anew, with a new secret, has a new hash, and requests
+// An export that is recreated with a new secret has a new hash, and requests
 // with the old one get 404. [Resolver.Recheck] then looks again, and
-// [Resolver.OnChange] tells those who hold the old identity's objects.
+// [Resolver.OnChange] tells the informers, which then take new snapshots.
 //
 // # Not promised
 //

@@ -17,7 +17,17 @@
 //     carries that token by any other means fails before it is sent.
 //   - [WithCAFile] and [WithClientCertificate] apply.
 //
-// Last, on any host, comes the longest matching [WithOverride].
+// Last, on any host, comes the longest matching [WithOverride]. With an exec plugin that gives certificates,
+// the base's WrapTransport is called again for each new certificate.
+//
+// # Identity hashes
+//
+// A request gets ":" and the hash after its resource if it is for /clusters/* on a shard or on the cache server, and
+// a rule covers the resource. Any other URL with /services/ in it is taken for a virtual workspace, and gets none. A
+// shard responds with the same 404 to a missing hash, a wrong one, and an export that no workspace there binds.
+//
+// Asked for metadata alone, a shard ignores the hash and sends the objects of every export. So with a rule, a
+// metadata-only informer receives whole objects, and keeps their metadata.
 //
 // # Hosts
 //
@@ -27,6 +37,11 @@
 // private CA: one that the config names, and that the system does not trust.
 // [WithExtraHosts] allows more, and [WithAllowedHosts] allows only a list. If the
 // base is https, nothing is sent over http.
+//
+// A domain is the part of a name that someone has registered, by the Public Suffix List. Anyone can get a name under
+// amazonaws.com, azure.com, cluster.local, nip.io, sslip.io and traefik.me, so there each host is a domain of its own.
+// So is each IP address, but all loopback addresses are one. A public CA looks private in an image that has no system
+// CAs, so use WithAllowedHosts there. A base with no Host reads no slice, and so allows every host.
 //
 // # Redirects
 //
@@ -45,7 +60,7 @@
 //
 // # Closing
 //
-// Each Conn has its own connections, so one endpoint's trouble does not reach
+// Each Conn has its own connections, so one endpoint's failure does not affect
 // another, and [Conn.Close] leaves none open. Requests that find no connection
 // share one dial.
 //

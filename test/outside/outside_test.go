@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -25,7 +24,7 @@ import (
 func TestAReleaseWorksFromAModuleZip(t *testing.T) {
 	r := newRelease(t, "zip")
 	useRelease(t, r, r.fromZip(t))
-	t.Run("the tutorial's test passes", func(t *testing.T) { followTutorial(t, newModule(t, r, r.fromZip(t), "")) })
+	t.Run("the tutorial works", func(t *testing.T) { followTutorial(t, newModule(t, r, r.fromZip(t), "")) })
 }
 
 func TestAReleaseWorksFromAGitURL(t *testing.T) {
@@ -127,16 +126,6 @@ func importProvider(t *testing.T, r release, m userModule) {
 	m.runGo(t, "run", "-mod=mod", "./reconciler")
 	if got := m.runGo(t, "list", "-m", "-f", "{{.Version}}", modulePath); got != r.version {
 		t.Errorf("multicluster %s brings in shardwatch %s", r.version, got)
-	}
-}
-
-func followTutorial(t *testing.T, m userModule) {
-	files := regexp.MustCompile("(?s)Save this as `([^`]+)`:\n\n```[a-z]+\n(.*?)```")
-	for _, file := range files.FindAllSubmatch(read(t, checkout+"/docs/tutorial.md"), -1) {
-		write(t, filepath.Join(m.dir, string(file[1])), file[2])
-	}
-	if out := m.runGo(t, "test", "-mod=mod", "-v", "-timeout", "2m"); !strings.Contains(out, "--- PASS: TestTwoReplicas") {
-		t.Errorf("the test did not run:\n%s", out)
 	}
 }
 
