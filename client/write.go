@@ -152,7 +152,7 @@ func (c *Client[T]) decode(result rest.Result) (obj T, _ error) {
 	body, _ := result.Raw() // Its error is that of Error.
 	obj, err := c.informer.Decode(body)
 	if err != nil {
-		return *new(T), fmt.Errorf("the write succeeded, but its answer does not decode: %w", err)
+		return *new(T), fmt.Errorf("the write succeeded, but its response does not decode: %w", err)
 	}
 	return obj, nil
 }

@@ -104,7 +104,7 @@ func negotiate(r *http.Request, req *request) (format, error) {
 			return f, nil
 		}
 	}
-	return f, failure(http.StatusNotAcceptable, "the fake answers only in JSON, with whole objects, their metadata or a table, not as %q", accept)
+	return f, failure(http.StatusNotAcceptable, "the fake responds only in JSON, with whole objects, their metadata or a table, not as %q", accept)
 }
 
 // render returns a stored document as the client asked for it.

@@ -76,7 +76,7 @@ func (e *entry) wait(ctx context.Context) (string, error) {
 		return hash, nil
 	}
 	if lastErr == nil {
-		lastErr = fmt.Errorf("%s: no answer yet", &e.lookups[0])
+		lastErr = fmt.Errorf("%s: no response yet", &e.lookups[0])
 	}
 	return "", fmt.Errorf("waiting for the identity of %s: %w; last lookup: %w", subject(e.key), context.Cause(ctx), lastErr)
 }
@@ -159,7 +159,7 @@ func (e *entry) ask(ctx context.Context, timeout *patience.Timeout) (string, err
 		}
 		failures = err
 	}
-	if errors.Is(failures, errNoAnswer) {
+	if errors.Is(failures, errNoResponse) {
 		timeout.Expired(limit)
 	}
 	return "", failures

@@ -18,7 +18,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
-var errNoAnswer = errors.New("no answer")
+var errNoResponse = errors.New("no response")
 
 // A lookup is a Source tied to a server.
 type lookup struct {
@@ -50,7 +50,7 @@ func (l *lookup) String() string {
 
 // run asks once.
 func (l *lookup) run(ctx context.Context, key schema.GroupResource, timeout time.Duration) (string, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%w in %s", errNoAnswer, timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%w in %s", errNoResponse, timeout))
 	defer cancel()
 
 	body, err := l.get(ctx)

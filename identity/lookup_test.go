@@ -56,7 +56,7 @@ func TestAFailedLookupSaysWhyAndIsRetried(t *testing.T) {
 		"bad hash":    {export("../x"), "64 hex digits"},
 		"forbidden":   {answer(403, `{"kind":"Status","apiVersion":"v1","status":"Failure","code":403,"message":"access denied"}`), "access denied"},
 		"HTML":        {answer(200, "<html>"), "JSON"},
-		"silent":      {hang, "no answer in 10s"},
+		"silent":      {hang, "no response in 10s"},
 		"redirect loop": {func(w http.ResponseWriter, r *http.Request) {
 			http.Redirect(w, r, exportPath, http.StatusFound)
 		}, "redirects"},
@@ -101,7 +101,7 @@ func TestResolveNamesEachOpenRuleAndKeepsTheRest(t *testing.T) {
 		r := newResolver(t, s.config(), fromExport, identity.RootExports(nil),
 			identity.Resource(gadgets, identity.FromBinding(consumer, "widgets")))
 		ctx := within(t, time.Second)
-		wantError(t, r.Resolve(ctx), "group demo.example", "no answer yet", "it has not bound gadgets.demo.example")
+		wantError(t, r.Resolve(ctx), "group demo.example", "no response yet", "it has not bound gadgets.demo.example")
 		if got, err := r.Hash(ctx, workspaces); got != hashA || err != nil {
 			t.Errorf("got %q, %v for a rule that was resolved", got, err)
 		}

@@ -70,7 +70,7 @@ func TestAFailingRecheckIsBriefHoldsUpNobodyAndKeepsTheHash(t *testing.T) {
 			t.Errorf("a second recheck gave %v after %v", err, time.Since(start))
 		}
 		wg.Wait()
-		wantError(t, err, "no answer in 3s")
+		wantError(t, err, "no response in 3s")
 		wantHash(t, r, widgets, hashA)
 	})
 }

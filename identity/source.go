@@ -98,7 +98,7 @@ func reader[T any](pick func(*T, schema.GroupResource) (string, error)) func([]b
 	return func(body []byte, key schema.GroupResource) (string, error) {
 		var object T
 		if err := json.Unmarshal(body, &object); err != nil {
-			return "", fmt.Errorf("the answer is not that object in JSON: %w", err)
+			return "", fmt.Errorf("the response is not that object in JSON: %w", err)
 		}
 		hash, err := pick(&object, key)
 		if err != nil {

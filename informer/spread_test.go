@@ -212,10 +212,10 @@ func TestTroubleThatRepeatsIsLoggedOnceAndTroubleThatLastsIsLogged(t *testing.T)
 		}
 		pass(time.Minute)
 		equal(r, "logs of the object", logged("Skipped an object"), 1)
-		equal(r, "logs of the cuts", logged("Cannot follow"), streams)
+		equal(r, "logs of the cuts", logged("Cannot watch"), streams)
 		r.a.Down()
 		pass(time.Minute)
-		equal(r, "logs with an outage", logged("Cannot follow"), 2*streams)
+		equal(r, "logs with an outage", logged("Cannot watch"), 2*streams)
 	})
 }
 

@@ -70,7 +70,7 @@ func table(status Status) []byte {
 	var out bytes.Buffer
 	switch source := status.Source; {
 	case !source.Answered:
-		out.WriteString("Source: no answer yet\n")
+		out.WriteString("Source: no response yet\n")
 	case source.Endpoints == 0:
 		out.WriteString("Source: no endpoints, so every cache is empty\n")
 	default:

@@ -105,7 +105,7 @@ func TestNothingSyncsBeforeTheSliceArrives(t *testing.T) {
 			bubble(t, func(r *rig) {
 				test.prepare(r)
 				r.start(informer.WithPartialSync(time.Second))
-				mentions(r, r.factory.WaitForSync(r.within(time.Hour)), "the source of shards has not answered: ", test.cause)
+				mentions(r, r.factory.WaitForSync(r.within(time.Hour)), "the source of shards has not responded: ", test.cause)
 				equal(r, "HasSynced", r.widgets.Informer().HasSynced(), false)
 				equal(r, "a list", errorOf(r.widgets.Lister().List(nil)), informer.ErrNotSynced)
 				equal(r, "a get", r.get("wa"), informer.ErrNotSynced)

@@ -62,7 +62,7 @@ func New(config *rest.Config, namespace, name string, opts ...Option) (*Group, e
 	if o.identity == "" {
 		host, err := os.Hostname()
 		if err != nil {
-			return nil, fmt.Errorf("no identity is given, and the host has no name: %w", err)
+			return nil, fmt.Errorf("no replica name is given, and the host has no name: %w", err)
 		}
 		o.identity = host + "_" + strings.ToLower(rand.Text()[:5])
 	}
@@ -93,7 +93,7 @@ func (o options) check(namespace, name string) error {
 	case len(name) > validation.LabelValueMaxLength && !o.singleLeader:
 		return fmt.Errorf("the group's name %q is longer than %d characters, the most that a label can hold", name, validation.LabelValueMaxLength)
 	case !utf8.ValidString(o.identity) || strings.ContainsFunc(o.identity, unicode.IsControl):
-		return fmt.Errorf("the identity %q is not plain text", o.identity)
+		return fmt.Errorf("the replica name %q is not plain text", o.identity)
 	case o.duration < time.Second || o.duration%time.Second != 0 || o.duration > 24*time.Hour:
 		return fmt.Errorf("the Lease's duration is %v: want whole seconds, from 1s to 24h", o.duration)
 	}

@@ -214,7 +214,7 @@ func TestTwoReplicasWithOneNameAreNamedAndStillWorkApart(t *testing.T) {
 		second := w.start("r0", mode)
 		pass(time.Minute)
 		equal(w, "the reason", second.Status().Replicas.Reason, informer.ReasonDuplicateReplica)
-		mentions(w, second.Status().Replicas.Err, `another running replica has the identity "r0"`)
+		mentions(w, second.Status().Replicas.Err, `another running replica has the name "r0"`)
 		first.stop()
 		pass(10 * time.Second)
 		equal(w, "the second's slots", second.slots(), 256)

@@ -153,7 +153,7 @@ func (m *member) publish(status *share.Status, works bool) {
 }
 
 func (m *member) duplicate() *trouble.Error {
-	return trouble.New(trouble.DuplicateReplica, "another running replica has the identity %q", m.self.Name)
+	return trouble.New(trouble.DuplicateReplica, "another running replica has the name %q", m.self.Name)
 }
 
 func handover(format string, args ...any) *trouble.Error {

@@ -185,7 +185,7 @@ func (s *sharer) assign(all *survey) (plan []share.Slots) {
 	return plan
 }
 
-var errDeaf = errors.New("the watch does not show this replica's own writes")
+var errDeaf = errors.New("the watch does not deliver this replica's own writes")
 
 // checkWatch starts a new snapshot if the watch seems to be stuck, and returns an error if that has not helped.
 func (s *sharer) checkWatch(shown peer) *trouble.Error {

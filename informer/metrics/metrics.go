@@ -48,7 +48,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	sourceUp     = describe("source_up", "Whether the source of shards has answered and is not failing.")
+	sourceUp     = describe("source_up", "Whether the source of shards has responded and is not failing.")
 	endpoints    = describe("source_endpoints", "Endpoints that the source last named.")
 	synced       = describe("synced", "Whether the informer has synced.", "resource")
 	handlers     = describe("handlers", "Handlers of the informer.", "resource")

@@ -113,7 +113,7 @@ func (l *listing) list(ctx context.Context, query objects.Query, workspace logic
 	if !workspace.Empty() {
 		found := l.survey.In(workspace)
 		if len(found) == 0 {
-			return none, fmt.Errorf("no shard has shown an APIBinding in %s.%s shardwatch doctor --workspace %[1]s says more", workspace, l.survey.Suggest(workspace))
+			return none, fmt.Errorf("no shard has an APIBinding in %s.%s shardwatch doctor --workspace %[1]s says more", workspace, l.survey.Suggest(workspace))
 		}
 		query.Cluster, shards = found[0].Cluster(), found[0].Shards
 		l.survey.Failed = map[*target.Shard]error{} // Other shards do not matter.

@@ -103,7 +103,7 @@ func TestTextSaysWhyNothingIsShown(t *testing.T) {
 			w.beta.Unbind(w.export)
 			return shards.APIExport(w.export.Path(), "widgets")
 		},
-		"waiting   for shard b: no answer yet": func(w world) shards.Source {
+		"waiting   for shard b: no response yet": func(w world) shards.Source {
 			w.Shard("b").Stall()
 			return w.static()
 		},
@@ -114,7 +114,7 @@ func TestTextSaysWhyNothingIsShown(t *testing.T) {
 		"no shard serves widgets.v1.demo.example": func(world) shards.Source {
 			return shards.All() // with no identity
 		},
-		"waiting   for the workspaces of shard b: no answer yet": func(w world) shards.Source {
+		"waiting   for the workspaces of shard b: no response yet": func(w world) shards.Source {
 			w.Shard("b").Stall(fake.Only(bindings))
 			return w.static()
 		},

@@ -29,7 +29,7 @@ func diagnose(status informer.Status, name string) []note {
 	case !source.Answered && source.Err != nil:
 		add(true, "for the list of shards: %v", source.Err)
 	case !source.Answered:
-		add(true, "for the list of shards: no answer yet")
+		add(true, "for the list of shards: no response yet")
 	case source.Err != nil:
 		add(false, "keeping the last list of shards: %v", source.Err)
 	case source.Endpoints == 0:
@@ -49,7 +49,7 @@ func diagnose(status informer.Status, name string) []note {
 		case s.Err != nil:
 			add(true, "for shard %s, which is failing", s.Shard) // Its own line has the cause.
 		default:
-			add(true, "for shard %s: no answer yet", s.Shard)
+			add(true, "for shard %s: no response yet", s.Shard)
 		}
 		for _, key := range slices.Sorted(maps.Keys(s.Skipped)) {
 			add(false, "skipped %s: %v", key, s.Skipped[key])
@@ -65,7 +65,7 @@ func diagnose(status informer.Status, name string) []note {
 		case s.State == watchlist.Failing, s.State == watchlist.Stale:
 			add(false, "cannot see moves from shard %s, nor its claims: %s", s.Shard, cause(s.Err))
 		case s.State == watchlist.Syncing && !watched.Synced:
-			add(true, "for the workspaces of shard %s: no answer yet", s.Shard)
+			add(true, "for the workspaces of shard %s: no response yet", s.Shard)
 		}
 	}
 	return notes

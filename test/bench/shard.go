@@ -69,6 +69,14 @@ func (s *stream) length() time.Duration {
 	return 0
 }
 
+// timers fire when kcp would send a bookmark, and two seconds later at the timeout. They are nil unless the watch is brief.
+func (s *stream) timers() (bookmark, timeout <-chan time.Time) {
+	if length := s.length(); length > 0 {
+		return time.After(length - 2*time.Second), time.After(length)
+	}
+	return nil, nil
+}
+
 // opening returns the bookmark that ends a snapshot at a version. A resumed watch gets one that
 // brings it no further, so that the client does not take it for silent and open another.
 func (s *stream) opening(version int) []byte {
@@ -137,12 +145,9 @@ func (sh *shard) takeVersion() int {
 	return sh.version - 1
 }
 
-// hold keeps a watch open. As kcp does, it sends a bookmark two seconds before the timeout.
+// hold keeps a watch open.
 func (sh *shard) hold(s *stream) {
-	var bookmark, timeout <-chan time.Time
-	if length := s.length(); length > 0 {
-		bookmark, timeout = time.After(length-2*time.Second), time.After(length)
-	}
+	bookmark, timeout := s.timers()
 	for {
 		select {
 		case <-bookmark:

@@ -181,14 +181,11 @@ func bookmarkOf(resource string) func(metav1.ObjectMeta) []byte {
 	}
 }
 
-// follow sends the changes after a version. As kcp does, it sends a bookmark two seconds before the timeout.
+// follow sends the changes after a version.
 func (sh *tenantShard) follow(s *stream, resource string, from int) {
 	s.Header().Set("Content-Type", runtime.ContentTypeJSON)
 	s.send(nil)
-	var bookmark, timeout <-chan time.Time
-	if length := s.length(); length > 0 {
-		bookmark, timeout = time.After(length-2*time.Second), time.After(length)
-	}
+	bookmark, timeout := s.timers()
 	for wantsBookmark := false; ; {
 		sh.mu.Lock()
 		changes, changed, version := sh.changes, sh.changed, sh.version

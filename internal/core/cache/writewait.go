@@ -67,7 +67,7 @@ func (c *Cache[T]) awaitForRead(patience Patience, w *PendingWrite) error {
 	if !w.HoldsUpReads() {
 		return nil
 	}
-	err := fmt.Errorf("the cache does not show this process's own write of %s %q yet: %w", c.Tracker.Name, w.Key, c.whyWriteIsPending(w))
+	err := fmt.Errorf("the cache has not received this process's own write of %s %q yet: %w", c.Tracker.Name, w.Key, c.whyWriteIsPending(w))
 	if patience.Context != nil && ctx.Err() != nil {
 		return fmt.Errorf("%w: %w", ctx.Err(), err)
 	}

@@ -244,7 +244,7 @@ func (d *Directory) send(q *question) (ended bool) {
 func (d *Directory) retry(q *question, cause error) {
 	ws := q.ws
 	// Only the text is kept, as a 404 inside an error would look like an absent object.
-	ws.err = fmt.Errorf("shard %s does not answer for it: %s", printable.String(q.shard.Name), cause.Error())
+	ws.err = fmt.Errorf("shard %s does not say whether it has the workspace: %s", printable.String(q.shard.Name), cause.Error())
 	q.failures++
 	after := time.Duration(0)
 	if q.failures < quickTries {
@@ -257,7 +257,7 @@ func (d *Directory) retry(q *question, cause error) {
 	case loggedTry:
 		err := ws.err
 		d.unlocked(func() {
-			d.config.Shared.Log().Error(err, "No shard answers for a workspace; its objects stay, and its deletes are held",
+			d.config.Shared.Log().Error(err, "No shard confirms that it has a workspace; its objects stay, and its deletes are held",
 				"cluster", printable.String(ws.name), "reason", string(trouble.Moving), "advice", trouble.Moving.Advice())
 		})
 	}

@@ -128,12 +128,12 @@ func (d *Directory) WhyMayExist(cluster string) *trouble.Error {
 	if why := d.WhyUnwatched(); why != nil || left <= 0 {
 		return cmp.Or(why, d.WhyOneMayBeUnseen())
 	}
-	return trouble.New(trouble.Waiting, "no shard has shown workspace %q since the start, and one may do so for another %v", cluster, left.Round(time.Second))
+	return trouble.New(trouble.Waiting, "no shard has reported workspace %q since the start; it may be moving, so the wait goes on for %v", cluster, left.Round(time.Second))
 }
 
 // WhyUnsure explains a workspace for which no shard has answered yet.
 func (d *Directory) WhyUnsure(p Place) *trouble.Error {
-	why := trouble.New(trouble.Moving, "workspace %q may be moving, and no shard has answered for it yet", p.Name)
+	why := trouble.New(trouble.Moving, "workspace %q may be moving, and no shard has confirmed that it has it", p.Name)
 	cause := p.Err
 	if !p.Asking {
 		d.mu.RLock()

@@ -56,7 +56,7 @@ func (p *Progress) log(status ShardStatus, finding *Finding) {
 	case hasExpired(status.Err):
 		log.V(2).Info("A shard's version has expired; taking a new snapshot")
 	case status.State == watchlist.Failing, status.State == watchlist.Stale:
-		log.Error(status.Err, "Cannot follow a shard; retrying")
+		log.Error(status.Err, "Cannot watch a shard; retrying")
 	case finding != nil && (finding.Reason == trouble.NotBound || finding.Reason == trouble.NotServedYet):
 		log.Info("A shard does not serve the resource; polling", "cause", Cause(status.Err))
 	case finding != nil:

@@ -234,9 +234,9 @@ func (t *Tracker) WhyNoSource() *trouble.Error {
 	case !t.shared.Started.Load():
 		return trouble.New(trouble.SourcePending, "%s: the factory has not been started", t.Name)
 	case source.Err != nil:
-		return trouble.New(trouble.SourcePending, "%s: the source of shards has not answered: %w", t.Name, source.Err)
+		return trouble.New(trouble.SourcePending, "%s: the source of shards has not responded: %w", t.Name, source.Err)
 	}
-	return &trouble.Error{Reason: trouble.SourcePending, Err: fmt.Errorf("%s: the source of shards has not answered", t.Name), Brief: true}
+	return &trouble.Error{Reason: trouble.SourcePending, Err: fmt.Errorf("%s: the source of shards has not responded", t.Name), Brief: true}
 }
 
 // FirstProblem returns that of a stream which fails a test, or nil if there is none. It prefers one

@@ -48,7 +48,7 @@ func Diagnose(ctx context.Context, server Server, kind shardset.Kind, resource s
 	}
 	identity, err := server.Identity(ctx, resource.GroupResource())
 	if err != nil {
-		return f.with(trouble.MissingIdentity, "its identity is not known: %v", err)
+		return f.with(trouble.MissingIdentity, "its identity hash is not known: %v", err)
 	}
 	bound, exportBound := false, false
 	err = f.eachBinding(ctx, server, func(b *apisv1alpha2.APIBinding) (goOn bool) {
@@ -58,7 +58,7 @@ func Diagnose(ctx context.Context, server Server, kind shardset.Kind, resource s
 	})
 	switch {
 	case apierrors.IsNotFound(err):
-		return f.with(trouble.GatewayNotFound, "APIBindings get a 404 too, although kcp always serves them, so the answer is not from kcp")
+		return f.with(trouble.GatewayNotFound, "APIBindings get a 404 too, although kcp always serves them, so the response is not from kcp")
 	case err != nil:
 		return f.with(trouble.Unexplained, "its APIBindings cannot be listed: %v", err)
 	case resource == (shardset.Service{Kind: kind}).Markers():
@@ -91,7 +91,7 @@ func Diagnose(ctx context.Context, server Server, kind shardset.Kind, resource s
 	case !offered && kind == shardset.Export:
 		return f.with(trouble.NotInExport, "the export neither has nor claims it")
 	case kind == shardset.Direct && identity == "" && (bound || offered):
-		return f.with(trouble.MissingIdentity, "it comes from an APIExport, and the request has no identity")
+		return f.with(trouble.MissingIdentity, "it comes from an APIExport, and the request has no identity hash")
 	case bound:
 		return f.with(trouble.NotServedYet, "a workspace on this shard binds it, or has accepted a claim on it")
 	case exportBound:
