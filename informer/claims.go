@@ -18,12 +18,12 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 )
 
-// AcceptedClaims returns the resources whose permission claims a workspace has accepted, in
-// the export's order. Its errors are those of [Workspaces.Get].
+// AcceptedClaims returns the resources whose permission claims a workspace has accepted, in the export's order. It returns the
+// same errors as [Workspaces.Get].
 //
-// When they change, the handlers of Workspaces get an update whose two values may be equal.
-// The handlers of each informer get one for each of the workspace's objects, as in a resync,
-// so work that waited for a claim is queued at once, unless a predicate drops such updates.
+// When the accepted claims change, the handlers of Workspaces receive an update, in which the old and new values may be equal.
+// The handlers of each informer also receive an update for each of the workspace's objects, as in a resync. So work that waited
+// for a permission claim is queued at once, unless a predicate drops such updates.
 func (w *Workspaces) AcceptedClaims(path logicalcluster.Path) (accepted []schema.GroupResource, err error) {
 	member, err := w.find(path)
 	if err != nil {
@@ -42,11 +42,11 @@ const watchLag = 5 * time.Second
 
 var errBindingLags = trouble.NotSynced(trouble.New(trouble.Waiting, "the latest state of the workspace's APIBinding is not cached yet"))
 
-// Binding returns a workspace's APIBinding, no older than the handlers of Workspaces have heard.
-// It is shared: copy it before changing it. Its errors are those of [Workspaces.Wait].
+// Binding returns a workspace's APIBinding. It is at least as new as the last event that the handlers of Workspaces have
+// received. It is shared, so copy it before you change it. Binding returns the same errors as [Workspaces.Wait].
 //
-// The factory keeps only a few fields of each binding. So the first call starts an informer
-// of them all, and waits for the workspace's shard. [For] returns the same one.
+// The factory itself keeps only a few fields of each binding. So the first call starts an informer of APIBindings, and waits
+// for the workspace's shard. [For] returns that same informer.
 func (w *Workspaces) Binding(ctx context.Context, path logicalcluster.Path) (binding *apisv1alpha2.APIBinding, err error) {
 	get := func() (*apisv1alpha2.APIBinding, error) {
 		ws, err := w.Wait(ctx, path)

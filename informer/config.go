@@ -20,19 +20,19 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
-// Config returns a config that sends /clusters/<name or path>/… to the shard
-// that holds that workspace now. Its Host has no /clusters/…, as kcp's cluster
-// clientsets expect; for a plain client, add one with kcp's client.SetCluster. If the source
-// is one cluster, the config is for that cluster as it is.
+// Config returns a rest.Config that sends each request for /clusters/<name or path>/… to the workspace's current shard. Its
+// Host has no /clusters/…, as kcp's cluster clientsets expect. For a plain client, add that with kcp's client.SetCluster. If
+// the source is a single cluster, the config is for that cluster, and needs nothing added.
 //
-// The factory's informers show each write through it to the reads that follow. If the base config
-// has no QPS, it has no rate limit.
+// After a write with this config, reads from the factory's informers include that write. If the rest.Config given to
+// [NewFactory] sets no QPS, this config has no rate limit.
 //
-// A request for a workspace that no shard holds, or that is moving, fails with
-// [ErrWorkspaceUnknown] or [ErrWorkspaceGone], and is not sent. It fails with [ErrNotOwned] if the
-// workspace has moved to a shard outside the source, and so does a write that [WithReplicas] does not
-// allow. If kcp refuses it as a permission claim is not in force, the error is also
-// [ErrClaimNotAccepted].
+// A request can fail with these errors:
+//
+//   - [ErrWorkspaceUnknown] or [ErrWorkspaceGone]: no shard has the workspace, or it is moving. The request is not sent.
+//   - [ErrNotOwned]: the workspace has moved to a shard outside the source, or [WithReplicas] does not allow the write.
+//   - [ErrClaimNotAccepted]: kcp refused the request because a permission claim is not in effect. If kcp responded with status
+//     403, the error is also a Forbidden error.
 func (f *Factory) Config() *rest.Config {
 	config := f.pool.Routed(f.locate)
 	t := &ownRequests{factory: f, next: config.Transport}

@@ -12,34 +12,35 @@ import (
 
 // ControllerStatus is the state of one running controller of package controller.
 type ControllerStatus struct {
-	// Name is the controller's. Further controllers with that name get #2, #3 and so on.
+	// Name is the controller's name. Further controllers with the same name get the suffixes #2, #3 and so on.
 	Name    string `json:"name"`
 	Workers int    `json:"workers"`
 	// QueueDepth counts the keys that wait for a worker.
 	QueueDepth  int `json:"queueDepth"`
 	BusyWorkers int `json:"busyWorkers"`
-	// Reconciles counts those that have ended, by result: success, requeue, error, postponed, terminal or dropped.
+	// Reconciles counts the finished reconciles by result: success, requeue, error, postponed, terminal or dropped.
 	Reconciles map[string]uint64 `json:"reconciles"`
 	// ReconcileSeconds is the sum of their durations. ReconcileBuckets is a histogram: for each
 	// number of seconds, it counts the reconciles that took at most that long.
 	ReconcileSeconds float64            `json:"reconcileSeconds"`
 	ReconcileBuckets map[float64]uint64 `json:"-"`
-	// FailingKeys counts the keys whose last reconcile failed and will be retried. TerminalKeys counts those that will not.
+	// FailingKeys counts the keys whose last reconcile failed and will be retried. TerminalKeys counts the keys that failed and
+	// will not be retried.
 	FailingKeys  int `json:"failingKeys"`
 	TerminalKeys int `json:"terminalKeys"`
-	// StuckKeys has up to 20 of each kind. The failing keys come first, and among them the oldest.
+	// StuckKeys has up to 20 failing keys, oldest first, and then up to 20 terminal keys.
 	StuckKeys []StuckKey `json:"stuckKeys,omitzero"`
 }
 
 // StuckKey is a key whose last reconcile failed.
 type StuckKey struct {
 	Key string `json:"key"`
-	// Since is the first of the failures in a row, and Attempts their number.
+	// Since is the time of the first of the consecutive failures. Attempts is the number of those failures.
 	Since    time.Time `json:"since"`
 	Attempts int       `json:"attempts"`
 	// Message is the last error's text.
 	Message string `json:"message"`
-	// Terminal says that it is not tried again until its object changes.
+	// Terminal is true if the key is not retried until its object changes.
 	Terminal bool `json:"terminal,omitzero"`
 }
 

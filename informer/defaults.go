@@ -8,13 +8,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 )
 
-// WithDefaults gives the settings that the other options leave unset. It is for options that many
-// resources share. Namespaces and transforms replace their defaults, and do not add to them.
+// WithDefaults supplies the settings that the other options leave unset. Use it for options that many resources share. If the
+// other options give namespaces or transforms, those replace the default ones. They are not added to them.
 //
-// In a namespace, the first of these selectors that is set counts: the namespace's own, the informer's own,
-// the namespace's default, the informer's default. Label and field selectors are chosen separately.
+// In each namespace, the informer uses the first of these selectors that is set: the namespace's own, the informer's own, the
+// namespace's default, the informer's default. Label and field selectors are chosen separately.
 //
-// scope is the resource's. With [meta.RESTScopeRoot], the default selectors of namespaces are ignored.
+// scope is the scope of the resource. With [meta.RESTScopeRoot], the default selectors of namespaces are ignored.
 func WithDefaults(scope meta.RESTScope, defaults ...Option) Option {
 	return func(o *options) { o.scope, o.defaults = scope, append(o.defaults, defaults...) }
 }

@@ -3,31 +3,33 @@ package informer
 import "github.com/shardwatch/shardwatch/internal/leaf/trouble"
 
 var (
-	// ErrNotSynced means that the cache cannot answer, as the source or a shard
-	// has not. It is never apimachinery's NotFound. [ReasonOf] tells why. Try
-	// again later.
+	// ErrNotSynced means that the cache does not know the result of a read yet, for example because the source or a shard has
+	// not responded. It is never apimachinery's NotFound. [ReasonOf] returns the reason. Try again later.
 	ErrNotSynced = trouble.ErrNotSynced
-	// ErrIncomplete comes with a list that may lack objects, as when a shard has not answered or an
-	// object does not decode. The list has what is known. The error names what is missing, and is
-	// also an [ErrNotSynced].
+	// ErrIncomplete is returned together with a list that may lack objects, for example because a shard has not responded or an
+	// object does not decode. The list has the objects that are known. The error names what is missing, and is also an
+	// [ErrNotSynced].
 	ErrIncomplete = trouble.ErrIncomplete
-	// ErrNotCached means that the informer's options or its source's URLs leave out what was asked
-	// for, so it cannot tell whether that exists. Trying again does not help.
+	// ErrNotCached means that the informer's options or its source's URLs exclude what you asked for. So the informer cannot
+	// know whether it exists. A retry does not help.
 	ErrNotCached = trouble.ErrNotCached
-	// ErrClaimNotAccepted means that the export's permission claim on the resource is not in force in
-	// the workspace, so its objects are hidden and may well exist. The tenant has rejected the claim
-	// or not answered it, or kcp could not apply it. See [Workspaces.AcceptedClaims].
+	// ErrClaimNotAccepted means that the export's permission claim on the resource is not in effect in the workspace. The
+	// objects are hidden, but may still exist. The tenant has rejected the permission claim or has not accepted it yet, or kcp
+	// could not apply it. See [Workspaces.AcceptedClaims].
 	ErrClaimNotAccepted = trouble.ErrClaimNotAccepted
-	// ErrNotOwned means that this process is not to work on the workspace. It has left the shards of
-	// the factory's source, and may be on another, as in another Partition. Or, for a write or for
-	// work, another replica owns it. The workspace and its objects may well exist.
+	// ErrNotOwned means that this process must not work on the workspace. The workspace and its objects may still exist. There
+	// are two causes:
+	//
+	//   - The workspace has left the shards of the factory's source. It may be on another shard, such as one in another
+	//     Partition.
+	//   - Another replica owns the workspace. This applies only to writes and to [Work].
 	ErrNotOwned = trouble.ErrNotOwned
 	// ErrStopped means that the informer or its factory has stopped.
 	ErrStopped = trouble.ErrStopped
-	// ErrWorkspaceUnknown means that no shard is known to have the workspace: it
-	// has not been seen, its binding is not ready, or it is moving. Try again later.
+	// ErrWorkspaceUnknown means that the factory does not know which shard has the workspace. It has not seen the workspace, or
+	// the workspace's APIBinding is not ready, or the workspace is moving. Try again later.
 	ErrWorkspaceUnknown = trouble.ErrWorkspaceUnknown
-	// ErrWorkspaceGone means that the workspace has unbound or was deleted, so work queued
-	// for it can be dropped. A factory remembers the last 4,096 that have gone.
+	// ErrWorkspaceGone means that the workspace has unbound or was deleted, so you can drop the work that is queued for it. A
+	// factory remembers the last 4,096 such workspaces.
 	ErrWorkspaceGone = trouble.ErrWorkspaceGone
 )

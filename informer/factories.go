@@ -12,8 +12,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 )
 
-// Factories is the factories of one process, such as one for each export, by names of your
-// choice. Do not change it once it is in use.
+// Factories holds the factories of one process, such as one for each export, under names that you choose. Do not change the map
+// once it is in use.
 type Factories map[string]*Factory
 
 // each names the factory in each error.
@@ -29,15 +29,15 @@ func (all Factories) each(do func(*Factory) error) error {
 	return errors.Join(errs...)
 }
 
-// Ready is [Factory.Ready] for them all. Its error names each that is not.
+// Ready calls [Factory.Ready] on every factory. Its error names each factory that is not ready.
 func (all Factories) Ready() error { return all.each((*Factory).Ready) }
 
-// WaitForSync is [Factory.WaitForSync] for them all.
+// WaitForSync calls [Factory.WaitForSync] on every factory.
 func (all Factories) WaitForSync(ctx context.Context) error {
 	return all.each(func(f *Factory) error { return f.WaitForSync(ctx) })
 }
 
-// StatusHandler is [Factory.StatusHandler] for them all. Its JSON has each status under its name.
+// StatusHandler is like [Factory.StatusHandler], but for all the factories. Its JSON has each status under the factory's name.
 func (all Factories) StatusHandler() http.Handler {
 	statuses := func() map[string]Status {
 		byName := map[string]Status{}

@@ -37,9 +37,8 @@ import (
 
 var errFactoryStopped = fmt.Errorf("the factory has %w", ErrStopped)
 
-// Factory follows a source of endpoints and runs informers over them. Make one
-// with [NewFactory]. It is safe for concurrent use, and is not started again after
-// it has stopped.
+// Factory runs informers on the endpoints that a source names. Create one with [NewFactory]. It is safe for concurrent use. It
+// cannot be started again after it has stopped.
 type Factory struct {
 	factorySeal
 	options     factoryOptions
@@ -112,9 +111,8 @@ type mergedCache interface {
 	ShardOf(cluster string) *shardset.Shard
 }
 
-// NewFactory returns a factory for the endpoints of source. The config is for
-// the server that the source asks, and each endpoint's TLS and credentials are
-// derived from it. NewFactory checks its arguments and sends no request.
+// NewFactory returns a factory for the endpoints of source. config is for the server that the source reads from. The TLS
+// settings and credentials for each endpoint are derived from it. NewFactory checks its arguments, and sends no request.
 func NewFactory(config *rest.Config, source shards.Source, opts ...FactoryOption) (*Factory, error) {
 	if source == nil {
 		return nil, errors.New("the source of shards is nil")
@@ -218,9 +216,8 @@ func (all informers) Expect(shard *shardset.Shard, version shardset.Version) {
 	}
 }
 
-// Start runs the source and the informers, those asked for later included, until
-// ctx ends or Shutdown is called. It does not block, and only its first call
-// counts.
+// Start runs the source and the informers until ctx ends or Shutdown is called. That includes informers that are created later.
+// Start does not block, and only its first call has an effect.
 func (f *Factory) Start(ctx context.Context) { f.startOnce(ctx) }
 
 func (f *Factory) startOnce(ctx context.Context) (first bool) {
@@ -380,16 +377,15 @@ func (f *Factory) uniqueName(resource schema.GroupVersionResource) string {
 	return name
 }
 
-// Shutdown stops everything, and returns when every goroutine has ended and
-// every connection is closed. That includes calls in progress of handlers,
-// transforms, index functions and the source, so none of those may call it.
-// The caches stay readable.
+// Shutdown stops everything, and returns when every goroutine has ended and every connection is closed. It also waits for
+// running calls of handlers, transforms, index functions and the source, so none of those may call Shutdown. You can still read
+// the caches afterwards.
 //
-// It first lets no more [Work] begin, and waits up to 10 s for the work, the writes and the Events that are under
-// way. So a reconcile in flight can still write. After that, requests made with [Factory.Config] are cut short.
+// Shutdown first refuses new [Work]. It then waits up to 10 s for the work, the writes and the Events that are in progress, so
+// a running reconcile can still write. After that, requests made with [Factory.Config] are cancelled.
 //
-// With [WithReplicas], it cancels this replica's work after the first 5 s, waits for it for as long as
-// a Lease lasts, and releases the Lease. With [WithSavedCache] it saves the last changes.
+// With [WithReplicas], it cancels this replica's work after the first 5 s. It waits up to the Lease's duration for that work to
+// end, and then releases the Lease. With [WithSavedCache], it saves the last changes.
 func (f *Factory) Shutdown() {
 	if !f.works.refuseMore() {
 		<-f.done

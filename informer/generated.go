@@ -24,14 +24,13 @@ type generatedFactory interface {
 	WaitForCacheSync(stop <-chan struct{}) map[reflect.Type]bool
 }
 
-// RegisterGenerated makes a generated factory, such as that of kcp-dev/client-go, use this factory's
-// informer of a resource. Give only T:
+// RegisterGenerated makes a generated factory, such as that of kcp-dev/client-go, use this factory's informer of a resource.
+// Give only T:
 //
 //	err := informer.RegisterGenerated[*corev1.Secret](f, generated, corev1.SchemeGroupVersion.WithResource("secrets"))
 //
-// Call it for each type before anything asks the generated factory for that type. For one
-// that is forgotten, [Factory.WaitForSync] and [Factory.Ready] fail and name it, and that is
-// logged. Only f needs to be started.
+// Call it for each type before anything asks the generated factory for that type. If you forget a type, [Factory.WaitForSync]
+// and [Factory.Ready] fail with an error that names it, and the error is logged. Only f needs to be started.
 func RegisterGenerated[T watchlist.Object, Client any, New ~func(Client, time.Duration) kcpcache.ScopeableSharedIndexInformer](f *Factory, generated interface {
 	InformerFor(runtime.Object, New) kcpcache.ScopeableSharedIndexInformer
 	Start(stop <-chan struct{})

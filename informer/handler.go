@@ -17,20 +17,25 @@ import (
 
 // Handler is a set of typed callbacks, each of which may be nil.
 type Handler[T any] struct {
-	// OnAdd has initial set for what was there before the handler had synced.
+	// OnAdd is called for an object that is new to the handler. initial is true for the adds from before the handler has
+	// synced.
 	OnAdd func(obj T, initial bool)
-	// OnUpdate has the same object twice in a resync.
+	// OnUpdate is called for an object that has changed. In a resync, old and obj are the same object.
 	OnUpdate func(old, obj T)
-	// OnDelete has the last state known, which may not be the final one.
+	// OnDelete receives the last known state of a deleted object, which may not be its final state.
 	OnDelete func(obj T)
-	// OnInferredDelete, if set, is called in place of OnDelete for a delete that no shard sent:
-	// a snapshot lacked the object, say, or its shard was removed. Only then can obj be
-	// older than the final state. client-go calls this DeletedFinalStateUnknown.
+	// OnInferredDelete, if set, is called instead of OnDelete for a delete that no shard sent. For example, a snapshot lacked
+	// the object, or its shard was removed. Only in such a delete can obj be older than the final state. client-go calls this
+	// DeletedFinalStateUnknown.
 	OnInferredDelete func(obj T)
-	// OnRelease has an object that the informer can no longer see, and that may well exist. Its
-	// workspace has moved to a shard outside the source, or its permission claim is no longer in
-	// force, or it is a claimed object of a workspace that has unbound. Forget what you hold of it in
-	// memory, and clean up nothing. client-go's handlers hear only of the last kind, as a delete.
+	// OnRelease receives an object that the informer can no longer see, but that may still exist. Forget what you keep in
+	// memory about it, and clean up nothing. There are three causes:
+	//
+	//   - Its workspace has moved to a shard outside the source.
+	//   - The permission claim on its resource is no longer in effect.
+	//   - It is a claimed object, and its workspace has unbound.
+	//
+	// A client-go handler receives an event only for the last cause, and that event is a delete.
 	OnRelease func(obj T)
 }
 
@@ -57,8 +62,7 @@ func (h Handler[T]) handle(note dispatch.Note[T]) {
 	}
 }
 
-// Registration is a handler that was added. It is client-go's
-// ResourceEventHandlerRegistration.
+// Registration represents a handler that was added. It implements client-go's ResourceEventHandlerRegistration.
 type Registration struct {
 	owner  *progress.Tracker
 	synced checker
@@ -74,10 +78,10 @@ func register[T any](owner *progress.Tracker, name string, listener *dispatch.Li
 // from every initial add.
 func (r *Registration) HasSynced() bool { return wakeup.IsClosed(r.synced.done) }
 
-// HasSyncedChecker is HasSynced as something to wait for.
+// HasSyncedChecker returns a checker whose Done channel is closed when HasSynced becomes true.
 func (r *Registration) HasSyncedChecker() cache.DoneChecker { return r.synced }
 
-// ShutdownChan is closed once the handler is removed and its last call has returned.
+// ShutdownChan returns a channel that is closed once the handler is removed and its last call has returned.
 func (r *Registration) ShutdownChan() <-chan struct{} { return r.done }
 
 type checker struct {
@@ -88,19 +92,19 @@ type checker struct {
 func (c checker) Name() string          { return c.name }
 func (c checker) Done() <-chan struct{} { return c.done }
 
-// AddHandler calls handler for every workspace's objects until ctx ends, starting
-// with an add for each one cached. Events still waiting then are dropped.
+// AddHandler calls handler for the objects of all workspaces, until ctx ends. The handler first receives an add for each cached
+// object. Events that are still queued when ctx ends are dropped.
 func (i *Informer[T]) AddHandler(ctx context.Context, handler Handler[T]) (*Registration, error) {
 	return i.listen(ctx, store.Scope{}, i.options.resync, i.cache.Decoding(handler.wants, handler.handle))
 }
 
-// Enqueue adds the key of each object that is cached, added, updated or deleted
-// to a queue, such as client-go's workqueue, until ctx ends. [Lister.GetByKey]
-// takes these keys.
+// Enqueue adds the key of each object that is cached, added, updated or deleted to a queue, such as client-go's workqueue,
+// until ctx ends. [Lister.GetByKey] takes these keys.
 //
-// If the queue has a method AddReplay(key string), as that of package controller does,
-// that is called for objects that have not changed: in initial adds, and in resyncs. Likewise,
-// AddDeleted(key string, uid types.UID, resourceVersion string) is called for a delete.
+// If the queue has these methods, as the queue of package controller does, Enqueue calls them instead of Add:
+//
+//   - AddReplay(key string), for objects that have not changed: in initial adds, and in resyncs.
+//   - AddDeleted(key string, uid types.UID, resourceVersion string), for a delete.
 func (i *Informer[T]) Enqueue(ctx context.Context, queue interface{ Add(key string) }) (*Registration, error) {
 	if queue == nil {
 		return nil, errors.New("the queue is nil")

@@ -42,13 +42,11 @@ type Informer[T watchlist.Object] struct {
 	users, feeds int
 }
 
-// For returns the informer of a resource, decoded into T: a pointer to the
-// resource's Go type, *unstructured.Unstructured, or *metav1.PartialObjectMetadata
-// for metadata alone. T needs no scheme.
+// For returns the informer of a resource, decoded into T: a pointer to the resource's Go type, *unstructured.Unstructured, or
+// *metav1.PartialObjectMetadata for metadata alone. T needs no scheme.
 //
-// Calls with the same T, resource and options return the same informer, unless they have
-// a transform. It runs until each of them has called [Informer.Stop], or the factory stops.
-// If the factory is running, the informer starts at once.
+// Calls with the same T, resource and options return the same informer, unless they have a transform. It runs until each caller
+// has called [Informer.Stop], or the factory stops. If the factory is running, the informer starts at once.
 func For[T watchlist.Object](f *Factory, resource schema.GroupVersionResource, opts ...Option) (*Informer[T], error) {
 	if f == nil || f.ctx == nil {
 		return nil, errors.New("the factory is nil, or not from NewFactory")
@@ -126,11 +124,13 @@ func (i *Informer[T]) start() {
 	i.cache.Start(i.hooks.typed(i.tracker().Name))
 }
 
-// Stop says that one caller of [For] no longer needs the informer. Call it once at most for each.
+// Stop tells the informer that one caller of [For] no longer needs it. Call Stop at most once for each call of For.
 //
-// The informer ends when all of them have called it, and no controller uses it. That removes its handlers, and
-// does not wait for their calls in progress. Its listers go on showing the cache as it was then, without later writes. The next call of For makes a
-// new informer. To remove your own handlers from one that goes on, end their context.
+// The informer ends when all callers have called Stop, and no controller uses it. Its handlers are then removed, but Stop does
+// not wait for their running calls. Its listers still return what was cached at that time, without later writes. The next call
+// of For creates a new informer.
+//
+// To remove your own handlers from an informer that keeps running, end their context.
 func (i *Informer[T]) Stop() { i.release(&i.users) }
 
 // release takes one off a count of users.

@@ -13,37 +13,36 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// Lister reads the cache across all workspaces; [Informer.Lister] returns one. Lists
-// are in no order, and their objects are shared: copy one before changing it.
+// Lister reads the cache across all workspaces. [Informer.Lister] returns one. Lists are not sorted. The objects are shared, so
+// copy one before you change it.
 //
-// A read shows each write through [Factory.Config] that had returned when the read began, or a later state. If
-// the watch has yet to bring one, the read waits for up to 3 s, and then gives [ErrNotSynced].
+// If a write through [Factory.Config] returned before a read began, the read returns that write or a later state. If the watch
+// has not delivered the write yet, the read waits for up to 3 s, and then returns [ErrNotSynced].
 type Lister[T watchlist.Object] struct{ reader[T] }
 
 // Lister returns the informer's lister.
 func (i *Informer[T]) Lister() Lister[T] { return Lister[T]{reader[T]{informer: i}} }
 
-// WithContext returns a lister whose reads wait until ctx ends for an answer that is on its way: for
-// your own writes, and as [ScopedLister.Wait] does. They do not wait for a shard that is failing.
+// WithContext returns a lister whose reads wait, until ctx ends, for data that is expected soon. They wait for your own writes,
+// and for everything that [ScopedLister.Wait] waits for. They do not wait for a shard that is failing.
 func (l Lister[T]) WithContext(ctx context.Context) Lister[T] {
 	l.patience.Context = ctx
 	return l
 }
 
-// Cluster narrows the lister to one workspace. Reads fail for a path or the
-// wildcard in place of a name.
+// Cluster narrows the lister to one workspace. Give the name of its logical cluster. With a path or the wildcard, reads fail.
 func (l Lister[T]) Cluster(cluster logicalcluster.Name) ScopedLister[T] {
 	return ScopedLister[T]{reader: l.reader, cluster: cluster.String()}
 }
 
-// List returns the objects that match; a nil selector matches all. If it may lack some, it
-// returns what it has with [ErrIncomplete]: a shard has yet to say what it holds, say, or an
-// object does not decode. A stale shard's objects are listed as they were last seen.
+// List returns the objects that match the selector. A nil selector matches all. If the list may lack objects, List returns
+// those that it has, together with [ErrIncomplete]. That happens, for example, if a shard has not sent its snapshot yet, or an
+// object does not decode. The objects of a stale shard are listed in their last known state.
 func (l Lister[T]) List(selector labels.Selector) ([]T, error) {
 	return l.list(store.Scope{}, selector)
 }
 
-// GetByKey is [ScopedLister.Get] for a key, cluster|namespace/name.
+// GetByKey is like [ScopedLister.Get], but takes a key: cluster|namespace/name.
 func (l Lister[T]) GetByKey(key string) (T, error) {
 	cluster, namespace, name := keys.Split(key)
 	if name != key && namespace == "" && !l.informer.cache.Store.HasClusters() {
@@ -55,7 +54,7 @@ func (l Lister[T]) GetByKey(key string) (T, error) {
 	return l.get(cluster, namespace, name)
 }
 
-// ByIndex returns the objects that have a value in an index, with List's errors.
+// ByIndex returns the objects that have the given value in an index. It returns the same errors as List.
 func (l Lister[T]) ByIndex(index, value string) ([]T, error) {
 	return l.byIndex(store.Scope{}, index, value)
 }
@@ -63,29 +62,29 @@ func (l Lister[T]) ByIndex(index, value string) ([]T, error) {
 // Wait is [ScopedLister.Wait] for all workspaces.
 func (l Lister[T]) Wait(ctx context.Context) error { return l.informer.waitToList(ctx, store.Scope{}) }
 
-// ScopedLister reads one workspace or one namespace; [Lister.Cluster] returns one.
-// It answers as soon as that workspace's shard has, whatever the others do. A
-// workspace of which the factory has seen nothing could be on any shard.
+// ScopedLister reads one workspace or one namespace. [Lister.Cluster] returns one. Its reads work as soon as that workspace's
+// shard has responded, whatever the state of the other shards. But if the factory has seen nothing of the workspace, it could
+// be on any shard, so the reads depend on all of them.
 type ScopedLister[T watchlist.Object] struct {
 	reader[T]
 	cluster, namespace string
 }
 
-// Namespace narrows the lister to one namespace. The empty name means all for a
-// list, and none for Get.
+// Namespace narrows the lister to one namespace. With the empty name, a list covers all namespaces, and Get reads an object
+// that has no namespace.
 func (l ScopedLister[T]) Namespace(namespace string) ScopedLister[T] {
 	l.namespace = namespace
 	return l
 }
 
-// Get returns one object. If the cache lacks it, the error tells why:
+// Get returns one object. If the object is not cached, the error says why:
 //
-//   - apierrors.IsNotFound: it is absent, as of the last event from its shard.
-//   - [ErrNotSynced]: that is unknown, and [ReasonOf] tells why. For example, its
-//     shard has not answered or is stale, its workspace is moving, or it does not decode.
-//   - [ErrNotCached]: the informer's options leave out its namespace or name.
-//   - [ErrClaimNotAccepted]: its workspace hides the resource from the export.
-//   - [ErrWorkspaceGone]: the resource is a claimed one, and its workspace has unbound.
+//   - apierrors.IsNotFound: it does not exist or does not match the label selector, as of the last event from its shard.
+//   - [ErrNotSynced]: it is not known whether it exists, and [ReasonOf] returns the reason. For example, its shard has not
+//     responded or is stale, its workspace is moving, or it does not decode.
+//   - [ErrNotCached]: the informer's options exclude its namespace or name.
+//   - [ErrClaimNotAccepted]: the permission claim on the resource is not in effect in its workspace.
+//   - [ErrWorkspaceGone]: it is a claimed object, and its workspace has unbound.
 //   - [ErrNotOwned]: its workspace has moved to a shard outside the source.
 func (l ScopedLister[T]) Get(name string) (T, error) {
 	return l.get(l.cluster, l.namespace, name)
@@ -97,16 +96,16 @@ func (l ScopedLister[T]) List(selector labels.Selector) ([]T, error) {
 	return l.list(l.scope(), selector)
 }
 
-// ByIndex returns the objects that have a value in an index, with List's errors.
+// ByIndex returns the objects that have the given value in an index. It returns the same errors as List.
 func (l ScopedLister[T]) ByIndex(index, value string) ([]T, error) {
 	return l.byIndex(l.scope(), index, value)
 }
 
-// Wait returns nil once Get and List can answer. It is for a worker that reads from an
-// informer that may just have started, so it waits only for first attempts: if
-// the source's or the shard's has failed, it returns List's error at once, and a
-// shard that is down holds no worker. To wait through failures, use
-// [Factory.WaitForSync].
+// Wait returns nil once Get and List have the data that they need. Use it in a worker that reads from an informer that may just
+// have started.
+//
+// It waits only for the first attempt to reach the source and the shard. If that attempt has failed, Wait returns List's error
+// at once, so a shard that is down blocks no worker. To keep waiting after failures, use [Factory.WaitForSync].
 func (l ScopedLister[T]) Wait(ctx context.Context) error {
 	return l.informer.waitToList(ctx, l.scope())
 }
@@ -125,12 +124,11 @@ func (l ScopedLister[T]) scope() store.Scope {
 	return store.InNamespace(l.cluster, l.namespace)
 }
 
-// AddIndex adds an index at any time. If the name is taken, the index that has
-// it stays, so a new term of leadership can add the same ones again.
+// AddIndex adds an index. You can call it at any time. If an index with that name exists, it is kept, and that is no error. So
+// a new term of leadership can add the same indexes again.
 //
-// values must depend on the object alone, and shards call it concurrently. While it
-// runs, the changes from the object's shard wait, so it must not add handlers or
-// indexes, or call WaitForWrite.
+// values must depend only on the object. It is called concurrently for different shards. While it runs, the changes from the
+// object's shard wait. So it must not add handlers or indexes, or call WaitForWrite.
 func (i *Informer[T]) AddIndex(name string, values func(T) []string) error {
 	if name == "" || values == nil {
 		return errors.New("an index needs a name and a function")

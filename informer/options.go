@@ -35,8 +35,7 @@ type factoryOptions struct {
 	saved      *SavedCache   // likewise
 }
 
-// WithLogger logs to zap. The default is the klog logger of the context given
-// to [Factory.Start].
+// WithLogger makes the factory log to a zap logger. The default is the klog logger of the context given to [Factory.Start].
 func WithLogger(logger *zap.Logger) FactoryOption {
 	if logger == nil {
 		return func(o *factoryOptions) { o.logger = nil }
@@ -49,16 +48,16 @@ func WithLogr(logger logr.Logger) FactoryOption {
 	return func(o *factoryOptions) { o.logger = &logger }
 }
 
-// WithWorkspaceMarker changes how the factory learns which workspaces exist. By default it
-// watches APIBindings or LogicalClusters. For any other kind of virtual workspace, name another resource of which
-// each workspace has an object, such as LogicalClusters. T is a pointer to its Go type.
+// WithWorkspaceMarker changes how the factory learns which workspaces exist. By default it watches APIBindings or
+// LogicalClusters. For any other kind of virtual workspace, name another resource of which each workspace has an object, such
+// as LogicalClusters. T is a pointer to its Go type.
 //
-// A workspace joins [Factory.Workspaces] when ready first returns true for one of its objects,
-// and leaves when the last is deleted. A nil ready accepts every object. Shards call it
-// concurrently, and it must not change the object.
+// A workspace joins [Factory.Workspaces] when ready first returns true for one of its objects, and leaves when the last such
+// object is deleted. A nil ready accepts every object. ready is called concurrently for different shards, and must not change
+// the object.
 //
-// On an export or a shard, the resource must be the APIBindings of v1alpha2. Use it there to leave
-// some bound workspaces out of [Factory.Workspaces]. Informers still have their objects.
+// On an export or a shard, the resource must be the APIBindings of v1alpha2. There, use this option to exclude some bound
+// workspaces from [Factory.Workspaces]. Informers still cache their objects.
 func WithWorkspaceMarker[T watchlist.Object](resource schema.GroupVersionResource, ready func(T) bool) FactoryOption {
 	return func(o *factoryOptions) {
 		o.marker = &place.CustomMarker{Resource: resource, Ready: func(obj watchlist.Object) bool { return ready == nil || ready(obj.(T)) }}
@@ -74,63 +73,64 @@ func WithLimits(limits watchlist.Limits) FactoryOption {
 	return func(o *factoryOptions) { o.limits = limits }
 }
 
-// WithPoolOptions says how endpoints are reached: overrides, CAs, client
-// certificates, allowed hosts. roundtripper.WithIdentities is the same as [WithIdentities].
+// WithPoolOptions configures the connections to the endpoints: overrides, CAs, client certificates and allowed hosts. Passing
+// roundtripper.WithIdentities to it is the same as [WithIdentities].
 func WithPoolOptions(opts ...roundtripper.Option) FactoryOption {
 	return func(o *factoryOptions) { o.pool = append(o.pool, opts...) }
 }
 
-// WithIdentities adds APIExport identities to wildcard requests that go straight
-// to shards, and takes new snapshots when a hash changes. Virtual workspaces
-// need none.
+// WithIdentities adds the identity hashes of APIExports to wildcard requests that go directly to shards. When an identity hash
+// changes, the informers of that resource take new snapshots. Virtual workspaces need no identity hash.
 func WithIdentities(resolver *identity.Resolver) FactoryOption {
 	return WithPoolOptions(roundtripper.WithIdentities(resolver))
 }
 
-// WithStrictSync counts a shard only once it has sent a snapshot. One that does
-// not serve the resource, or whose URL was refused, then holds up the sync. Nor
-// is "nothing binds the resource" then taken to mean that its objects are absent.
+// WithStrictSync counts a shard as synced only after it has sent a snapshot. So a shard that does not serve the resource, or
+// whose URL was rejected, blocks the sync. Also, if no workspace on a shard binds the resource, the informer does not conclude
+// that the shard has no such objects.
 func WithStrictSync() FactoryOption {
 	return func(o *factoryOptions) { o.policy.Strict = true }
 }
 
-// WithPartialSync lets an informer sync without the shards that are still
-// missing this long after it first knew of any. They are logged, listed in
-// [ResourceStatus.Missing] and retried, and reads of their workspaces give
-// [ErrNotSynced]. From then on, a list of all workspaces returns what it has with no
-// [ErrIncomplete]. A source that has not answered still holds up the sync.
+// WithPartialSync lets an informer sync without some shards. The time after is counted from when the informer first knows of
+// any shard. Shards that are still missing then are logged, listed in [ResourceStatus.Missing] and retried. Reads of their
+// workspaces return [ErrNotSynced].
+//
+// From then on, a list of all workspaces returns the objects that it has, without [ErrIncomplete]. A source that has not
+// responded still blocks the sync.
 func WithPartialSync(after time.Duration) FactoryOption {
 	return func(o *factoryOptions) { o.policy.Partial, o.policy.PartialWait = true, after }
 }
 
-// WithMoveGrace sets how long the factory waits for a workspace that it finds on no shard, before
-// it calls the workspace gone. That is the time for the source to name the destination of a move.
-// The default is 30 s. It does not limit how long a move may take.
+// WithMoveGrace sets how long the factory waits for a workspace that it finds on no shard, before it reports the workspace as
+// gone. This gives the source time to name the destination of a move. The default is 30 s. It does not limit how long a move
+// may take.
 //
-// Zero turns off all checks: each delete is then believed, and a move can look like a delete and an
-// add. So can a rejected claim, and claimed objects stay cached after an unbind. Use it only for servers that are not kcp, or where no workspace ever moves.
+// Zero turns off all checks, so each delete is delivered at once. A move or a rejected permission claim can then look like a
+// delete and an add, and claimed objects stay cached after an unbind. Use zero only for servers that are not kcp, or where no
+// workspace ever moves.
 func WithMoveGrace(grace time.Duration) FactoryOption {
 	return func(o *factoryOptions) { o.moveGrace = grace }
 }
 
 // WithReplicas divides the workspaces among a group of replicas, from package replicas.
 //
-// Every replica caches every workspace, and reconciles only those that it owns. It keeps the objects of the others as
-// [WithPacking] does, unless the informer has a transform. When it takes over a workspace, handlers get an update for
+// Every replica caches every workspace, and reconciles only those that it owns. It stores the objects of the other workspaces
+// as [WithPacking] does, unless the informer has a transform. When it takes over a workspace, handlers receive an update for
 // each of its objects, as in a resync.
 //
-// A write through [Factory.Config] with the context of a reconcile or a [Work] may go to any workspace, until that work
-// ends or loses its Lease. Any other write must be in a workspace that the replica owns, or fails with [ErrNotOwned].
+// A write through [Factory.Config] with the context of a reconcile or a [Work] may go to any workspace, until that work ends or
+// loses its Lease. Any other write must be in a workspace that the replica owns, or fails with [ErrNotOwned].
 func WithReplicas(group ReplicaGroup) FactoryOption {
 	return func(o *factoryOptions) { o.replicas = &group }
 }
 
-// WithSavedCache keeps what the informers hold in a file, from package disk. A start then
-// asks each shard only for what has changed since, and shows its objects once it has caught
-// up. If the shard refuses that, it takes a snapshot.
+// WithSavedCache saves the informers' caches in a file, from package disk. At the next start, an informer asks each shard only
+// for the changes since the last save, and exposes the shard's objects once it has caught up. If the shard refuses that
+// request, the informer takes a snapshot.
 //
-// Handlers that are added before [Factory.Start] hear an inferred delete, with no add before
-// it, for each saved object or workspace that went meanwhile. Close the cache after [Factory.Shutdown].
+// Handlers that are added before [Factory.Start] receive an inferred delete for each saved object or workspace that was deleted
+// while the process was down. No add comes before that delete. Close the cache after [Factory.Shutdown].
 func WithSavedCache(cache SavedCache) FactoryOption {
 	return func(o *factoryOptions) { o.saved = &cache }
 }
@@ -183,16 +183,18 @@ func WithType(example watchlist.Object) Option {
 	return func(o *options) { o.example, o.objectType = example, reflect.TypeOf(example) }
 }
 
-// WithResync sends handlers an update for every cached object at this period,
-// with no request to a server. The least is a second; the default is never.
+// WithResync sends handlers an update for every cached object at this period, with no request to a server. The shortest period
+// is one second. By default there is no resync.
 func WithResync(period time.Duration) Option {
 	return func(o *options) { o.resync = period }
 }
 
-// WithTransform runs once on each state of each object, or again if the server sends
-// it in another encoding. With [WithPacking] it runs at each read instead. It may change
-// the object in place. Shards call it concurrently. An error skips that state as if it had
-// not decoded. Several run in the order given. The annotation kcp.io/cluster is put back if they remove it.
+// WithTransform sets a function that changes objects before they are cached. It runs once for each state of each object, and
+// again if the server sends that state in another encoding. With [WithPacking], it runs at each read instead.
+//
+// It may change the object in place. It is called concurrently for different shards. If it returns an error, that state is
+// skipped, like a state that does not decode. Several transforms run in the order given. If they remove the annotation
+// kcp.io/cluster, it is put back.
 func WithTransform[T watchlist.Object](transform func(T) (T, error)) Option {
 	return func(o *options) {
 		if transform != nil {
@@ -201,22 +203,22 @@ func WithTransform[T watchlist.Object](transform func(T) (T, error)) Option {
 	}
 }
 
-// WithCompaction drops managedFields, and shares equal strings and equal label
-// and annotation maps between objects. It comes after any transform.
+// WithCompaction drops managedFields, and shares equal strings and equal label and annotation maps between objects. It runs
+// after any transform.
 func WithCompaction() Option {
 	return func(o *options) { o.compact = true }
 }
 
-// WithPacking keeps each object as its compressed JSON, and decodes it for each read and
-// each handler. It suits a large cache of which little is read at a time.
+// WithPacking stores each object as compressed JSON, and decodes it for each read and each handler. Use it for a large cache of
+// which you read only a little at a time.
 //
-// Reads and handlers get the same values as without it, in objects of their own. Nothing is
-// decoded for [Informer.Enqueue], or for an object that a label selector leaves out of a
-// list, unless there is a transform. Indexes cost one decode for each state.
+// Reads and handlers receive the same values as without it, but each in its own copy. Unless there is a transform, nothing is
+// decoded for [Informer.Enqueue], or for an object that a list's label selector excludes. With indexes, each state of an object
+// is decoded once for them.
 //
-// That an object does not decode is found when it is first read. Get then fails with
-// [ErrNotSynced] and [ReasonUndecodable], as no earlier state is kept. Lists leave it out
-// and give [ErrIncomplete], and the log and the status name it.
+// An object that does not decode is noticed only when it is first read. Get then fails with [ErrNotSynced] and
+// [ReasonUndecodable], because no earlier state is kept. Lists omit the object and return [ErrIncomplete]. The log and the
+// status name it.
 func WithPacking() Option {
 	return func(o *options) { o.pack = true }
 }

@@ -13,11 +13,11 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
-// WaitForSync waits until each informer asked for so far has synced. If ctx ends
-// first, the error lists each pending shard and resource with what to do, and
-// unwraps to [ErrNotSynced], to the context's error and to a *watchlist.Error for each.
+// WaitForSync waits until every informer created so far has synced. If ctx ends first, the error lists each pending shard and
+// resource, with advice on what to do. It unwraps to [ErrNotSynced], to the context's error, and to a *watchlist.Error for each
+// of them.
 //
-// It does not wait for handlers: each [Registration] has its own HasSynced.
+// It does not wait for handlers. Each [Registration] has its own HasSynced.
 func (f *Factory) WaitForSync(ctx context.Context) error {
 	if err := f.whyUnregistered(); err != nil {
 		return err
@@ -50,12 +50,12 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 // readyPatience is how long Ready waits for a shard that fails.
 const readyPatience = 30 * time.Second
 
-// Ready is a readiness check. It returns nil once the source has answered and every informer has
-// synced, and until then what is pending. A restart repairs no shard, so after 30 s it also passes
-// if some shards work and the others have failed. [Factory.WaitForSync] goes on waiting for those.
+// Ready is a readiness check. It returns nil once the source has responded and every informer has synced. Until then, its error
+// says what is pending. After 30 s, it also passes if some shards work and the others have failed, because restarting this
+// process would not repair them. [Factory.WaitForSync] still waits for those shards. With [WithReplicas], Ready also fails
+// until the replica has joined its group.
 //
-// Once it has passed, it fails only when the factory has stopped, or for a type that
-// [RegisterGenerated] was not called for. With [WithReplicas], it first waits to join the group.
+// Once it has passed, it fails only when the factory has stopped, or if [RegisterGenerated] was not called for a type.
 func (f *Factory) Ready() error {
 	if f.ctx.Err() != nil {
 		return errFactoryStopped

@@ -20,32 +20,33 @@ import (
 type ReplicaStatus struct {
 	// Identity is this replica's name.
 	Identity string `json:"identity"`
-	// Err is why it cannot use the Leases, and Reason the kind of that.
+	// Err says why this replica cannot use the Leases. Reason is the category of that error.
 	Err    error  `json:"error,omitzero"`
 	Reason Reason `json:"reason,omitzero"`
-	// Leader is the replica that owns every workspace, where there is a single leader.
+	// Leader is the replica that owns every workspace. It is set only if the group has a single leader.
 	Leader string `json:"leader,omitzero"`
 	// Members names the replicas that are running. With a single leader, only the leader and
 	// this one are known.
 	Members []string `json:"members"`
-	// Assignments has each of the 256 slots once. They are in the order of their owners.
+	// Assignments covers each of the 256 slots exactly once. It is sorted by owner.
 	Assignments []Assignment `json:"assignments"`
-	// PendingShards names the shards whose present version this replica has yet to reach, after a takeover.
-	// Until then, its reads there wait or fail.
+	// PendingShards names the shards on which this replica's caches are still catching up after a takeover. Until they have
+	// caught up, its reads on those shards wait or fail.
 	PendingShards []string `json:"pendingShards,omitzero"`
 }
 
-// Assignment is some slots that have the same owner, or have none for the same reason. A workspace's slot is
-// the first byte of the SHA-256 of its cluster name.
+// Assignment is a set of slots that have the same owner, or that have no owner for the same reason. A workspace's slot is the
+// first byte of the SHA-256 of its cluster name.
 type Assignment struct {
-	// Owner is empty if none is known. Reason and Message then say why, the second for people.
+	// Owner is the owner's replica name. It is empty if no owner is known. Reason then says why, and Message says the same in
+	// text for people.
 	Owner   string `json:"owner,omitzero"`
 	Reason  Reason `json:"reason,omitzero"`
 	Message string `json:"message,omitzero"`
-	// NextOwner is the replica that is to take them over.
+	// NextOwner is the replica that will take over these slots.
 	NextOwner string `json:"nextOwner,omitzero"`
 	Slots     []int  `json:"slots"`
-	// Workspaces has those in the slots that are bound now.
+	// Workspaces lists the currently bound workspaces in these slots.
 	Workspaces []logicalcluster.Name `json:"workspaces"`
 }
 

@@ -28,9 +28,10 @@ type savedCache = sealed.Holder[saved.File]
 type SavedCacheStatus struct {
 	// LastSave is when this process last wrote the file. It writes only after changes.
 	LastSave time.Time `json:"lastSave,omitzero"`
-	// Err is why the last write failed. Informers go on, and it is tried again.
+	// Err says why the last write failed. Informers keep running, and the write is retried.
 	Err error `json:"error,omitzero"`
-	// Damage is why the file was started afresh when it was opened, if it was.
+	// Damage is set if the file was emptied when it was opened, because it was damaged or has a later format. It gives the
+	// cause.
 	Damage error `json:"damage,omitzero"`
 }
 

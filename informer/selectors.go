@@ -29,27 +29,28 @@ func WithLabelSelector(selector string) Option {
 	return func(o *options) { o.selectors.labels = &selector }
 }
 
-// WithFieldSelector caches only the objects that match. Reading a name or a
-// namespace that it excludes gives [ErrNotCached]. The empty selector matches all.
+// WithFieldSelector caches only the objects that match. Reading a name or a namespace that it excludes returns [ErrNotCached].
+// The empty selector matches all.
 func WithFieldSelector(selector string) Option {
 	return func(o *options) { o.selectors.fields = &selector }
 }
 
-// WithNamespaces caches only the objects in these namespaces, of every workspace,
-// and those that have no namespace. Reading another gives [ErrNotCached]. kcp cannot
-// select namespaces across workspaces, so the others are still sent and decoded.
-// As in client-go, the empty name means all. So does a call with no names, if no other option names one.
+// WithNamespaces caches only the objects in these namespaces, in every workspace, and the objects that have no namespace. A
+// read in another namespace returns [ErrNotCached]. kcp cannot select namespaces across workspaces, so the other objects are
+// still sent and decoded.
+//
+// As in client-go, the empty name means all namespaces. A call with no names also means all, unless another option names one.
 func WithNamespaces(namespaces ...string) Option {
 	return func(o *options) { o.addNamespaces(namespaces, selectors{}) }
 }
 
-// WithNamespaceSelectors is [WithNamespaces] for one namespace that has its own [WithLabelSelector] or
-// [WithFieldSelector]. Each replaces the informer's selector in that namespace. The empty name stands for
-// all namespaces that no option names. Use it only for a resource that has namespaces.
+// WithNamespaceSelectors is [WithNamespaces] for one namespace that has its own [WithLabelSelector] or [WithFieldSelector].
+// Each replaces the informer's selector in that namespace. The empty name stands for all namespaces that no option names. Use
+// it only for a resource that has namespaces.
 //
-// The server applies the terms that all namespaces have in common, and the informer applies the
-// rest. So field selectors can differ only in metadata.name and metadata.namespace. If an object stops
-// matching the informer's terms, handlers get an inferred delete with the last state that matched.
+// The server applies the terms that all namespaces have in common, and the informer applies the rest. So field selectors can
+// differ only in metadata.name and metadata.namespace. If an object stops matching the terms that the informer applies,
+// handlers receive an inferred delete with the last state that matched.
 func WithNamespaceSelectors(namespace string, opts ...Option) Option {
 	return func(o *options) {
 		own := options{}.with(opts)
@@ -70,8 +71,8 @@ func (o *options) addNamespaces(names []string, own selectors) {
 	}
 }
 
-// DescribeSelectors returns the selectors and namespaces that options result in, as text to show or to compare. It is
-// empty if they leave out no object. The error is the one that [For] would give for them.
+// DescribeSelectors returns the selectors and namespaces that result from the options, as text to display or to compare. The
+// text is empty if the options exclude no object. The error is the one that [For] would return for them.
 func DescribeSelectors(opts ...Option) (string, error) {
 	_, f, err := resolve(opts)
 	if err != nil || f.selection == (selection{}) {

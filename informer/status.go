@@ -23,7 +23,7 @@ type Status struct {
 	// Workspaces is the factory's own watch of which workspaces each shard has. Its objects are APIBindings on an
 	// export's endpoints, and otherwise LogicalClusters. While it fails on a shard, deletes there can be held.
 	Workspaces ResourceStatus `json:"workspaces"`
-	// Controllers has those of package controller that are running.
+	// Controllers lists the running controllers of package controller.
 	Controllers []ControllerStatus `json:"controllers,omitzero"`
 	// Replicas is nil without [WithReplicas].
 	Replicas *ReplicaStatus `json:"replicas,omitzero"`
@@ -33,21 +33,21 @@ type Status struct {
 
 // SourceStatus is the state of a factory's source of shards.
 type SourceStatus struct {
-	// Answered says that the source has named its endpoints at least once.
+	// Answered is true once the source has reported a list of endpoints.
 	Answered bool `json:"answered"`
-	// Endpoints is how many it last named. With none, informers are synced and empty.
+	// Endpoints is the number of endpoints in the source's last list. If it is zero, informers are synced and empty.
 	Endpoints int `json:"endpoints"`
-	// Err is its failure, if it has not answered since.
+	// Err is the source's last failure. It is nil again once the source reports a list of endpoints.
 	Err error `json:"error,omitzero"`
 }
 
 // ResourceStatus is the state of one informer.
 type ResourceStatus struct {
-	// Resource is such as widgets.v1.demo.example. Further informers of one
-	// resource get #2, #3 and so on.
+	// Resource names the informer, such as widgets.v1.demo.example. Further informers of the same resource get the suffixes #2,
+	// #3 and so on.
 	Resource string `json:"resource"`
 	Synced   bool   `json:"synced"`
-	// Missing names the shards that have yet to say what they hold.
+	// Missing names the shards that have not yet reported which objects they have.
 	Missing  []string `json:"missing,omitzero"`
 	Handlers int      `json:"handlers"`
 	// Backlog is the number of events that wait for handlers.
@@ -56,10 +56,10 @@ type ResourceStatus struct {
 	// HeldDeletes is the number of cached objects that have left their shard, and
 	// are kept until it is known whether they were deleted or have moved.
 	HeldDeletes int `json:"heldDeletes"`
-	// HeldMessage says, for people, why one of them is held.
+	// HeldMessage explains why one of those deletes is held, in text for people.
 	HeldMessage string `json:"heldMessage,omitzero"`
-	// CacheBytes is an estimate of the heap that the objects take, from a sample. It leaves
-	// out indexes, and what WithCompaction shares.
+	// CacheBytes is an estimate of the heap that the objects take, from a sample. It does not count indexes, or the data that
+	// WithCompaction shares between objects.
 	CacheBytes int64 `json:"cacheBytes,omitzero"`
 }
 
@@ -71,42 +71,43 @@ type ShardStatus struct {
 	State    watchlist.State `json:"state"`
 	// Since is when State began.
 	Since time.Time `json:"since"`
-	// Err is the last attempt's *watchlist.Error, while State is Unserved, Failing
-	// or Stale. Otherwise it names an object that is skipped for being past a limit,
-	// if there is one.
+	// Err is the last attempt's *watchlist.Error, while State is Unserved, Failing or Stale. Otherwise it names an object that
+	// is skipped because it exceeds a limit, if there is one.
 	Err error `json:"error,omitzero"`
 	// Version is the shard's resource version that the cache has reached.
 	Version string `json:"version,omitzero"`
 	// LastProgress is the time of the last snapshot, event or bookmark. A healthy watch
 	// of a quiet resource can go for minutes with none.
 	LastProgress time.Time `json:"lastProgress,omitzero"`
-	// Objects counts those that the shard holds, also those that another shard's copy hides.
+	// Objects counts the objects on the shard, including those that are hidden by a copy on another shard.
 	Objects int `json:"objects"`
-	// Skipped has, by key, why each object did not decode or transform, or is past a limit.
+	// Skipped has the error of each skipped object, by key. An object is skipped if it does not decode, fails in a transform,
+	// or exceeds a limit.
 	Skipped map[string]error `json:"skipped,omitempty"`
-	// Events counts changes after snapshots.
+	// Events counts the changes received by watches. The objects of snapshots are not counted.
 	Events uint64 `json:"events"`
-	// Retries counts attempts that failed or found the resource unserved.
+	// Retries counts the attempts that failed, or that found that the resource is not served.
 	Retries uint64 `json:"retries"`
-	// Snapshots counts those that completed.
+	// Snapshots counts the completed snapshots.
 	Snapshots uint64 `json:"snapshots"`
-	// Reason is the kind of Err. Its Advice says what to do.
+	// Reason is the category of Err. Its Advice says what to do.
 	Reason Reason `json:"reason,omitzero"`
-	// DeletesUnchecked says that the endpoint is not asked whether a delete is part of a move. That
-	// is so for the cache server, an initializer's or terminator's endpoint, and WithMoveGrace(0).
+	// DeletesUnchecked is true if the factory does not ask this endpoint whether a delete is part of a move. That applies to
+	// the cache server, a single workspace, an initializer's or terminator's endpoint, and any endpoint with WithMoveGrace(0).
+	// If a source mixes the endpoints of several exports, it also applies to all but one export.
 	DeletesUnchecked bool `json:"deletesUnchecked,omitzero"`
-	// LeftOut says that the source no longer names the shard. It is still watched, and keeps its
-	// objects, for as long as it may have workspaces.
+	// LeftOut is true if the source no longer names the shard. The shard is still watched, and its objects stay cached, for as
+	// long as it may have workspaces.
 	LeftOut bool `json:"leftOut,omitzero"`
-	// Resumed says that the first objects came from the saved cache, with no snapshot.
+	// Resumed is true if the first objects came from the saved cache, with no snapshot.
 	Resumed bool `json:"resumed,omitzero"`
-	// KCPName is the name of the Shard object, for an endpoint that kcp gives only by its URL.
-	// [Factory.Status] asks for it, so later calls have it, if the factory may list the Shards
-	// in the root workspace. It is empty in OnStatus.
+	// KCPName is the name of the Shard object, for an endpoint that kcp gives only by its URL. It is set only if the factory
+	// may list the Shards in the root workspace. [Factory.Status] starts the lookup, so only later calls return the name. It is
+	// empty in OnStatus.
 	KCPName string `json:"kcpName,omitzero"`
 }
 
-// Status returns the present state. Informers are in the order they were made, and shards by name.
+// Status returns the current state. Informers are in the order in which they were created, and shards are sorted by name.
 func (f *Factory) Status() Status {
 	f.findShardNames()
 	f.mu.Lock()
@@ -151,10 +152,11 @@ func shardStatus(s progress.ShardStatus) ShardStatus {
 	}
 }
 
-// OnStatus calls handler, until ctx ends, with the last change of each informer
-// on each shard so far, and then with each change of state or cause. When a shard
-// leaves or an informer stops, the last state is Stopped; Shutdown ends the calls
-// without one. They come one at a time, in order.
+// OnStatus calls handler until ctx ends. The handler first receives the latest change of each informer on each shard, and then
+// every change of state or cause. Calls come one at a time, in order.
+//
+// When a shard leaves or an informer stops, the last state that the handler receives is Stopped. Shutdown ends the calls
+// without that state.
 func (f *Factory) OnStatus(ctx context.Context, handler func(ShardStatus)) error {
 	if handler == nil {
 		return errors.New("the handler is nil")

@@ -18,9 +18,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 )
 
-// StatusHandler serves [Factory.Status] as a table, or as JSON when asked with
-// ?format=json or an Accept header. It shows URLs and error messages and checks
-// no credentials, so serve it where metrics are served.
+// StatusHandler serves [Factory.Status] as a table, or as JSON when asked with ?format=json or an Accept header. It exposes
+// URLs and error messages and checks no credentials, so serve it where metrics are served.
 func (f *Factory) StatusHandler() http.Handler { return statusHandler(f.statusForPage, table) }
 
 func statusHandler[S any](status func() S, table func(S) []byte) http.Handler {

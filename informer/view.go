@@ -20,21 +20,19 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// Informer returns the informer as kcp's and client-go's interface, for
-// generated factories, listers and controller-runtime. Handlers get a
-// cache.DeletedFinalStateUnknown, with kcp's key, for a delete that no shard
-// reported. It differs from theirs in these ways:
+// Informer returns the informer as kcp's and client-go's interface, for generated factories, listers and controller-runtime.
+// For a delete that no shard reported, handlers receive a cache.DeletedFinalStateUnknown with kcp's key. It differs from kcp's
+// and client-go's informers in these ways:
 //
-//   - Run starts the factory if nothing has, and then shuts it down on return.
-//     Otherwise it only waits.
-//   - The store is read-only, and LastSyncResourceVersion is empty, as versions
-//     are per shard.
-//   - Shards call index functions and the transform concurrently.
-//   - A transform must return a T. SetIgnoreFunc never hides a delete, and a
-//     cached object that it comes to ignore leaves with the next snapshot.
-//   - A Cluster view is scoped in its handlers, its store and its sync, and
-//     refuses the setters, which would affect every workspace. It has synced once
-//     the workspace's objects are all there, even under [WithPartialSync].
+//   - If the factory has not been started, Run starts it, and shuts it down before it returns. Otherwise Run only waits.
+//   - The store is read-only. LastSyncResourceVersion is empty, because each shard has its own resource versions.
+//   - Index functions and the transform are called concurrently for different shards.
+//   - A transform must return a T.
+//   - SetIgnoreFunc never hides a delete. If the function starts to ignore a cached object, the next snapshot removes that
+//     object.
+//   - The handlers, the store and HasSynced of a Cluster view cover only its workspace. The view has synced once all objects of
+//     that workspace are cached, even with [WithPartialSync]. Its setters return an error, because they would affect every
+//     workspace.
 func (i *Informer[T]) Informer() kcpcache.ScopeableSharedIndexInformer {
 	return &view[T]{informer: i, ctx: context.Background(), synced: func() <-chan struct{} { return i.tracker().Synced() }}
 }

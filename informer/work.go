@@ -19,8 +19,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/share"
 )
 
-// Work is something that this replica does in one workspace, such as a reconcile. While
-// this replica holds its Lease, no other begins work in that workspace until End is called.
+// Work is something that this replica does in one workspace, such as a reconcile. No other replica begins work in that
+// workspace until End is called, unless this replica loses its Lease.
 type Work struct {
 	// Shard is the name of the workspace's shard, or empty if that is not known.
 	Shard string
@@ -33,8 +33,8 @@ type Work struct {
 // workSeal is for package controller.
 type workSeal = sealed.Value[*private.Journal]
 
-// Context ends when the work must stop, because a Lease was lost or the factory is stopping. Its cause is
-// then [ErrNotOwned]. Without [WithReplicas] it never ends. A write with it may go to any workspace.
+// Context returns a context that ends when the work must stop, because a Lease was lost or the factory is stopping. Its cause
+// is then [ErrNotOwned]. Without [WithReplicas], it never ends. A write with this context may go to any workspace.
 func (w *Work) Context() context.Context {
 	ctx, journal := context.Background(), sealed.Of(w)
 	if journal != nil && journal.Permit != nil {
@@ -43,7 +43,7 @@ func (w *Work) Context() context.Context {
 	return private.WithJournal(ctx, journal)
 }
 
-// End lets a handover or a shutdown go on. Calling it again does nothing.
+// End marks the work as finished, so that a handover or a shutdown can continue. Calling it again does nothing.
 func (w *Work) End() {
 	if w.factory == nil {
 		return
@@ -54,15 +54,14 @@ func (w *Work) End() {
 	}
 }
 
-// BeginWork asks to work in a workspace, and does not block. Call [Work.End] afterwards.
-// The workspace is given by its cluster name, as in name.Path(), or by its path.
+// BeginWork asks for permission to work in a workspace. It does not block. Call [Work.End] when the work is finished. Give the
+// workspace's path, or its cluster name as name.Path().
 //
-// It is for those who write a queue of their own: that of package controller calls it
-// for each key.
+// You need it only if you write your own queue. The queue of package controller calls it for each key.
 //
-// Once the factory has begun to shut down, the error is [ErrStopped]. With [WithReplicas], it is [ErrNotOwned] if the
-// workspace is another replica's, and [ErrNotSynced] while that is being settled.
-// [Factory.OnWorkAllowed] tells when to ask again.
+// Once the factory has begun to shut down, the error is [ErrStopped]. With [WithReplicas], the error is [ErrNotOwned] if
+// another replica owns the workspace, and [ErrNotSynced] while the owner is not known or a handover is in progress.
+// [Factory.OnWorkAllowed] tells you when to try again.
 func (f *Factory) BeginWork(workspace logicalcluster.Path) (_ *Work, err error) {
 	p, journal := f.directory.Find(workspace.String()), new(private.Journal)
 	w := &Work{workSeal: sealed.New(journal), factory: f, cluster: p.Name}
@@ -120,12 +119,12 @@ func (r *replica) whyRefused(cluster string) error {
 	return fmt.Errorf("workspace %q: %w", cluster, trouble.NotSynced(cmp.Or(slot.Why, errHandover)))
 }
 
-// OnWorkAllowed calls handler, until ctx ends, when [Factory.BeginWork] may now succeed
-// where it had failed. For one workspace it is called with the cluster name, and again with
-// the path if that is known. An empty value means any workspace. Calls come one at a time.
+// OnWorkAllowed calls handler whenever a call of [Factory.BeginWork] that failed earlier may succeed, until ctx ends. For one
+// workspace, the handler is called with the cluster name, and again with the path if that is known. An empty value means any
+// workspace. Calls come one at a time.
 //
-// While a handler is there, it counts as a controller of the replica. One that has fewer than the others
-// leaves the workspaces to them.
+// Each registered handler counts as one controller of this replica. A replica that has fewer controllers than the others leaves
+// the workspaces to them.
 func (f *Factory) OnWorkAllowed(ctx context.Context, handler func(workspace logicalcluster.Path)) error {
 	if handler == nil {
 		return errors.New("the handler is nil")

@@ -23,21 +23,20 @@ import (
 // Workspace is a logical cluster that the source serves. For an export, its APIBinding is ready.
 type Workspace struct {
 	Name logicalcluster.Name
-	// Path is such as root:team. It is empty until kcp has set it on the binding.
+	// Path is the workspace's path, such as root:team. It is empty until kcp has set it on the binding.
 	Path logicalcluster.Path
-	// Shard is the name of the endpoint that holds it.
+	// Shard is the name of the endpoint that has the workspace.
 	Shard string
-	// Standby says that this replica caches it, and does not own it. See [WithReplicas].
+	// Standby is true if this replica caches the workspace, but does not own it. See [WithReplicas].
 	Standby bool
 }
 
-// Workspaces follows the workspaces bound to the export. A workspace is there
-// from when its binding is first ready until the binding is gone, so also while
-// an unbind waits for finalizers. It stays through a move.
+// Workspaces tracks the workspaces that are bound to the export. A workspace is included from when its binding is first ready
+// until the binding is gone. So it is still included while an unbind waits for finalizers, and during a move.
 //
-// On an export's virtual workspace only that export's bindings count. Straight on
-// shards, a binding to any export does. For an initializer or a terminator, the
-// workspaces are those that wait for it. For any other endpoint, see [WithWorkspaceMarker].
+// On an export's virtual workspace, only the bindings to that export count. Directly on shards, a binding to any export counts.
+// For an initializer or a terminator, the workspaces are those that wait for it. For any other endpoint, see
+// [WithWorkspaceMarker].
 type Workspaces struct {
 	factory    *Factory
 	directory  *place.Directory
@@ -169,10 +168,9 @@ func (w *Workspaces) whyNoMarkers() *trouble.Error {
 	return trouble.New(trouble.BadURL, "no endpoint of the source tells which workspaces it has: use a URL that does not end in /clusters/NAME, or give WithWorkspaceMarker")
 }
 
-// Wait is Get that waits, as [ScopedLister.Wait] does, for the shards that have
-// yet to show their bindings. If one of them is failing or stale and no other has
-// the workspace, the error is [ErrNotSynced] and names that shard. No workspace has the path
-// logicalcluster.Wildcard, so with that it waits for all shards.
+// Wait is like Get, but waits for the shards that have not sent their bindings yet, as [ScopedLister.Wait] does. If one of them
+// is failing or stale, and no other shard has the workspace, the error is [ErrNotSynced] and names that shard. To wait for all
+// shards, pass logicalcluster.Wildcard, which is the path of no workspace.
 func (w *Workspaces) Wait(ctx context.Context, path logicalcluster.Path) (Workspace, error) {
 	ws, err := w.Get(path)
 	if err == nil {
@@ -201,16 +199,19 @@ func (w *Workspaces) Wait(ctx context.Context, path logicalcluster.Path) (Worksp
 	}
 }
 
-// List returns the workspaces known so far, by name.
+// List returns the workspaces known so far, sorted by name.
 func (w *Workspaces) List() (list []Workspace) {
 	w.directory.WithMembers(func(members []*place.Member) { list = convert(members, w.of) })
 	return list
 }
 
-// AddHandler follows the workspaces until ctx ends, starting with those already
-// there. OnAdd says that one is ready, OnUpdate that one of its fields or claims changed,
-// OnDelete that it is gone, and OnRelease that it has moved to a shard outside the source. No delete
-// counts as inferred.
+// AddHandler calls handler for changes of the workspaces, until ctx ends. The handler first receives an add for each known
+// workspace.
+//
+//   - OnAdd: the workspace is ready.
+//   - OnUpdate: one of its fields or permission claims has changed.
+//   - OnDelete: it is gone. No delete of a workspace counts as inferred.
+//   - OnRelease: it has moved to a shard outside the source.
 func (w *Workspaces) AddHandler(ctx context.Context, handler Handler[Workspace]) (*Registration, error) {
 	listener, err := w.listen(ctx, handler.handle)
 	if err != nil {

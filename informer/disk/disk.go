@@ -14,7 +14,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/saved"
 )
 
-// Cache is an open file. Give it to a factory, or to several, by informer.WithSavedCache.
+// Cache is a saved cache whose file is open. Give it to one or more factories with informer.WithSavedCache.
 type Cache struct{ handle }
 
 type handle = sealed.Value[saved.File]
@@ -24,13 +24,15 @@ type Option func(*options)
 
 type options struct{ secrets bool }
 
-// WithSecrets saves Secrets too. The file is not encrypted, and can keep a Secret for a while
-// after its delete. Without this option, [Open] removes them from a file that has any.
+// WithSecrets also saves Secrets. The file is not encrypted, and a deleted Secret can stay in it for a while. Without this
+// option, [Open] removes any Secrets from the file.
 func WithSecrets() Option { return func(o *options) { o.secrets = true } }
 
-// Open opens the file, and makes it and its folder if they are missing. The path can start with ~/. It reads all of it,
-// to find any damage, and empties a saved cache that has some. It fails if the file cannot be
-// written, is open in any process, or is not a saved cache. It then leaves the file as it is.
+// Open opens the file, and creates it and its folder if they are missing. The path can start with ~/. Open reads the whole file
+// to check it, and empties a saved cache that is damaged or has a later format.
+//
+// It fails if the file cannot be written, is already open in any process, or is not a saved cache. It then leaves the file
+// unchanged.
 func Open(path string, opts ...Option) (*Cache, error) {
 	path, err := cleanPath(path)
 	if err != nil {
@@ -64,8 +66,8 @@ func cleanPath(path string) (string, error) {
 	return filepath.Abs(path)
 }
 
-// Close writes the last changes and closes the file. Its error says if they could not be
-// written. Factories that still run go on, and save nothing more.
+// Close writes the last changes and closes the file. It returns an error if the changes could not be written. Factories that
+// are still running continue, but save nothing more.
 func (c *Cache) Close() error {
 	if sealed.Of(c) == nil {
 		return nil

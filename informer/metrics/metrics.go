@@ -1,12 +1,11 @@
-// Package metrics exports an informer factory's status to Prometheus. It is a
-// package of its own so that only its importers link Prometheus.
+// Package metrics exports an informer factory's status to Prometheus. It is a package of its own so that only its importers
+// link Prometheus.
 //
-// Each name starts with shardwatch_, and each metric's help text describes it. Series are labelled by
-// resource, shard and controller, and are removed with their shard, informer or controller. Only
-// shardwatch_workspace_owner has a series for each workspace, and for at most 2,000. For several
-// factories, use [NewCollectorForFactories].
+// Each name starts with shardwatch_, and each metric's help text describes it. Series are labelled by resource, shard and
+// controller, and are removed with their shard, informer or controller. Only shardwatch_workspace_owner has a series for each
+// workspace, and only while the replica owns at most 2,000. For several factories, use [NewCollectorForFactories].
 //
-// The resource "workspaces" is [informer.Status.Workspaces]. It has only the series that are labelled by shard.
+// The resource "workspaces" stands for [informer.Status.Workspaces]. It has only the series that are labelled by shard.
 package metrics
 
 import (

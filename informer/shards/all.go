@@ -20,27 +20,26 @@ type options struct {
 	priority func(*corev1alpha1.Shard) int
 }
 
-// WithLabelSelector keeps only the Shards that match, as in kubectl's -l. A
-// shard whose labels change joins or leaves. The workspaces of one that leaves are released,
-// and not deleted.
+// WithLabelSelector keeps only the Shards that match, as in kubectl's -l. When a Shard's labels change, it can join or leave
+// the source. If it leaves, its workspaces are released, not deleted.
 func WithLabelSelector(selector string) AllOption {
 	return func(o *options) { o.selector = selector }
 }
 
-// WithPriority sets each endpoint's Priority from its Shard, which it must not
-// change. It is called again whenever any Shard changes. The default is 0.
+// WithPriority sets a function that computes each endpoint's Priority from its Shard. The function must not change the Shard.
+// It is called again whenever any Shard changes. The default priority is 0.
 func WithPriority(priority func(*corev1alpha1.Shard) int) AllOption {
 	return func(o *options) { o.priority = priority }
 }
 
-// All follows the Shard objects in the root workspace. Each gives an endpoint
-// with its name and its spec.baseURL, in order of name.
+// All returns a source that watches the Shard objects in the root workspace. Each Shard becomes an endpoint with its name and
+// its spec.baseURL. The endpoints are sorted by name.
 //
-// Watching a shard directly needs the group system:masters there, and for an
-// exported resource its identity hash.
+// To watch a shard directly, the user must be in the group system:masters there. An exported resource also needs its identity
+// hash.
 //
-// A Shard that does not decode is reported as a failure after the answer, and
-// holds up no other. It keeps its last URL, or has none.
+// If a Shard does not decode, the source reports the endpoints, and then a failure. That blocks no other shard. The Shard keeps
+// its last URL, if it had one.
 func All(opts ...AllOption) Source {
 	var o options
 	for _, opt := range opts {

@@ -2,12 +2,12 @@ package shards
 
 import "strings"
 
-// CacheServer is kcp's cache server, at its base URL. It is one endpoint, named "cache",
-// with a copy of what the shards replicate: APIExports, APIResourceSchemas, Shards,
-// WorkspaceTypes and the objects of cached resources, among others.
+// CacheServer returns a source for kcp's cache server at the given base URL. The source has one endpoint, named "cache". That
+// server has a copy of what the shards replicate: APIExports, APIResourceSchemas, Shards, WorkspaceTypes and the objects of
+// cached resources, among others.
 //
-// Give the factory a config with the cache server's own CA and credentials. From kcp v0.32
-// a cached resource needs its identity there, which informer.WithIdentities adds.
+// Give the factory a config with the cache server's own CA and credentials. From kcp v0.32, a cached resource needs its
+// identity hash there, which informer.WithIdentities adds.
 func CacheServer(url string) Source {
 	base, _, _ := strings.Cut(strings.TrimSpace(url), "/services/cache")
 	if base = strings.TrimRight(base, "/"); base != "" {

@@ -15,18 +15,18 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 )
 
-// SingleCluster is the one cluster that the base config names: a plain Kubernetes cluster, or the kcp workspace
-// that its Host ends in. It is for the other side of a controller that copies objects, or for a provider's
-// own workspace. Give it to informer.NewFactory itself, and not through a [Func].
+// SingleCluster returns a source for the one cluster that the factory's rest.Config names: a plain Kubernetes cluster, or the
+// kcp workspace at the end of its Host. Use it for the other side of a controller that copies objects, or for a provider's own
+// workspace. Pass it directly to informer.NewFactory. It cannot be wrapped in a [Func].
 //
-// Such a factory works as client-go does. Its keys are namespace/name, whatever annotations an object
-// has. Where a call takes a workspace, leave that empty. Factory.Config needs no /clusters/… either.
+// Such a factory works as client-go does. Its keys are namespace/name, whatever annotations an object has. Where a call takes a
+// workspace, leave that empty. Factory.Config needs no /clusters/… either.
 //
-// Nobody can be asked whether a delete is real, so each is believed. If a kcp workspace moves to another
-// shard, that looks like deletes and then adds.
+// The factory cannot check deletes, so it delivers each one at once. If a kcp workspace moves to another shard, that looks like
+// deletes and then adds.
 func SingleCluster() Source { return SingleWorkspace(logicalcluster.None) }
 
-// SingleWorkspace is [SingleCluster] for another workspace of the kcp that the base config names.
+// SingleWorkspace is like [SingleCluster], but for another workspace of the kcp that the factory's rest.Config names.
 func SingleWorkspace(path logicalcluster.Path) Source {
 	// kubectl ws writes an absolute path with a leading colon.
 	source := &one{path: logicalcluster.NewPath(strings.TrimPrefix(strings.TrimSpace(path.String()), ":"))}

@@ -14,26 +14,24 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 )
 
-// APIExport follows the virtual workspaces of an APIExport, one for each shard
-// on which a workspace binds it. It reads the APIExportEndpointSlice that kcp
-// makes under the export's name; for another slice, use [Slice]. An empty
-// workspace is the one that the base's Host ends in.
+// APIExport returns a source for the virtual workspaces of an APIExport. There is one on each shard where a workspace binds the
+// export. The source watches the APIExportEndpointSlice that kcp creates under the export's name. For another slice, use
+// [Slice]. An empty workspace means the one at the end of the rest.Config's Host.
 //
-// An export that nobody binds has no endpoints, which is an answer. A slice that
-// has no status yet is a failure, so the endpoints from before stay.
+// If nobody binds the export, the source reports an empty list of endpoints. If the slice has no status yet, it reports a
+// failure, so the earlier endpoints stay.
 func APIExport(workspace logicalcluster.Path, name string) Source {
 	resource := apisv1alpha1.SchemeGroupVersion.WithResource("apiexportendpointslices")
 	return slice("APIExportEndpointSlice", resource, workspace, name)
 }
 
-// Slice follows status.endpoints[].url of any named object, such as an
-// APIExportEndpointSlice that is limited to a Partition. An empty workspace is the one
-// that the base's Host ends in.
+// Slice returns a source that watches status.endpoints[].url of any named object, such as an APIExportEndpointSlice that is
+// limited to a Partition. An empty workspace means the one at the end of the rest.Config's Host.
 //
-// The endpoints of a cached resource cannot be watched from kcp v0.32: use [CacheServer].
+// From kcp v0.32, the endpoints of a cached resource cannot be watched. Use [CacheServer] instead.
 //
-// kcp may list shards that are outside the Partition. They are logged and left out
-// if the base may list the Shards in the root workspace, and otherwise followed too.
+// kcp may list shards that are outside the Partition. If the rest.Config's user may list the Shards in the root workspace, the
+// source logs those shards and omits them. Otherwise they are watched too.
 func Slice(resource schema.GroupVersionResource, workspace logicalcluster.Path, name string) Source {
 	source := slice(resource.GroupResource().String(), resource, workspace, name)
 	if resource.Group == "cache.kcp.io" {

@@ -13,36 +13,35 @@ type Endpoint struct {
 	// Name identifies the endpoint in statuses, logs and errors. If it is
 	// empty, the factory names the endpoint after its host.
 	Name string
-	// URL is the endpoint's base URL. If it ends in /clusters/<workspace>, only that workspace
-	// is watched there, and its deletes are not checked. An ending of /clusters/* is ignored.
+	// URL is the endpoint's base URL. If it ends in /clusters/<workspace>, only that workspace is watched there, and its
+	// deletes are not checked. The suffix /clusters/* is ignored.
 	URL string
-	// Priority decides whose object is shown when several endpoints hold one
-	// key, in a system cluster or where deletes cannot be checked. The highest wins.
-	// The default is 0. For any other workspace, the shards are asked which of them has it.
+	// Priority decides whose object the informer exposes when several endpoints have the same key. The highest wins, and the
+	// default is 0. It applies only in a system cluster, and where deletes cannot be checked. For any other workspace, the
+	// factory asks the shards which of them has it.
 	Priority int
 }
 
-// A Source says which endpoints exist, and keeps saying so as they change.
+// A Source reports which endpoints exist, and reports again whenever they change.
 type Source interface {
-	// Validate reports what would keep the source from ever working with base.
-	// It does no I/O.
+	// Validate returns an error if the source can never work with this rest.Config. It does no I/O.
 	Validate(base *rest.Config) error
 
-	// Run calls report, one call at a time, until ctx ends, and never after it
-	// has returned. If it returns early, its last answer stands.
+	// Run calls report until ctx ends. It must make one call at a time, and none after it has returned. If Run returns early,
+	// the endpoints that it last reported stay in use.
 	//
-	// report(endpoints, nil) is a whole answer, which may be empty, and replaces
-	// the one before. The slice then belongs to the receiver. report(nil, err)
-	// is a failure: the last answer stays in force, and the failure stays
-	// visible until the next answer, so a source that recovers reports its
-	// endpoints again even if they are the same.
+	// report(endpoints, nil) gives the complete list, which may be empty, and replaces the previous list. The slice then
+	// belongs to the receiver.
+	//
+	// report(nil, err) reports a failure. The previous list stays in use, and the failure stays visible until the next list. So
+	// a source that recovers must report its endpoints again, even if they are the same.
 	Run(ctx context.Context, base *rest.Config, report func([]Endpoint, error))
 }
 
 // Func is a [Source] that consists of its Run method.
 type Func func(ctx context.Context, base *rest.Config, report func([]Endpoint, error))
 
-// Validate refuses only a nil Func.
+// Validate returns an error only for a nil Func.
 func (f Func) Validate(*rest.Config) error {
 	if f == nil {
 		return errors.New("the source's function is nil")

@@ -13,11 +13,10 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 )
 
-// Static is a fixed list of endpoints. Its Validate refuses a malformed URL,
-// two endpoints with one name, and an http endpoint when the base is https.
-// The base needs no Host.
+// Static returns a source with a fixed list of endpoints. Its Validate rejects a malformed URL, two endpoints with the same
+// name, and an http endpoint when the rest.Config uses https. The rest.Config needs no Host.
 //
-// A factory that is given this source allows its hosts, in whatever domain they are.
+// A factory with this source allows the hosts of these endpoints, whatever their domain.
 func Static(endpoints ...Endpoint) Source {
 	var urls []string
 	for _, endpoint := range endpoints {

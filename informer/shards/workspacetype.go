@@ -9,11 +9,11 @@ import (
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 )
 
-// Initializing follows the virtual workspaces that show the workspaces waiting
-// for a WorkspaceType's initializer. Their wildcard serves only
-// logicalclusters. An empty workspace is the one that the base's Host ends in.
+// Initializing returns a source for a WorkspaceType's initializing virtual workspaces. They expose the workspaces that wait for
+// the type's initializer. Across workspaces, they serve only logicalclusters. An empty workspace means the one at the end of
+// the rest.Config's Host.
 //
-// A WorkspaceType that has no status yet is a failure, so the endpoints from before stay.
+// If the WorkspaceType has no status yet, the source reports a failure, so the earlier endpoints stay.
 func Initializing(workspace logicalcluster.Path, workspaceType string) Source {
 	return virtualWorkspaces(workspace, workspaceType, tenancyv1alpha1.VirtualWorkspaceTypeInitializing)
 }
