@@ -23,7 +23,7 @@ import (
 // AllWorkspaces makes [Client.List] list every workspace.
 const AllWorkspaces logicalcluster.Name = "*"
 
-// Client is for the resource of one informer. It is safe for concurrent use.
+// Client reads and writes the resource of one informer. It is safe for concurrent use.
 type Client[T watchlist.Object] struct {
 	lister   informer.Lister[T]
 	informer private.Informer[T]
@@ -31,8 +31,8 @@ type Client[T watchlist.Object] struct {
 	broken   error
 }
 
-// For returns a client that reads from an informer, and writes through that informer's factory. Make it once:
-// if the factory's config has a QPS, each client has a rate limit of its own.
+// For returns a client that reads from an informer, and writes through that informer's factory. Create it once and reuse it,
+// because each client has its own rate limit if the factory's rest.Config sets a QPS.
 func For[T watchlist.Object](objects *informer.Informer[T]) *Client[T] {
 	c := &Client[T]{informer: sealed.Of(objects)}
 	if c.informer != nil {
@@ -70,7 +70,7 @@ func (c *Client[T]) checkRead(ctx context.Context) error {
 	return c.informer.WhyStopped()
 }
 
-// Get returns the object with a key, such as the one that a reconcile is given. See also [Key].
+// Get returns the object with the given key, such as the key that a reconcile receives. See also [Key].
 func (c *Client[T]) Get(ctx context.Context, key string) (obj T, _ error) {
 	if err := c.checkRead(ctx); err != nil {
 		return obj, err
@@ -89,8 +89,8 @@ func (c *Client[T]) Get(ctx context.Context, key string) (obj T, _ error) {
 	return copyOf(cached), nil
 }
 
-// List returns the objects of a workspace that match a selector, in no order. A nil selector matches all. If the list
-// may lack some, it returns what it has with [informer.ErrIncomplete].
+// List returns the objects of a workspace that match a selector. They are not sorted. A nil selector matches all. If the list
+// may lack objects, List returns those that it has, together with [informer.ErrIncomplete].
 func (c *Client[T]) List(ctx context.Context, workspace logicalcluster.Name, selector labels.Selector) (list []T, err error) {
 	if err := c.checkRead(ctx); err != nil {
 		return nil, err

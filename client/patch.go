@@ -18,17 +18,18 @@ import (
 	"github.com/shardwatch/shardwatch/client/internal/diff"
 )
 
-// Patch calls change with a copy of obj, sends the difference, and returns the object as the server has stored it.
-// If nothing differs, it sends nothing. It does not change obj, and does not send what you changed in obj before.
+// Patch calls change with a copy of obj, sends the difference, and returns the object as the server has stored it. If nothing
+// differs, it sends nothing. It does not change obj. Changes that you made to obj before the call are not sent.
 //
 // If the object has changed on the server since you read it, the error is a conflict.
 //
-// Fields that your Go type lacks stay as they are, also in the items of a list. An item counts as the same one if it
-// is unchanged, or keeps the first of uid, id, name, key and type that it has. Where that does not decide, it is matched with the
-// item that it is most like, and is new if it has nothing in common with any. To keep such fields, a change to a list sometimes needs one more request, which reads the object.
+// Fields that your Go type lacks stay as they are, also in the items of a list. For that, Patch matches each item of the
+// changed list with an old item. Two items match if they are equal, or have the same value in their identifying field. That is
+// the first of uid, id, name, key and type that the item has. If this does not decide, an item matches the most similar one. It
+// is new if it has nothing in common with any. A change to a list sometimes needs one more request, which reads the object.
 //
-// If the resource has a status subresource, change the status with [Client.PatchStatus]. The server ignores it here and
-// stores the rest, so Patch then returns the stored object together with an error.
+// If the resource has a status subresource, change the status with [Client.PatchStatus]. In a Patch, the server ignores a
+// change to the status and stores the rest. Patch then returns the stored object together with an error.
 func (c *Client[T]) Patch(ctx context.Context, obj T, change func(T)) (T, error) {
 	return c.patch(ctx, obj, change, "")
 }

@@ -16,10 +16,10 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 )
 
-// Create makes an object in a workspace, and returns it as the server has stored it. It does not change obj.
+// Create creates an object in a workspace, and returns it as the server has stored it. It does not change obj.
 //
-// An object of a Go type needs no apiVersion and no kind. Its kind is then the one given by informer.WithKind,
-// or else the name of the type.
+// An object of a Go type needs no apiVersion and no kind. Its kind is then the one given by informer.WithKind, or else the name
+// of the type.
 func (c *Client[T]) Create(ctx context.Context, workspace logicalcluster.Name, obj T) (created T, _ error) {
 	if err := c.checkObject(ctx, obj); err != nil {
 		return created, err
@@ -68,8 +68,8 @@ func (c *Client[T]) creation(obj T) ([]byte, error) {
 	return json.Marshal(obj)
 }
 
-// Delete deletes an object that you have read. If another has taken its name since, the error is a conflict. The
-// objects that it owns are deleted in the background.
+// Delete deletes an object that you have read. If it has been recreated since you read it, the error is a conflict. The objects
+// that it owns are deleted in the background.
 func (c *Client[T]) Delete(ctx context.Context, obj T) error {
 	if err := c.checkObject(ctx, obj); err != nil {
 		return err

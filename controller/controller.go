@@ -38,10 +38,10 @@ type Controller struct {
 	running sync.WaitGroup
 }
 
-// New returns a controller, whose work begins with [Controller.Run]. The name is for logs, the status and metrics.
+// New returns a controller, whose work begins with [Controller.Run]. The name appears in logs, the status and metrics.
 //
-// From now until Run has returned, its informers go on whoever else stops them, and a saved cache keeps their deletes
-// for it. So run each controller that you make.
+// Run every controller that you create. From New until Run has returned, its informers keep running even if all other users
+// stop them, and a saved cache keeps their deletes for the controller.
 func New(f *informer.Factory, name string, reconcile func(ctx context.Context, key string) error, opts ...Option) (*Controller, error) {
 	c := &Controller{settings: settings{factory: f, workers: 4, timeout: time.Minute}, name: strings.TrimSpace(name), reconcile: reconcile}
 	if sealed.Of(f) == nil || c.name == "" || reconcile == nil {
@@ -71,11 +71,12 @@ func New(f *informer.Factory, name string, reconcile func(ctx context.Context, k
 // Queue returns the controller's queue, to add keys from a source of your own. Run shuts it down.
 func (c *Controller) Queue() *Queue[string] { return c.queue() }
 
-// Run reconciles until ctx ends, and returns when the last reconcile has. It can be called once. Reconciles get the values
-// and the logger of ctx. Those in flight when it ends have 5 s to finish, before their own contexts end.
+// Run reconciles until ctx ends, and returns after the last reconcile has returned. You can call it only once. Reconciles get
+// the values and the logger of ctx. When ctx ends, running reconciles have 5 s to finish before their own contexts end.
 //
-// It neither starts nor stops the factory. With replicas, the workspaces then pass to one whose controller runs. If the
-// factory of the controller or of one of its informers stops, and ctx goes on, Run returns [informer.ErrStopped].
+// Run neither starts nor stops the factory. With replicas, when Run ends, the workspaces pass to a replica whose controller is
+// still running. If the factory of the controller or of one of its informers stops before ctx ends, Run returns
+// [informer.ErrStopped].
 func (c *Controller) Run(ctx context.Context) error {
 	if c.ran.Swap(true) {
 		return fmt.Errorf("controller %q has already been run", c.name)

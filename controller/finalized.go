@@ -15,15 +15,15 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// Finalized returns a reconcile function for objects that stand for something outside kcp.
+// Finalized returns a reconcile function for objects that represent something outside kcp.
 //
-// It puts the finalizer on an object before apply is first called, so nothing that apply makes can be left behind.
-// Once the object is marked for deletion, it calls cleanUp in place of apply, and removes the finalizer when that returns
-// nil. Neither is called for an object that is gone. Both get their own copy of the object, may return what any
-// reconcile may, and must be safe to call again.
+// It adds the finalizer to an object before it first calls apply, so nothing that apply creates can be left behind. Once the
+// object is marked for deletion, it calls cleanUp instead of apply, and removes the finalizer when cleanUp returns nil. Neither
+// function is called for an object that is gone. Both receive their own copy of the object, may return the same results as any
+// reconcile, and must be safe to call again.
 //
-// The finalizer's name is such as db.example/backend. If an argument is not valid, each reconcile fails and says why.
-// An informer with a label selector does not see an object that has lost the label, so its finalizer would stay.
+// finalizer is a name such as db.example/backend. If an argument is not valid, each reconcile fails and says why. An informer
+// with a label selector does not see an object that has lost the label, so that object's finalizer would stay.
 func Finalized[T watchlist.Object](objects *client.Client[T], finalizer string, apply, cleanUp func(context.Context, T) error) func(ctx context.Context, key string) error {
 	f := finalized[T]{objects, strings.TrimSpace(finalizer), apply, cleanUp}
 	if problems := validation.IsQualifiedName(f.name); len(problems) > 0 || !strings.Contains(f.name, "/") {

@@ -71,7 +71,7 @@ func WithReconcileTimeout(timeout time.Duration) Option {
 	}
 }
 
-// WithRateLimiter replaces the backoff of [QueueConfig].
+// WithRateLimiter replaces the default backoff, which [QueueConfig.RateLimiter] describes.
 func WithRateLimiter(limiter workqueue.TypedRateLimiter[string]) Option {
 	return func(c *settings) error {
 		c.limiter = limiter

@@ -22,9 +22,9 @@ type Predicate struct {
 	matches func(metav1.Object) bool
 }
 
-// OnGenerationChange leaves out the updates that do not change the spec, such as your own to the status. An update
-// still passes if it marks the object for deletion, or removes a finalizer. All do for a resource that has no
-// generation, as Secrets.
+// OnGenerationChange drops the updates that do not change the spec, such as your own writes to the status. An update still
+// passes if it marks the object for deletion, or removes a finalizer. All updates pass for a resource that has no generation,
+// such as Secrets.
 func OnGenerationChange() Predicate {
 	return OnUpdateIf(func(old, obj metav1.Object) bool {
 		isMarked := old.GetDeletionTimestamp() == nil && obj.GetDeletionTimestamp() != nil
@@ -33,10 +33,10 @@ func OnGenerationChange() Predicate {
 	})
 }
 
-// OnUpdateIf passes only the updates for which changed returns true. Adds and deletes always pass. So do resyncs, and
-// the update that each object gets when its workspace's permission claims change.
+// OnUpdateIf passes only the updates for which changed returns true. Adds and deletes always pass. So do resyncs, and the
+// update that each object gets when its workspace's permission claims change.
 //
-// T is the informer's type, or an interface that it has, such as metav1.Object.
+// T is the informer's type, or an interface that this type implements, such as metav1.Object.
 func OnUpdateIf[T metav1.Object](changed func(old, obj T) bool) Predicate {
 	if changed == nil {
 		return Predicate{}
@@ -44,8 +44,8 @@ func OnUpdateIf[T metav1.Object](changed func(old, obj T) bool) Predicate {
 	return Predicate{of: reflect.TypeFor[T](), changed: func(old, obj metav1.Object) bool { return changed(old.(T), obj.(T)) }}
 }
 
-// Matching passes only the events of objects for which matches returns true. An update passes if either state does.
-// T is as for [OnUpdateIf].
+// Matching passes only the events of objects for which matches returns true. An update passes if the old or the new state
+// matches. T has the same meaning as in [OnUpdateIf].
 func Matching[T metav1.Object](matches func(T) bool) Predicate {
 	if matches == nil {
 		return Predicate{}

@@ -17,32 +17,34 @@ import (
 
 // QueueConfig configures a [Queue].
 type QueueConfig[T comparable] struct {
-	// Name is the queue's in client-go's workqueue metrics. Without one it has none. With replicas, items pass
-	// between the queues of one name, so give each queue of a factory its own.
+	// Name names the queue in client-go's workqueue metrics. A queue without a name has no such metrics. With replicas, items
+	// pass between the queues that have the same name, so give each queue of a factory a different name.
 	Name string
-	// Workspace returns an item's workspace, as its cluster name or its path. Use one form
-	// for a workspace, as each gets its own turns. If the items are kcp's keys, it may be nil.
+	// Workspace returns an item's workspace, as its cluster name or its path. Always use the same form for one workspace,
+	// because the queue counts the two forms as two workspaces when it gives out turns. If the items are kcp's keys, it may be
+	// nil.
 	Workspace func(T) logicalcluster.Path
-	// Key returns kcp's key of an item's object. If the items are such keys, it may be nil. With replicas, it
-	// tells a clean-up that calls AddAfter from an object that was created anew, and is reconciled at intervals.
+	// Key returns kcp's key of an item's object. If the items are such keys, it may be nil.
+	//
+	// With replicas, the queue uses it to check whether a deleted object exists again. If not, a call of AddAfter means that
+	// the clean-up is unfinished. Otherwise it means that the recreated object is reconciled at intervals.
 	Key func(T) string
-	// Workers is how many items the caller works on at once. By default it is the most
-	// that have been in Get or not yet Done at one time, which is right if each worker
-	// calls Get itself. A caller that takes several items before one is Done must set it.
+	// Workers is how many items the caller works on at once. By default, the queue uses the highest count so far of waiting
+	// calls of Get plus items that are not Done. That is correct if each worker calls Get itself. Set Workers if one caller
+	// takes several items before it calls Done.
 	Workers int
-	// RateLimiter is the backoff of each item. The default doubles from 50 ms to 30 s. It has
-	// no limit on all items together, which one workspace could use up.
+	// RateLimiter is the backoff of each item. The default doubles from 50 ms to 30 s. It has no overall rate limit, because
+	// one workspace could use all of that.
 	RateLimiter workqueue.TypedRateLimiter[T]
 }
 
-// Queue implements [workqueue.TypedRateLimitingInterface], so it also has Get, Done,
-// ShutDown and the rest. Workspaces take turns, as the package's
-// comment describes. Get returns only items that this replica may work on, and a handover
-// waits until they are Done. Len and the metrics count only such items.
+// Queue implements [workqueue.TypedRateLimitingInterface], so it also has Get, Done, ShutDown and the rest. Workspaces take
+// turns, as the package's comment describes. Get returns only items that this replica may work on, and a handover waits until
+// they are Done. Len and the metrics count only such items.
 //
-// After Done, an item does not come again until the cache shows what was written in its workspace meanwhile.
-// If it has failed, as many adds as there were such writes are taken to come from those. They wait for the
-// item's backoff, but for 30 s at most.
+// After Done, Get does not return the item again until the cache has the writes that were made in its workspace while the item
+// was being worked on. If the item has failed, the queue assumes that each of those writes causes one add of the item. That
+// many adds wait for the item's backoff, but for 30 s at most.
 type Queue[T comparable] struct {
 	rateLimiting[T]
 	fair *fair[T]
@@ -51,7 +53,7 @@ type Queue[T comparable] struct {
 // rateLimiting gives Queue the interface's methods, and no exported field.
 type rateLimiting[T comparable] = workqueue.TypedRateLimitingInterface[T]
 
-// NewQueue returns a queue for the workspaces of a factory. It runs until its ShutDown.
+// NewQueue returns a queue for the workspaces of a factory. It runs until you call its ShutDown.
 func NewQueue[T comparable](f *informer.Factory, config QueueConfig[T]) (*Queue[T], error) {
 	if sealed.Of(f) == nil {
 		return nil, errors.New("the factory is nil, or not from NewFactory")
@@ -94,25 +96,26 @@ func (d delayed[T]) Add(item T) { d.add(item, retry) }
 // Add queues an item that has changed.
 func (q *Queue[T]) Add(item T) { q.fair.add(item, change) }
 
-// AddReplay is Add for an item that has not changed, as at a start. It waits behind changes.
+// AddReplay is like Add, but for an item that has not changed, such as at startup. The item waits behind changed items.
 func (q *Queue[T]) AddReplay(item T) { q.fair.add(item, replay) }
 
-// AddDeleted is Add for an item whose object was deleted, with the UID and the version of its last state. With replicas, the
-// item passes to each next owner of its workspace, until it is Done with no call of AddRateLimited or AddAfter. It travels as
-// JSON, of at most 2 kB.
+// AddDeleted is like Add, but for an item whose object was deleted. Pass the UID and the resource version of its last state.
+//
+// With replicas, the item passes to each new owner of its workspace until it is finished. It is finished when Done is called
+// with no call of AddRateLimited or AddAfter before it. The item is sent between replicas as JSON, of at most 2 kB.
 func (q *Queue[T]) AddDeleted(item T, uid types.UID, resourceVersion string) {
 	q.fair.owe(item, string(uid)+"/"+resourceVersion)
 	q.Add(item)
 }
 
-// AddAndForward is Add for an event that only this replica hears of, such as a call of a webhook. With replicas, the item
-// passes to whichever owns its workspace, as with [Queue.AddDeleted].
+// AddAndForward is like Add, but for an event that only this replica receives, such as a call of a webhook. With replicas, the
+// item passes to the replica that owns its workspace, as with [Queue.AddDeleted].
 func (q *Queue[T]) AddAndForward(item T) {
 	q.fair.forward(item)
 	q.Add(item)
 }
 
-// AddAfter queues an item after a time. For one that is being worked on, call it before Done.
+// AddAfter queues an item after a delay. For an item that is being worked on, call it before Done.
 func (q *Queue[T]) AddAfter(item T, d time.Duration) {
 	q.fair.withRunning(item, func(r *running) { r.requeued = true })
 	q.rateLimiting.AddAfter(item, d)
@@ -130,18 +133,19 @@ func (q *Queue[T]) AddRateLimited(item T) {
 	q.rateLimiting.AddRateLimited(item)
 }
 
-// SetPriority gives an item's next turn a priority above zero, which is the default. The item then counts as changed,
-// and comes before those of its workspace that have a lower one. Call it before you add the item.
+// SetPriority raises the priority of an item for its next turn. The default priority is zero. With a priority above zero, the
+// item counts as changed, and comes before the items of its workspace that have a lower priority. Call SetPriority before you
+// add the item.
 func (q *Queue[T]) SetPriority(item T, priority int) { q.fair.prioritize(item, priority) }
 
-// Priority returns the one with which Get has returned an item, until it is Done.
+// Priority returns the priority that an item had when Get returned it. It is valid until the item is Done.
 func (q *Queue[T]) Priority(item T) (priority int) {
 	q.fair.withRunning(item, func(r *running) { priority = r.priority })
 	return priority
 }
 
-// Context returns the context of an item that Get has returned, until it is Done. It is
-// that of [informer.Work], and so ends when a Lease is lost.
+// Context returns the context of an item that Get has returned. It is the context of the item's [informer.Work], so it ends
+// when a Lease is lost. For an item that is Done, Context returns a cancelled context.
 func (q *Queue[T]) Context(item T) (ctx context.Context) {
 	q.fair.withRunning(item, func(r *running) { ctx = r.work.Context() })
 	if ctx != nil {

@@ -39,17 +39,17 @@ const (
 	forbiddenTries = 3
 )
 
-// NewEventRecorder returns a recorder that writes each Event, of the core group, to the
-// workspace of its object. The export must claim events, with the verbs create and patch.
+// NewEventRecorder returns a recorder that writes each Event, of the core group, to the workspace of its object. The export
+// must have a permission claim on events, with the verbs create and patch. component names the controller in the Events.
 //
-// An ObjectReference names no workspace. For one, give AnnotatedEventf the annotation kcp.io/cluster.
+// An ObjectReference names no workspace. To record an Event about one, call AnnotatedEventf with the annotation kcp.io/cluster.
 //
-// It knows the kind of each Go type that the factory has an informer of, and of client-go's types. For any other
-// object that does not carry its kind, give a scheme as kinds. component names the controller in the Events.
+// The recorder knows the kinds of client-go's types, and of each Go type that the factory has an informer for. For any other
+// object whose kind is not set, pass a scheme as kinds. That scheme replaces client-go's.
 //
-// Events are sent in the background, and merged and limited as by client-go. One workspace's never wait for
-// another's. One that cannot be sent is logged and dropped. So that those of the last reconciles are not lost, the
-// recorder goes on for 10 s after ctx has ended, and the factory's shutdown waits for it.
+// Events are sent in the background, and are merged and rate-limited as in client-go. The Events of one workspace never wait
+// for those of another. An Event that cannot be sent is logged and dropped. The recorder keeps sending for 10 s after ctx has
+// ended, and the factory's shutdown waits for it, so that the Events of the last reconciles are not lost.
 func NewEventRecorder(ctx context.Context, f *informer.Factory, kinds *runtime.Scheme, component string) (record.EventRecorder, error) {
 	if sealed.Of(f) == nil || component == "" {
 		return nil, errors.New("a recorder needs a factory and the name of a component")

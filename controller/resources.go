@@ -16,9 +16,9 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/sealed"
 )
 
-// ForEachResource calls run, on a goroutine of its own, for each resource that the factory's APIExport has. Its context
-// ends when the export no longer has the resource, or has it in a new version. It is for a program that learns its types at
-// run time, such as a sync agent:
+// ForEachResource calls run, in a separate goroutine, for each resource of the factory's APIExport. The context of a call ends
+// when the export no longer has the resource, or has it in a new version. Use it in a program that learns its types at run
+// time, such as a sync agent:
 //
 //	err := controller.ForEachResource(ctx, f, func(ctx context.Context, resource schema.GroupVersionResource) error {
 //		objects, err := informer.For[*unstructured.Unstructured](f, resource)
@@ -33,12 +33,13 @@ import (
 //		return c.Run(ctx)
 //	})
 //
-// If run returns an error, that is logged, and it is called again with backoff. Two calls for one resource never overlap.
+// If run returns an error, the error is logged, and run is called again with backoff. Two calls for one resource never overlap.
 // ForEachResource returns when ctx has ended and each call has returned.
 //
-// The resources are read from the tenants' APIBindings, so none is known until a workspace binds the export. They
-// stay when the last one unbinds. Claimed resources are not among them. Each has the newest of the versions in which
-// its objects have been stored. One that the export no longer serves ends within about a minute.
+// The resources are read from the tenants' APIBindings, so none is known until a workspace binds the export. They stay known
+// when the last workspace unbinds. Claimed resources are not among them. For each resource, run receives the newest of the
+// versions in which its objects have been stored. If the export stops serving that version, the call's context ends within
+// about a minute.
 func ForEachResource(ctx context.Context, f *informer.Factory, run func(context.Context, schema.GroupVersionResource) error) error {
 	if sealed.Of(f) == nil || run == nil {
 		return errors.New("the factory or the function given to ForEachResource is nil")

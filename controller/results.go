@@ -16,12 +16,11 @@ import (
 
 // This file tells what the errors of the user's functions mean.
 
-// RequeueAfter is for a reconcile to return. It says that the key is done, and is to be
-// reconciled again after that time, or sooner if it changes. A time that is not above zero
-// means the backoff.
+// RequeueAfter returns a result for a reconcile. It means that the key is done, and should be reconciled again after d, or
+// sooner if its object changes. If d is zero or negative, the key's backoff is used instead.
 func RequeueAfter(d time.Duration) error { return requeue(d) }
 
-// IsRequeue reports whether a reconcile's result is from [RequeueAfter], and so is no failure.
+// IsRequeue reports whether a reconcile's result is from [RequeueAfter], and so is not a failure.
 func IsRequeue(err error) bool {
 	_, is := asRequeue(err)
 	return is
@@ -40,7 +39,7 @@ func asRequeue(err error) (requeue, bool) {
 
 func (r requeue) Error() string { return fmt.Sprintf("requeue after %v", time.Duration(r)) }
 
-// Terminal is for a reconcile to return when trying again cannot help, as for a spec that is not valid. The error is logged,
+// Terminal wraps the error of a reconcile when a retry cannot help, such as for a spec that is not valid. The error is logged,
 // and the key is not reconciled again until its object changes. Terminal(nil) is nil.
 func Terminal(err error) error {
 	if err == nil {

@@ -28,10 +28,10 @@ func getterOf[T watchlist.Object](objects *informer.Informer[T]) getter {
 	return func(key string) (metav1.Object, error) { return sealed.Of(objects).Peek(key) }
 }
 
-// For reconciles each object of an informer, when it is added, changed or deleted. It does not
-// reconcile one that is released, which may well exist: see [informer.Handler].
+// For reconciles each object of an informer, when it is added, changed or deleted. It does not reconcile an object that is
+// released, because that object may still exist. See [informer.Handler].
 //
-// The informer may be of another factory, which you have to start as well.
+// The informer may belong to another factory, which you have to start as well.
 func For[T watchlist.Object](objects *informer.Informer[T], predicates ...Predicate) Option {
 	return func(s *settings) error {
 		if sealed.Of(objects) == nil {
@@ -90,8 +90,8 @@ func (c *Controller) add(key string, why reason, finish func()) {
 	}
 }
 
-// Owns reconciles an object of [For] when one that it owns is added, changed or deleted.
-// The owner is found by the name and UID in an owner reference, so no kind is needed.
+// Owns reconciles an object of [For] when an object that it owns is added, changed or deleted. The owner is found by the name
+// and UID in an owner reference, so no kind is needed.
 func Owns[T watchlist.Object](owned *informer.Informer[T], predicates ...Predicate) Option {
 	return func(s *settings) error {
 		s.needsOwners = true
@@ -119,11 +119,12 @@ func (s *settings) ownersOf(ownedKey string, obj metav1.Object) (found []string)
 	return found
 }
 
-// ExternalKeys reconciles the keys of what you hold outside kcp, to find those whose object
-// was deleted while nobody watched. The function is called at the start and after each takeover,
-// and may be called at other times. After an error, which is logged, it is called again with backoff.
+// ExternalKeys reconciles the keys of the things that you keep outside kcp. That finds those whose object was deleted while no
+// controller was watching. list is called at the start and after each takeover, and may be called at other times. If it returns
+// an error, the error is logged, and list is called again with backoff.
 //
-// With replicas, each calls it and reconciles only its own keys. So it must return the same keys on all of them.
+// With replicas, each replica calls list, and reconciles only the keys that it owns. So list must return the same keys on all
+// replicas.
 //
 // For a controller of [NewForWorkspaces], a key is the name of a workspace, or the key of any object in it.
 func ExternalKeys(list func(context.Context) (keys []string, err error)) Option {

@@ -20,26 +20,29 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// Watches reconciles the keys that a function returns for each object that is added or
-// deleted, and for both states of one that is changed. client.Key makes
-// a key, which may be in any workspace. With replicas, each calls the function, and reconciles the keys that it owns.
-// After a takeover, it is called again for every object.
-// The informer may be of another factory, which you have to start as well. An object that is released
-// is not deleted, so it queues no keys, and its latest state is not tried again.
+// Watches reconciles the keys that keysOf returns. It calls keysOf for each object that is added or deleted, and for both the
+// old and the new state of an object that is changed. Build the keys with client.Key. They may be in any workspace. The
+// informer may belong to another factory, which you have to start as well.
 //
-// The function runs as an informer's handler, so it must be quick and must not panic. Calls come one at a time, with
-// a context that ends after 5 s. If a call takes that long, its workspace gets no more for a minute, so that others go on.
+// With replicas, each replica calls keysOf, and reconciles the keys that it owns. After a takeover, keysOf is called again for
+// every object. A release is not a delete. So a released object queues no keys, and a failed call for its latest state is not
+// retried.
 //
-// Return no error where there are no keys, as for a lister's NotFound. Keys that come with an
-// error are reconciled too, and the error decides what else happens:
+// keysOf runs as an informer's handler, so it must be quick and must not panic. Calls come one at a time, with a context that
+// ends after 5 s. If a call takes that long and fails, there are no calls for that workspace for a minute, so that other
+// workspaces are not blocked.
 //
-//   - [informer.ErrWorkspaceGone] and [informer.ErrNotOwned] mean that there are no more keys, if the object's own workspace has ended.
-//   - After [informer.ErrNotSynced], the function is called again with that state until it succeeds.
-//   - After any other, it is called again until an hour after the object has changed or been deleted.
+// If there are no keys, for example because a lister returns NotFound, return no error. Keys that are returned together with an
+// error are reconciled too. The error decides what else happens:
 //
-// The backoff of those calls doubles from 50 ms to 30 s, and holds up no other object. If several
-// states of an object fail in a row with no keys, only the first and the latest are tried again.
-// At most 16 states of one object wait for that. Giving one up, for that limit or after the hour, is logged.
+//   - After [informer.ErrWorkspaceGone] or [informer.ErrNotOwned], the call is not retried if the object's own workspace is
+//     gone or has left the source.
+//   - After [informer.ErrNotSynced], the call is retried with the same state of the object until it succeeds.
+//   - After any other error, the call is retried until an hour after the object has changed or been deleted.
+//
+// The backoff of those retries doubles from 50 ms to 30 s, and delays no other object. If several states of an object fail in a
+// row with no keys, only the first and the latest are retried. At most 16 states of one object wait for a retry. When a state
+// is dropped because of that limit or after the hour, that is logged.
 func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx context.Context, obj T) (keys []string, err error), predicates ...Predicate) Option {
 	return watches(objects, keysOf, true, predicates)
 }

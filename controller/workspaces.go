@@ -19,17 +19,20 @@ import (
 // errLeft is the only way for the key of a workspace to be dropped.
 var errLeft = errors.New("it is neither set up nor cleaned up")
 
-// NewForWorkspaces returns a controller whose keys are the names of the factory's workspaces. It is for what a
-// provider keeps for each tenant, such as an account in a backend.
+// NewForWorkspaces returns a controller whose keys are the names of the factory's workspaces. Use it for what a provider keeps
+// for each tenant, such as an account in a backend.
 //
-// setUp is called for each workspace that is bound, and again when its path, shard or permission claims change.
-// cleanUp is called once it has unbound or was deleted, so it can no longer read or write there. A move calls no cleanUp,
-// even to a shard outside the source. Both may return what any reconcile may, and must be safe to call again.
+// setUp is called for each workspace that is bound, and again when its path, shard or permission claims change. cleanUp is
+// called after the workspace has unbound or was deleted, so cleanUp cannot read or write in that workspace. A move does not
+// call cleanUp, even a move to a shard outside the source. Both functions may return the same results as any reconcile, and
+// must be safe to call again.
 //
-// To find the tenants that unbound while the process was down, use [ExternalKeys] with the names that your backend
-// has, or informer.WithSavedCache. Their cleanUp comes 30 to 60 s after the start, when all shards have confirmed that
-// they are gone. If the source may lack shards, as a Partition, shards.Static or your own does, a name that it has
-// never shown may be elsewhere, and is dropped.
+// To find the tenants that unbound while the process was down, use [ExternalKeys] with the names that your backend has, or
+// informer.WithSavedCache. cleanUp is called for them 30 to 60 s after the start, when all shards have confirmed that they are
+// gone.
+//
+// Some sources may lack shards: a Partition, shards.Static, or your own. With those, a workspace that the factory has never
+// seen may be on another shard. So its key is dropped, and cleanUp is not called.
 func NewForWorkspaces(f *informer.Factory, name string, setUp func(context.Context, informer.Workspace) error,
 	cleanUp func(context.Context, logicalcluster.Name) error, opts ...Option,
 ) (*Controller, error) {

@@ -34,11 +34,11 @@ type listener struct {
 	fn   func(schema.GroupResource)
 }
 
-// NewResolver returns a resolver that looks hashes up through config, which
-// may point at another server than the requests that use them. It does no I/O.
+// NewResolver returns a resolver that looks up identity hashes through config. That config may point to a different server than
+// the requests that use the hashes. NewResolver does no I/O.
 //
-// It refuses a nil config, a malformed name, workspace or hash, and two rules
-// for the same group or the same resource.
+// It returns an error for a nil config, for a malformed name, workspace or hash, and for two rules for the same group or the
+// same resource.
 func NewResolver(config *rest.Config, rules ...Rule) (*Resolver, error) {
 	if config == nil {
 		return nil, errors.New("identity resolver: the config is nil")
@@ -92,9 +92,8 @@ func (r *Resolver) entryFor(resource schema.GroupResource) *entry {
 	return cmp.Or(r.byKey[resource], r.byKey[schema.GroupResource{Group: resource.Group}])
 }
 
-// Resolve finds every rule's hash now, so that no request has to wait for one.
-// It retries until it has them all or ctx ends; the error then names each rule
-// that is still open, with its last failure.
+// Resolve finds the hash of every rule in advance, so that no request has to wait for one. It retries until it has all hashes
+// or ctx ends. If ctx ends first, the error names each rule whose hash is missing, with its last failure.
 func (r *Resolver) Resolve(ctx context.Context) error {
 	errs := make([]error, len(r.entries))
 	var wg sync.WaitGroup
@@ -107,10 +106,10 @@ func (r *Resolver) Resolve(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// Hash returns a resource's identity hash, or at once "" if no rule covers the
-// resource. If the hash is not known yet, Hash waits for it until ctx ends. The
-// error then wraps the context's cause and the lookup's last failure, but is
-// never a NotFound API error: a missing export does not mean missing objects.
+// Hash returns a resource's identity hash. If no rule covers the resource, it returns "" at once.
+//
+// If the hash is not known yet, Hash waits for it until ctx ends. The error then wraps the context's cause and the lookup's
+// last failure. It is never a NotFound API error, because a missing export does not mean that the objects are missing.
 func (r *Resolver) Hash(ctx context.Context, resource schema.GroupResource) (string, error) {
 	e := r.entryFor(resource)
 	if e == nil {
@@ -120,11 +119,11 @@ func (r *Resolver) Hash(ctx context.Context, resource schema.GroupResource) (str
 	return e.wait(ctx)
 }
 
-// Recheck looks a resource's known hash up again, once, because a server did
-// not recognise it. If that fails, the old hash stays.
+// Recheck looks up a resource's known hash once more. Call it when a server did not recognise the hash. If the lookup fails,
+// the old hash stays.
 //
-// It returns nil at once if the rule is being rechecked or was looked up in the
-// last five seconds, and otherwise gives each server three seconds to answer.
+// It returns nil at once if the rule is already being rechecked, or was looked up in the last five seconds. Otherwise it gives
+// each server three seconds to respond, or longer after a timeout.
 func (r *Resolver) Recheck(ctx context.Context, resource schema.GroupResource) error {
 	e := r.entryFor(resource)
 	if e == nil {
@@ -140,13 +139,11 @@ func (r *Resolver) Recheck(ctx context.Context, resource schema.GroupResource) e
 	return nil
 }
 
-// OnChange has fn called, until ctx ends, for each resource in use whose hash
-// was replaced by another. A resource is in use once [Resolver.Hash] has been
-// asked for it. Finding a hash for the first time is not a change.
+// OnChange registers fn until ctx ends. When a hash is replaced by another, fn is called for each resource in use that has this
+// hash. A resource is in use once [Resolver.Hash] has been called for it. Finding a hash for the first time is not a change.
 //
-// OnChange itself does not block. fn runs with no lock held, when Hash already
-// returns the new value, on the goroutine of the request that noticed the
-// change, so it must not wait for that request. Calls for different rules may
+// OnChange itself does not block. When fn runs, no lock is held, and Hash already returns the new value. fn runs on the
+// goroutine of the request that noticed the change, so it must not wait for that request. Calls for different rules may
 // overlap.
 func (r *Resolver) OnChange(ctx context.Context, fn func(schema.GroupResource)) {
 	if fn == nil {

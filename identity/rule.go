@@ -10,8 +10,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 )
 
-// A Rule says which resources need an identity, and where to find its hash.
-// [NewResolver] reports what is wrong with one.
+// A Rule says which resources need an identity hash, and where to find it. If a rule is not valid, [NewResolver] returns the
+// error.
 type Rule struct {
 	mappings []mapping
 	err      error
@@ -43,17 +43,14 @@ func Resource(resource schema.GroupResource, source Source) Rule {
 	}
 }
 
-// RootExports is the rule for the APIs that kcp itself exports from the root
-// workspace: the groups tenancy.kcp.io and topology.kcp.io, and the resources
-// shards.core.kcp.io and logicalclustermigrations.migration.kcp.io. The
-// resolver's config must reach the root workspace.
+// RootExports is the rule for the APIs that kcp itself exports from the root workspace: the groups tenancy.kcp.io and
+// topology.kcp.io, and the resources shards.core.kcp.io and logicalclustermigrations.migration.kcp.io. The resolver's config
+// must reach the root workspace.
 //
-// On the root shard, and outside kcp, local is nil. On another shard it is that
-// shard's own config: its identity ConfigMap is read first, so that the shard
-// can start while the root shard is down.
+// Pass nil as local on the root shard, and in a program outside kcp. On another shard, pass that shard's own rest.Config. Its
+// ConfigMap of identity hashes is then read first, so that the shard can start while the root shard is down.
 //
-// Not every kcp has the migration export, so [Resolver.Resolve] leaves it to
-// the first request that needs it.
+// Not every kcp has the migration export, so [Resolver.Resolve] skips it. The first request that needs its hash looks it up.
 func RootExports(local *rest.Config) Rule {
 	sources := func(export string) []Source {
 		list := []Source{FromExport(core.RootCluster.Path(), export)}

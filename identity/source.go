@@ -32,8 +32,7 @@ type Source struct {
 	read      func(body []byte, key schema.GroupResource) (string, error)
 }
 
-// FromExport reads the hash from an APIExport's status. An empty workspace is
-// the one that the config's Host ends in.
+// FromExport reads the hash from an APIExport's status. An empty workspace means the one at the end of the rest.Config's Host.
 func FromExport(workspace logicalcluster.Path, name string) Source {
 	return Source{
 		err:       kcpurl.CheckName("APIExport name", name),
@@ -46,9 +45,8 @@ func FromExport(workspace logicalcluster.Path, name string) Source {
 	}
 }
 
-// FromBinding reads the hash from an APIBinding's bound resources, which suits
-// a consumer that may not read the export. An empty workspace is the one that
-// the config's Host ends in.
+// FromBinding reads the hash from an APIBinding's bound resources. Use it in a tenant that has no permission to read the
+// export. An empty workspace means the one at the end of the rest.Config's Host.
 func FromBinding(workspace logicalcluster.Path, name string) Source {
 	return Source{
 		err:       kcpurl.CheckName("APIBinding name", name),
@@ -66,10 +64,9 @@ func FromBinding(workspace logicalcluster.Path, name string) Source {
 	}
 }
 
-// FromConfigMap reads the hash of one of the root workspace's exports from the
-// copy that a shard keeps in default/apiexport-identity-cache in system:shard.
-// The config must point straight at a shard, and not at the root shard, which
-// keeps no copy.
+// FromConfigMap reads the hash of one of the root workspace's exports from a shard's own copy. That copy is the ConfigMap
+// default/apiexport-identity-cache in system:shard. The rest.Config must point directly to a shard other than the root shard,
+// which keeps no copy.
 func FromConfigMap(export string) Source {
 	return Source{
 		err:       kcpurl.CheckName("APIExport name", export),
@@ -86,8 +83,8 @@ func FromConfigMap(export string) Source {
 	}
 }
 
-// FromHash uses the hash as given and never asks a server. It must be 64 hex
-// digits; spaces and upper case are cleaned away.
+// FromHash uses the given hash, and never asks a server. The hash must be 64 hex digits. Spaces are removed, and upper case is
+// changed to lower case.
 func FromHash(hash string) Source {
 	hash, err := cleanHash(hash)
 	return Source{hash: hash, err: err}

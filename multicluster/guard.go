@@ -15,15 +15,15 @@ import (
 // guardPause is the wait of a request that came just as its workspace changed hands.
 const guardPause = time.Second
 
-// Guard wraps a reconciler, to do what a provider and a queue cannot:
+// Guard wraps a reconciler, to add what the provider and the queue cannot do themselves:
 //
-//   - If r fails with ErrClusterNotFound for another workspace than the request's, the request is
-//     logged and retried. multicluster-runtime would drop it.
-//   - When the manager stops, r's context lasts for 5 s more, so that a reconcile in flight can finish.
-//   - With [informer.WithReplicas], r's context ends at once if this replica loses the workspace, as
-//     when it cannot renew its Lease. Until then, r may write to any workspace with that context.
+//   - If r fails with ErrClusterNotFound for a workspace other than the request's, the error is logged and the request is
+//     retried. Without Guard, multicluster-runtime would drop the request.
+//   - When the manager stops, r's context lasts for 5 s more, so that a running reconcile can finish.
+//   - With [informer.WithReplicas], r's context ends at once if this replica loses the workspace, for example because it cannot
+//     renew its Lease. Until then, r may write to any workspace with that context.
 //
-// With replicas, each controller must have it, and [Provider.NewQueue].
+// With replicas, each controller must use both Guard and [Provider.NewQueue].
 func (p *Provider) Guard(r mcreconcile.Reconciler) mcreconcile.Reconciler {
 	if p.replica != nil {
 		p.replica.hasGuard.Store(true)

@@ -15,11 +15,10 @@ import (
 	"github.com/shardwatch/shardwatch/informer"
 )
 
-// GetInformer returns the informer of a type for all workspaces, as for a source.Informer.
-// It is the one that their caches read. logicalcluster.From tells each object's workspace.
+// GetInformer returns the informer of a type for all workspaces, for example for a source.Informer. The caches of the
+// workspaces read from the same informer. logicalcluster.From returns each object's workspace.
 //
-// It can be called at any time, and does not wait. While no workspace is bound, the informer
-// is synced and empty.
+// It can be called at any time, and does not wait. While no workspace is bound, the informer is synced and empty.
 func (p *Provider) GetInformer(obj client.Object) (cache.Informer, error) {
 	f, err := formOf(p.scheme, obj)
 	if err != nil {

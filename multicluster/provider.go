@@ -31,8 +31,8 @@ var (
 	_ mc.ProviderRunnable = (*Provider)(nil)
 )
 
-// Provider gives multicluster-runtime a cluster for each workspace that binds an
-// APIExport, or that another source has. It is safe for concurrent use.
+// Provider gives multicluster-runtime a cluster for each workspace that binds an APIExport, or for each workspace of another
+// source. It is safe for concurrent use.
 type Provider struct {
 	factory    *informer.Factory
 	scheme     *runtime.Scheme
@@ -60,11 +60,9 @@ type Provider struct {
 	awaited  map[form]*awaitedInformer
 }
 
-// New returns a provider for an APIExport. export is its name, if config's Host
-// ends in the export's workspace, or else its path, as in root:provider:widgets.
-// The name of any other APIExportEndpointSlice, such as a partitioned one, will do
-// as well. The scheme needs only the types that the controllers use, and nil means
-// client-go's.
+// New returns a provider for an APIExport. If config's Host ends in the export's workspace, export is the export's name.
+// Otherwise it is the full path, such as root:provider:widgets. You can also name any other APIExportEndpointSlice, such as
+// that of a Partition. The scheme needs only the types that the controllers use. A nil scheme means client-go's.
 //
 // New checks its arguments and sends no request.
 func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Option) (*Provider, error) {
@@ -77,13 +75,13 @@ func New(config *rest.Config, export string, scheme *runtime.Scheme, opts ...Opt
 	return p, err
 }
 
-// NewForSource is [New] for the workspaces of any source. With [shards.Initializing] or
-// [shards.Terminating], they are those that wait for that WorkspaceType's controller. For
-// another virtual workspace, give [informer.WithWorkspaceMarker] by [WithFactoryOptions].
+// NewForSource is like [New], but for the workspaces of any source. With [shards.Initializing] or [shards.Terminating], those
+// are the workspaces that wait for that WorkspaceType's controller. For another virtual workspace, pass
+// [informer.WithWorkspaceMarker] to [WithFactoryOptions].
 //
-// Only an export's endpoints serve each of their resources across workspaces, and the same
-// ones in all. On others, each workspace has its own discovery, and its client reads from
-// the cache only the kinds that are watched or given to [WithDeclaredType].
+// Only an export's endpoints serve the same resources in all workspaces, and let each of them be watched across workspaces. On
+// other endpoints, each workspace has its own discovery. Its client then reads from the cache only the kinds that are watched
+// or given to [WithDeclaredType].
 func NewForSource(config *rest.Config, source shards.Source, scheme *runtime.Scheme, opts ...Option) (*Provider, error) {
 	var o options
 	for _, opt := range opts {
@@ -122,12 +120,11 @@ func NewForSource(config *rest.Config, source shards.Source, scheme *runtime.Sch
 	return p, nil
 }
 
-// Factory returns the factory behind the provider, for its status, its readiness
-// check, its metrics, its workspaces and informers of your own.
+// Factory returns the factory behind the provider, for its status, its readiness check, its metrics, its workspaces and
+// informers of your own.
 //
-// A manager starts its provider only once it leads. Until then the factory runs
-// from the first call of [Provider.Get] or [Provider.List], or from when you start
-// it. If the provider is never started, shutting the factory down is up to you.
+// A manager starts its provider only once it is the leader. The factory starts earlier if you call [Provider.Get] or
+// [Provider.List], or start it yourself. If the provider is never started, you must shut the factory down.
 func (p *Provider) Factory() *informer.Factory { return p.factory }
 
 const exportService = "apiexport"
@@ -160,12 +157,12 @@ func (p *Provider) startFactory(ctx context.Context) {
 	p.starting.Do(func() { p.factory.Start(log.IntoContext(p.ctx, log.FromContext(ctx))) })
 }
 
-// Start runs the factory and engages workspaces until ctx ends, and returns once every call of
-// Engage has. A multicluster-runtime manager calls it; a second call is an error. With replicas, it also
-// fails as soon as a controller is found to lack [Provider.NewQueue] or [Provider.Guard].
+// Start runs the factory and engages workspaces until ctx ends. It returns after every call of Engage has returned. A
+// multicluster-runtime manager calls it. A second call is an error. With replicas, it also fails as soon as it finds a
+// controller that lacks [Provider.NewQueue] or [Provider.Guard].
 //
-// If aware is that manager, the factory is shut down after the manager's controllers have stopped, and
-// before its Start returns. Otherwise it is shut down before this Start returns.
+// If aware is that manager, the factory is shut down after the manager's controllers have stopped, and before the manager's
+// Start returns. Otherwise it is shut down before this Start returns.
 func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 	if aware == nil {
 		return errors.New("there is nothing to engage workspaces with: aware is nil")
@@ -211,16 +208,14 @@ func (p *Provider) Start(ctx context.Context, aware mc.Aware) error {
 	return nil
 }
 
-// Get returns a workspace's cluster, by its logical cluster name or by its path.
-// It is the same value for as long as the workspace stays bound, whichever replica owns it. The error is:
+// Get returns a workspace's cluster, by its logical cluster name or by its path. It returns the same value for as long as the
+// workspace stays bound, whichever replica owns it. The error is:
 //
 //   - ErrClusterNotFound and [informer.ErrWorkspaceGone], if it has unbound or was deleted.
-//   - ErrClusterNotFound and [informer.ErrWorkspaceUnknown], if no shard has a
-//     ready binding for it.
+//   - ErrClusterNotFound and [informer.ErrWorkspaceUnknown], if no shard has a ready binding for it.
 //   - ErrClusterNotFound and [informer.ErrNotOwned], if it has moved to a shard outside the source.
-//   - [informer.ErrNotSynced], after waiting as a read does, if a shard that does
-//     not answer may have it. This is not ErrClusterNotFound, on which
-//     multicluster-runtime drops the request.
+//   - [informer.ErrNotSynced], if it may be on a shard that does not respond. Get first waits, as a read does. This error is
+//     not ErrClusterNotFound, because multicluster-runtime would then drop the request.
 func (p *Provider) Get(ctx context.Context, name mc.ClusterName) (cluster.Cluster, error) {
 	if p.replica != nil && isReconcile(ctx) && !isGuarded(ctx) {
 		p.replica.stopManager()
@@ -246,12 +241,11 @@ func clusterNotFound(cause error) error {
 	return fmt.Errorf("%w: %w", mc.ErrClusterNotFound, cause)
 }
 
-// IndexField makes a field usable with client.MatchingFields, in every workspace,
-// present and future, and in [Provider.List]. It can be called at any time and
-// sends no request: the index is built by the first list that uses it.
+// IndexField makes a field usable with client.MatchingFields, in every workspace, present and future, and in [Provider.List].
+// It can be called at any time and sends no request: the index is built by the first list that uses it.
 //
-// Typed, unstructured and metadata-only objects are indexed apart. A field can be indexed again with the same function, as
-// at each engagement, and the first index then stays. Another function for that field is an error.
+// Typed, unstructured and metadata-only objects are indexed separately. You can index a field again with the same function, for
+// example at each engagement. The first index then stays. A different function for that field is an error.
 func (p *Provider) IndexField(_ context.Context, obj client.Object, field string, extract client.IndexerFunc) error {
 	if field == "" || extract == nil {
 		return errors.New("a field index needs a name and a function")
@@ -263,13 +257,13 @@ func (p *Provider) IndexField(_ context.Context, obj client.Object, field string
 	return p.resources.addField(form, field, extract)
 }
 
-// List lists a type across all bound workspaces, from the cache and with the options
-// that a workspace's cache takes. logicalcluster.From tells each item's workspace.
+// List lists a type across all bound workspaces, from the cache. It takes the same options as a workspace's cache.
+// logicalcluster.From returns each item's workspace.
 //
-// It waits for the first answer of every shard. If the list may lack objects, as when a shard is
-// down, it has those that are known and the error is [informer.ErrIncomplete], unless
-// [informer.WithPartialSync] is given. A workspace that has not accepted the claim on a resource has
-// none of it here. While no workspace is bound, the list is empty.
+// It waits for the first response of every shard. If the list may lack objects, for example because a shard is down, it is
+// filled with the known objects. The error is then [informer.ErrIncomplete], unless [informer.WithPartialSync] is given. The
+// list has no objects from a workspace that has not accepted the permission claim on the resource. While no workspace is bound,
+// the list is empty.
 func (p *Provider) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	return asTimeout(ctx, p.list(ctx, list, opts))
 }

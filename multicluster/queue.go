@@ -11,17 +11,19 @@ import (
 	"github.com/shardwatch/shardwatch/controller"
 )
 
-// NewQueue is a value for the field NewQueue of a controller's Options. It gives a
-// [controller.Queue]. Workspaces take turns. While others exist, one workspace holds at most half of the
-// workers, and one shard all but a few. Workspaces whose reconciles are slow share one half.
+// NewQueue is a value for the field NewQueue of a controller's Options. It creates a [controller.Queue], in which workspaces
+// take turns. While there are other workspaces, one workspace gets at most half of the workers. While there are other shards,
+// one shard gets all but a few. All workspaces with slow reconciles together get at most half.
 //
-// Changes come before retries, and a failure that is written to the status does not cut the backoff short.
-// A priority above zero puts a request ahead of the others of its workspace. All priorities below zero
-// are alike: the request waits behind changes, and is handed out with the priority zero.
+// Changes come before retries. Writing a failure to the object's status does not shorten the backoff. A priority above zero
+// puts a request ahead of the other requests of its workspace. All priorities below zero are equal: the request waits behind
+// changes, and is returned with the priority zero.
 //
-// With [informer.WithReplicas], it hands out only requests that are this replica's, and a handover
-// waits for those in flight. Unfinished deletes pass to the next owner, and so do requests that a handler adds for
-// another replica's workspace. It is not for a controller of the manager's local cluster.
+// With [informer.WithReplicas], the queue returns only the requests of workspaces that this replica owns, and a handover waits
+// for those in progress. Unfinished deletes pass to the next owner. A request that a handler adds for another replica's
+// workspace passes to that replica.
+//
+// Do not use this queue for a controller of the manager's local cluster.
 func (p *Provider) NewQueue(name string, limiter workqueue.TypedRateLimiter[mcreconcile.Request]) workqueue.TypedRateLimitingInterface[mcreconcile.Request] {
 	// It fails only without a factory or the function Workspace.
 	queue, _ := controller.NewQueue(p.factory, controller.QueueConfig[mcreconcile.Request]{

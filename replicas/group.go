@@ -16,8 +16,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/share"
 )
 
-// Group is this process's place among the replicas of one controller. Give it to one
-// factory, by informer.WithReplicas. It runs for as long as that factory does.
+// Group is this process's membership among the replicas of one controller. Give it to one factory, with informer.WithReplicas.
+// It runs for as long as that factory does.
 type Group struct{ handle }
 
 type handle = sealed.Value[share.Member]
@@ -31,26 +31,24 @@ type options struct {
 	singleLeader bool
 }
 
-// WithIdentity names this replica in Leases, statuses and metrics. Give each replica a name
-// of its own. The default, also for an empty name, is the host's name
-// with a random ending.
+// WithIdentity sets the replica name, which appears in Leases, statuses and metrics. Give each replica a different name. The
+// default, also for an empty name, is the hostname with a random suffix.
 func WithIdentity(identity string) Option {
 	return func(o *options) { o.identity = strings.TrimSpace(identity) }
 }
 
-// WithLeaseDuration sets how long the others wait for a replica that has crashed, in
-// whole seconds. The default is 15 s. A replica renews its Lease at least every 2/15 of that time,
-// and stops its work when two thirds of the time have passed without a renewal.
+// WithLeaseDuration sets how long the other replicas wait for a replica that has crashed, in whole seconds. The default is 15
+// s. A replica renews its Lease at least every 2/15 of that time, and stops its work when two thirds of the time have passed
+// without a renewal.
 func WithLeaseDuration(d time.Duration) Option { return func(o *options) { o.duration = d } }
 
-// WithSingleLeader is classic leader election: the replica that holds the Lease with the group's
-// name owns every workspace. client-go's own elector can take part, and the rights get, create and
-// update on that Lease are enough.
+// WithSingleLeader selects classic leader election: the replica that holds the Lease with the group's name owns every
+// workspace. client-go's own elector can take part in the same election. The replica needs only the verbs get, create and
+// update on that Lease.
 func WithSingleLeader() Option { return func(o *options) { o.singleLeader = true } }
 
-// New returns the group with that name, whose Leases are in that namespace. The config's
-// Host is a workspace, or any Kubernetes cluster. New checks its arguments and sends no
-// request.
+// New returns the group with the given name, whose Leases are in the given namespace. The config's Host is a workspace, or any
+// Kubernetes cluster. New checks its arguments and sends no request.
 func New(config *rest.Config, namespace, name string, opts ...Option) (*Group, error) {
 	o := options{duration: 15 * time.Second}
 	for _, opt := range opts {

@@ -17,8 +17,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
-// A Conn is the way to one endpoint: one HTTP/2 connection pool, shared by
-// every client made from its config. It is safe for concurrent use.
+// A Conn holds the HTTP/2 connections to one endpoint. Every client that is created from its config shares them. It is safe for
+// concurrent use.
 type Conn struct {
 	pool   *Pool
 	host   string
@@ -57,16 +57,15 @@ func newConn(p *Pool, host string, u *url.URL) *Conn {
 	return c
 }
 
-// Config returns a new config for the endpoint. Its Host is the endpoint's clean
-// URL, with no /clusters/... ending. TLS, credentials and wrappers are inside
-// its Transport. It has no Timeout, which would cut watches short.
+// Config returns a new rest.Config for the endpoint. Its Host is the endpoint's normalized URL, with no /clusters/... suffix.
+// TLS, credentials and wrappers are inside its Transport. It has no Timeout, because that would interrupt watches.
 func (c *Conn) Config() *rest.Config {
 	return c.pool.clientConfig(c.host, connTransport{c})
 }
 
-// Close ends the Conn's requests and closes every connection it dialled. Later
-// requests fail with [ErrClosed]. A Transport that the base config brought
-// along stays open, as it is not the Conn's. Calling Close again does nothing.
+// Close cancels the Conn's requests, and closes every connection that it dialled. Later requests fail with [ErrClosed]. If the
+// pool's rest.Config has its own Transport, that stays open, because the Conn does not own it. Calling Close again does
+// nothing.
 func (c *Conn) Close() {
 	c.pool.forget(c)
 	c.end()

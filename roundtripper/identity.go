@@ -11,19 +11,15 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
-// Identities returns a wrapper, for rest.Config's Wrap, that adds the identity
-// hash to wildcard requests to a shard or the cache server. A [Pool] takes
-// [WithIdentities] instead.
+// Identities returns a wrapper for rest.Config's Wrap. The wrapper adds the identity hash to wildcard requests that go to a
+// shard or to the cache server. For a [Pool], use [WithIdentities] instead.
 //
-// A request that needs a hash waits for it within its own context, and never
-// leaves without it. Requests for one cluster, to a virtual workspace, for a
-// resource with no rule, or with a suffix of their own pass through at once.
-// With a nil resolver, all do.
+// A request that needs a hash waits for it until the request's context ends, and is never sent without it. Other requests pass
+// through at once: those for one cluster, to a virtual workspace, for a resource with no rule, or with a hash already in their
+// path. With a nil resolver, all requests pass through.
 //
-// A 404 makes the resolver check the hash again (see
-// [identity.Resolver.Recheck]) and is then returned. The request is not sent
-// again, since its resource version or continue token belongs to the old
-// identity's objects.
+// After a 404, the resolver checks the hash again (see [identity.Resolver.Recheck]), and then the 404 is returned. The request
+// is not sent again, because its resource version or continue token belongs to the objects of the old identity hash.
 func Identities(resolver *identity.Resolver) clienttransport.WrapperFunc {
 	return func(next http.RoundTripper) http.RoundTripper {
 		if resolver == nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/shardwatch/shardwatch/identity"
 )
 
-// An Option configures a [Pool]. [NewPool] reports what is wrong with one.
+// An Option configures a [Pool]. If an option is not valid, [NewPool] returns the error.
 type Option func(*options) error
 
 type options struct {
@@ -42,8 +42,8 @@ func WithIdentities(resolver *identity.Resolver) Option {
 	}
 }
 
-// WithProjection reads source in place of projected, as [Projection] does. Give
-// it once for each projected resource. A source cannot itself be projected.
+// WithProjection reads source instead of projected, as [Projection] does. Give it once for each projected resource. A source
+// cannot itself be projected.
 func WithProjection(projected, source schema.GroupVersionResource) Option {
 	return func(o *options) error {
 		wrap, err := Projection(projected, source)
@@ -63,10 +63,11 @@ func WithProjection(projected, source schema.GroupVersionResource) Option {
 	}
 }
 
-// WithCAFile verifies every host but the base's against the first of files
-// that is not "". Pass the virtual workspaces' CA and then the root CA, as the
-// flags give them. With none, the base's CA is used, or for a loopback config,
-// whose CA fits nothing else, the system's.
+// WithCAFile sets the CA for every host except that of the pool's rest.Config. It uses the first of files that is not "". So
+// you can pass the values of your flags as they are: first the virtual workspaces' CA, and then the root CA.
+//
+// With no file, the CA of the rest.Config is used. For a loopback config, whose CA is valid for no other host, the system's CAs
+// are used.
 func WithCAFile(files ...string) Option {
 	return func(o *options) error {
 		o.caFile = cmp.Or(files...)
@@ -74,10 +75,9 @@ func WithCAFile(files ...string) Option {
 	}
 }
 
-// WithClientCertificate presents this certificate, in place of the base's
-// credentials, to every host but the base's. A loopback config needs it: its
-// token stays on its own listener, so elsewhere it is anonymous. The files are
-// read again when they change.
+// WithClientCertificate presents this certificate instead of the credentials of the pool's rest.Config, to every host except
+// that config's own. A loopback config needs this option. Its token is sent only to its own listener, so it would be anonymous
+// on other hosts. The files are read again when they change.
 func WithClientCertificate(certFile, keyFile string) Option {
 	return func(o *options) error {
 		if certFile == "" || keyFile == "" {
@@ -88,19 +88,17 @@ func WithClientCertificate(certFile, keyFile string) Option {
 	}
 }
 
-// WithExtraHosts lets endpoints and redirects be on these hosts, as well as on
-// those that are allowed by default. Each is "host" for any port or "host:port",
-// and may start with "*." for all names below a domain.
+// WithExtraHosts allows endpoints and redirects on these hosts, in addition to the hosts that are allowed by default. Each is
+// "host" for any port, or "host:port". It may start with "*." to allow all names below a domain.
 //
-// By default a host must be in the domain of the base's host, or have a
-// certificate from a private CA of the config, or be in a [WithOverride].
+// By default, a host is allowed if it is in the same domain as the host of the pool's rest.Config, has a certificate from a
+// private CA of that config, or is named in a [WithOverride].
 func WithExtraHosts(hosts ...string) Option {
 	return func(o *options) error { return o.extra.addAll(hosts) }
 }
 
-// WithAllowedHosts allows these hosts in place of the default ones and those of
-// [WithExtraHosts], and takes the same forms. The base's host, and the URL that an
-// [Override] sets, are always allowed.
+// WithAllowedHosts allows these hosts instead of the default ones and those of [WithExtraHosts]. It takes the same forms as
+// that option. The host of the pool's rest.Config, and the URL that an [Override] sets, are always allowed.
 func WithAllowedHosts(hosts ...string) Option {
 	return func(o *options) error {
 		if o.allowed == nil {
@@ -110,11 +108,11 @@ func WithAllowedHosts(hosts ...string) Option {
 	}
 }
 
-// WithOverride changes how URLs that start with prefix are reached. The prefix
-// is an endpoint's URL as its source gives it, or the start of one up to a
-// slash, such as "https://shard-1:6443". Only the longest matching prefix
-// applies. It also applies to redirects and to the base's own URL. It
-// cannot be for one workspace alone, so a prefix that names one is refused.
+// WithOverride changes how the pool connects to URLs that start with prefix. The prefix is an endpoint's URL as its source
+// gives it, or the start of that URL up to a slash, such as "https://shard-1:6443". Only the longest matching prefix applies.
+//
+// An override also applies to redirects, and to the URL of the pool's rest.Config. It cannot apply to only one workspace, so a
+// prefix that names a workspace is an error.
 func WithOverride(prefix string, override Override) Option {
 	return func(o *options) error {
 		parsed, err := newOverride(prefix, override)

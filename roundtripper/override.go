@@ -15,9 +15,8 @@ import (
 // An Override changes how some endpoints are reached; see [WithOverride]. A
 // field that is not set changes nothing.
 type Override struct {
-	// URL takes the place of the prefix, for an endpoint that is published
-	// under an address that cannot be reached from here. The endpoint keeps
-	// its published URL everywhere else.
+	// URL replaces the prefix in requests. Use it for an endpoint whose published address this process cannot reach. Everywhere
+	// else, the endpoint keeps its published URL.
 	URL string
 
 	// ServerName is sent in the TLS handshake and expected in the certificate.
@@ -29,9 +28,9 @@ type Override struct {
 	CAFile string
 	CAData []byte
 
-	// Credentials replace the base's. Only the token, user name and password,
-	// client certificate, exec and auth provider are read from it, and its
-	// impersonation if it has one. An empty config is anonymous.
+	// Credentials replace those of the pool's rest.Config. Only these settings are read from it: the token, the user name and
+	// password, the client certificate, the exec and auth providers, and the impersonation, if it has one. An empty config is
+	// anonymous.
 	Credentials *rest.Config
 }
 

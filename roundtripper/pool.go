@@ -15,12 +15,10 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/kcpurl"
 )
 
-// ErrClosed is the cause when a [Pool] or a [Conn] is used after Close, and of
-// requests that Close cut short.
+// ErrClosed is the error for a [Pool] or a [Conn] that is used after Close, and for the requests that Close has cancelled.
 var ErrClosed = errors.New("the endpoint was closed")
 
-// A Pool derives a connection to each endpoint from one base config. It is safe
-// for concurrent use.
+// A Pool derives a connection to each endpoint from one rest.Config. It is safe for concurrent use.
 type Pool struct {
 	options
 	base     rest.Config
@@ -31,11 +29,11 @@ type Pool struct {
 	conns map[*Conn]struct{} // nil once closed
 }
 
-// NewPool returns a pool for base, whose Host may end in /clusters/... and may
-// be empty if only endpoints are used. It does no I/O: certificate and token
-// files are read by the first request, and again by the next if that failed.
+// NewPool returns a pool for a rest.Config. Its Host may end in /clusters/..., and may be empty if you use only endpoints.
+// NewPool does no I/O. The first request reads the certificate and token files. If that fails, the next request reads them
+// again.
 //
-// It refuses a nil config, a malformed Host and a malformed option.
+// It returns an error for a nil config, a malformed Host or a malformed option.
 func NewPool(base *rest.Config, opts ...Option) (*Pool, error) {
 	if base == nil {
 		return nil, errors.New("the base config is nil")
@@ -69,19 +67,17 @@ func NewPool(base *rest.Config, opts ...Option) (*Pool, error) {
 	return p, nil
 }
 
-// Base returns a new config for the base's own server, as [Conn.Config] does
-// for an endpoint. Its Host is the base's, cleaned but with its /clusters/...
-// ending kept. If the base has no host, requests fail.
+// Base returns a new config for the server of the pool's rest.Config, as [Conn.Config] does for an endpoint. Its Host is
+// normalized, but keeps its /clusters/... suffix. If the pool's rest.Config has no Host, requests fail.
 func (p *Pool) Base() *rest.Config {
 	return p.baseConn.Config()
 }
 
-// Open returns a connection to the endpoint at url, which may be spelt as
-// people type it. It does no I/O. While the Conn is open, redirects may lead to
-// its host. Each call returns a Conn of its own, which the caller must close.
+// Open returns a connection to the endpoint at url, which it normalizes first. It does no I/O. While the Conn is open,
+// redirects to its host are allowed. Each call returns a new Conn, which the caller must close.
 //
-// It refuses a malformed URL, http when the base is https, and a host that is
-// not allowed; see [WithExtraHosts]. After Close the error is [ErrClosed].
+// It returns an error for a malformed URL, for http when the pool's rest.Config uses https, and for a host that is not allowed
+// (see [WithExtraHosts]). After Close, the error is [ErrClosed].
 func (p *Pool) Open(url string) (*Conn, error) {
 	u, err := parseBase(url)
 	if err != nil {
@@ -101,8 +97,7 @@ func (p *Pool) Open(url string) (*Conn, error) {
 	return c, nil
 }
 
-// Close closes every Conn, and the connections to the base's server. Calling it
-// again does nothing.
+// Close closes every Conn, and the connections to the server of the pool's rest.Config. Calling it again does nothing.
 func (p *Pool) Close() {
 	p.mu.Lock()
 	conns := slices.Collect(maps.Keys(p.conns))

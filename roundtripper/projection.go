@@ -12,17 +12,15 @@ import (
 	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
-// Projection returns a wrapper, for rest.Config's Wrap, that reads source
-// whenever projected is read. It is for a resource that is only a view of
-// another, and that a shard would answer with a redirect or not at all. A
-// [Pool] takes [WithProjection] instead.
+// Projection returns a wrapper for rest.Config's Wrap. The wrapper turns each read of projected into a read of source. Use it
+// for a resource that is only a view of another, and that a shard redirects or does not serve. For a [Pool], use
+// [WithProjection] instead.
 //
-// The answer is the source's, unchanged and of the source's kind, which suits
-// unstructured and metadata-only clients. Writes are left alone. Wrap with
-// [Identities] first and Projection second, so that the identity is the
-// source's.
+// The response is not converted, so its objects have the source's kind. That suits unstructured and metadata-only clients.
+// Writes are not changed. Wrap with [Identities] first and Projection second, so that the request gets the source's identity
+// hash.
 //
-// It refuses a name that would change the request's path.
+// It returns an error for a name that would change the structure of the request's path.
 func Projection(projected, source schema.GroupVersionResource) (clienttransport.WrapperFunc, error) {
 	if err := errors.Join(kcpurl.CheckResource(projected), kcpurl.CheckResource(source)); err != nil {
 		return nil, fmt.Errorf("projection: %w", err)

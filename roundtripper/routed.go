@@ -17,17 +17,16 @@ import (
 // nothing, rather than the wrong shard.
 const routedHost = "https://shardwatch.invalid"
 
-// Routed returns a config that sends each request for /clusters/<name or
-// path>/... to the Conn that locate returns, as /clusters/<name>/... Its Host
-// is a placeholder with no /clusters/... ending, as kcp's cluster clientsets
-// want it; for other clients append a path's RequestPath. It keeps the base's
-// rate limits, Timeout, user agent, content and warning settings.
+// Routed returns a config that sends each request for /clusters/<name or path>/... to the Conn that locate returns, as
+// /clusters/<name>/... Its Host is a placeholder with no /clusters/... suffix, as kcp's cluster clientsets expect. For other
+// clients, append the RequestPath of a workspace's path. It keeps the rate limits, Timeout, user agent, and content and warning
+// settings of the pool's rest.Config.
 //
-// locate is called once for each request, with the request's context, and its
-// error is the request's. Requests for the wildcard or for no cluster fail.
+// locate is called once for each request, with the request's context. If it returns an error, the request fails with that
+// error. Requests for the wildcard or for no cluster fail.
 //
-// A write is sent once. A redirect fails it, and its answer loses the
-// Retry-After header, on which client-go would send it again by itself.
+// A write is sent only once, and fails if it is redirected. The Retry-After header is removed from its response, because
+// client-go would otherwise send the write again.
 func (p *Pool) Routed(locate func(ctx context.Context, cluster logicalcluster.Path) (logicalcluster.Name, *Conn, error)) *rest.Config {
 	config := p.clientConfig(routedHost, &router{locate: locate})
 	config.Timeout = p.base.Timeout
