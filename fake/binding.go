@@ -8,9 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Bind creates a ready APIBinding named after the export, which accepts its claims, or makes
-// the one from [Workspace.BeginBind] ready. With its first binding, a shard starts to serve
-// the export's resources and joins the slice.
+// Bind creates a ready APIBinding that is named after the export and accepts its permission claims. If [Workspace.BeginBind]
+// has created the binding, Bind makes that one ready. With its first binding, a shard starts to serve the export's resources,
+// and joins the endpoint slice.
 func (ws *Workspace) Bind(export *Export) {
 	ws.k.t.Helper()
 	ws.must("Bind", func() error { return ws.bind(export, true) })
@@ -23,12 +23,12 @@ func (ws *Workspace) BeginBind(export *Export) {
 	ws.must("BeginBind", func() error { return ws.bind(export, false) })
 }
 
-// Unbind deletes the APIBinding, as a client also can. It gets a
-// deletionTimestamp, and the export's objects are deleted. While their finalizers keep any, its
-// condition BindingResourceDeleteSuccess is False. Then that becomes True and the binding goes,
-// which may be after Unbind returns.
-// With its last binding, a shard leaves the slice and stops serving. As in kcp,
-// claimed objects stay on the virtual workspace's wildcard until their next write.
+// Unbind deletes the APIBinding, as a client also can. The binding gets a deletionTimestamp, and the workspace's objects of the
+// export's resources are deleted. While finalizers keep any of them, the binding's condition BindingResourceDeleteSuccess is
+// False. Then the condition becomes True and the binding is removed, which may be after Unbind returns.
+//
+// When its last binding is removed, a shard leaves the endpoint slice and stops serving the resources. As in kcp, claimed
+// objects stay visible in the virtual workspace's wildcard requests until their next write.
 func (ws *Workspace) Unbind(export *Export) {
 	ws.k.t.Helper()
 	ws.must("Unbind", func() error {

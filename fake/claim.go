@@ -41,16 +41,15 @@ func claimedAs(resource schema.GroupResource) schema.GroupResource {
 	return resource
 }
 
-// Claim adds a permission claim for all verbs, which all bindings accept: the virtual
-// workspace then serves that resource too, for the workspaces that bind this
-// export. It is a built-in resource, or one that exactly one other export has.
+// Claim adds a permission claim for all verbs, and makes all bindings accept it. The virtual workspace then also serves that
+// resource, for the workspaces that bind this export. The resource must be built in, or belong to exactly one other export.
 func (e *Export) Claim(resource schema.GroupVersionResource) {
 	e.k.t.Helper()
 	e.ClaimVerbs(resource, anyVerb)
 }
 
-// ClaimVerbs is [Export.Claim] for only some verbs, such as "get" and "list". Others get
-// 403 in a workspace. As in kcp, lists and watches of all workspaces need none.
+// ClaimVerbs is like [Export.Claim], but for only some verbs, such as "get" and "list". In a workspace, requests with other
+// verbs get 403. As in kcp, lists and watches across all workspaces are allowed whatever the verbs are.
 func (e *Export) ClaimVerbs(resource schema.GroupVersionResource, verbs ...string) {
 	e.k.t.Helper()
 	e.must("Claim", func() error {
@@ -149,9 +148,8 @@ func (e *Export) claimedAPIs() (apis []*api) {
 	return apis
 }
 
-// AcceptClaim changes the workspace's APIBinding to accept one of the export's claims. The
-// selector is as in kubectl's -l, and the empty one stands for all objects. The others
-// are hidden from the export, and it cannot write one that does not match.
+// AcceptClaim changes the workspace's APIBinding to accept one of the export's permission claims. The selector is as in
+// kubectl's -l, and the empty selector matches all objects. The export can neither see nor write an object that does not match.
 func (ws *Workspace) AcceptClaim(export *Export, resource schema.GroupVersionResource, selector string) {
 	ws.k.t.Helper()
 	ws.must("AcceptClaim", func() error {
@@ -164,8 +162,8 @@ func (ws *Workspace) AcceptClaim(export *Export, resource schema.GroupVersionRes
 	})
 }
 
-// RejectClaim changes the workspace's APIBinding to reject one of the export's claims. As
-// in kcp, the export's watches get a delete for each claimed object, although it exists.
+// RejectClaim changes the workspace's APIBinding to reject one of the export's permission claims. As in kcp, the export's
+// watches get a delete for each claimed object, although it exists.
 func (ws *Workspace) RejectClaim(export *Export, resource schema.GroupVersionResource) {
 	ws.k.t.Helper()
 	ws.must("RejectClaim", func() error {

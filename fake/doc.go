@@ -21,15 +21,15 @@
 //
 // A shard ([Shard.URL]) serves its own workspaces, and /clusters/* for lists and
 // watches. There an exported resource needs ":" and its identity hash, unless
-// only metadata is asked for. A missing, wrong or unbound identity gets 404 in
+// only metadata is asked for. A missing, wrong or unbound identity hash gets 404 in
 // plain text.
 //
-// An export's virtual workspace ([Export.URL]) serves its resources, its claims
-// and its APIBindings, never with an identity. A workspace that is on another
-// shard or has no ready binding gets 403, and an unknown export 500. A resource
+// An export's virtual workspace ([Export.URL]) serves its resources, its claimed resources
+// and its APIBindings, never with an identity hash. A workspace that is on another
+// shard or has no ready binding gets 403, and an unknown export gets 500. A resource
 // that nothing on the shard binds is [Unserved].
 //
-// On a wildcard, a namespace in the path gets 400 from a virtual workspace and
+// In a wildcard request, a namespace in the path gets 400 from a virtual workspace and
 // matches nothing on a shard. On both, a field selector for one namespace, or for
 // one name of a cluster-scoped resource, matches nothing.
 //
@@ -62,14 +62,15 @@
 // # Objects that take effect
 //
 // The fake does the work of kcp's controllers for these objects. They can come in any order, from
-// the test or from a client, and later changes to them count:
+// the test or from a client, and later changes to them take effect too:
 //
 //   - An APIExport, with its APIResourceSchemas, its permission claims and the Secret of its identity.
 //   - An APIExportEndpointSlice of any name, with its Partition.
-//   - An APIBinding, with the claims that it accepts.
+//   - An APIBinding, with the permission claims that it accepts.
 //   - A WorkspaceType, with its initializer and terminator, their permissions, and its default
 //     bindings. It gets initializing and terminating virtual workspaces on each shard.
-//   - A Workspace. The shards that its location selects take turns. Deleting it is [Workspace.Remove].
+//   - A Workspace. New workspaces are placed in turn on the shards that their location selects.
+//     Deleting it does the same as [Workspace.Remove].
 //   - A ServiceAccount. A TokenRequest or a token Secret gives a token that works.
 //
 // If the test creates one of kcp's objects with a status, the fake leaves it alone. Any other object
@@ -87,16 +88,16 @@
 // status subresource, delete, deleting a collection, dry runs, server-side apply,
 // merge and JSON patches, and strategic merge patches of Kubernetes' own types.
 // Objects have UIDs, generations, finalizers and the annotation kcp.io/cluster.
-// Writes over HTTP are noted in managedFields. An apply merges lists as the Go type
+// Writes over HTTP are recorded in managedFields. An apply merges lists as the Go type
 // or the APIResourceSchema says; for a plain [Resource] it replaces those outside
-// the metadata. As in kcp, a virtual workspace turns an apply into an update, whose
-// fields the next apply can change only by force, and cannot remove.
+// the metadata. As in kcp, a virtual workspace turns an apply into an update. So the
+// next apply can change those fields only by force, and cannot remove them.
 //
-// Versions belong to a shard and are unrelated between shards. An update that changes nothing
+// Each shard has its own resource versions, unrelated to those of others. An update that changes nothing
 // keeps its version. Selectors work on labels and on the fields that a real server allows.
 //
 // Watches get a bookmark once a minute and 2 s before their timeoutSeconds end,
-// and can resume within [WithHistory]. One whose client is 20,000 events behind
+// and can resume within [WithHistory]. A watch whose client is 20,000 events behind
 // is closed.
 //
 // # Faults
@@ -108,8 +109,8 @@
 //
 // These last until [Shard.Heal]: [Shard.Down], [Shard.Unserve], [Shard.Stall],
 // [Shard.Fail], [Shard.Flap], [Shard.WithholdBookmark], [Shard.RefuseWatchList]
-// and [Shard.Intercept]. All but the first two leave open watches alone, so follow
-// them with Cut to make a client meet them. The newest gets a request first.
+// and [Shard.Intercept]. Only the first two affect open watches. After the others, call
+// Cut to make clients reconnect and run into the fault. The newest fault handles a request first.
 //
 // [KCP.AddShard], [Shard.Remove], [Shard.RemoveButStayListed], [Workspace.BeginMove],
 // [Workspace.Remove], [Workspace.RejectClaim], [Export.SetServed] and [Export.Recreate]
@@ -118,37 +119,37 @@
 // # Moves
 //
 // A workspace moves in kcp's order. The destination gets its copy before the origin deletes
-// anything, and takes requests only after both [Move.Arrive] and [Move.Leave]. So a client that
-// checks deletes shows the move only after both, and as an update.
+// anything, and accepts requests only after both [Move.Arrive] and [Move.Leave]. So a client that
+// checks deletes reports the move only after both, and as an update.
 //
 // # Differences from kcp
 //
-// A conformance suite, which also sends random requests, holds the fake and a real kcp to the same
+// A conformance suite, which also sends random requests, checks that the fake and a real kcp give the same
 // responses. These differences remain:
 //
-//   - Users have bearer tokens, and a service account's token is no JWT. The user of [KCP.Config] may
-//     do everything, except for two mistakes that kcp lets a strong enough user make: an identity
-//     on a single workspace, and asking a shard for a workspace that is elsewhere.
+//   - Users have bearer tokens, and a service account's token is not a JWT. The user of [KCP.Config] may
+//     do everything, except for two mistakes that kcp allows to a user with enough permissions: giving an
+//     identity hash in a request for a single workspace, and asking a shard for a workspace that is elsewhere.
 //   - The types of Kubernetes and kcp are checked against their Go types. Most of their rules for
 //     values and their defaults are missing: a ConfigMap can have any key, for example.
 //   - The only roles that need no object are cluster-admin and system:kcp:workspace:access. Roles are not
-//     aggregated, a user can grant rights that they lack, and an export's maximalPermissionPolicy has no
+//     aggregated, a user can grant permissions that they lack, and an export's maximalPermissionPolicy has no
 //     effect. A TokenRequest's audiences and bound object are ignored.
 //   - CustomResourceDefinitions, webhooks, admission policies and quotas are stored, and have no effect.
 //   - What kcp's controllers do after a while happens at once. In kcp a shard is
-//     in the slice for seconds before it serves; [Shard.Unserve] acts that out.
-//   - kcp also makes these, and the fake does not: the Secret of an export's identity, the namespaces
+//     in the slice for seconds before it serves; [Shard.Unserve] simulates that.
+//   - kcp also creates these, and the fake does not: the Secret of an export's identity, the namespaces
 //     kcp-system and kube-system, each namespace's default ServiceAccount and kube-root-ca.crt, and its
 //     internal labels, such as those on claimed objects.
 //   - A WorkspaceType's limits on parents and children are not checked, nor whether types extend each
-//     other. kcp's own types, such as universal, have no objects. Its default bindings are made
-//     once, even if it asks to maintain them. Root's exports need no APIBinding.
+//     other. kcp's own types, such as universal, have no objects. A type's default bindings are created
+//     once, even if the type asks to maintain them. Root's exports need no APIBinding.
 //   - In managedFields, a map itself, a Secret's type and stringData, and kcp's own labels and annotations
 //     can have other owners. So kcp can give a new version to a write that changes nothing else.
 //   - A slice that names a Partition never lists a shard outside it.
 //   - A moving workspace is refused at once with 503, where kcp's virtual
-//     workspaces hang first and then answer 504 or 500.
-//   - Cluster names come from paths, UIDs are counted, and messages are worded
+//     workspaces hang first and then respond with 504 or 500.
+//   - Cluster names come from paths, UIDs come from a counter, and messages are worded
 //     differently. The tables of Kubernetes' own types have fewer columns.
 //   - Responses are always JSON, though requests may be YAML or protobuf.
 //   - OpenAPI v2, conversion webhooks, a namespace's subresource finalize, the cache server and other

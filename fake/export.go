@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Export is an APIExport. It follows its object, which a test or a client can also change.
+// Export is an APIExport. A test or a client can also change the APIExport object, and those changes take effect.
 type Export struct {
 	k         *KCP
 	workspace *Workspace
@@ -29,9 +29,8 @@ type Export struct {
 	staysWithoutSlice bool
 }
 
-// Export creates an APIExport and its empty endpoint slice in the workspace that
-// [KCP.Workspace] gives for path. With no resources, it returns the export of
-// that name if there is one, such as "tenancy.kcp.io" in root.
+// Export creates an APIExport and its empty endpoint slice in the workspace that [KCP.Workspace] returns for path. With no
+// resources, it returns the export of that name if there is one, such as "tenancy.kcp.io" in root.
 func (k *KCP) Export(path, name string, resources ...Resource) (e *Export) {
 	k.t.Helper()
 	k.must("Export", func() (err error) {
@@ -149,8 +148,8 @@ func (e *Export) Identity() string {
 	return e.identity
 }
 
-// URL returns the URL of the export's virtual workspace on a shard. It answers
-// whether or not the slice lists it.
+// URL returns the URL of the export's virtual workspace on a shard. The URL responds whether or not the endpoint slice lists
+// it.
 func (e *Export) URL(shard *Shard) string {
 	e.k.t.Helper()
 	if err := e.k.owns(shard); err != nil {
@@ -187,10 +186,9 @@ func (e *Export) must(verb string, f func() error) {
 	})
 }
 
-// Recreate deletes the export and makes it anew with another identity hash. The
-// slice and the bindings stay, and name the new export. Objects stored under the
-// old hash vanish without events, their watches end, and their history is lost.
-// The fake's own Shard objects are created again.
+// Recreate deletes the export and recreates it with another identity hash. The endpoint slice and the bindings stay, and refer
+// to the new export. Objects stored under the old identity hash disappear without events, their watches end, and their history
+// is lost. If the export is that of the Shard objects, the fake creates its Shard objects again.
 func (e *Export) Recreate() {
 	e.k.t.Helper()
 	e.must("Recreate", func() error {

@@ -63,10 +63,9 @@ func (s *Shard) addFault(f *fault, alsoAllowed ...string) error {
 	return nil
 }
 
-// Intercept puts middleware in front of the shard, for answers that no other
-// fault gives. It runs for new requests, after they are recorded and their token
-// is checked, and may call the fake. It must return once r's context is done. A
-// ResponseWriter that it passes to next needs a Flush or an Unwrap method.
+// Intercept puts middleware in front of the shard, for responses that no other fault produces. The middleware runs for new
+// requests, after they are recorded and their token is checked. It may call the fake, and must return once r's context is done.
+// A ResponseWriter that it passes to next needs a Flush or an Unwrap method.
 func (s *Shard) Intercept(middleware func(w http.ResponseWriter, r *http.Request, next http.Handler), opts ...FaultOption) {
 	s.k.t.Helper()
 	f := &fault{faultOptions: newFaultOptions(opts), serve: middleware}
@@ -78,8 +77,8 @@ func (s *Shard) Intercept(middleware func(w http.ResponseWriter, r *http.Request
 	})
 }
 
-// Stall accepts new requests and sends nothing, not even headers. Those that
-// are still waiting at [Shard.Heal] are then answered.
+// Stall accepts new requests and sends nothing, not even headers. Requests that are still waiting at [Shard.Heal] then get
+// their responses.
 func (s *Shard) Stall(opts ...FaultOption) {
 	s.k.t.Helper()
 	f := &fault{faultOptions: newFaultOptions(opts)}
@@ -96,7 +95,7 @@ func (s *Shard) Stall(opts ...FaultOption) {
 	})
 }
 
-// Fail answers new requests with a Status that has this code, from 400 to 599.
+// Fail responds to new requests with a Status that has this code, from 400 to 599.
 func (s *Shard) Fail(code int, opts ...FaultOption) {
 	s.k.t.Helper()
 	f := &fault{faultOptions: newFaultOptions(opts)}
@@ -128,8 +127,8 @@ func injected(code int, o *faultOptions) error {
 	return err
 }
 
-// Flap acts as two replicas behind a load balancer, of which one serves nothing:
-// the first new request for a resource gets 404, the next is served, and so on.
+// Flap acts like two API servers behind a load balancer, one of which serves nothing. The first new request for a resource gets
+// 404, the next is served, and so on.
 func (s *Shard) Flap(opts ...FaultOption) {
 	s.k.t.Helper()
 	var turn atomic.Uint64
@@ -160,8 +159,7 @@ func (s *Shard) WithholdBookmark(opts ...FaultOption) {
 	s.must("WithholdBookmark", func() error { return s.addFault(f) })
 }
 
-// RefuseWatchList answers new WatchLists with 422, as a server does that has the
-// feature turned off.
+// RefuseWatchList responds to new WatchLists with 422, like a server that has the feature turned off.
 func (s *Shard) RefuseWatchList(opts ...FaultOption) {
 	s.k.t.Helper()
 	f := &fault{faultOptions: newFaultOptions(opts), watchListOnly: true}
@@ -173,9 +171,8 @@ func (s *Shard) RefuseWatchList(opts ...FaultOption) {
 	s.must("RefuseWatchList", func() error { return s.addFault(f) })
 }
 
-// Down breaks the shard's connections and refuses new ones, and the front-proxy
-// answers 502 for its workspaces. On loopback, new connections are accepted and
-// closed at once.
+// Down breaks the shard's connections and refuses new ones. The front-proxy responds with 502 for its workspaces. With
+// [WithLoopback], new connections are accepted and closed at once.
 func (s *Shard) Down() {
 	s.k.t.Helper()
 	s.must("Down", func() error {

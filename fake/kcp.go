@@ -39,8 +39,8 @@ func WithShards(names ...string) Option {
 	return func(o *options) { o.shards = names }
 }
 
-// WithResources serves further resources the way built-in ones are served: in
-// every workspace, on every shard, and with no identity.
+// WithResources serves further resources the way built-in ones are served: in every workspace, on every shard, and with no
+// identity hash.
 func WithResources(resources ...Resource) Option {
 	return func(o *options) { o.resources = append(o.resources, resources...) }
 }
@@ -51,8 +51,8 @@ func WithHistory(changes int) Option {
 	return func(o *options) { o.history = changes }
 }
 
-// WithUnserved sets how virtual workspaces answer for a resource that no
-// workspace on their shard binds. The default is [Silent].
+// WithUnserved sets how virtual workspaces respond to requests for a resource that no workspace on their shard binds. The
+// default is [Silent].
 func WithUnserved(how Unserved) Option {
 	return func(o *options) { o.unserved = how }
 }
@@ -180,9 +180,8 @@ func (k *KCP) newUID() string {
 	return fmt.Sprintf("00000000-0000-4000-8000-%012d", k.uids)
 }
 
-// Config returns a new config for the front-proxy, with no /clusters/ in its
-// Host and no client-side rate limit. Its token, CA and Dial are good for every
-// URL of this kcp.
+// Config returns a new config for the front-proxy, with no /clusters/ in its Host and no client-side rate limit. Its token, CA
+// and Dial work for every URL of this kcp.
 func (k *KCP) Config() *rest.Config {
 	return k.config(k.proxy.url)
 }

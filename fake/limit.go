@@ -10,8 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// FaultOption limits or adjusts a fault. One that means nothing to the fault it
-// is given to fails the test.
+// FaultOption limits or adjusts a fault. If an option does not apply to its fault, the test fails.
 type FaultOption func(*faultOptions)
 
 type faultOptions struct {
@@ -28,8 +27,8 @@ const (
 	optionRetryAfter = "RetryAfter"
 )
 
-// Only limits a fault to a resource, in all its versions. Given several times,
-// it names several resources. Every fault that takes options takes this one.
+// Only limits a fault to a resource, in all its versions. Give it several times for several resources. Every fault that takes
+// options accepts this one.
 func Only(resource schema.GroupVersionResource) FaultOption {
 	return func(o *faultOptions) { o.resources = append(o.resources, resource) }
 }
@@ -39,7 +38,7 @@ func Verbs(verbs ...string) FaultOption {
 	return func(o *faultOptions) { o.given, o.verbs = append(o.given, optionVerbs), append(o.verbs, verbs...) }
 }
 
-// Times ends a lasting fault after it has met n requests.
+// Times ends a lasting fault after it has affected n requests.
 func Times(n int) FaultOption {
 	return func(o *faultOptions) { o.given, o.times = append(o.given, optionTimes), n }
 }

@@ -29,12 +29,12 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// Apply applies the manifests in a file, or in a folder and those below it, as
-// "kubectl apply --server-side --force-conflicts --recursive" would. So, unlike [Workspace.Create], it validates
-// them, and refuses unknown fields and namespaces that do not exist. Their order does not matter.
+// Apply applies the manifests in a file, or in a folder and its subfolders, as "kubectl apply --server-side --force-conflicts
+// --recursive" would. So, unlike [Workspace.Create], it validates them, and refuses unknown fields and namespaces that do not
+// exist. The order of the manifests does not matter.
 //
-// A file is YAML or JSON, and can have several documents and Lists. In a folder, it reads the files that
-// end in .yaml, .yml or .json, except for hidden ones and Kustomize's own. A failure names the file and the cause.
+// A file is YAML or JSON, and can have several documents and Lists. In a folder, it reads the files that end in .yaml, .yml or
+// .json, except for hidden ones and Kustomize's own. A failure names the file and the cause.
 func (ws *Workspace) Apply(fileOrFolder string) {
 	ws.k.t.Helper()
 	// The error of a missing file has the name as it was given.

@@ -6,13 +6,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Move is a workspace on its way to another shard. Call [Move.Arrive] and [Move.Leave] once
-// each, in either order. The first call copies the workspace's objects to the destination, with
-// their UIDs and with new versions. So, as in kcp, the copy always comes before the origin's
-// deletes, and some shard always stores the workspace's APIBindings.
+// Move is a workspace's move to another shard. Call [Move.Arrive] and [Move.Leave] once each, in either order. The first call
+// copies the workspace's objects to the destination, with the same UIDs and new resource versions. So, as in kcp, the copy
+// always comes before the origin's deletes, and some shard always stores the workspace's APIBindings.
 //
-// Until both calls are made, nothing can be bound or unbound in the workspace, and no export
-// can be changed.
+// Until both calls are made, nothing can be bound or unbound in the workspace, and no export can be changed.
 type Move struct {
 	ws            *Workspace
 	from, to      *Shard
@@ -33,12 +31,11 @@ func (m *Move) refusedOn(s *Shard) bool {
 	return m != nil && (s == m.from && !m.left || s == m.to)
 }
 
-// BeginMove starts to move the workspace. The destination joins the slices of
-// the exports it binds at once, before it is able to serve them.
+// BeginMove starts to move the workspace. The destination at once joins the endpoint slices of the exports that the workspace
+// binds, before it can serve them.
 //
-// Requests for the workspace now get 503: from the origin until [Move.Leave],
-// and from the destination until both Leave and [Move.Arrive]. Wildcard requests go on,
-// and so do the methods of [Workspace].
+// Requests for the workspace then get 503: from the origin until [Move.Leave], and from the destination until both Leave and
+// [Move.Arrive]. Wildcard requests and the methods of [Workspace] still work.
 func (ws *Workspace) BeginMove(to *Shard) (m *Move) {
 	ws.k.t.Helper()
 	ws.must("BeginMove", func() error {
@@ -66,8 +63,8 @@ func (ws *Workspace) BeginMove(to *Shard) (m *Move) {
 	return m
 }
 
-// Arrive makes the destination serve the resources that the workspace binds. If it comes
-// before Leave, both shards show the workspace's objects until then.
+// Arrive makes the destination serve the resources that the workspace binds. If it comes before Leave, both shards expose the
+// workspace's objects until Leave.
 func (m *Move) Arrive() {
 	m.ws.k.t.Helper()
 	m.half("Arrive", &m.arrived, func() {
@@ -79,12 +76,11 @@ func (m *Move) Arrive() {
 	})
 }
 
-// Leave deletes the workspace's objects from the origin: as they are, past all finalizers, and
-// at one version for each resource.
+// Leave deletes the workspace's objects from the origin. It ignores finalizers, and does not change the objects first. All
+// deletes of one resource have the same resource version.
 //
-// If it comes before Arrive, it acts out a destination that is late to serve. Unless another
-// workspace there binds the same export, the destination then shows the workspace's APIBindings,
-// and its exported resources are [Unserved].
+// If it comes before Arrive, it simulates a destination that starts to serve late. The destination then exposes the workspace's
+// APIBindings. But the exported resources are [Unserved] there, unless another workspace on that shard binds the same export.
 func (m *Move) Leave() {
 	m.ws.k.t.Helper()
 	m.half("Leave", &m.left, func() {

@@ -7,9 +7,8 @@ import (
 
 // This file has the faults that happen once and need no healing.
 
-// Cut breaks the shard's connections, and its watches through the front-proxy.
-// With [Only] it resets just that resource's watches. Events that were on their
-// way may be lost.
+// Cut breaks the shard's connections, and its watches through the front-proxy. With [Only], it breaks only that resource's
+// watches. Events that were in transit may be lost.
 func (s *Shard) Cut(opts ...FaultOption) {
 	s.k.t.Helper()
 	o := newFaultOptions(opts)
@@ -52,8 +51,8 @@ func (s *Shard) SendError(code int, opts ...FaultOption) {
 	})
 }
 
-// GoDead makes the connections now open to the shard lose every byte, without
-// closing, for good. New connections work, and so does the front-proxy.
+// GoDead makes the currently open connections to the shard drop all data, permanently, without closing them. New connections
+// work, and so does the front-proxy.
 func (s *Shard) GoDead() {
 	s.k.t.Helper()
 	s.must("GoDead", func() error {
@@ -62,8 +61,7 @@ func (s *Shard) GoDead() {
 	})
 }
 
-// Compact drops the history: each version and continue token given out so far
-// gets 410. Open watches go on.
+// Compact drops the history, so a request with any earlier resource version or continue token gets 410. Open watches continue.
 func (s *Shard) Compact(opts ...FaultOption) {
 	s.k.t.Helper()
 	o := newFaultOptions(opts)
@@ -90,9 +88,8 @@ func (s *Shard) forget() {
 	}
 }
 
-// RollBack acts as if the shard's storage were rebuilt from an export of its
-// objects. They keep their content and UIDs, but they and the shard get a
-// version well below any it has given out. Open watches stay open and silent.
+// RollBack acts as if the shard's storage were rebuilt from an export of its objects. The objects keep their content and UIDs.
+// But they and the shard get a resource version that is far below any earlier one. Open watches stay open and silent.
 func (s *Shard) RollBack() {
 	s.k.t.Helper()
 	s.must("RollBack", func() error {

@@ -39,20 +39,18 @@ var ownRoles = map[string][]rbacv1.PolicyRule{
 	"system:kcp:workspace:access": {{Verbs: []string{"access"}, NonResourceURLs: []string{"/"}}},
 }
 
-// UserConfig is [KCP.Config] for a user who has only the rights that Roles and ClusterRoles
-// give. Create those and their bindings as in kcp. A service account's name is
-// system:serviceaccount:NAMESPACE:NAME. In a test that has made a user or bound a role, a name
-// that the admin impersonates is limited in the same way.
+// UserConfig is like [KCP.Config], but for a user who has only the permissions that Roles and ClusterRoles give. Create those
+// and their bindings as in kcp. A service account's name is system:serviceaccount:NAMESPACE:NAME. Once a test has created a
+// user or bound a role, the same limits apply to a user that the admin impersonates.
 //
-//   - In a workspace, a user needs the verb "access" on the URL "/", unless it is a
-//     ServiceAccount of that workspace.
-//   - A service account is known by that name only in a workspace that has its ServiceAccount. Elsewhere it
-//     is the user system:kcp:serviceaccount:CLUSTER:NAMESPACE:NAME, in the group system:cluster:CLUSTER.
-//   - An export's virtual workspace needs the request's verb on apiexports/content, in the
-//     export's workspace. Discovery is a "get".
-//   - An initializer needs "initialize" on its WorkspaceType, and a terminator "terminate".
-//   - Creating an APIBinding or an endpoint slice needs "bind" on the export, and a Workspace "use" on its type.
-//   - A shard's wildcard needs the group system:masters.
+//   - In a workspace, a user needs the verb "access" on the URL "/", unless it is a ServiceAccount of that workspace.
+//   - A service account is known by that name only in a workspace that has its ServiceAccount. Elsewhere it is the user
+//     system:kcp:serviceaccount:CLUSTER:NAMESPACE:NAME, in the group system:cluster:CLUSTER.
+//   - An export's virtual workspace needs the request's verb on apiexports/content, in the export's workspace. Discovery is a
+//     "get".
+//   - An initializer needs "initialize" on its WorkspaceType, and a terminator needs "terminate".
+//   - Creating an APIBinding or an endpoint slice needs "bind" on the export. Creating a Workspace needs "use" on its type.
+//   - A wildcard request to a shard needs the group system:masters.
 func (k *KCP) UserConfig(name string, groups ...string) *rest.Config {
 	k.t.Helper()
 	config := k.Config()

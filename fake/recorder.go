@@ -10,9 +10,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// Recorder is an event handler that notes each call as a short string: "add",
-// "update" or "delete", a space, and kcp's key for the object, as in
-// "add alpha|default/x". The zero value is ready for use.
+// Recorder is an event handler that records each call as a short string: "add", "update" or "delete", a space, and kcp's key
+// for the object, as in "add alpha|default/x". The zero value is ready for use.
 type Recorder struct {
 	mu      sync.Mutex
 	events  []string
@@ -21,13 +20,13 @@ type Recorder struct {
 
 var _ cache.ResourceEventHandler = (*Recorder)(nil)
 
-// OnAdd notes an add.
+// OnAdd records an add.
 func (r *Recorder) OnAdd(obj any, _ bool) { r.note("add", obj) }
 
-// OnUpdate notes an update.
+// OnUpdate records an update.
 func (r *Recorder) OnUpdate(_, obj any) { r.note("update", obj) }
 
-// OnDelete notes a delete. For a tombstone it uses the tombstone's key.
+// OnDelete records a delete. For a tombstone it uses the tombstone's key.
 func (r *Recorder) OnDelete(obj any) { r.note("delete", obj) }
 
 func (r *Recorder) note(verb string, obj any) {
@@ -54,8 +53,8 @@ func (r *Recorder) Take() []string {
 	return events
 }
 
-// Next waits for n events, and removes and returns the oldest n. If ctx ends
-// first it removes none, and the error lists those that came.
+// Next waits for n events, and removes and returns the oldest n. If ctx ends first, it removes none, and the error lists the
+// events that have arrived.
 func (r *Recorder) Next(ctx context.Context, n int) ([]string, error) {
 	if n < 0 {
 		return nil, fmt.Errorf("fake: cannot wait for %d events", n)

@@ -14,17 +14,17 @@ import (
 const clusterFinalizer = "core.kcp.io/logicalcluster-deletion"
 
 // Remove deletes the workspace and those below it, as deleting its Workspace object also
-// does. It goes in kcp's order, and each step waits for finalizers:
+// does. It follows kcp's order, and each step waits for finalizers:
 //
 //  1. The LogicalCluster gets a deletionTimestamp.
-//  2. The objects are deleted. Claimed ones go before those of the export are marked, which
-//     kcp does not promise either way. Nothing can be created in a namespace any more. A new
+//  2. The objects are deleted. Claimed objects are deleted before the export's objects are marked
+//     for deletion. kcp promises no order here. Nothing can be created in a namespace any more. A new
 //     object that has no namespace is accepted, and then deleted like the others.
 //  3. The APIBindings are deleted, and with them exported objects that have no namespace.
-//  4. The LogicalCluster gets the condition WorkspaceContentDeleted. It goes once it has no
-//     terminators or finalizers, and [Workspace.Shard] is nil. As in kcp, the earlier steps do not wait for terminators.
+//  4. The LogicalCluster gets the condition WorkspaceContentDeleted. It is removed once it has no
+//     terminators or finalizers, and [Workspace.Shard] is then nil. As in kcp, the earlier steps do not wait for terminators.
 //
-// So it may end after Remove returns. As in kcp, other workspaces keep their bindings to its
+// So the removal may finish after Remove returns. As in kcp, other workspaces keep their bindings to its
 // exports, and their objects. Root cannot be removed.
 func (ws *Workspace) Remove() {
 	ws.k.t.Helper()

@@ -13,8 +13,8 @@ import (
 // keptRequests bounds the record of requests.
 const keptRequests = 50_000
 
-// Request is the record of a request that reached the fake, whatever the answer
-// was. It has no headers, and so no credentials.
+// Request is the record of a request that reached the fake, whatever the response was. It has no headers, and so no
+// credentials.
 type Request struct {
 	// Time is when it arrived.
 	Time time.Time
@@ -28,9 +28,9 @@ type Request struct {
 	// Verb is get, list, watch, create, update, patch, delete or deletecollection.
 	// Discovery is a get with no Resource.
 	Verb string
-	// Resource is the resource, without the identity.
+	// Resource is the resource, without the identity hash.
 	Resource schema.GroupVersionResource
-	// Identity is what followed the colon in the resource's segment, if anything.
+	// Identity is the identity hash: what followed the colon in the resource's path segment, if anything.
 	Identity string
 	// Namespace is the namespace in the path, if any.
 	Namespace string

@@ -18,8 +18,8 @@ type TB interface {
 	Cleanup(f func())
 }
 
-// Run lends f a TB where there is no test, as in an example or a demo. It
-// returns when f and the cleanups have ended, with what was passed to Fatalf.
+// Run calls f with a TB, for code that is not a test, such as an example or a demo. It returns when f and the cleanups have
+// ended. Its error has what was passed to Fatalf.
 func Run(f func(t TB)) error {
 	if f == nil {
 		return errors.New("fake: Run needs a function")

@@ -194,8 +194,8 @@ func (s *Shard) URL() string { return s.server.url }
 // Config is [KCP.Config] with the shard's base URL as its Host.
 func (s *Shard) Config() *rest.Config { return s.k.config(s.URL()) }
 
-// SetLabels replaces the labels of the Shard object. The label "name", which
-// it starts with, stays unless labels has its own.
+// SetLabels replaces the labels of the Shard object. Each Shard starts with the label "name". That label stays, unless labels
+// sets it.
 func (s *Shard) SetLabels(labels map[string]string) {
 	s.k.t.Helper()
 	all := map[string]string{"name": s.name}
@@ -203,16 +203,15 @@ func (s *Shard) SetLabels(labels map[string]string) {
 	s.must("SetLabels", func() error { return s.publish(all) })
 }
 
-// Remove takes the shard away with its workspaces: its connections break, its
-// Shard object is deleted and its URLs leave the slices. A shard that holds
-// root or an export, or takes part in a move, cannot be removed.
+// Remove removes the shard and its workspaces. Its connections break, its Shard object is deleted, and its URLs leave the
+// endpoint slices. A shard cannot be removed if it has root or an export, or takes part in a move.
 func (s *Shard) Remove() {
 	s.k.t.Helper()
 	s.must("Remove", func() error { return s.remove(false) })
 }
 
-// RemoveButStayListed is [Shard.Remove] as it goes in kcp for a shard that still has
-// bindings: its URLs stay in the endpoint slices, until someone takes them out.
+// RemoveButStayListed is like [Shard.Remove], but the shard's URLs stay in the endpoint slices until someone removes them. That
+// is what happens in kcp to a shard that still has bindings.
 func (s *Shard) RemoveButStayListed() {
 	s.k.t.Helper()
 	s.must("RemoveButStayListed", func() error { return s.remove(true) })

@@ -6,23 +6,20 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Unserved is one of the ways in which kcp answers for a resource that a shard
-// does not serve.
+// Unserved is one of the ways in which kcp responds to a request for a resource that a shard does not serve.
 type Unserved int
 
 const (
 	served Unserved = iota
-	// PlainNotFound answers 404 in plain text, as a shard does when asked directly.
+	// PlainNotFound responds with 404 in plain text, as a shard does to a direct request.
 	PlainNotFound
-	// StatusNotFound answers 404 with a Status, as virtual workspaces do from
-	// kcp v0.28 to v0.32.
+	// StatusNotFound responds with 404 and a Status, as virtual workspaces do from kcp v0.28 to v0.32.
 	StatusNotFound
-	// Silent answers a list with 200, no items and no metadata, and a watch with
-	// 200 and then nothing, even once the resource is served. Virtual workspaces
-	// do so after v0.32.
+	// Silent responds to a list with 200, no items and no metadata. It responds to a watch with 200 and then sends nothing,
+	// even once the resource is served. Virtual workspaces do so after v0.32.
 	Silent
-	// SilentExceptWatchList is Silent, but answers a WatchList with 404, as
-	// virtual workspaces do in later releases of v0.33.
+	// SilentExceptWatchList is like Silent, but responds to a WatchList with 404, as virtual workspaces do in later releases of
+	// v0.33.
 	SilentExceptWatchList
 )
 
@@ -64,9 +61,8 @@ func (u Unserved) refusal(req *request) error {
 	return nil
 }
 
-// Unserve makes the shard stop serving a resource, whatever binds it, until
-// [Shard.Serve] or [Shard.Heal]. All its URLs answer in the given way, and open
-// watches end. The objects stay, and the test can still change them.
+// Unserve makes the shard stop serving a resource, even if a workspace binds it, until [Shard.Serve] or [Shard.Heal]. All its
+// URLs respond in the given way, and open watches end. The objects stay, and the test can still change them.
 func (s *Shard) Unserve(resource schema.GroupVersionResource, how Unserved) {
 	s.k.t.Helper()
 	s.must("Unserve", func() error {

@@ -30,8 +30,8 @@ const (
 	systemCluster = "system:shard"
 )
 
-// Workspace is a logical cluster. Its methods go straight to the store: no
-// fault affects them and no request is recorded, but watches see what they do.
+// Workspace is a logical cluster. Its methods use the store directly. So no fault affects them and no request is recorded, but
+// watches receive their changes.
 type Workspace struct {
 	k       *KCP
 	path    string
@@ -71,9 +71,8 @@ func (s *Shard) emptyWorkspace(path, cluster string) *Workspace {
 	}
 }
 
-// Workspace returns the workspace with a path such as "root:org:team", and
-// first creates it on this shard if there is none. Its parents need not exist.
-// The path "system:shard" gives the shard's own system workspace.
+// Workspace returns the workspace with a path such as "root:org:team", and first creates it on this shard if there is none. Its
+// parents need not exist. The path "system:shard" returns the shard's own system workspace.
 func (s *Shard) Workspace(path string) (ws *Workspace) {
 	s.k.t.Helper()
 	s.must("Workspace", func() (err error) {
@@ -170,8 +169,7 @@ func (ws *Workspace) Shard() *Shard {
 	return ws.shard
 }
 
-// Config is [KCP.Config] with this workspace in its Host, as a client that
-// knows nothing of kcp needs it.
+// Config is like [KCP.Config], but has this workspace in its Host. Use it for a client that knows nothing of kcp.
 func (ws *Workspace) Config() *rest.Config {
 	if s := ws.Shard(); s != nil && s.system == ws {
 		return ws.k.config(s.URL() + "/clusters/" + ws.path)
@@ -190,11 +188,9 @@ func (ws *Workspace) must(verb string, f func() error) {
 	})
 }
 
-// Create stores a typed or unstructured object, its status included, and
-// returns a copy of what it stored. A typed object needs no TypeMeta if its Go
-// type is named after its kind. A namespace that is needed and left out is
-// "default", and one that does not exist is created. Nothing is validated, so a test can
-// store what a server would refuse.
+// Create stores a typed or unstructured object, its status included, and returns a copy of what it stored. A typed object needs
+// no TypeMeta if its Go type is named after its kind. If the object needs a namespace and has none, it gets "default". A
+// namespace that does not exist is created. Nothing is validated, so a test can store what a server would refuse.
 func (ws *Workspace) Create(obj runtime.Object) (created *unstructured.Unstructured) {
 	ws.k.t.Helper()
 	ws.must("Create", func() error {
@@ -230,8 +226,8 @@ func (ws *Workspace) store(a *api, doc document) (*object, error) {
 	return ws.submit(a, doc)
 }
 
-// Update replaces an object, its status included, whatever version and UID obj
-// names. It takes and returns what [Workspace.Create] does.
+// Update replaces an object, its status included, whatever resource version and UID obj has. Its argument and result are as for
+// [Workspace.Create].
 func (ws *Workspace) Update(obj runtime.Object) (updated *unstructured.Unstructured) {
 	ws.k.t.Helper()
 	ws.must("Update", func() error {
@@ -255,9 +251,9 @@ func (ws *Workspace) Update(obj runtime.Object) (updated *unstructured.Unstructu
 	return updated
 }
 
-// Delete deletes an object, which must exist. One that has finalizers gets a
-// deletionTimestamp, and goes when an update removes the last of them. What it owns is deleted too.
-// An export's own endpoint slice stays deleted, although kcp would make it again.
+// Delete deletes an object, which must exist. An object with finalizers gets a deletionTimestamp, and is removed when an update
+// removes the last finalizer. The objects that it owns are deleted too. An export's own endpoint slice stays deleted, although
+// kcp would recreate it.
 func (ws *Workspace) Delete(resource schema.GroupVersionResource, namespace, name string) {
 	ws.k.t.Helper()
 	ws.must("Delete", func() error {
