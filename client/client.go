@@ -62,7 +62,7 @@ func (c *Client[T]) check(ctx context.Context) error {
 	return c.broken
 }
 
-// checkRead refuses an informer that has stopped, as that would show no more writes.
+// checkRead fails for an informer that has stopped, because its cache would not receive later writes.
 func (c *Client[T]) checkRead(ctx context.Context) error {
 	if err := c.check(ctx); err != nil {
 		return err
@@ -109,7 +109,8 @@ func (c *Client[T]) List(ctx context.Context, workspace logicalcluster.Name, sel
 	return list, err
 }
 
-// checkNamespace can tell only while the cache has some object. Otherwise the server does.
+// checkNamespace knows whether the resource has namespaces only while the cache has an object. Otherwise it leaves the check to
+// the server.
 func (c *Client[T]) checkNamespace(namespace string) error {
 	switch namespaced, known := c.informer.IsNamespaced(); {
 	case known && namespaced && namespace == "":

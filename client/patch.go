@@ -93,14 +93,15 @@ func (c *Client[T]) difference(obj T, change func(T), subresource string) (chang
 	return changed, d, nil
 }
 
-// keepWorkspace is for a function that replaces all annotations. That of the workspace is kcp's to set.
+// keepWorkspace restores the annotation kcp.io/cluster, in case the user's function has replaced all annotations. Only kcp sets
+// that one.
 func (c *Client[T]) keepWorkspace(obj, changed T) {
 	if workspace := c.workspaceOf(obj); c.workspaceOf(changed) != workspace {
 		changed.SetAnnotations(labels.Merge(changed.GetAnnotations(), labels.Set{logicalcluster.AnnotationKey: workspace.String()}))
 	}
 }
 
-// send reads the server's object only if the difference depends on what that has beyond obj.
+// send sends the patch. It first reads the object from the server only if the patch depends on fields that obj lacks.
 func (c *Client[T]) send(ctx context.Context, obj T, d *diff.Diff, subresource string) (none T, _ error) {
 	send := func(kind types.PatchType, body []byte) (T, error) {
 		return c.decode(c.in(c.rest.Patch(kind), c.workspaceOf(obj), obj).Name(obj.GetName()).Suffix(subresource).Body(body).Do(ctx))
@@ -138,7 +139,8 @@ func didNotApply(err error) bool {
 	return is && apierrors.IsInvalid(err) && (failure.ErrStatus.Details == nil || !slices.ContainsFunc(failure.ErrStatus.Details.Causes, namesField))
 }
 
-// readStored returns the server's JSON of obj's version. It lists, as an informer has that right.
+// readStored returns the server's JSON of obj, at obj's resource version. It uses a list, because the user of an informer has
+// that permission.
 func (c *Client[T]) readStored(ctx context.Context, obj T) (json.RawMessage, error) {
 	byName := fields.OneTermEqualSelector("metadata.name", obj.GetName()).String()
 	result := c.in(c.rest.Get(), c.workspaceOf(obj), obj).Param("fieldSelector", byName).Do(ctx)

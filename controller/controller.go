@@ -29,7 +29,7 @@ type Controller struct {
 	keys  keyStates
 	stats stats
 	ran   atomic.Bool
-	// caughtUp is how many takeovers the other factories have been told of.
+	// caughtUp counts the takeovers that the other factories have been told of.
 	caughtUp struct {
 		sync.Mutex
 		takeovers int64
@@ -124,7 +124,7 @@ func (c *Controller) holdFactories(run context.Context, stop context.CancelCause
 	return func() { finishAll(releases) }
 }
 
-// start takes the context that ends at a stop, and the one that lasts a little longer.
+// start starts the sources and the workers. run ends when the controller stops, and lasting ends after the grace period.
 func (c *Controller) start(run, lasting context.Context) error {
 	for _, s := range c.sources {
 		if err := s.start(run); err != nil {
@@ -210,7 +210,7 @@ func (c *Controller) bringBack(key string, when comeback) {
 	}
 }
 
-// follow logs a result, and tells the queue when the key comes again.
+// follow logs a result, and tells the queue whether and when to retry the key.
 func (c *Controller) follow(log klog.Logger, key string, result result, err error, overdue time.Duration) {
 	queue := c.queue()
 	later, _ := asRequeue(err)

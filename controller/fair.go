@@ -48,9 +48,9 @@ type fair[T comparable] struct {
 
 // queueHooks are where the queue of a [Controller] differs.
 type queueHooks[T comparable] struct {
-	// knowsOwnChanges says that the caller itself keeps a failing item's own writes from adding it.
+	// knowsOwnChanges is true if the caller already ignores the adds that a failing item's own writes cause.
 	knowsOwnChanges bool
-	// onDrop hears, under the lock, of an item that is left to another replica.
+	// onDrop is called, under the lock, for an item that is left to another replica.
 	onDrop func(T)
 	// exists reports whether an item's object is cached, so that a takeover would queue it.
 	exists func(T) bool
@@ -132,7 +132,7 @@ func (q *fair[T]) next() (*line[T], rank) {
 		return nil, 0
 	}
 	q.load.shards, q.load.workspaces = sealed.Of(q.factory).Spread()
-	// A source need not tell its workspaces.
+	// Some sources do not report their workspaces, so also count those that have items.
 	q.load.workspaces = max(q.load.workspaces, len(q.turns.tenants.M), len(q.load.inWorkspace))
 	if q.shut { // No others will come.
 		q.load.shards, q.load.workspaces = 0, 0

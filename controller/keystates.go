@@ -22,7 +22,8 @@ const (
 	// mostStuck is how many keys of each kind the status names, and longestMessage how much of an error.
 	mostStuck      = 20
 	longestMessage = 1000
-	// mostChanges is how many are told apart during one reconcile.
+	// mostChanges is how many changes of a key are recorded during one reconcile. Any further change is handled at once, as if
+	// no reconcile were running.
 	mostChanges = 256
 )
 
@@ -37,7 +38,7 @@ type keyStates struct {
 
 // attempt is a reconcile in flight.
 type attempt struct {
-	// changes have come meanwhile. Whether they are its own is known only when its writes have returned.
+	// changes arrived during the reconcile. Only after its writes have returned is it known whether it caused them.
 	changes []private.Stamp
 	deletes []func()
 }
@@ -50,13 +51,14 @@ type failure struct {
 	wrote []private.Write
 }
 
-// comeback is when a change brings its key back.
+// comeback says when a change queues its key again.
 type comeback int
 
 const (
-	// never is for a failure's own change.
+	// never is for a change that the failed reconcile made itself.
 	never comeback = iota
-	// afterBackoff is for a change that may be a terminal failure's own. No retry would come otherwise.
+	// afterBackoff is for a change that a terminal failure may or may not have made itself. Ignoring it could lose a real
+	// change, because a terminal key is not retried.
 	afterBackoff
 	atOnce
 )
@@ -75,7 +77,8 @@ func (f *failure) comebackOf(change private.Stamp) comeback {
 	return never
 }
 
-// noteChange takes a finish that may be nil. If the key is being reconciled, end decides.
+// noteChange records a change, and returns when to queue its key. finish may be nil. If the key is being reconciled, end
+// decides that later.
 func (s *keyStates) noteChange(key string, stamp private.Stamp, finish func()) comeback {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -104,7 +107,7 @@ type ending struct {
 	overdue time.Duration
 }
 
-// end takes isDone for a reconcile that has dealt with the deletes before it.
+// end records the result of a reconcile. isDone is true if the reconcile has finished the deletes that came before it.
 func (s *keyStates) end(key string, result result, err error, isDone bool, journal *private.Journal) (end ending) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -162,7 +165,8 @@ func (s *keyStates) drop(key string) {
 	s.failing.Delete(key)
 }
 
-// forgetTerminal is for a key whose object is deleted or released, as no reconcile may come that would.
+// forgetTerminal forgets a terminal key whose object is deleted or released, because there may be no further reconcile to clear
+// it.
 func (s *keyStates) forgetTerminal(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -171,7 +175,8 @@ func (s *keyStates) forgetTerminal(key string) {
 	}
 }
 
-// fillIn forgets the terminal keys that have passed to another replica, as no reconcile comes that would.
+// fillIn adds the state of the keys to status. It also forgets the terminal keys that have passed to another replica, because
+// no reconcile here will clear them.
 func (s *keyStates) fillIn(status *informer.ControllerStatus, isOthers func(key string) bool) {
 	var failing, terminal []informer.StuckKey
 	s.mu.Lock()

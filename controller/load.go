@@ -13,8 +13,8 @@ import (
 // happen before those others have work. It has no lock.
 
 const (
-	// slowAfter is how long a reconcile takes before its workspace and its shard count as slow. They do
-	// until one there is quick, or for slowFor.
+	// slowAfter is how long a reconcile may take before its workspace and its shard count as slow. They stay slow until a
+	// reconcile there is quick, or slowFor has passed.
 	slowAfter = 5 * time.Second
 	slowFor   = 10 * time.Minute
 )
@@ -49,7 +49,8 @@ func newLoad() *load {
 func (l *load) half() int       { return max(l.workers/2, 1) }
 func (l *load) allButAFew() int { return max(l.workers-max(l.workers/8, 1), 1) }
 
-// hasOnlyAFewLeft is when the rest may be kept for those that have no worker.
+// hasOnlyAFewLeft reports whether only the reserved workers are free. Those may be kept for the shards and workspaces that have
+// no worker.
 func (l *load) hasOnlyAFewLeft() bool { return len(l.jobs) >= l.allButAFew() }
 
 func (l *load) admitsWorkspace(name logicalcluster.Path) bool {
@@ -73,7 +74,8 @@ func (l *load) laneOf(workspace logicalcluster.Path, shard string) laneName {
 	return laneName{shard, slow}
 }
 
-// measure must come before the questions above. It returns the workspaces that have turned out slow.
+// measure updates the counts, and must be called before admitsWorkspace and admitsLane. It returns the workspaces that have
+// just become slow.
 func (l *load) measure() (newlySlow []logicalcluster.Path) {
 	now := time.Now()
 	for j := range l.jobs {

@@ -2,8 +2,8 @@ package controller
 
 import "k8s.io/client-go/util/workqueue"
 
-// meter is one of client-go's queues that is told which item comes next. It is there to
-// keep client-go's metrics, whose provider nothing else can reach.
+// meter is a client-go queue that is told which item to return next. It exists only to update client-go's workqueue metrics,
+// because there is no other way to reach their provider.
 type meter[T comparable] struct {
 	*workqueue.Typed[T]
 	next *chosen[T]

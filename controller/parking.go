@@ -18,8 +18,8 @@ import (
 // This file keeps the items on which this replica may not work now.
 
 const (
-	// parkFor is how long a change is kept that is another replica's, in case that one has crashed. A
-	// takeover queues each object that exists, and so repeats the replays.
+	// parkFor is how long a change in another replica's workspace is kept, in case that replica has crashed. Replays are not
+	// kept, because a takeover queues every object that exists.
 	parkFor    = 2 * time.Minute
 	sweepEvery = 30 * time.Second
 )

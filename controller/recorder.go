@@ -175,14 +175,16 @@ func (r *recorder) sendAll(cluster logicalcluster.Name, release func()) {
 	}
 }
 
-// isPointless is for a workspace that is no longer this replica's business, and a namespace that is being deleted or is gone.
+// isPointless reports whether an error means that the Event is not needed: its workspace is gone or has left the source, or its
+// namespace is being deleted or is gone.
 func isPointless(err error) bool {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	namespaceIsGone := answered && apierrors.IsNotFound(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "namespaces"
 	return isEnd(err) || namespaceIsGone || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 }
 
-// isWorthRepeating takes the number of tries so far. kcp refuses writes for a moment after it shows a new binding's objects.
+// isWorthRepeating reports whether to retry after so many tries. A 403 is retried too, because kcp refuses writes for a moment
+// after it exposes the objects of a new binding.
 func isWorthRepeating(err error, tries int) bool {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {

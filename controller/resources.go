@@ -34,7 +34,8 @@ import (
 //	})
 //
 // If run returns an error, the error is logged, and run is called again with backoff. Two calls for one resource never overlap.
-// ForEachResource returns when ctx has ended and each call has returned.
+// ForEachResource returns when ctx has ended and each call has returned. It returns earlier, with an error, if the factory
+// stops or its source is not an APIExport.
 //
 // The resources are read from the tenants' APIBindings, so none is known until a workspace binds the export. They stay known
 // when the last workspace unbinds. Claimed resources are not among them. For each resource, run receives the newest of the
@@ -68,7 +69,7 @@ func ForEachResource(ctx context.Context, f *informer.Factory, run func(context.
 	})
 }
 
-// resourceCall is the time for which the export has one version of a resource.
+// resourceCall runs the user's function for one version of a resource, for as long as the export has that version.
 type resourceCall struct {
 	resource schema.GroupVersionResource
 	ctx      context.Context
@@ -76,7 +77,8 @@ type resourceCall struct {
 	done     chan struct{}
 }
 
-// persist takes the last call for the same resource, or nil.
+// persist calls run until it succeeds or the context ends. It first waits for previous, the last call for the same resource,
+// which may be nil.
 func (c *resourceCall) persist(previous *resourceCall, run func(context.Context, schema.GroupVersionResource) error) {
 	defer close(c.done)
 	if previous != nil {

@@ -28,7 +28,7 @@ func IsRequeue(err error) bool {
 
 type requeue time.Duration
 
-// asRequeue does not look inside joined errors, of which one would be a failure.
+// asRequeue does not look inside joined errors, because another of the joined errors would be a real failure.
 func asRequeue(err error) (requeue, bool) {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
@@ -52,7 +52,7 @@ type terminalError struct{ error }
 
 func (e terminalError) Unwrap() error { return e.error }
 
-// isTerminal is true of joined errors only if it is of each, so that no failure is given up by mistake.
+// isTerminal is true for joined errors only if each of them is terminal, so that no retry is lost by mistake.
 func isTerminal(err error) bool {
 	for ; err != nil; err = errors.Unwrap(err) {
 		if _, is := err.(terminalError); is { //nolint:errorlint // errors.As would look into joined errors.
@@ -106,7 +106,7 @@ func (c *Controller) resultOf(err error, key string) result {
 	return failureOf(err, c.workspaceOf(key).String(), key, c.factory, c.owners...)
 }
 
-// failureOf takes the informers that the key is of.
+// failureOf classifies an error as dropped, postponed or failed. informers are those that can have the key's object.
 func failureOf(err error, cluster, key string, f *informer.Factory, informers ...getter) result {
 	switch {
 	case eachIs(err, isOutOfSight) && isReleased(key, informers), eachIs(err, isEnd) && sealed.Of(f).WhyEnded(cluster) != nil:

@@ -75,7 +75,7 @@ type reason struct {
 	deletion string
 }
 
-// add takes a finish that, if set, is called once the key has been reconciled.
+// add queues a key. finish, if set, is called once the key has been reconciled.
 func (c *Controller) add(key string, why reason, finish func()) {
 	if c.ofWorkspaces {
 		key = c.workspaceOf(strings.TrimSpace(key)).String()

@@ -13,7 +13,7 @@ import (
 
 // This file lets an item pass to another replica, if a takeover would not queue it. It does nothing without replicas.
 
-// task is one of the factory's backlog, which the next run of an item is to finish.
+// task is an entry of the factory's backlog. The next run of its item should finish it.
 type task struct {
 	id string
 	// isForwarded says that this replica has made it in a call of AddAndForward.
@@ -31,7 +31,8 @@ func (q *fair[T]) newTask(item T, cause string) (_ share.Task, ok bool) {
 	return share.NewTask(q.taskQueue, string(text), cluster, cause), true
 }
 
-// owe must be followed by an add. All replicas that hear of the same event should name the same cause.
+// owe records a task for an item, so that the item can pass to another replica. The caller must then add the item. All replicas
+// that receive the same event should give the same cause.
 func (q *fair[T]) owe(item T, cause string) {
 	if q.backlog == nil {
 		return
@@ -41,7 +42,8 @@ func (q *fair[T]) owe(item T, cause string) {
 	}
 }
 
-// forward is owe for an event that only this replica has heard of. Its task takes the place of the last such.
+// forward is like owe, but for an event that only this replica has received. Its task replaces the item's previous forwarded
+// task.
 func (q *fair[T]) forward(item T) {
 	if q.backlog == nil {
 		return
@@ -78,7 +80,7 @@ func (q *fair[T]) keepTask(item T, t task) {
 
 // The functions below need the lock.
 
-// hasTask forgets those of an item that are finished.
+// hasTask reports whether an item has an unfinished task. It also forgets the item's finished tasks.
 func (q *fair[T]) hasTask(item T) bool {
 	open := slices.DeleteFunc(q.tasks.M[item], func(t task) bool { return !q.backlog.IsOpen(t.id) })
 	q.tasks.Delete(item)
@@ -88,7 +90,8 @@ func (q *fair[T]) hasTask(item T) bool {
 	return len(open) > 0
 }
 
-// endTasks is for a run that has ended. isRoutine says that it has asked to come again for an object that exists.
+// endTasks finishes the tasks of a run that has ended, or keeps them for the next run. isRoutine is true if the run called
+// AddAfter for an object that exists.
 func (q *fair[T]) endTasks(item T, r *running, isRoutine bool) {
 	wasCut := r.work.Context().Err() != nil || q.shut && !r.succeeded
 	if isUnfinished := wasCut || r.failed || r.requeued && !isRoutine; !isUnfinished {

@@ -30,7 +30,7 @@ const (
 	causes
 )
 
-// rank is a kind of turn.
+// rank is a kind of turn. Lower values normally go first.
 type rank int
 
 const (
@@ -69,7 +69,8 @@ func (s *streak) note(r rank) {
 	}
 }
 
-// choose takes the next line of each rank, and returns the one whose turn it is, or nil. isOverdue says that it goes before a first.
+// choose gets the next line of each rank, and returns the line whose turn it is, or nil. isOverdue is true if that line goes
+// ahead of a waiting line of the rank first.
 func choose[T comparable](s *streak, heads [last + 1]*line[T]) (_ *line[T], _ rank, isOverdue bool) {
 	other := again
 	if s.passed >= unchangedEvery {
@@ -122,9 +123,10 @@ type laneName struct {
 	slow  bool
 }
 
-// lane has lines in the order of their turns. A ticket is void once its line has left or joined again.
+// lane has lines in the order of their turns. A ticket is no longer valid once its line has left or joined again.
 //
-// It has a streak of its own, as that of all lanes ends with each turn that is taken while this one is held back.
+// Each lane has its own streak. The streak of all lanes is not enough, because other lanes reset it while this one is held
+// back.
 type lane[T comparable] struct {
 	tickets [last + 1][]ticket[T]
 	streak
@@ -165,7 +167,7 @@ func (s *turns[T]) push(t *tenant[T], item T, why cause, priority int) bool {
 	return from == nil
 }
 
-// join takes the rank for a line of changes.
+// join puts a line at the end of its lane. r is used only for a line of changes. Other lines get the rank last.
 func (s *turns[T]) join(l *line[T], r rank) {
 	if l.cause != change {
 		r = last
@@ -178,7 +180,8 @@ func (s *turns[T]) join(l *line[T], r rank) {
 	s.lanes[l.lane].tickets[r] = append(s.lanes[l.lane].tickets[r], ticket[T]{l, l.joined})
 }
 
-// rejoin is for a workspace whose reconcile has ended. It may have had too many to be in a lane, or be in the wrong one now.
+// rejoin puts a workspace's lines back into the right lane, such as after one of its reconciles has ended. They may have left
+// their lane because the workspace had too many workers, or it may have become slow or quick.
 func (s *turns[T]) rejoin(name logicalcluster.Path) {
 	t := s.tenants.M[name]
 	if t == nil {

@@ -47,7 +47,7 @@ func Watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(ctx 
 	return watches(objects, keysOf, true, predicates)
 }
 
-// watches takes whether a key can be in another workspace than its object.
+// watches implements Watches and Owns. goesFar is true if a key can be in another workspace than its object.
 func watches[T watchlist.Object](objects *informer.Informer[T], keysOf func(context.Context, T) ([]string, error), goesFar bool, predicates []Predicate) Option {
 	return func(s *settings) error {
 		if sealed.Of(objects) == nil || keysOf == nil {
@@ -105,11 +105,11 @@ type mapper[T watchlist.Object] struct {
 type state[T watchlist.Object] struct {
 	key string
 	obj T
-	// reason is the change which has brought or ended it. finish is [private.Change.Finish].
+	// reason is the change that created or ended this state. finish is [private.Change.Finish].
 	reason
 	finish func()
-	// wasMapped says that its keys were found while it was new. They must hear that it has changed.
-	// wasPartlyMapped says the same of keys that came with an error.
+	// wasMapped is true if this state's keys were found while it was the latest. Those keys must be reconciled when it changes.
+	// wasPartlyMapped is the same for keys that were returned together with an error.
 	wasMapped, wasPartlyMapped bool
 	// isOutdated says that the object has changed since, or is deleted.
 	isOutdated bool
@@ -195,7 +195,7 @@ func (m *mapper[T]) handle(ctx context.Context, s state[T]) {
 		states = states[:n-1]
 	case n == mostStates:
 		klog.FromContext(ctx).Error(nil, "Cannot find the keys of many states of an object; giving one up", "object", key)
-		// The first goes only if all after it were mapped too.
+		// The first state is dropped only if all later ones were mapped too.
 		at := 1 + slices.IndexFunc(states[1:], func(s state[T]) bool { return !s.wasMapped })
 		states[at].done()
 		states = slices.Delete(states, at, at+1)
@@ -242,7 +242,7 @@ func (m *mapper[T]) call(ctx context.Context, s *state[T]) ([]string, error) {
 	m.paused.Delete(cluster)
 	limited, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	// This also speaks for a function that ignores its context, and never returns.
+	// This logs even if the function ignores its context and never returns.
 	defer context.AfterFunc(limited, func() {
 		if ctx.Err() == nil {
 			klog.FromContext(ctx).Error(limited.Err(), "Finding the keys of an object takes too long, and holds up all other objects", "object", s.key)
@@ -274,7 +274,7 @@ func (m *mapper[T]) try(ctx context.Context, s *state[T]) (done bool) {
 	return done
 }
 
-// afterCalls returns a function whose last of so many calls runs do.
+// afterCalls returns a function that runs do once it has been called that many times.
 func afterCalls(calls int, do func()) func() {
 	var made atomic.Int64
 	return func() {

@@ -12,11 +12,11 @@ import (
 // its next reads would wait, and hold a worker.
 
 const (
-	// withholdFor is the longest time. After it, the reads say what is wrong.
+	// withholdFor is the longest time that an item is withheld. After that it runs, and its reads report the problem.
 	withholdFor = 30 * time.Second
 	// handlerLag is the time that handlers get to add an item for a write that has been cached.
 	handlerLag = 100 * time.Millisecond
-	// doubtedFor is the longest that an add is put off, if it is taken for that of the item's own write.
+	// doubtedFor is the longest delay of an add that is assumed to come from the item's own write.
 	doubtedFor = 30 * time.Second
 )
 
@@ -31,7 +31,8 @@ func (q *fair[T]) withhold(item T, r *running) bool {
 			}
 		}
 	}
-	// A failure that is written to the status must not bring its item back at once. An add does not tell its cause, so they are counted.
+	// Writing a failure to the status must not queue the item again at once. An add does not carry its cause, so the number of
+	// adds is compared with the number of writes.
 	doubtsChanges := r.failed && len(writes) > 0 && !q.hooks.knowsOwnChanges
 	if q.shut || len(pending) == 0 && !doubtsChanges {
 		return false

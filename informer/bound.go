@@ -85,7 +85,7 @@ func (b *boundWorkspaces) remove(binding *apisv1alpha2.APIBinding) {
 	}
 }
 
-// whyUnseen returns nil if a workspace is known to have no ready binding.
+// whyUnseen returns nil if the workspace is known to have no ready binding. Otherwise it says why that is not known.
 func (b *boundWorkspaces) whyUnseen(p place.Place) (why *trouble.Error) {
 	streams := b.cache.Tracker.All()
 	if p.IsPlaced() {

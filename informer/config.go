@@ -49,7 +49,8 @@ func (f *Factory) Config() *rest.Config {
 	return config
 }
 
-// ownRequests is in front of the router.
+// ownRequests is the transport in front of the router. It records successful writes, and explains errors that a permission
+// claim causes.
 type ownRequests struct {
 	factory *Factory
 	next    http.RoundTripper
@@ -66,7 +67,7 @@ type destination struct {
 // route goes from ownRequests to the router, in the request's context.
 type route struct {
 	destination
-	// needsOwner is for a write, unless that is an Event. Events are sent in the background, and do no harm.
+	// needsOwner is true for a write, except that of an Event. Events are sent in the background, and do no harm.
 	needsOwner bool
 }
 
@@ -113,8 +114,8 @@ func (t *ownRequests) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// whyRefused returns nil unless the workspace hides the resource. A 403 stays one, but a 404 would
-// say that the object does not exist.
+// whyRefused returns an error if a permission claim hides the resource in this workspace, and otherwise nil. A 403 stays a
+// Forbidden error. A 404 does not stay a NotFound, because that would mean that the object does not exist.
 func (f *Factory) whyRefused(cluster string, path kcpurl.Request, resp *http.Response) error {
 	resource := path.Resource.GroupResource()
 	access := f.directory.ClaimOn(f.directory.Locate(cluster).State, place.ClaimName(resource)).Access

@@ -167,7 +167,8 @@ func (f *Factory) assemble() {
 	f.factorySeal = sealed.New[private.Factory[ControllerStatus, Workspace]](privateFactory{f})
 	f.works.stopping, f.works.idle = make(chan struct{}), wakeup.NewSignal()
 	f.workspaceEvents = dispatch.New[Workspace](&f.running)
-	// Get can find a workspace before a slow handler has heard of it. Whoever acts on that needs to hear that it has gone.
+	// Get can find a workspace before a slow handler has received its add. A caller that acts on that result must receive the
+	// delete.
 	f.workspaceEvents.KeepDeletes = true
 	f.sourceInfo.Limits = f.ownLimits()
 	f.shared = progress.Shared{
@@ -284,7 +285,7 @@ func (f *Factory) setShards(state shardset.State) {
 	if state.Answered && !before.Answered {
 		f.answeredAt = time.Now()
 	}
-	// Everyone must expect a new shard before anything is read from it.
+	// The directory and all informers must know of a new shard before any of them reads from it.
 	launches := []func(){f.directory.SetShards(state)}
 	for _, m := range f.members() {
 		launches = append(launches, m.merged().SetShards(state))
@@ -308,7 +309,7 @@ func (f *Factory) setShards(state shardset.State) {
 // causeOf leaves out which kind of request failed, as that changes from try to try.
 func causeOf(err error) string { return cmp.Or(progress.Cause(err), err.Error()) }
 
-// occupancy lets objects stand in for markers that cannot be watched.
+// occupancy reports whether a shard has workspaces. If its markers cannot be watched, cached objects prove that it has some.
 func (f *Factory) occupancy(shard *shardset.Shard) shardset.Occupancy {
 	showsObjects := func(m member) bool {
 		stream := m.merged().Streams().On(shard)
@@ -330,7 +331,8 @@ func (f *Factory) highestVersion(shard *shardset.Shard) (highest shardset.Versio
 	return highest
 }
 
-// restored tells everyone, as a shard has one version for all its resources.
+// restored tells every informer and the directory that a shard was restored, because all its resources share one resource
+// version.
 func (f *Factory) restored(shard *shardset.Shard, version shardset.Version) {
 	if !shard.Checked() {
 		return
@@ -411,7 +413,7 @@ func (f *Factory) Shutdown() {
 	f.directory.Close()
 	f.events.dispatcher.Close()
 	f.workspaceEvents.Close()
-	// Start and WaitForSync may share a context, and stopping forgets the causes.
+	// Collect the causes first, because stopping clears them. WaitForSync needs them if it shares its context with Start.
 	f.whyStopped = errFactoryStopped
 	trackers, _ := f.awaited()
 	if causes := pending(trackers); causes != nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// builtInIndexes are answered from the way the store files its objects.
+// builtInIndexes need no index of their own, because the store already groups its objects by cluster and namespace.
 var builtInIndexes = cache.Indexers{
 	kcpcache.ClusterIndexName:             kcpcache.ClusterIndexFunc,
 	kcpcache.ClusterAndNamespaceIndexName: kcpcache.ClusterAndNamespaceIndexFunc,
@@ -26,8 +26,8 @@ var builtInIndexes = cache.Indexers{
 
 var errReadOnly = errors.New("an informer's store is read-only: it holds what the shards hold")
 
-// indexed returns the part of a scope that can have objects with a value in an index, and what takes
-// those objects from the store. A built-in index has all of that part.
+// indexed returns the part of a scope in which objects can have this index value, and a function that reads those objects from
+// the store. For a built-in index, every object in that part matches.
 func (i *Informer[T]) indexed(scope store.Scope, index, value string) (_ store.Scope, take func() []*merged.Entry[T], _ error) {
 	if builtInIndexes[index] == nil {
 		for ix := range i.cache.Indexes {
@@ -65,7 +65,7 @@ func (x indexer[T]) Resync() error                        { return nil }
 func (x indexer[T]) Bookmark(string)                      {}
 func (x indexer[T]) LastStoreSyncResourceVersion() string { return "" }
 
-// List cannot say that it lacks something.
+// List has no error result, so it cannot report that the list is incomplete.
 func (x indexer[T]) List() []any {
 	list, _ := x.list(x.scope, nil)
 	return untyped(list)
@@ -100,7 +100,7 @@ func (x indexer[T]) GetByKey(key string) (any, bool, error) {
 	only, scoped := x.scope.Cluster()
 	cluster, namespace, name := keys.Split(key)
 	if scoped && cluster != only {
-		// What looks like a cluster may be the start of a name that has a bar.
+		// What looks like a cluster may be the start of a name that contains "|".
 		cluster = only
 		namespace, name = keys.SplitLocal(key)
 	}

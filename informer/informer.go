@@ -38,7 +38,7 @@ type Informer[T watchlist.Object] struct {
 	// The factory's lock guards these.
 	started bool
 	hooks   hooks[T]
-	// users counts the calls of For that have had no Stop, and feeds the controllers that have not ended.
+	// users counts the calls of For that have no matching Stop yet. feeds counts the controllers that still use the informer.
 	users, feeds int
 }
 

@@ -46,7 +46,7 @@ func (l Lister[T]) List(selector labels.Selector) ([]T, error) {
 func (l Lister[T]) GetByKey(key string) (T, error) {
 	cluster, namespace, name := keys.Split(key)
 	if name != key && namespace == "" && !l.informer.cache.Store.HasClusters() {
-		// On a server without clusters, a bar is part of the name.
+		// On a server without logical clusters, "|" is part of the name.
 		if obj, found, _ := l.informer.cache.Get("", "", key); found {
 			return obj, nil
 		}

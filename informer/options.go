@@ -92,9 +92,9 @@ func WithStrictSync() FactoryOption {
 	return func(o *factoryOptions) { o.policy.Strict = true }
 }
 
-// WithPartialSync lets an informer sync without some shards. The time after is counted from when the informer first knows of
-// any shard. Shards that are still missing then are logged, listed in [ResourceStatus.Missing] and retried. Reads of their
-// workspaces return [ErrNotSynced].
+// WithPartialSync lets an informer sync without some shards. The informer waits for the time after, counted from when it
+// receives the source's first list of endpoints. Shards that are still missing then are logged, listed in
+// [ResourceStatus.Missing] and retried. Reads of their workspaces return [ErrNotSynced].
 //
 // From then on, a list of all workspaces returns the objects that it has, without [ErrIncomplete]. A source that has not
 // responded still blocks the sync.

@@ -26,15 +26,15 @@ import (
 
 // This file tells the informers of each write through the factory's config that succeeds.
 
-// maxAnswerBytes is the size of the largest answer that is looked into.
+// maxAnswerBytes is the most that is read of a body to find out what a write did.
 const maxAnswerBytes = 4 << 20
 
-// ownWrite is one that has succeeded. If its answer could not be read, it has only a key. Reads then
-// wait until the cache is as far as the shard was afterwards.
+// ownWrite is a write that has succeeded. If its response could not be read, it has only a key. Reads then wait until the cache
+// has reached a resource version that the shard had after the write.
 type ownWrite struct {
 	cache.Write
 	shard *shardset.Shard
-	// labels are the object's. They are nil if the answer does not have them.
+	// labels are the object's. They are nil if the response does not have them.
 	labels labels.Set
 	// certain is [private.Write.Certain].
 	certain bool
@@ -44,7 +44,8 @@ func isWrite(req *http.Request) bool {
 	return slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}, req.Method)
 }
 
-// acceptJSON keeps a write's answer readable. client-go decodes whatever type the answer has.
+// acceptJSON asks for JSON instead of protobuf or CBOR, so that readWrite can parse the response. client-go decodes any of
+// them.
 func acceptJSON(req *http.Request) {
 	isBinary := func(offer string) bool { return strings.Contains(offer, "protobuf") || strings.Contains(offer, "cbor") }
 	if accept := req.Header.Get("Accept"); isBinary(accept) {
@@ -67,7 +68,7 @@ func bodyOf(req *http.Request) (start []byte, known bool) {
 	return start, err == nil
 }
 
-// peekBody returns the start of an answer, and leaves all of it to be read.
+// peekBody returns the start of a response's body. The caller can still read the whole body.
 func peekBody(resp *http.Response) []byte {
 	buffer := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), maxAnswerBytes)+bytes.MinRead))
 	_, _ = buffer.ReadFrom(io.LimitReader(resp.Body, maxAnswerBytes)) // The caller's read of the rest fails in the same way.
@@ -133,7 +134,7 @@ func readWrite(req *http.Request, path kcpurl.Request, to destination, resp *htt
 	return w, true
 }
 
-// noteWrite must end before the caller gets the answer.
+// noteWrite tells the directory and the informers of a write. It must return before the caller receives the response.
 func (f *Factory) noteWrite(ctx context.Context, path kcpurl.Request, w ownWrite) {
 	cluster := keys.Cluster(w.Key)
 	f.directory.NoteWrite(place.Write{Cluster: cluster, Shard: w.shard, UID: w.UID, Version: w.Version, Deleted: w.Final})
@@ -150,7 +151,7 @@ func (f *Factory) noteWrite(ctx context.Context, path kcpurl.Request, w ownWrite
 	f.works.noteWrite(cluster, entry, private.JournalOf(ctx))
 }
 
-// noteUnknownWrite is for one that another replica may have made or seen, anywhere in a workspace.
+// noteUnknownWrite makes reads of a workspace wait for any write that another replica may have made or seen there.
 func (f *Factory) noteUnknownWrite(p place.Place) {
 	hasObjects := slices.ContainsFunc(f.members(), func(m member) bool { return m.merged().HasCluster(p.Name) })
 	if !hasObjects && (!p.Known || p.HasEnded()) {
@@ -161,7 +162,7 @@ func (f *Factory) noteUnknownWrite(p place.Place) {
 	}
 }
 
-// noteWrite returns nothing if the informer shows the write already, or never will.
+// noteWrite returns nothing if the informer has the write already, or never will.
 func (i *Informer[T]) noteWrite(w ownWrite) []private.Awaited {
 	if _, namespace, name := keys.Split(w.Key); i.filter.whyExcluded(namespace, name) != nil {
 		return nil

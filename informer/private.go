@@ -184,7 +184,7 @@ func (i privateInformer[T]) Feed(controller string) private.Feed[T] {
 	return feed
 }
 
-// owing is the part of a feed that keeps deletes in the saved cache. Without one, it has no ledger.
+// owing is the part of a feed that keeps unfinished deletes in the saved cache. Without a saved cache, its ledger is nil.
 type owing[T any] struct{ ledger *dispatch.Ledger[T] }
 
 // finisher returns nil for a note that needs none.

@@ -21,9 +21,9 @@ type reader[T watchlist.Object] struct {
 	patience cache.Patience
 }
 
-// read calls try once own writes are cached, and those of the replica from which this one takes over.
-// With a context, it calls it again when an answer that
-// was on its way has come. It returns the error of try, or else why it could not wait.
+// read calls try once the cache has the factory's own writes, and after a takeover also the previous owner's writes. If the
+// reader has a context and try returns ErrNotSynced, read waits for the pending data, and calls try again. If the wait for
+// writes failed, it returns that error, and otherwise the error of try.
 func (r reader[T]) read(scope store.Scope, name string, try func() error) (err error) {
 	c, ctx := r.informer.cache, r.patience.Context
 	behind := r.informer.factory.replica.awaitTakeover(ctx, c.Tracker, scope)
@@ -89,8 +89,7 @@ func (i *Informer[T]) peek(cluster, namespace, name string) (obj T, found bool, 
 	return obj, found, err
 }
 
-// checkCluster refuses what is no cluster's name, which would otherwise make every
-// object look deleted.
+// checkCluster rejects a value that is not a cluster name. Otherwise every object would look deleted.
 func (i *Informer[T]) checkCluster(cluster string) error {
 	switch {
 	case cluster != "" && i.factory.sourceInfo.One != nil:

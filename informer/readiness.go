@@ -85,7 +85,8 @@ func (f *Factory) Ready() error {
 	return err
 }
 
-// awaited has the markers only if Workspaces was called. Each informer waits for those that it needs.
+// awaited returns the trackers that the sync waits for. That of the markers is included only if Workspaces was called, because
+// each informer already waits for the markers that it needs.
 func (f *Factory) awaited() (trackers []*progress.Tracker, _ *Workspaces) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

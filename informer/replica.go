@@ -30,7 +30,8 @@ type replica struct {
 	member   share.Member
 	host     share.Host
 	takeover takeover
-	// gateChanged wakes follow, which tells the handlers. allowed is for OnWorkAllowed, and taken tells of takeovers.
+	// gateChanged wakes follow, which notifies the handlers. allowed delivers to the handlers of OnWorkAllowed, and taken
+	// reports takeovers.
 	gateChanged    wakeup.Signal
 	allowed, taken *dispatch.Dispatcher[struct{}]
 	// announced has what the handlers of Workspaces know to be owned. It is replaced under the directory's lock.
@@ -81,7 +82,7 @@ func (r *replica) owns(cluster string) bool {
 	return owned.HasCluster(cluster)
 }
 
-// inUse is for a cache's config. It takes a nil replica.
+// inUse returns the function for cache.Config.InUse, or nil for a nil replica.
 func (r *replica) inUse() func(cluster string) bool {
 	if r == nil {
 		return nil
@@ -128,7 +129,8 @@ func (r *replica) take(slots share.Slots, hadOwner bool) {
 	r.gateChanged.Send()
 }
 
-// follow does what can take long after slots have changed hands, so that it delays no renewal. It returns when ctx ends.
+// follow does the slow work after slots have changed their owner, so that this work delays no renewal of a Lease. It returns
+// when ctx ends.
 func (r *replica) follow(ctx context.Context) {
 	f := r.factory
 	for wasOpen := (share.Slots{}); ; {
@@ -185,7 +187,7 @@ func (r *replica) announce(owned share.Slots) (lost share.Slots) {
 	return lost
 }
 
-// whyNoWrite takes a nil replica, which allows everything.
+// whyNoWrite returns an error if this replica may not send the request. A nil replica allows every request.
 func (r *replica) whyNoWrite(ctx context.Context, to *route) error {
 	if r == nil || !to.needsOwner {
 		return nil

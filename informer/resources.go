@@ -31,7 +31,8 @@ func (f privateFactory) WatchResources(ctx context.Context, handler func([]schem
 	f.logUnlessStarted(ctx)
 	var bound sets.Set[schema.GroupVersionResource]
 	var reported []schema.GroupVersionResource
-	// misses counts the checks in a row that found a version not offered. One can fall just after it was added.
+	// misses counts the consecutive checks that found that a version is not offered. One miss is not enough, because a check
+	// can run just after the version was added.
 	misses := map[schema.GroupVersionResource]int{}
 	for {
 		if slices.ContainsFunc(f.state().Shards, func(s *shardset.Shard) bool {

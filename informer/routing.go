@@ -35,7 +35,7 @@ func (f *Factory) locate(ctx context.Context, path logicalcluster.Path) (logical
 	return logicalcluster.Name(name), link.Conn, link.Refused
 }
 
-// awaitShard waits for what is on its way, but not for a shard that is failing.
+// awaitShard waits for a response that is expected soon, but not for a shard that is failing.
 func (f *Factory) awaitShard(ctx context.Context, path logicalcluster.Path) (name string, shard *shardset.Shard, err error) {
 	changed := wakeup.NewSignal()
 	defer f.directory.Notify(path.String(), changed)()
@@ -109,7 +109,8 @@ func (f *Factory) whyEnded(path logicalcluster.Path, p place.Place) error {
 	return goneWorkspace(path)
 }
 
-// whyAbsent returns nil unless the source is known not to have a workspace. That can be one which it has never shown.
+// whyAbsent returns an error only if the source is known not to have the workspace. That can also be a workspace that the
+// factory has never seen.
 func (f *Factory) whyAbsent(cluster string) error {
 	markers := f.directory.Markers
 	hasAllMarkers := len(markers.All()) == len(f.state().Shards)

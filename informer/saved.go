@@ -47,7 +47,8 @@ type savedPart struct {
 	packer pack.Packer
 }
 
-// claim needs f.mu. Only a source with a name can tell its own earlier shards from another's.
+// claim sets the shelf, and passes its saved URLs to the endpoints. It needs f.mu. The URLs are skipped for a source with no
+// name, because they could be those of another source.
 func (p *savedPart) claim(f *Factory, shelf saved.Shelf) {
 	p.shelf = shelf
 	if shelf == nil || f.sourceName() == "" {
@@ -84,8 +85,8 @@ func (f *Factory) sourceName() string {
 	return ""
 }
 
-// shelf returns nil if the informer is not saved. Its name has all that decides what a
-// shard sends. Files have these names, so a change here makes them useless.
+// shelf returns nil if the informer is not saved. The shelf's name includes everything that decides what a shard sends.
+// Existing files contain these names, so a change here makes their contents unusable.
 func (i *Informer[T]) shelf() saved.Shelf {
 	f, o, resource := i.factory, i.options, i.tracker().Resource
 	if f.saved == nil {

@@ -21,8 +21,8 @@ const (
 	shardNamesRetry   = time.Minute
 )
 
-// findShardNames asks for each new URL of a virtual workspace, and again after a failure that
-// may pass. It does not block. It is for when someone looks at the status, so that no other factory needs the right.
+// findShardNames starts a lookup if a virtual workspace has a new URL, or to retry a temporary failure. It does not block. It
+// runs only when someone reads the status, so other factories need no permission to list Shards.
 func (f *Factory) findShardNames() (found <-chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -19,8 +19,8 @@ func newStream[T watchlist.Object](client *watchlist.Client, resource schema.Gro
 		watchlist.WithKind(o.kind), watchlist.WithType(o.example))
 }
 
-// openStream decodes as it reads, unless the objects are packed, saved or selected here. wrapper has all that the
-// saved cache needs but its stream, and a nil Shelf if there is none.
+// openStream returns a stream that decodes as it reads, unless the objects are packed, saved, or selected on the client. The
+// caller fills in all of wrapper except its Stream. Its Shelf is nil without a saved cache.
 func openStream[T watchlist.Object](wrapper *saved.Stream[T], o options, limits watchlist.Limits) (progress.Stream[T], error) {
 	client := wrapper.Link.Streams
 	if !o.pack && wrapper.Shelf == nil && wrapper.Matches == nil {

@@ -31,8 +31,9 @@ const (
 	rereadAfter = 10 * time.Second
 )
 
-// takeover lets a replica see what the last owner of its new slots has written. On each shard, work in those slots
-// waits until every informer has reached the version that the shard had afterwards. It is safe for concurrent use.
+// takeover makes sure that a replica sees the writes of the previous owner of its new slots. On each shard, work in those slots
+// waits until every informer has reached the resource version that the shard had after the takeover. It is safe for concurrent
+// use.
 type takeover struct {
 	factory *Factory
 	// checked has the workspaces for which noteOldWrites has done its work.
@@ -46,7 +47,7 @@ type takeover struct {
 	runs map[*shardset.Shard]*catchUp
 }
 
-// catchUp is one shard that has not been reached. Only reached and hasFailed change.
+// catchUp is the wait for the informers to catch up with one shard. Only reached and hasFailed change.
 type catchUp struct {
 	shard  *shardset.Shard
 	slots  share.Slots
@@ -54,9 +55,10 @@ type catchUp struct {
 	cancel context.CancelFunc
 	// ended is closed when the shard is reached, or another catchUp has taken its place.
 	ended <-chan struct{}
-	// reached has the trackers of the informers that are there.
+	// reached has the trackers of the informers that have caught up.
 	reached sync.Map
-	// hasFailed says that all others are failing. Work then begins, and only reads of those informers fail.
+	// hasFailed is true if all informers that have not caught up are failing. Work then begins, and only reads of those
+	// informers fail.
 	hasFailed atomic.Bool
 }
 
@@ -113,7 +115,7 @@ func (t *takeover) reach(ctx context.Context, run *catchUp, allow func(cluster s
 		case standing.Empty:
 			return true // It has nothing that could be old.
 		case !standing.Listed:
-			// Once an attempt has failed, the next snapshot begins late enough.
+			// After a failed attempt, the next snapshot starts after the takeover, so it includes the previous owner's writes.
 			if _, isCounted := retries[stream]; !isCounted {
 				retries[stream] = stream.Status().Retries
 			}
@@ -162,7 +164,8 @@ func (t *takeover) pending(slots share.Slots) []*catchUp {
 	return slices.DeleteFunc(runs, func(run *catchUp) bool { return run.slots.Intersection(slots).IsEmpty() })
 }
 
-// holdingUp returns one of some shards that a workspace has to wait for, or nil. One that is on no shard waits for all that work.
+// holdingUp returns the run that a workspace has to wait for, or nil. A workspace whose shard is not known waits for every
+// shard that is not failing.
 func (t *takeover) holdingUp(p place.Place, runs []*catchUp) *catchUp {
 	if len(runs) == 0 {
 		return nil
@@ -201,7 +204,8 @@ func (t *takeover) noteOldWrites(p place.Place) {
 // isTakingOver and awaitTakeover take a nil replica.
 func (r *replica) isTakingOver() bool { return r != nil && r.takeover.count.Load() > 0 }
 
-// awaitTakeover is for any read, as the last owner can have written to any workspace. Its ctx may be nil.
+// awaitTakeover waits for the informer to catch up after a takeover. Every read calls it, because the previous owner may have
+// written to any workspace. ctx may be nil.
 func (r *replica) awaitTakeover(ctx context.Context, tracker *progress.Tracker, scope store.Scope) error {
 	for r.isTakingOver() && r.factory.ctx.Err() == nil {
 		owned, _ := r.host.Gate.Slots()

@@ -12,7 +12,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/private"
 )
 
-// works has what is under way through a factory, and what a shutdown therefore waits for. It is safe for concurrent use.
+// works tracks the work that is in progress through a factory, so that a shutdown can wait for it. It is safe for concurrent
+// use.
 type works struct {
 	// stopping is closed, under the lock, when no more work may begin.
 	stopping chan struct{}
@@ -73,7 +74,7 @@ func (all *works) noteWrite(cluster string, write private.Write, direct *private
 	}
 }
 
-// refuseMore reports whether this is its first call.
+// refuseMore makes later calls of begin fail. It reports whether this is its first call.
 func (all *works) refuseMore() (first bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()

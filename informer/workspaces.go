@@ -149,7 +149,8 @@ func (w *Workspaces) find(path logicalcluster.Path) (*place.Member, error) {
 	return nil, unknownWorkspace(path, nil)
 }
 
-// whyUnseen returns nil if a workspace would have been announced, had it a ready binding.
+// whyUnseen returns nil if a ready binding of the workspace would already have been seen. Otherwise it says why one could be
+// missing.
 func (w *Workspaces) whyUnseen(p place.Place) *trouble.Error {
 	why := w.directory.WhyUnwatchedOn(p.Home)
 	if !p.IsPlaced() && p.Phase != place.Believed {

@@ -12,8 +12,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/share"
 )
 
-// candidate is a replica that owns every slot or none. It has rights for only one Lease, which it polls.
-// The leader's report is in that Lease, and there is room for one follower's until the leader has read it.
+// candidate is a replica in single-leader mode, which owns every slot or none. It needs permissions on only one Lease, which it
+// polls. That Lease has the leader's report. It can also hold one follower's report, until the leader has read it.
 type candidate struct {
 	*member
 	lock   lock
@@ -27,7 +27,8 @@ type candidate struct {
 	readErr, writeErr *trouble.Error
 	// failures counts the writes that have failed in a row. The first is tried again at once.
 	failures int
-	// wroteNews says that followers have to read the last report, as it was one of several in a row.
+	// wroteNews is true if the last report was one part of several. The next write then waits, so that followers can read this
+	// one.
 	wroteNews bool
 }
 

@@ -23,8 +23,8 @@ type lease = coordinationv1.Lease
 
 // client sends the requests for the Leases of one namespace. It is safe for concurrent use.
 //
-// No clock is compared with another machine's. A holder stops when the deadline has passed since it sent its
-// last good renewal. The others wait for the whole duration from when they saw that renewal.
+// Clocks of different machines are never compared. A holder stops work when deadline has passed since it sent its last
+// successful renewal. The other replicas wait for the whole duration, from when they saw that renewal.
 type client struct {
 	// A Lease lasts for duration, and is renewed once in each period. A replica looks at the time once in each tick.
 	duration, deadline, period, tick time.Duration

@@ -59,12 +59,13 @@ func (l *lock) read() (changed bool, _ *trouble.Error) {
 	switch {
 	case !changed:
 	case l.isHeld():
-		// That write was sent after the last request.
+		// This is our own renewal, which was sent after the previous request. So count from the time of that request.
 		l.heldUntil = beforeAt.Add(min(l.duration, durationOf(now)) * 2 / 3)
 	case now == nil && time.Now().Before(l.heldUntil), isReleased(now) && (holderOf(before).Name != "" || beforeAt.IsZero()):
 		l.heldUntil, l.freeAt = time.Time{}, time.Time{}
 	default:
-		// If it was deleted or overwritten, its holder does not know that yet. Nobody has so long a Lease by right.
+		// If the Lease was deleted or overwritten, its holder does not know that yet, so wait until it would have expired. The
+		// wait is capped, because no valid Lease lasts that long.
 		owed := min(max(time.Until(l.freeAt), durationOf(before)), 4*l.client.duration)
 		l.heldUntil, l.freeAt = time.Time{}, time.Now().Add(max(durationOf(now), owed))
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/share"
 )
 
-// drainPatience is how long a handover waits for the work in flight. One reconcile that hangs must
-// not stop the other keys, so the owner then goes on for as long again.
+// drainPatience is how long a handover waits for running work. One reconcile that hangs must not block the other keys, so the
+// owner then resumes work for the same time before it tries again.
 const drainPatience = time.Minute
 
 var errLeaving = fmt.Errorf("the workspace is %w by this replica any more: it is stopping", trouble.ErrNotOwned)
@@ -37,12 +37,12 @@ type member struct {
 	number    time.Duration
 	written   standing
 	writtenAt time.Time
-	// Each of these times is zero while that is not so.
+	// Each is the time since when that condition has held, or zero while it does not hold.
 	steadySince, outrankedSince, drainingSince, leavingSince time.Time
 	// putOff has the slots whose handover waits until putOffUntil.
 	putOff      share.Slots
 	putOffUntil time.Time
-	// logged is the reason of the trouble that has been logged.
+	// logged is the reason of the error that has been logged.
 	logged trouble.Reason
 }
 
@@ -103,7 +103,8 @@ func since(began *time.Time, holds bool) time.Duration {
 	return time.Since(*began)
 }
 
-// judge sets the replica's rank, and whether it takes slots. best is the highest rank of the others that do.
+// judge sets the replica's rank, and decides whether it takes slots. best is the highest rank among the other replicas that
+// take slots.
 func (m *member) judge(best rank, isConnected bool) {
 	health, known := m.host.Health()
 	isQuick := !m.client.wasSlow.Swap(false) && isConnected
@@ -116,7 +117,7 @@ func (m *member) judge(best rank, isConnected bool) {
 
 func (m *member) isPutOff() bool { return time.Now().Before(m.putOffUntil) && !m.isLeaving() }
 
-// keep hands over all slots but some, and returns those that are still in use.
+// keep hands over all slots except the given ones, and returns those that are still in use.
 func (m *member) keep(slots share.Slots) (inUse share.Slots) {
 	if m.isPutOff() {
 		slots = slots.Union(m.putOff)
@@ -129,14 +130,14 @@ func (m *member) keep(slots share.Slots) (inUse share.Slots) {
 	return inUse
 }
 
-// nextReport returns the one to write now. Call told if that has worked.
+// nextReport returns the report to write. Call told after the write has succeeded.
 func (m *member) nextReport() (_ report, told func()) {
 	m.number, m.written, m.writtenAt = max(m.number+1, time.Since(m.epoch)), m.standing, time.Now()
 	news, told := m.host.Backlog.News()
 	return report{process: m.self, Number: m.number, standing: m.standing, News: news}, told
 }
 
-// publish sets the status, and logs when trouble begins and ends. A replica that has once joined stays ready.
+// publish sets the status, and logs when a problem begins and ends. A replica that has once joined stays ready.
 func (m *member) publish(status *share.Status, works bool) {
 	if m.Status().Outside == nil {
 		status.Outside = nil

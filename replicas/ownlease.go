@@ -23,8 +23,8 @@ type ownLease struct {
 	err     *trouble.Error
 	stored  time.Duration
 
-	// The write in flight has these to itself. lease is as last written, or nil if that is not known.
-	// abandoned counts those that were overwritten.
+	// Only the running write may use these fields. lease is the Lease as last written, or nil if that is not known. abandoned
+	// counts the Leases that someone has overwritten.
 	lease         *lease
 	abandoned     int
 	warnOfDeletes sync.Once

@@ -2,8 +2,9 @@ package replicas
 
 import "github.com/shardwatch/shardwatch/internal/share"
 
-// makePlan takes the slots that each replica has, and returns those that each should have: equally many, give or take
-// one, with few changes. Carrying it out does not change it, so replicas agree on it if they use the same order.
+// makePlan gets the slots that each replica has, and returns those that each should have. Each gets the same number, give or
+// take one, and few slots move. The plan stays the same while it is carried out, so replicas agree on it if they list the
+// replicas in the same order.
 func makePlan(held []share.Slots) []share.Slots {
 	plan, room := make([]share.Slots, len(held)), make([]int, len(held))
 	for n := range room {

@@ -40,11 +40,11 @@ type standing struct {
 	Takes bool `json:"takes"`
 	// Slots has those in which it works, or is about to.
 	Slots share.Slots `json:"slots,omitzero"`
-	// Missing has those of replicas whose Lease was deleted or overwritten, and has yet to expire.
+	// Missing has the slots of replicas whose Lease was deleted or overwritten, and would not have expired yet.
 	Missing share.Slots `json:"missing,omitzero"`
 }
 
-// rank is how fit a replica is. Only the fittest take slots.
+// rank is how healthy a replica is. Only the replicas with the highest rank take slots.
 type rank struct {
 	share.Health
 	// Steady says that its requests for Leases have been quick for a while. One that keeps crashing never is.
@@ -91,7 +91,7 @@ func holderOf(l *lease) process {
 	return process{*l.Spec.HolderIdentity, l.Annotations[share.ProcessAnnotation]}
 }
 
-// setHolder is for each renewal too.
+// setHolder sets a Lease's holder, duration and renewal time. Each renewal calls it too.
 func setHolder(l *lease, holder process, duration time.Duration) {
 	if holderOf(l) != holder && holder.Name != "" {
 		l.Spec.AcquireTime = new(metav1.NowMicro())

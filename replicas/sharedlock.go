@@ -14,8 +14,9 @@ import (
 // allSharers is the holder of the group's [lock] while replicas divide the workspaces.
 var allSharers = process{Name: share.AllReplicas}
 
-// sharedLock keeps a single leader from working beside sharers. A leader may have no right to see their own
-// Leases, so they also hold its Lease. One renewal serves them all. It is safe for concurrent use.
+// sharedLock keeps a single leader from working at the same time as sharers. A leader may lack the permission to see the
+// sharers' own Leases, so together they also hold the leader's Lease. One renewal counts for all of them. It is safe for
+// concurrent use.
 type sharedLock struct {
 	lock   lock // only for run
 	wanted atomic.Bool
@@ -32,7 +33,7 @@ type lockState struct {
 }
 
 func (s *sharedLock) init(m *member) {
-	// It lasts longer than their own, as a replica learns only by polling that another has renewed it.
+	// This Lease lasts longer than the sharers' own, because a replica learns only by polling that another has renewed it.
 	s.lock, s.wake = lock{client: m.client, name: m.group, holder: allSharers, duration: 2 * m.client.duration}, wakeup.NewSignal()
 	s.last.Store(new(lockState))
 }
@@ -89,7 +90,8 @@ func (s *sharedLock) renew(backlog *share.Backlog) *trouble.Error {
 	return l.hold(func(next *lease) { delete(next.Annotations, share.ReportAnnotation) })
 }
 
-// leaveNews is for the last sharer, once run has returned. The next replica of either kind finds its unfinished deletes there.
+// leaveNews writes the unfinished deletes of the last sharer into the group's Lease, where the next replica of either kind
+// finds them. Call it after run has returned.
 func (s *sharedLock) leaveNews(m *member) {
 	m.host.Backlog.TellAll()
 	for range 5 {

@@ -17,9 +17,9 @@ import (
 
 // sharer is a replica that owns some of the slots.
 //
-// To take a slot, it lists the slot in its own Lease. It owns the slot once its watch shows that write, and no
-// other Lease that lists the slot. All watches have the same order, so of two replicas that try, the later one
-// sees the earlier. Nothing else is needed for safety: replicas that disagree about the plan only wait.
+// To take a slot, it lists the slot in its own Lease. It owns the slot once its watch has delivered that write, and no other
+// Lease lists the slot. All watches have the same order, so of two replicas that try, the later one sees the earlier. Nothing
+// else is needed for safety: replicas that disagree about the plan only wait.
 type sharer struct {
 	*member
 	view    *view
@@ -27,12 +27,14 @@ type sharer struct {
 	shared  sharedLock
 	running sync.WaitGroup
 
-	// claims has the slots that it has listed and does not own yet. Each report from claimsFrom on has them all.
+	// claims has the slots that this replica has listed in its Lease, but does not own yet. Every report from the number
+	// claimsFrom on lists all of them.
 	claims     share.Slots
 	claimsFrom time.Duration
-	// behindSince is from when the watch has lacked a write. The other times are for throttling.
+	// behindSince is the time since when the watch has not delivered one of this replica's writes. The other times are for
+	// throttling.
 	behindSince, refreshedAt, tidiedAt time.Time
-	// lapsedAt is when it last could not rely on its Lease, after it had been able to.
+	// lapsedAt is the last time at which this replica's Lease was not valid, after it had first joined.
 	lapsedAt  time.Time
 	hasJoined bool
 }
@@ -141,7 +143,8 @@ func (s *sharer) step() (hasLeft bool) {
 	return s.isLeaving() && s.own.isIdle() && (s.own.err != nil || s.written.Slots.IsEmpty())
 }
 
-// validUntil counts only renewals that the watch has shown. Without the watch, the replica would not see a stranger's Lease.
+// validUntil counts only the renewals that the watch has delivered. Without a working watch, the replica would not see the
+// Lease of another kind of process.
 func (s *sharer) validUntil(shown peer, lock lockState, blocked *trouble.Error) time.Time {
 	if shown.lease == nil || blocked != nil {
 		return time.Time{}
@@ -200,8 +203,8 @@ func (s *sharer) checkWatch(shown peer) *trouble.Error {
 	return nil
 }
 
-// tidy deletes the Leases of replicas that are gone. It first takes their slots out, as replicas that have
-// started lately would otherwise wait for a whole duration of their own.
+// tidy deletes the Leases of replicas that are gone. It first removes their slots. Otherwise a replica that has just started
+// would wait for a whole Lease duration before it takes those slots.
 func (s *sharer) tidy(r roster) {
 	peers := slices.DeleteFunc(r.peers, func(p peer) bool { return p.isGone || !p.hasExpired() || p.process == s.self })
 	others := slices.DeleteFunc(r.strangers, func(other stranger) bool {

@@ -119,7 +119,7 @@ func (v *view) allAsDeleted() map[string]*lease {
 	return all
 }
 
-// put takes nil for a Lease that was deleted. It returns the report, if that is new.
+// put records the new state of a Lease, which is nil if the Lease was deleted. It returns the Lease's report, if that is new.
 func (v *view) put(name string, l *lease) []report {
 	for id, p := range v.peers {
 		if p.lease.Name == name {

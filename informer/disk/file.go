@@ -39,7 +39,7 @@ type file struct {
 	// writing is held for a whole flush, and guards what each log knows of the database.
 	writing sync.RWMutex
 	db      *database
-	// unfit is why it is not to be written any more.
+	// unfit is the reason why the file must not be written any more, or nil.
 	unfit        error
 	stopped      atomic.Bool // unfit is set
 	shrinkFailed time.Time
@@ -128,7 +128,8 @@ func (f *file) update(change func(*bbolt.Tx) error) error {
 	return err
 }
 
-// stopIfSpoiled leaves the file as it is, since it may be someone else's now. The next Open judges it.
+// stopIfSpoiled stops all writes if the file was changed or is damaged. It leaves the file as it is, because it may belong to
+// another program. The next Open checks it.
 func (f *file) stopIfSpoiled(err error) {
 	if f.unfit == nil && (errors.Is(err, errChanged) || errors.Is(err, errDamaged)) {
 		f.stop(fmt.Errorf("nothing more is saved until the next start, as %w", err))

@@ -14,8 +14,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/saved"
 )
 
-// log is a [saved.Log]. Changes are added to its end, since a tree with a key for each
-// object would rewrite a page for each. When a third of it is out of date, it is written anew.
+// log is a [saved.Log]. Changes are appended, because a tree with a key for each object would rewrite a page for each change.
+// When a third of the log is out of date, it is rewritten.
 type log struct {
 	file *file
 	name string
@@ -183,8 +183,8 @@ func (l *log) prepare() *write {
 	return w
 }
 
-// carryOver is for a log that is written anew. What it had and now lacks counts as removed, and
-// so stays if that removal is held.
+// carryOver is for a log that is being rewritten. A record that the old log had and the new one lacks counts as removed. So it
+// is kept if its delete is held.
 func (w *write) carryOver() {
 	if w.log.head.Segments == 0 || w.log.file.unfit != nil {
 		return
@@ -238,7 +238,7 @@ func (w *write) liveBytes() int {
 
 func (w *write) size() int { return len(w.segments)*segmentSize + len(w.open) }
 
-// leastToCompact keeps a small log from being written anew at each flush.
+// leastToCompact keeps a small log from being rewritten at each flush.
 const leastToCompact = 4 << 10
 
 func (w *write) apply(tx *bbolt.Tx) error {

@@ -24,7 +24,7 @@ const (
 
 type meta [metaSize]byte
 
-// metas are a file's. What the file lacks of them is zero.
+// metas are the two meta pages of a file. Any part that the file lacks is zero.
 type metas struct {
 	pages    [2]meta
 	pageSize int64

@@ -30,7 +30,7 @@ type pages struct {
 	seen []bool
 }
 
-// checkPages is to be called through survive, as it leaves bounds to the language.
+// checkPages must be called through survive, because it relies on Go's bounds checks, which panic.
 func checkPages(file io.ReaderAt, fileSize int64, m metas) error {
 	latest := m.latest()
 	root, freeList, count := latest.number(rootAt), latest.number(freeListAt), latest.number(pageCountAt)

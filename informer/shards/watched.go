@@ -44,7 +44,7 @@ type record[T watchlist.Object] struct {
 	err     error // why the latest state did not decode
 }
 
-// An answer has endpoints, a failure, or both.
+// An answer is what the source reports: endpoints, a failure, or both.
 type answer struct {
 	known     bool
 	endpoints []Endpoint
@@ -97,7 +97,7 @@ func (w *watched[T]) NameInSavedCache() string {
 func (w *watched[T]) Validate(base *rest.Config) error {
 	host, err := w.host(base)
 	if err == nil {
-		// Without base's certificate files, which would be read.
+		// The config has only the Host, so that no certificate file is read.
 		_, err = w.stream(&rest.Config{Host: host}, watchlist.Limits{})
 	}
 	if err != nil {
