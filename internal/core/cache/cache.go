@@ -44,8 +44,8 @@ type Config[T watchlist.Object] struct {
 	// Keeps says which keys are cached.
 	Keeps         func(key string) bool
 	Compact, Pack bool
-	// InUse, if set, has objects packed too, unless there is a transform. Those of the clusters
-	// for which it returns true are also kept decoded.
+	// InUse, if set, also turns on packing, unless there is a transform. The objects of the clusters for which it returns true
+	// are kept decoded as well.
 	InUse func(cluster string) bool
 }
 
@@ -81,9 +81,9 @@ type Cache[T watchlist.Object] struct {
 	views      views
 	writes     pendingWrites
 	waiters    wakeup.Set // by cluster
-	// countsDue counts the first snapshots that need a census. It is taken once every shard has been tried.
+	// countsDue counts the first snapshots that need a census. The census starts once every shard has been tried.
 	countsDue atomic.Int64
-	// demands counts the workspaces that reads have missed meanwhile.
+	// demands counts the workspaces that reads have asked for while that census is waiting.
 	demands atomic.Int64
 
 	size    weigh.Average
@@ -114,8 +114,7 @@ func (c *Cache[T]) Packs() bool {
 	return c.config.Pack || c.config.InUse != nil && c.hooks.Transform == nil
 }
 
-// SetShards takes a new state of the source, and returns what starts the readers
-// of the shards that are new.
+// SetShards applies a new state of the source. It returns a function that starts the readers of the new shards.
 func (c *Cache[T]) SetShards(source shardset.State) (launch func()) {
 	joined := c.Tracker.SetShards(source)
 	return func() {
@@ -134,7 +133,8 @@ func (c *Cache[T]) SetShards(source shardset.State) (launch func()) {
 	}
 }
 
-// notePriorities reports whether another believed copy may now win. Calls must not overlap.
+// notePriorities reports whether the priority of an unchecked shard has changed, so that another copy may win. Calls must not
+// overlap.
 func (c *Cache[T]) notePriorities(source shardset.State) (changed bool) {
 	for _, shard := range source.Believed {
 		if r := c.readerOn(shard); r != nil && r.priority != shard.Priority() {

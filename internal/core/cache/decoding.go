@@ -10,14 +10,14 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// decoding is one listener that wants objects. A packed one is found not to decode only
-// here, and the listener must then hear what it would have without packing.
+// decoding is a listener that wants decoded objects. With packing, a decode error is noticed only here. The listener must then
+// receive the same events as it would without packing.
 type decoding[T watchlist.Object] struct {
 	cache  *Cache[T]
 	wants  func(dispatch.Kind) bool
 	handle func(dispatch.Note[T])
-	// lastGood has, for each key whose present state does not decode, what the listener
-	// heard last. That is nil if it has heard nothing.
+	// lastGood has the last state that the listener received, for each key whose current state does not decode. The value is
+	// nil if the listener has received nothing for the key.
 	lastGood shrink.Map[string, *Entry[T]]
 }
 
@@ -65,8 +65,8 @@ func (d *decoding[T]) take(in dispatch.Note[*Entry[T]]) {
 	d.handle(out)
 }
 
-// orName returns an earlier state or, if that does not decode either, an object that has
-// only its name. The listener did not want the note that would have shown that.
+// orName returns an earlier state, or an object with only its name if that state does not decode either. That can be unnoticed
+// until here, because notes that the listener does not want are not decoded.
 func (d *decoding[T]) orName(key string, earlier *Entry[T]) T {
 	if earlier != nil {
 		if obj, err := d.cache.unpack(earlier); err == nil {

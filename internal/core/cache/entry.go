@@ -33,8 +33,8 @@ type Entry[T watchlist.Object] struct {
 	uid      types.UID
 	version  string
 	checksum uint32
-	// inherited says that an earlier process has seen the object, and that this one has yet to show
-	// it. The workspace's lock guards it.
+	// inherited is true if an earlier process has seen the object, and this one has not put it into the store yet. The
+	// workspace's lock guards it.
 	inherited bool
 	// unpacked is the packed object, while its cluster is in use.
 	unpacked atomic.Pointer[T]
@@ -45,10 +45,10 @@ type Entry[T watchlist.Object] struct {
 // State returns the object's UID and resource version.
 func (e *Entry[T]) State() (types.UID, string) { return e.uid, e.version }
 
-// Key returns the object's.
+// Key returns the object's key.
 func (e *Entry[T]) Key() string { return e.key }
 
-// labels returns them as the server has sent them.
+// labels returns the object's labels as the server sent them, before any transform.
 func (e *Entry[T]) labels() labels.Labels {
 	switch {
 	case e.packed != nil:
@@ -74,7 +74,8 @@ func (e *Entry[T]) weigh() int {
 	return size
 }
 
-// unpack does to a packed object what a reader does to one that is not.
+// unpack returns an entry's object. It decodes, transforms and compacts a packed object, as a reader does for one that is not
+// packed.
 func (c *Cache[T]) unpack(e *Entry[T]) (obj T, err error) {
 	if e.packed == nil {
 		return e.object, nil
@@ -127,7 +128,7 @@ func (c *Cache[T]) decodeError(shard, key string, cause error) *watchlist.Error 
 	return &watchlist.Error{Shard: shard, Resource: c.config.Resource, Phase: watchlist.PhaseDecode, Err: fmt.Errorf("%s: %w", key, cause)}
 }
 
-// read is unpack that has a failure logged and shown in the status.
+// read is like unpack, but also has a failure logged and reported in the status.
 func (c *Cache[T]) read(e *Entry[T]) (T, *trouble.Error) {
 	obj, err := c.unpack(e)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 
 // removal is a held delete.
 type removal[T watchlist.Object] struct {
-	// reader is the one that has lacked the object since a version. It is nil if none has said so.
+	// reader is the reader whose shard has lacked the object from the version since. It is nil if no shard has reported that.
 	reader *reader[T]
 	since  place.Version
 	// final is the state from the delete event, or nil.
@@ -25,7 +25,8 @@ type removal[T watchlist.Object] struct {
 	checked bool
 }
 
-// note takes a nil final for an object that a snapshot lacks.
+// note records that a reader's shard lacks the object at a version. final is the state from the delete event, or nil if a
+// snapshot lacks the object.
 func (r *removal[T]) note(by *reader[T], at place.Version, final *Entry[T]) {
 	r.reader, r.since = by, at
 	if r.final == nil && final != nil && final.failure == nil {
@@ -59,7 +60,8 @@ func (c *Cache[T]) unhold(ws *workspace[T], key string) {
 	}
 }
 
-// Restored takes the version to which a shard has gone back. What it lacked before, it lacks since then.
+// Restored handles a shard whose version has gone back to version. An object that the shard lacked before counts as absent
+// since that version at the latest.
 func (c *Cache[T]) Restored(shard *shardset.Shard, version place.Version) {
 	restored := c.readerOn(shard)
 	if restored == nil {
@@ -78,8 +80,8 @@ func (c *Cache[T]) Restored(shard *shardset.Shard, version place.Version) {
 	}
 }
 
-// Remember takes a packed object that an earlier process has seen on a shard, and that is no longer
-// there. It never enters the store. Listeners hear of its delete, once that is known to be one.
+// Remember records a packed object that an earlier process saw on a shard, and that the shard does not have any more. The
+// object never enters the store. Listeners receive its delete, once the delete is confirmed.
 func (c *Cache[T]) Remember(shard *shardset.Shard, event *progress.Event[T]) {
 	cluster := keys.Cluster(event.Key)
 	if event.Packed == nil || c.ignores(event) {
@@ -104,7 +106,8 @@ func (c *Cache[T]) remember(ws *workspace[T], shard *shardset.Shard, e *Entry[T]
 	c.reviewLater(shard, review{cluster: ws.name})
 }
 
-// Holds reports whether listeners have yet to hear what became of an object that has left a shard, or to finish with its delete.
+// Holds reports whether an object has left a shard, and listeners have not yet been told what happened to it, or have not
+// finished its delete.
 func (c *Cache[T]) Holds(key string) (holds bool) {
 	c.workspaces.with(keys.Cluster(key), func(ws *workspace[T]) {
 		shown := c.stored(ws, key)
@@ -141,7 +144,7 @@ func (c *Cache[T]) MayKeepOldState(cluster string) bool {
 	return isUnsettled && d.lack == moving || c.held.Load() > 0 && c.workspaces.mayHold(cluster, true)
 }
 
-// mayHold does not wait for a workspace that is changing, but returns ifBusy.
+// mayHold reports whether a workspace has held deletes. If the workspace is locked, it returns ifBusy instead of waiting.
 func (all *workspaces[T]) mayHold(cluster string, ifBusy bool) bool {
 	all.mu.Lock()
 	defer all.mu.Unlock()

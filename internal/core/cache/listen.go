@@ -9,8 +9,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
-// This file tells listeners of every object while the cache changes. It goes a workspace at a
-// time, and so holds up only that one.
+// This file sends every object to listeners while the cache keeps changing. It works on one workspace at a time, so it blocks
+// only that workspace.
 
 // Resend sends the listeners an update for each object of the clusters that are chosen.
 func (c *Cache[T]) Resend(chosen func(cluster string) bool) {

@@ -19,12 +19,12 @@ import (
 
 // The values of [PendingWrite.absence].
 const (
-	// expectsObject is a write whose result the store will have, or an absence that is in doubt.
+	// expectsObject is a write whose result the store will have, or whose object may or may not be absent.
 	expectsObject int32 = iota
 	// expectsAbsence is a write that deletes or hides its object.
 	expectsAbsence
-	// isAbsent is the same while the store lacks the object, so reads need not wait. If a late event
-	// brings it, the write goes back to expectsObject for good.
+	// isAbsent is expectsAbsence while the store lacks the object, so reads need not wait. If a late event adds the object, the
+	// write goes back to expectsObject permanently.
 	isAbsent
 )
 
@@ -33,9 +33,9 @@ type PendingWrite struct {
 	Write
 	cluster string
 	noted   place.Tick
-	// doubtsVersion says that its version counts only if a stream has brought its event.
+	// doubtsVersion is true if the write's version is trusted only after a stream has delivered its event.
 	doubtsVersion bool
-	// done is closed once the cache shows it, and absent once absence has been isAbsent.
+	// done is closed once the cache has the write. absent is closed when absence first becomes isAbsent.
 	done, absent chan struct{}
 	absence      atomic.Int32
 	// mayAsk says that requests may be sent for it.
@@ -43,7 +43,7 @@ type PendingWrite struct {
 	// targets is guarded by the workspace's lock.
 	targets map[*shardset.Shard]writeTarget
 
-	// The lock of the pendingWrites guards the rest. binding says that reads must show it.
+	// The lock of the pendingWrites guards the rest. binding is true if reads must wait for this write.
 	binding     bool
 	waiters     int
 	firstWaitAt time.Time
@@ -65,7 +65,7 @@ type pendingWrites struct {
 
 type clusterWrites struct {
 	byKey shrink.Map[string, []*PendingWrite]
-	// pursued has those that each review of the workspace looks at.
+	// pursued has the writes that each review of the workspace checks.
 	pursued shrink.Map[*PendingWrite, struct{}]
 	// timer calls [Cache.pursueWrites] at due. tidied is when that last looked at them all.
 	timer       *time.Timer

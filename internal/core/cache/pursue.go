@@ -10,29 +10,31 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
-// This file sees to it that pending writes end. A write's own event nearly always does that. Shards are asked only if
-// someone waits for it, or after a long time, and then once for all writes of a workspace.
+// This file makes sure that pending writes end. Nearly always, a write's own event ends it. A shard is asked only if someone
+// waits for the write, or after a long time. One request then covers all writes of a workspace.
 
 const (
-	// askAfter is how long a wait sends no request.
+	// askAfter is how long someone waits for a write before a request is sent for it.
 	askAfter = 50 * time.Millisecond
-	// lookAgainAfter is for what sends no signal: a failed read of a version, and a poll of an unserved resource.
+	// lookAgainAfter is how often a write is checked again. That covers what sends no signal: a failed read of a version, and a
+	// poll of an unserved resource.
 	lookAgainAfter = 2 * time.Second
-	// tidyAfter is for a write that nobody waits for, and that brings no event.
+	// tidyAfter is when a write is checked that nobody waits for, and that has caused no event.
 	tidyAfter = 30 * time.Second
 )
 
-// NoteWrite takes a write of the factory's own on a shard, which later reads must show. hides says that the
-// informer's selector leaves its result out. It returns nil if the cache shows the write already.
+// NoteWrite records one of the factory's own writes on a shard. Later reads must include it. hides is true if the informer's
+// selector excludes the written object. NoteWrite returns nil if the cache already has the write.
 func (c *Cache[T]) NoteWrite(write Write, on *shardset.Shard, hides bool) *PendingWrite {
-	// The stream's position comes first, as the store changes before that does.
+	// Read the stream's position before the store, because the store changes first.
 	at, stream := shardset.ParseVersion(write.Version), c.Tracker.On(on)
 	isPassed := stream != nil && stream.At() >= at
 	if c.storeHas(write) {
 		return nil
 	}
 	w := c.newPending(write)
-	// A stream that is past the write and does not show it may be that of a shard which was restored from a backup.
+	// If the stream has passed the write's version and the store lacks the write, the shard may have been restored from a
+	// backup.
 	w.doubtsVersion = isPassed
 	if !isPassed && at != 0 && !write.Final {
 		w.targets[on] = writeTarget{at, true}
@@ -65,7 +67,8 @@ func (c *Cache[T]) reviewWrite(w *PendingWrite) {
 	c.reviewLater(c.directory.Locate(w.cluster).Home, review{cluster: w.cluster, write: w})
 }
 
-// addWaiter has a write pursued until remove is called. It returns when the first wait for it began.
+// addWaiter makes each review check a write, until remove is called. It returns the time at which the first wait for the write
+// began.
 func (c *Cache[T]) addWaiter(w *PendingWrite) (since time.Time, remove func()) {
 	all := &c.writes
 	all.mu.Lock()
@@ -137,8 +140,8 @@ func (c *Cache[T]) pursueWrites(cluster string) {
 // reaches has the highest version that some writes need of each stream.
 type reaches map[*progress.Progress]shardset.Version
 
-// checkWrites needs the workspace's lock. It waits for only one version of a stream, since each
-// that is reached sets off a review of them all.
+// checkWrites finishes the writes that the cache has. It needs the workspace's lock. It waits for only one version of each
+// stream, because each version that is reached starts a review of all writes.
 func (c *Cache[T]) checkWrites(ws *workspace[T], writes ...*PendingWrite) {
 	needed := reaches{}
 	for _, w := range writes {

@@ -24,8 +24,8 @@ const everyCluster = "*"
 
 // Get returns one object. If it is not found and the error is nil, it does not exist.
 func (c *Cache[T]) Get(cluster, namespace, name string) (obj T, found bool, err error) {
-	// The store can change between a look at it and a look at the workspace's state. So an object is
-	// absent only if the store lacks it between two such looks.
+	// The store can change between reading it and reading the workspace's state. So an object is absent only if the store lacks
+	// it between two reads of that state.
 	for looks := 0; ; looks++ {
 		e, found := c.Store.Get(cluster, namespace, name)
 		if c.skipped.count.Load() > 0 {
@@ -113,7 +113,7 @@ func (c *Cache[T]) WhyIncomplete(scope store.Scope) error {
 	return c.incomplete(scope, why)
 }
 
-// whyUnlisted is WhyIncomplete but for the objects that do not decode.
+// whyUnlisted is like WhyIncomplete, but ignores the objects that do not decode.
 func (c *Cache[T]) whyUnlisted(scope store.Scope) error {
 	if cluster, scoped := scope.Cluster(); scoped {
 		return c.whyUnknown(cluster, forList)
@@ -121,7 +121,7 @@ func (c *Cache[T]) whyUnlisted(scope store.Scope) error {
 	if why := c.Tracker.WhyNoSource(); why != nil {
 		return trouble.Incomplete(why)
 	}
-	// The markers come first, as they make workspaces missing.
+	// Check the markers first, because they are what marks a workspace as missing.
 	markers := c.directory.WhyOneMayBeUnseen()
 	streams := progress.FirstProblem(c.Tracker.All(), (*progress.Standing).IsAnswered)
 	if markers != nil && streams != nil && !streams.Brief {
@@ -144,8 +144,8 @@ func (c *Cache[T]) incomplete(scope store.Scope, cause *trouble.Error) error {
 	return trouble.Incomplete(cause)
 }
 
-// Wait returns nil once reads in a scope can be answered. If what they wait for has failed, it
-// returns the error of a list, which may be nil.
+// Wait returns nil once reads in a scope have the data that they need. If something that they wait for has failed, it returns
+// the error that a list would return, which may be nil.
 func (c *Cache[T]) Wait(ctx context.Context, scope store.Scope) error {
 	cluster, scoped := scope.Cluster()
 	try := func() (err error, brief bool) {
@@ -182,14 +182,14 @@ func (c *Cache[T]) Wait(ctx context.Context, scope store.Scope) error {
 	}
 }
 
-// A read lets a census take censusPatience, before it has its own workspace asked for. While the
-// census waits for a shard's first snapshot, the first few reads do not wait at all.
+// A read waits censusPatience for a census, and then has the shard asked for its own workspace. While the census waits for a
+// shard's first snapshot, the first promptDemands workspaces are asked for at once.
 const (
 	censusPatience = 3 * time.Second
 	promptDemands  = 16
 )
 
-// demand keeps one slow shard from delaying the reads of all others.
+// demand has the shard asked for a workspace that a read needs, so that one slow shard does not delay the reads on all others.
 func (c *Cache[T]) demand(cluster string) {
 	first := false
 	c.unsettled.edit(cluster, func(d *doubt) { first, d.demanded = d.lack != 0 && !d.demanded, d.lack != 0 })

@@ -40,8 +40,8 @@ type shardCopy[T watchlist.Object] struct {
 	entries shrink.Map[string, *Entry[T]]
 }
 
-// snapshot is one that has not ended. An unchanged object is its entry from before, so a
-// snapshot of an unchanged shard costs a pointer an object.
+// snapshot is a snapshot that is still being received. An unchanged object reuses its entry, so a snapshot of an unchanged
+// shard costs one pointer for each object.
 type snapshot[T watchlist.Object] struct {
 	clusters map[string][]*Entry[T]
 	order    []string
@@ -63,7 +63,8 @@ func (r *reader[T]) Failed(err error) {
 	}
 }
 
-// Close takes the objects of a shard that was removed as absent from a version that nothing proves.
+// Close marks the objects of a removed shard as absent. It uses the highest possible version, so that no response of that shard
+// can confirm them as deleted.
 func (r *reader[T]) Close() {
 	if r.cache.ctx.Err() == nil {
 		r.commit(new(snapshot[T]), ^place.Version(0))
@@ -96,8 +97,8 @@ func (r *reader[T]) Handle(event *progress.Event[T]) {
 	}
 }
 
-// passOver handles a bookmark, or an object that is not cached. One that is past a
-// limit is named all the same, as the stream has to read it.
+// passOver handles a bookmark, or an object that is not cached. An object that exceeds a limit is still reported, because the
+// stream has to read it.
 func (r *reader[T]) passOver(event *progress.Event[T]) {
 	var tooLarge error
 	if event.Type == watchlist.Skipped && errors.Is(event.Err, watchlist.ErrTooLarge) {

@@ -37,8 +37,8 @@ func (r *recentEvents) add(event recentEvent) {
 	r.events[r.oldest], r.oldest = event, (r.oldest+1)%recentLimit
 }
 
-// versionOf returns that of a write's own event, or zero. A delete event from before the write
-// began is that of a selector which the object has left.
+// versionOf returns the version of a write's own event, or zero. A delete event from before the write began does not count,
+// because it only means that the object stopped matching a selector.
 func (r *recentEvents) versionOf(w Write) place.Version {
 	r.mu.Lock()
 	defer r.mu.Unlock()

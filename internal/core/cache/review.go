@@ -13,8 +13,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
-// This file looks at a workspace again when its state has changed, or something that it waited
-// for has come. The news arrives under the directory's lock, so it waits in a queue.
+// This file reviews a workspace when its state has changed, or something that it waited for has happened. Such changes are
+// reported under the directory's lock, so the reviews wait in a queue.
 
 // review is one workspace to look at.
 type review struct {
@@ -127,7 +127,7 @@ func (c *Cache[T]) CoverageChanged() {
 	c.wakeAll()
 }
 
-// Expect is [place.Listener.Expect]. It lets the stream's bookmark come beside those of the census.
+// Expect is [place.Listener.Expect]. It requests the stream's bookmark at the same time as those of the census.
 func (c *Cache[T]) Expect(shard *shardset.Shard, version place.Version) {
 	if _, _, missing := c.unsettled.oneMissing(); missing > 0 {
 		if stream := c.Tracker.On(shard); stream != nil && stream.Standing().Listed {
@@ -157,7 +157,8 @@ func (c *Cache[T]) reviewAll(homes map[string]*shardset.Shard) {
 	}
 }
 
-// wakeAll leaves out the views of unsettled workspaces, which their reviews look at.
+// wakeAll wakes all waiters, and schedules reviews for pending writes and views. It skips the views of unsettled workspaces
+// that are not moving, because those get reviews anyway.
 func (c *Cache[T]) wakeAll() {
 	c.waiters.WakeAll()
 	for _, cluster := range c.writes.clusters() {
@@ -212,14 +213,14 @@ func (c *Cache[T]) review(r review) {
 
 func (held *shardCopy[T]) isBelieved() bool { return !held.reader.progress.Shard.Checked() }
 
-// heldInOrder returns the keys of the held deletes, as their shard has made them.
+// heldInOrder returns the keys of the held deletes, in the order in which their shard deleted them.
 func (ws *workspace[T]) heldInOrder() []string {
 	return slices.SortedFunc(maps.Keys(ws.held.M), func(a, b string) int {
 		return cmp.Or(cmp.Compare(ws.held.M[a].since, ws.held.M[b].since), cmp.Compare(a, b))
 	})
 }
 
-// settle ends a workspace's doubt, or pursues what it waits for. It returns the result of [unsettled.edit].
+// settle marks a workspace as settled, or requests what it still waits for. It returns the result of [unsettled.edit].
 func (c *Cache[T]) settle(ws *workspace[T], v *view[T], seen doubt) (last bool) {
 	verdict, outlook := v.Settle(v.stream, v.claim.Access), stuck
 	hasLeftovers := len(ws.held.M) > 0 || ws.shown > 0 && ws.lastSource != nil

@@ -93,8 +93,8 @@ func (c *Cache[T]) allKeys(ws *workspace[T]) []string {
 	return slices.Compact(all)
 }
 
-// winner returns the entry to show for a key, or nil. The copies that count are the source's and
-// those that are believed. The highest priority wins, and among equals the one that appeared last.
+// winner returns the entry to expose for a key, or nil. It considers only the copy of ws.source, and those on unchecked shards.
+// The highest priority wins, and among equals the copy that appeared last.
 func (ws *workspace[T]) winner(key string) (best *Entry[T], from *reader[T]) {
 	for _, held := range ws.copies {
 		shard, e := held.reader.progress.Shard, held.entries.M[key]
@@ -177,7 +177,7 @@ func (c *Cache[T]) drop(ws *workspace[T], key string, kind dispatch.Kind) {
 	}
 }
 
-// judge is for a key that no copy which counts has. It drops the key, or returns what it waits for.
+// judge handles a key for which winner has found no entry. It drops the key, or returns what has to happen first.
 func (c *Cache[T]) judge(ws *workspace[T], v *view[T], key string) place.Verdict {
 	r, last := ws.held.M[key], ws.lastState(key, c.stored(ws, key))
 	var o place.Object
@@ -221,7 +221,8 @@ func (c *Cache[T]) judge(ws *workspace[T], v *view[T], key string) place.Verdict
 	return verdict
 }
 
-// judgeBelieved holds only what an earlier process has seen, until no shard can still show it.
+// judgeBelieved decides about an object on an unchecked shard. It holds the delete only for an object from an earlier process,
+// until every shard has sent its objects.
 func (c *Cache[T]) judgeBelieved(r *removal[T]) place.Verdict {
 	if r != nil && r.earlier != nil && progress.FirstProblem(c.Tracker.All(), (*progress.Standing).IsAnswered) != nil {
 		return place.Verdict{Action: place.Hold}
@@ -242,7 +243,7 @@ func (n *needs) add(verdict place.Verdict) {
 	}
 }
 
-// pursue sees to it that the workspace is reviewed once a need is met.
+// pursue requests what a workspace needs, and makes sure that the workspace is reviewed afterwards.
 func (c *Cache[T]) pursue(cluster string, v *view[T], n needs) {
 	if n.answer {
 		c.directory.Want(cluster, place.Soon)

@@ -87,8 +87,8 @@ func (c *Cache[T]) isOnlyBelieved(cluster string) bool {
 	return !c.directory.Checks() || len(source.Believed) > 0 && (len(source.Believed) == len(source.Shards) || c.Store.HasCluster(cluster))
 }
 
-// believedStreams returns those of the shards that cannot be asked. Of those that are alike, only the
-// workspace's home counts, if it has one.
+// believedStreams returns the streams of the shards that cannot be asked. If the workspace has its home on one of them, the
+// others with the same priority and service are omitted.
 func (c *Cache[T]) believedStreams(p place.Place) (streams []*progress.Progress) {
 	isAlike := func(shard *shardset.Shard) bool {
 		return p.Phase == place.Believed && shard.Priority() == p.Home.Priority() && shard.Link().Service == p.Home.Link().Service

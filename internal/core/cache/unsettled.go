@@ -14,11 +14,13 @@ import (
 type lack uint8
 
 const (
-	// moving has its last whole state in the store, so lists can use that.
+	// moving means that the store has the workspace's last complete state, so lists can use that.
 	moving lack = iota + 1
-	// arriving is new to the cache, and cannot be listed. Lists of all workspaces are only a little late.
+	// arriving means that the workspace is new to the cache, and cannot be listed yet. Lists of all workspaces still count as
+	// complete, because they are only a little behind.
 	arriving
-	// missing has never been whole in the cache, and is not new or has a shard that fails. No list that covers it is whole.
+	// missing means that the cache has never had the complete workspace, and that it is not new or its shard is failing. Every
+	// list that covers it is incomplete.
 	missing
 )
 
@@ -75,8 +77,8 @@ func (u *unsettled) has(cluster string) bool {
 	return found
 }
 
-// add notes a change. The workspace's lack is ifSettled if it was settled, and otherwise at least
-// ifUnsettled. One that is moving already keeps its last state.
+// add records a change. If the workspace was settled, its lack becomes ifSettled. Otherwise it becomes at least ifUnsettled.
+// But a workspace that is moving stays so, unless ifUnsettled is arriving.
 func (u *unsettled) add(cluster string, home *shardset.Shard, ifSettled, ifUnsettled lack) {
 	u.edit(cluster, func(d *doubt) {
 		switch {
@@ -92,8 +94,8 @@ func (u *unsettled) add(cluster string, home *shardset.Shard, ifSettled, ifUnset
 	})
 }
 
-// edit removes the workspace if its lack is zero afterwards. It reports whether the last that was
-// missing or awaited has ceased to be so.
+// edit changes a workspace's doubt, and removes the workspace if its lack is then zero. It reports whether the count of missing
+// workspaces, or of awaited ones, has just dropped to zero.
 func (u *unsettled) edit(cluster string, change func(*doubt)) (last bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()

@@ -19,8 +19,8 @@ type workspace[T watchlist.Object] struct {
 
 	mu     sync.Mutex
 	copies []*shardCopy[T] // in order of appearance
-	// source is the reader on a checked shard whose copy the store follows. It is nil while the
-	// store keeps the last state, and lastSource is the last that was not.
+	// source is the reader on a checked shard whose copy the store follows. It is nil while the store keeps the last known
+	// state. lastSource is the last source that was not nil.
 	source, lastSource *reader[T]
 	// shown counts the objects in the store.
 	shown int
@@ -62,7 +62,8 @@ func (all *workspaces[T]) with(cluster string, do func(*workspace[T])) {
 	do(ws)
 }
 
-// freeze calls do with the clusters in a scope that have objects, or are about to. Until it returns, no other gets any.
+// freeze calls do with the clusters in a scope that have objects, or are about to. No other cluster gets objects until do
+// returns.
 func (all *workspaces[T]) freeze(scope store.Scope, do func(clusters []string)) {
 	if cluster, scoped := scope.Cluster(); scoped {
 		do([]string{cluster})
@@ -80,7 +81,7 @@ func (all *workspaces[T]) namesIn(scope store.Scope) (clusters []string) {
 
 func (all *workspaces[T]) names() []string { return all.namesIn(store.Scope{}) }
 
-// change is with for a step that may send notes to the listeners.
+// change is like with, but also delivers the notes that step has sent to the listeners.
 func (c *Cache[T]) change(cluster string, step func(*workspace[T])) {
 	c.workspaces.with(cluster, step)
 	c.dispatcher.Flush()

@@ -15,8 +15,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 )
 
-// This file decides whether the cache shows a write. Its version means something only on the shard that
-// gave it. If either is not known, the workspace is asked for, and the version of the answer takes its place.
+// This file decides whether the cache has a write. A write's version has a meaning only on the shard that assigned it. If the
+// version or the shard is not known, the workspace's shard is asked, and the version of its response is used instead.
 
 // Write is one that the cache is to show.
 type Write struct {
@@ -24,8 +24,8 @@ type Write struct {
 	Key     string
 	UID     types.UID
 	Version string
-	// Final says that it ended the object. The server then answers with no version, or with that
-	// from before the write.
+	// Final is true if the write removed the object. The server's response then has no version, or the version from before the
+	// write.
 	Final bool
 	// Began is from before its request was sent, if that is known.
 	Began place.Tick
@@ -103,7 +103,8 @@ type writeTarget struct {
 	exact   bool
 }
 
-// targetOn knows the shard of the factory's own writes, and of those that a stream has just delivered.
+// targetOn returns the version that a shard's stream must reach for a write, if that is known. It is known for the factory's
+// own writes, and for those that a stream has just delivered.
 func (c *Cache[T]) targetOn(shard *shardset.Shard, w *PendingWrite) (writeTarget, bool) {
 	target, found := w.targets[shard]
 	if target.exact || shard == nil {
@@ -133,7 +134,8 @@ func (c *Cache[T]) believedStreamsOf(p place.Place) (_ []*progress.Progress, bel
 	return nil, false
 }
 
-// believedHavePassed needs only the shard of the write, if that is known.
+// believedHavePassed reports whether the streams of unchecked shards have reached a write. If the write's shard is known, only
+// that stream has to reach it.
 func (c *Cache[T]) believedHavePassed(w *PendingWrite, streams []*progress.Progress, needed reaches) bool {
 	mayAsk := w.mayAsk.Load()
 	passed := mayAsk
@@ -179,7 +181,7 @@ func (c *Cache[T]) readBelievedVersions(cluster string, writes []*PendingWrite) 
 	}
 }
 
-// whyWriteIsPending is brief while nothing has failed.
+// whyWriteIsPending says why the cache lacks a write. The error is marked as brief while nothing has failed.
 func (c *Cache[T]) whyWriteIsPending(w *PendingWrite) error {
 	if err := c.whyUnknown(w.cluster, forAbsence); errors.Is(err, trouble.ErrNotSynced) {
 		return err

@@ -13,7 +13,7 @@ import (
 
 // This file waits for pending writes. A waiter takes no workspace's lock.
 
-// briefWait is how long reads with no context wait for one write, all together. It covers a bookmark.
+// briefWait is how long all reads without a context wait for one write, in total. It is long enough to get a bookmark.
 const briefWait = 3 * time.Second
 
 // Patience says for how long a read waits. With a context, that is for as long as nothing has failed.
@@ -22,8 +22,8 @@ type Patience struct{ Context context.Context }
 // HasPendingWrites reports whether [Cache.AfterWrites] could have anything to wait for.
 func (c *Cache[T]) HasPendingWrites() bool { return c.writes.count.Load() > 0 }
 
-// AfterWrites calls read once the cache shows the factory's writes in a scope that have returned so far.
-// With a name, only that object's count. If it cannot wait for one, it still calls read, and returns why.
+// AfterWrites calls read once the cache has the factory's writes in a scope that have returned so far. With a name, only the
+// writes of that object count. If it cannot wait for a write, it still calls read, and returns the reason.
 func (c *Cache[T]) AfterWrites(patience Patience, scope store.Scope, name string, read func()) error {
 	var writes []*PendingWrite
 	if c.HasPendingWrites() {

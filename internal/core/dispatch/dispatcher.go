@@ -20,7 +20,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
-// ErrClosed is the answer to Listen after Close.
+// ErrClosed is what Listen returns after Close.
 var ErrClosed = errors.New("it has stopped")
 
 // Dispatcher has the listeners of one source of events. Its caller keeps Send
@@ -45,8 +45,8 @@ func New[T any](running *sync.WaitGroup) *Dispatcher[T] {
 	return &Dispatcher[T]{running: running}
 }
 
-// Listen adds a listener for a cluster or for everything. It hears the adds
-// of replay, and then each note sent, until ctx ends.
+// Listen adds a listener for a cluster or for everything. It receives the adds of replay, and then each note sent, until ctx
+// ends.
 func (d *Dispatcher[T]) Listen(ctx context.Context, scope store.Scope, replay []Note[T], handle func(Note[T])) (*Listener[T], error) {
 	const all = "*"
 	l, err := d.Join(ctx, scope, []string{all}, handle)
@@ -56,8 +56,8 @@ func (d *Dispatcher[T]) Listen(ctx context.Context, scope store.Scope, replay []
 	return l, err
 }
 
-// Join is Listen for a replay that comes a cluster at a time. The listener hears
-// nothing of each of the clusters until [Listener.Replay] is called for it.
+// Join is Listen for a replay that comes a cluster at a time. The listener receives nothing from each of the clusters until
+// [Listener.Replay] is called for it.
 func (d *Dispatcher[T]) Join(ctx context.Context, scope store.Scope, clusters []string, handle func(Note[T])) (*Listener[T], error) {
 	l := &Listener[T]{
 		dispatcher: d, ctx: ctx, scope: scope, handle: handle, initial: true, queue: queue[T]{keepDeletes: d.KeepDeletes},
@@ -75,8 +75,7 @@ func (d *Dispatcher[T]) Join(ctx context.Context, scope store.Scope, clusters []
 	return l, nil
 }
 
-// Send queues a note. An idle listener hears it after Flush, so that a batch
-// starts one goroutine and not one for each note.
+// Send queues a note. An idle listener receives it after Flush, so that a batch starts one goroutine and not one for each note.
 func (d *Dispatcher[T]) Send(note Note[T]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

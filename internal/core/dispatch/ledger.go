@@ -9,8 +9,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
 )
 
-// Ledger has the deletes that one consumer has yet to finish with, whether or not it listens yet.
-// The saved cache keeps those, so that the next process hears of them again.
+// Ledger has the deletes that one consumer has not finished, whether or not it listens yet. The saved cache keeps those, so
+// that the next process receives them again.
 type Ledger[T any] struct {
 	dispatcher *Dispatcher[T]
 	consumer   string
@@ -26,7 +26,8 @@ const lingerFor = time.Minute
 type bookkeeping[T any] struct {
 	ledgers []*Ledger[T]
 	deletes uint64
-	// unheard has the deletes from before this process that came before any ledger. A new one begins with them.
+	// unheard has the deletes of an earlier process's objects that were sent before any ledger existed. Each new ledger starts
+	// with them.
 	unheard shrink.Map[string, Note[T]]
 }
 
@@ -46,7 +47,8 @@ func (all *bookkeeping[T]) enter(note *Note[T]) {
 	}
 }
 
-// Ledger returns one that gets every delete from now on. If a consumer of that name has closed one, it goes on with that.
+// Ledger returns a ledger that records every later delete. If a consumer with that name has closed its ledger, that ledger is
+// reopened.
 func (d *Dispatcher[T]) Ledger(consumer string) *Ledger[T] {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -82,8 +82,8 @@ func (l *Listener[T]) endInitial() {
 	}
 }
 
-// Every runs round again and again. Each waits its turn in the queue, so rounds never
-// pile up, and then runs beside the handler, so one that blocks holds up no note.
+// Every calls round repeatedly, with a pause of period. Each round waits for its turn in the queue, so rounds never pile up. It
+// then runs on its own goroutine, so a round that blocks delays no note.
 func (l *Listener[T]) Every(period time.Duration, round func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

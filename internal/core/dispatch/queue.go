@@ -49,8 +49,8 @@ type node[T any] struct {
 	prev, next *node[T]
 }
 
-// queue is a list of waiting notes. Once it is long it grows by at most two
-// notes a key: a delete of what the listener has seen, and the add that follows.
+// queue is a list of waiting notes. Once it is long, it grows by at most two notes for each key: a delete of an object that the
+// listener has seen, and the add that follows.
 type queue[T any] struct {
 	head, tail *node[T]
 	length     int
@@ -74,7 +74,7 @@ func (q *queue[T]) push(note Note[T]) {
 func (q *queue[T]) merge(note Note[T]) bool {
 	if q.last == nil {
 		q.last = map[string]*node[T]{}
-		// Going further back would hold up every sender, behind a first list of any length.
+		// Scan only the newest notes. The first list can have any length, and scanning all of it would block every sender.
 		for n, left := q.tail, MergeAbove; n != nil && left > 0; n, left = n.prev, left-1 {
 			if n.task == nil && q.last[n.Key] == nil {
 				q.last[n.Key] = n

@@ -37,8 +37,8 @@ const (
 	bulkLane
 	// doubtfulLane is for a workspace that may be moving. kcp keeps such a request waiting.
 	doubtfulLane
-	// failingLane is for the questions that have failed quickTries times. It rests after each
-	// failure, so a shard in trouble gets ten a second at most, however many workspaces wait.
+	// failingLane is for the questions that have failed quickTries times. It pauses after each failure, so a failing shard gets
+	// at most ten requests a second, however many workspaces wait.
 	failingLane
 	laneCount
 )
@@ -48,11 +48,11 @@ var laneWidth = [laneCount]int{ordinaryLane: 6, bulkLane: 2, doubtfulLane: 2, fa
 const (
 	quickTries = 4
 	firstRetry = 250 * time.Millisecond
-	// failingRound is the time in which the failing lane tries each question once, if
-	// leastRest between two allows that.
+	// failingRound is the time in which the failing lane tries each question once. A round takes longer if the pauses would
+	// otherwise be shorter than leastRest.
 	failingRound = 2 * time.Second
 	leastRest    = 100 * time.Millisecond
-	// loggedTry is the failure that is logged.
+	// loggedTry is the number of failures at which a question is logged.
 	loggedTry = 16
 
 	// While a workspace's objects are deleted without a break, each answer is out of date at once.
@@ -77,7 +77,7 @@ type question struct {
 	sent     bool
 }
 
-// Answer is a shard's word that it had a workspace at a version.
+// Answer is a shard's confirmation that it had a workspace at a version.
 type Answer struct {
 	Shard   *shardset.Shard
 	Version Version
@@ -96,8 +96,8 @@ type asking struct {
 	answeredAt time.Time
 }
 
-// Want has a shard answer for a workspace, or else a census look for it. A request that is already
-// under way may do that, so call again if the result is too old.
+// Want asks a shard to confirm that it has a workspace. If no shard can be asked, a census looks for the workspace. A request
+// that is already in progress may be used for that, so call Want again if the result is too old.
 func (d *Directory) Want(cluster string, urgency Urgency) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -112,8 +112,8 @@ func (d *Directory) Want(cluster string, urgency Urgency) {
 	d.finish(ws)
 }
 
-// shouldAsk is true only for the home while there is no doubt, as informers show that shard's
-// objects meanwhile. An answer from another could be older than those.
+// shouldAsk reports whether to ask a shard for a workspace. While the workspace is placed, only its home is asked, because
+// informers expose that shard's objects meanwhile. A response from another shard could be older than those objects.
 func (ws *workspace) shouldAsk(on sighting) bool {
 	switch {
 	case !on.shard.Checked() || on.shard.Removed():
@@ -282,14 +282,14 @@ func (d *Directory) ask(shard *shardset.Shard, cluster string) (marker *Marker, 
 
 var errNoMarker = errors.New("it lists no marker there")
 
-// fetch needs no lock. An administrator gets an empty list for any workspace, so only a
-// marker is an answer.
+// fetch lists a workspace's marker. It needs no lock. An administrator gets an empty list for any workspace, so only a list
+// with a marker proves that the shard has the workspace.
 func fetch[T any, P interface {
 	*T
 	watchlist.Object
 }](d *Directory, link *shardset.Link, cluster string) (*Marker, Version, error) {
 	resource := link.Service.Markers()
-	// A workspace nearly always shows one, and a server answers a list of one soonest.
+	// A workspace nearly always has one marker, and a server responds fastest to a list with the limit 1.
 	page, err := shardset.List[T](d.ctx, link, logicalcluster.NewPath(cluster), resource, 1, "")
 	if err == nil && page.Metadata.Continue != "" {
 		page, err = shardset.List[T](d.ctx, link, logicalcluster.NewPath(cluster), resource, 0, "")

@@ -20,14 +20,14 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
 
-// This file takes the census: it reads each shard's present version, and waits until the watch of
-// its markers is there. Some shard stores a workspace's marker at all times. So if no marker of a
-// workspace has come or gone meanwhile, those that are known are all that it had.
+// This file takes the census: it reads each shard's current version, and waits until the watch of that shard's markers has
+// reached it. At all times, some shard stores a workspace's marker. So if no marker of a workspace was added or removed
+// meanwhile, the known markers are all that it had.
 
 const (
 	// censusTimeout is how long the watches get to reach the present.
 	censusTimeout = 10 * time.Second
-	// censusPause is the least time between two that look for lost workspaces.
+	// censusPause is the shortest time between two censuses that look for lost workspaces.
 	censusPause = time.Second
 	// sourceCatchUp is how long a source that works again gets to name the shards that have joined meanwhile.
 	sourceCatchUp = 5 * time.Second
@@ -36,19 +36,18 @@ const (
 // counting is the part of the directory that this file keeps.
 type counting struct {
 	due wakeup.Signal
-	// gaps counts the changes after which the known markers may have skipped one: snapshots,
-	// and shards that came or went.
+	// gaps counts the changes in which a marker event may have been missed: snapshots, and shards that joined or left.
 	gaps uint64
 	// countsWanted counts the calls of Count, and countsDone those that a census has served.
 	countsWanted, countsDone uint64
-	// graceEnds is when a workspace that was never seen may be called absent. It is zero until the
-	// source has answered. grace fires then, and as long after each shard has joined.
+	// graceEnds is the time from which a workspace that was never seen may be reported as absent. It is zero until the source
+	// has responded. grace fires at that time, and also one grace period after each shard has joined.
 	graceEnds time.Time
 	grace     *time.Timer
 	// joined says that a checked shard has joined since the last census that succeeded.
 	joined bool
-	// lost has the workspaces that need a census as no shard shows their marker, with the ends of their
-	// graces. The first is lostDue, or later.
+	// lost has the workspaces that need a census because no shard has their marker, each with the end of its grace period. None
+	// of those times is before lostDue.
 	lost    shrink.Map[*workspace, time.Time]
 	lostDue time.Time
 	// censusErr is why the last census failed.
@@ -231,7 +230,7 @@ func (d *Directory) take(c *census) error {
 	}
 }
 
-// readVersions spares the other shards their requests while the one that failed last still fails.
+// readVersions first asks the shard that failed last. While that one still fails, the other shards get no requests.
 func (d *Directory) readVersions(c *census) error {
 	last, _ := errors.AsType[shardFailure](d.censusErr) // Only this goroutine writes it.
 	for _, failedLast := range []bool{true, false} {

@@ -43,7 +43,7 @@ type CustomMarker struct {
 
 // Listener is the informers of a factory. Its methods must not block.
 type Listener interface {
-	// Changed is called under the directory's lock, so no read sees the new state before it has returned.
+	// Changed is called under the directory's lock, so no read sees the new state before Changed has returned.
 	Changed(Change)
 	// CoverageChanged says that a watch of markers or a census has succeeded or failed.
 	CoverageChanged()
@@ -189,8 +189,8 @@ func (d *Directory) coverageChanged() {
 	d.config.Listener.CoverageChanged()
 }
 
-// markersChanged asks about the workspaces whose objects were seen on a shard, once that shard's
-// markers cannot tell of them.
+// markersChanged handles a change of a shard's watch of markers. If that watch fails, the shard is asked for the workspaces
+// whose objects were seen there.
 func (d *Directory) markersChanged(p *progress.Progress) {
 	d.mu.Lock()
 	standing := p.Standing()

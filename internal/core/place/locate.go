@@ -12,7 +12,7 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 )
 
-// This file answers questions about workspaces, and changes nothing.
+// This file reads the state of workspaces, and changes nothing.
 
 // Place is where a workspace is, at one moment.
 type Place struct {
@@ -27,7 +27,7 @@ type Place struct {
 	// Asking says that a shard is being asked for it, and Err is why that has failed so far.
 	Asking bool
 	Err    error
-	// Answer is the last one. Nowhere is when the last census began that found no marker.
+	// Answer is the last confirmation from a shard. Nowhere is the start of the last census that found no marker.
 	Answer  Answer
 	Nowhere Tick
 }
@@ -106,8 +106,8 @@ func (d *Directory) WhyUnwatchedOn(on *shardset.Shard) *trouble.Error {
 	return nil
 }
 
-// WhyMayBeBack returns nil if a workspace that has ended cannot have returned unseen. One that was
-// not seen to unbind could turn up on any shard.
+// WhyMayBeBack returns nil if a workspace that has ended cannot have come back unnoticed. If its unbind was not seen, it could
+// appear on any shard.
 func (d *Directory) WhyMayBeBack(s State) *trouble.Error {
 	if s.Whole == 0 {
 		return d.WhyUnwatched()
@@ -119,8 +119,8 @@ func (d *Directory) WhyMayBeBack(s State) *trouble.Error {
 	return nil
 }
 
-// WhyMayExist returns nil if a workspace that was never seen is on no shard. A start can fall
-// into a move, to a shard that the source has yet to name.
+// WhyMayExist returns nil if a workspace that was never seen is known to be on no shard. That takes a while after the start,
+// because the workspace may be moving to a shard that the source has not named yet.
 func (d *Directory) WhyMayExist(cluster string) *trouble.Error {
 	d.mu.RLock()
 	left := time.Until(d.graceEnds)
@@ -168,8 +168,8 @@ func (d *Directory) WhyMarkersPending() *trouble.Error {
 	return nil
 }
 
-// WhyOneMayBeUnseen returns nil if no workspace can have escaped notice, by moving from a shard
-// that had not been listed yet to one whose watch was behind. Only a census shows that.
+// WhyOneMayBeUnseen returns nil if no workspace can have been missed. A workspace is missed if it moves from a shard that was
+// not listed yet to a shard whose watch is behind. Only a census rules that out.
 func (d *Directory) WhyOneMayBeUnseen() *trouble.Error {
 	d.mu.RLock()
 	defer d.mu.RUnlock()

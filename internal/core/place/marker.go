@@ -16,8 +16,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 )
 
-// Marker is what is kept of the object that stands for a workspace, out of some kilobytes.
-// It does not change.
+// Marker has the few fields that are kept of the object that represents a workspace. That object has some kilobytes. A Marker
+// does not change.
 type Marker struct {
 	Name    string
 	UID     types.UID

@@ -185,9 +185,9 @@ func (r *markerReader) endSnapshot(version Version) (markers int) {
 	return markers
 }
 
-// Remember takes a marker that an earlier process has seen on a shard, and that is no longer there.
-// With deleted, it is the state from the delete event. If no shard turns out to have the workspace,
-// the listener of the members hears that it has ended.
+// Remember records a marker that an earlier process saw on a shard, and that the shard does not have any more. If deleted is
+// true, obj is the state from the delete event. If no shard turns out to have the workspace, the listener of the members is
+// told that it has ended.
 func (d *Directory) Remember(on *shardset.Shard, cluster string, obj watchlist.Object, deleted bool) {
 	marker := d.read(obj, on.Link().Service)
 	if marker == nil || IsFixed(cluster) {

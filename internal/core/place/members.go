@@ -51,7 +51,7 @@ func (d *Directory) announce(ws *workspace) {
 	if before.unheard && ws.state.Phase == Unsure {
 		return
 	}
-	// A new UID means that an unbind was missed. The listener still hears of it.
+	// A new UID means that an unbind was missed. The listener is still told of that unbind.
 	continues := before.marker != nil && now.marker != nil && (before.marker.UID == now.marker.UID || ws.state.Phase == Believed)
 	if now.marker == nil || !continues && !now.marker.Ready || !d.admits(ws) {
 		if continues && before.unheard {

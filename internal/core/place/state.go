@@ -44,7 +44,7 @@ type State struct {
 	// that the source does not name, so Counted never proves a delete.
 	Counted Version
 
-	// Departures is how many more moves the marker was seen to begin than to end.
+	// Departures is the number of moves that the marker was seen to begin, minus the number that it was seen to end.
 	Departures int8
 }
 
@@ -91,8 +91,8 @@ type input struct {
 	Unbound bool
 }
 
-// step returns the state that follows an input. With discard, the answers to all requests that
-// were sent before must be thrown away, a census among them.
+// step returns the state that follows an input. If discard is true, the responses to all earlier requests must be ignored,
+// including those of a census.
 func step(s State, in input) (next State, discard bool) { return stepBy(rules, s, in) }
 
 func stepBy(rules []rule, s State, in input) (next State, discard bool) {

@@ -9,8 +9,7 @@ import "github.com/shardwatch/shardwatch/internal/core/shardset"
 type Stream struct {
 	// At is the version up to which it has delivered every change.
 	At Version
-	// Gap is the last version at which an object may have left it without the informer noting
-	// that, as in a snapshot.
+	// Gap is the last version at which an object may have left the stream without the informer noticing, as in a snapshot.
 	Gap Version
 	// Works says that it can be expected to get further.
 	Works bool
@@ -18,8 +17,8 @@ type Stream struct {
 
 // Object is one that an informer has shown, and that [State.Shows] does not bring up to date.
 type Object struct {
-	// Version is that of the object which Home's stream has under its key. If there is none, it is
-	// that of its last state, or zero if that came from another shard.
+	// Version is the version of the object that Home's stream has under this key. If the stream has none, it is the version of
+	// the object's last state, or zero if that state came from another shard.
 	Version Version
 	// AbsentSince is a version at which Home's stream first lacked it. It is zero if the stream has it.
 	AbsentSince Version
@@ -38,8 +37,8 @@ const (
 	Ask
 	// Reach holds until the stream is at a version.
 	Reach
-	// Delete shows that an object does not exist. From [State.Settle], it says that of every
-	// object which the stream lacks.
+	// Delete reports that an object does not exist. As a result of [State.Settle], it means that every object that the stream
+	// lacks does not exist.
 	Delete
 	// Release takes an object out of the cache, although it may exist.
 	Release
@@ -109,8 +108,8 @@ func (s State) absence(since, through Version, stream Stream, access Access) Ver
 	return Verdict{Action: Delete}
 }
 
-// judgeGone relies on kcp deleting the export's own objects before their binding. It leaves
-// claimed objects alone, and goes on sending them until their next write.
+// judgeGone relies on kcp deleting the export's own objects before their binding. kcp does not delete claimed objects, and
+// keeps sending them until their next write.
 func (s State) judgeGone(o Object, stream Stream, access Access) Verdict {
 	absent, behind := o.AbsentSince != 0, stream.At < s.Through
 	provedAbsent := absent && s.Whole != 0 && stream.At >= s.Whole && o.AbsentSince <= s.Through

@@ -21,7 +21,7 @@ type workspace struct {
 	on     []sighting // in order of appearance
 	// hint is a shard other than its home on which an informer has seen its objects, or nil.
 	hint *shard
-	// news is when answers were last discarded, and nowhere when the last census began that found no marker.
+	// news is when responses were last discarded. nowhere is the start of the last census that found no marker.
 	news, nowhere Tick
 	asking
 	announced announcement
@@ -136,8 +136,8 @@ func (d *Directory) apply(ws *workspace, in input, marker *Marker, old bool) {
 	d.publish(ws, after, old)
 }
 
-// believe is for a workspace whose shard cannot be asked. Its home is the one with the highest
-// priority, and among equals the one where it appeared last.
+// believe places a workspace whose shard cannot be asked. Its home is the shard with the highest priority, and among equals the
+// one where it appeared last.
 func (d *Directory) believe(ws *workspace) {
 	state := ws.state
 	if state.Home != nil && state.Home.Checked() && !state.HasEnded() {
@@ -254,8 +254,8 @@ func (d *Directory) noteSighting(ws *workspace, s *shard) {
 	}
 }
 
-// SeenOn takes a sure sign that a workspace has been on a shard a moment ago. If that is not its
-// home, or is nil, the workspace counts as moving until a shard answers for it.
+// SeenOn records proof that a workspace was on a shard a moment ago. If that shard is not its home, or is nil, the workspace
+// counts as moving until a shard confirms that it has it.
 func (d *Directory) SeenOn(cluster string, on *shardset.Shard) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -263,7 +263,7 @@ func (d *Directory) SeenOn(cluster string, on *shardset.Shard) {
 	if ws == nil || ws.state.Home == nil || !ws.state.Home.Checked() {
 		return
 	}
-	// It confirms a workspace that is placed there. With no shard, it adds nothing to a doubt.
+	// Nothing changes if the workspace is already placed on that shard, or if it is not placed and the shard is nil.
 	if placed := ws.state.IsPlaced(); placed && ws.state.Home != on || !placed && on != nil {
 		d.apply(ws, input{Kind: seenOn, Shard: on}, nil, false)
 	}

@@ -34,8 +34,8 @@ type objectVersion struct {
 	version string
 }
 
-// NoteWrite takes a write as proof of where it happened and, if it ended its object, that the
-// object's removal is a delete.
+// NoteWrite records on which shard a write happened. If the write removed its object, it also records that this removal is a
+// real delete.
 func (d *Directory) NoteWrite(w Write) {
 	if w.UID == "" {
 		return

@@ -24,7 +24,7 @@ type Consumer[T watchlist.Object] interface {
 	Open(*shardset.Link) (Stream[T], schema.GroupVersionResource, error)
 	// Handle gets the objects, the bookmarks and the bounds of snapshots, and reports them to the [Progress].
 	Handle(*Event[T])
-	// Failed hears of each attempt that has failed.
+	// Failed is called for each attempt that has failed.
 	Failed(error)
 	// Close is the last call.
 	Close()

@@ -16,11 +16,11 @@ import (
 	"github.com/shardwatch/shardwatch/watchlist"
 )
 
-// Standing is how a stream stands with its shard. It does not change.
+// Standing is the state of a stream on its shard, at one moment. It does not change.
 type Standing struct {
 	State watchlist.State
-	// Tried says that the first attempt has ended. Listed says that the shard has said, at some
-	// time, all that it holds. Empty says that it last did so by having no binding of the resource.
+	// Tried is true once the first attempt has ended. Listed is true once the shard has reported all its objects. Empty is true
+	// if the last such report was that nothing on the shard binds the resource.
 	Tried, Listed, Empty bool
 	// Finding is why the shard does not serve the resource. It is nil in other states, and until a
 	// second try has confirmed that one.
@@ -42,8 +42,8 @@ func (s *Standing) FoundUnboundAt() shardset.Version {
 	return s.Finding.Version
 }
 
-// IsAnswered reports whether the stream has delivered all of the shard's objects, as of some time.
-// A shard that was empty and is now late to serve has not.
+// IsAnswered reports whether the stream has delivered all of the shard's objects, as of some time. It is false for a shard that
+// was empty, and that should serve the resource but does not yet.
 func (s *Standing) IsAnswered() bool {
 	return s.Listed && (!s.Empty || s.Finding == nil || s.IsCurrent())
 }
@@ -55,7 +55,7 @@ func (s *Standing) isUnderWay() bool {
 	return s.State == watchlist.Syncing || s.State == watchlist.Unserved && s.Finding == nil
 }
 
-// Progress is one stream. Whoever takes its events reports each after it has had its effect.
+// Progress is the state of one stream. The consumer of the stream reports each event here, after it has applied the event.
 type Progress struct {
 	Shard *shardset.Shard
 
@@ -139,7 +139,7 @@ func (p *Progress) setState(state watchlist.State, err error, finding *Finding) 
 	}
 }
 
-// CheckRestore takes the version of a snapshot, before that has any effect.
+// CheckRestore reports a restore if a snapshot's version is below the stream's. Call it before the snapshot is applied.
 func (p *Progress) CheckRestore(version shardset.Version) {
 	if version < p.At() {
 		p.at.Store(0)
@@ -147,8 +147,8 @@ func (p *Progress) CheckRestore(version shardset.Version) {
 	}
 }
 
-// Rewind takes the version to which the shard has gone back. A stream that is past it would wait
-// for versions that do not come. So it takes a new snapshot, and is at version zero until then.
+// Rewind handles a shard whose version has gone back to version. A stream that is past it would wait for versions that do not
+// come. So the stream takes a new snapshot, and is at version zero until then.
 func (p *Progress) Rewind(version shardset.Version) {
 	if p != nil && version < p.At() {
 		p.at.Store(0)

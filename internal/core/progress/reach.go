@@ -57,8 +57,8 @@ func (h *waitHeap) Pop() (last any) {
 	return last
 }
 
-// Reach reports whether the stream is at a version. If not, it does what it can to get there, and
-// calls [Hooks.OnReach] with the name when it has, or after any snapshot. It does not block.
+// Reach reports whether the stream has reached a version. If not, it starts to bring the stream there. It then calls
+// [Hooks.OnReach] with the name when the version is reached, or after any snapshot. It does not block.
 func (p *Progress) Reach(version shardset.Version, name string) (reached bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -73,7 +73,7 @@ func (p *Progress) Reach(version shardset.Version, name string) (reached bool) {
 	heap.Push(&p.waits, w)
 	p.newWaits++
 	p.changed.Send()
-	// Until the stream has stopped, the group of goroutines cannot have been waited for.
+	// The stream has not stopped, so the factory's wait for its goroutines cannot have ended. It is safe to add one.
 	if !p.chasing {
 		p.chasing = true
 		p.tracker.shared.Running.Go(p.chase)
@@ -115,8 +115,8 @@ func (p *Progress) Present(ctx context.Context) (shardset.Version, error) {
 	return p.ReadVersion(func() (shardset.Version, error) { return stream.link.Version(ctx, stream.resource) })
 }
 
-// ReadVersion takes a request that returns the shard's present version. It fails, and reports a restore,
-// if that is below one which a stream had delivered before. A checked shard has one version for all its streams.
+// ReadVersion calls read, which returns the shard's current version. If that is below a version that a stream has already
+// delivered, ReadVersion reports a restore and fails. A checked shard has one version for all its streams.
 func (p *Progress) ReadVersion(read func() (shardset.Version, error)) (shardset.Version, error) {
 	before := p.At()
 	if p.Shard.Checked() {
@@ -149,7 +149,7 @@ func (p *Progress) chase() {
 		} else if err := p.reachPresent(); err == nil {
 			failingSince = time.Now()
 		} else {
-			// Nobody may need the version any more, so the pause grows until someone new does.
+			// The version may not be needed any more, so the pause grows until there is a new waiter.
 			pause, before := min(time.Since(failingSince)/10, time.Minute), p.newWaits
 			p.await(time.After(bookmarkWait), done)
 			p.await(time.After(pause-bookmarkWait), func() bool { return done() || p.newWaits != before })

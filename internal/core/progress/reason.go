@@ -25,8 +25,8 @@ func Cause(err error) string {
 	return ""
 }
 
-// ReasonOfRequest names the trouble in a *watchlist.Error. That alone does not tell why a
-// resource is unserved, or an object skipped.
+// ReasonOfRequest returns the reason for a *watchlist.Error. That alone does not tell why a resource is unserved, or an object
+// skipped.
 func ReasonOfRequest(err error) trouble.Reason {
 	if failure, ok := errors.AsType[*watchlist.Error](err); !ok || failure.Phase == watchlist.PhaseDecode || errors.Is(err, watchlist.ErrUnserved) {
 		return ""
@@ -34,7 +34,7 @@ func ReasonOfRequest(err error) trouble.Reason {
 	return reasonFor("", watchlist.Failing, err, nil)
 }
 
-// reasonFor names the trouble of a stream.
+// reasonFor returns the reason for a stream's error.
 func reasonFor(url string, state watchlist.State, err error, finding *Finding) trouble.Reason {
 	failure, _ := errors.AsType[*watchlist.Error](err)
 	status, answered := errors.AsType[*apierrors.StatusError](err)

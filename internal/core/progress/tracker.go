@@ -1,5 +1,5 @@
-// Package progress runs one resource's stream to each shard, and knows each stream's position and
-// trouble. It draws no conclusions about objects.
+// Package progress runs one resource's stream to each shard, and knows each stream's position and errors. It draws no
+// conclusions about objects.
 package progress
 
 import (
@@ -38,9 +38,9 @@ type Shared struct {
 	Started atomic.Bool
 	// Log is not called before that.
 	Log func() klog.Logger
-	// OnStatus hears each change of a stream's state or cause, in order.
+	// OnStatus receives each change of a stream's state or cause, in order.
 	OnStatus func(*Tracker, ShardStatus)
-	// OnRestore hears that a shard's version has gone back to the one given.
+	// OnRestore is called when a shard's version has gone back to the given one.
 	OnRestore func(*shardset.Shard, shardset.Version)
 	// Highest returns the highest version that any stream of a checked shard is at.
 	Highest func(*shardset.Shard) shardset.Version
@@ -48,9 +48,9 @@ type Shared struct {
 
 // Hooks connect a tracker to its owner. They are called under no lock of this package.
 type Hooks struct {
-	// OnChange hears that a stream's [Standing] has changed.
+	// OnChange is called when a stream's [Standing] has changed.
 	OnChange func(*Progress)
-	// OnReach takes the name from a call of [Progress.Reach].
+	// OnReach is called with the name that was given to [Progress.Reach].
 	OnReach func(p *Progress, name string)
 	// Pending returns what holds up the sync once the streams no longer do, or nil. Call
 	// [Tracker.CheckSync] when that may have changed.
@@ -184,9 +184,9 @@ func (t *Tracker) CheckSync() {
 	}
 }
 
-// holdsUpSync is false for a shard that does not serve the resource, whatever the reason, and for one
-// that fails and that the source no longer names. Waiting will not fix a refused URL, so that
-// counts only if there is no other.
+// holdsUpSync reports whether the sync has to wait for a shard. It does not wait for a shard that fails and that the source has
+// left out. Unless the sync is strict, it also does not wait for a shard that does not serve the resource, whatever the reason.
+// Nor does it wait for a rejected URL, because waiting cannot fix that, unless there is no other shard.
 func (t *Tracker) holdsUpSync(p *Progress) bool {
 	switch s := p.Standing(); {
 	case !p.awaited.Load(), s.Listed, s.Tried && p.Shard.LeftOut():
@@ -239,8 +239,8 @@ func (t *Tracker) WhyNoSource() *trouble.Error {
 	return &trouble.Error{Reason: trouble.SourcePending, Err: fmt.Errorf("%s: the source of shards has not responded", t.Name), Brief: true}
 }
 
-// FirstProblem returns that of a stream which fails a test, or nil if there is none. It prefers one
-// that is brief, so that a caller waits until all first attempts have ended.
+// FirstProblem returns the problem of a stream that fails a test, or nil if all pass. It prefers a brief problem, so that a
+// caller waits until all first attempts have ended.
 func FirstProblem(streams []*Progress, test func(*Standing) bool) *trouble.Error {
 	var failing *Progress
 	for _, p := range streams {

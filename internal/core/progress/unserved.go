@@ -65,8 +65,8 @@ func Diagnose(ctx context.Context, server Server, kind shardset.Kind, resource s
 		return f.with(trouble.Unexplained, "kcp always serves it") // It needs no binding, so none tells that there are no objects.
 	}
 
-	// A virtual workspace that knows the resource passes the request on to its shard,
-	// and so answers with an empty list or a Status. Only its own router answers in text.
+	// A virtual workspace that knows the resource passes the request to its shard, so it responds with an empty list or a
+	// Status. Only its own router responds in plain text.
 	status, is404 := errors.AsType[*apierrors.StatusError](cause)
 	versions := []string{resource.Version}
 	if is404 || kind == shardset.Direct {
@@ -128,9 +128,9 @@ func (f *Finding) eachBinding(ctx context.Context, server Server, look func(*api
 	}
 }
 
-// couldHave reports whether a binding's workspace could show objects of a resource. The empty
-// identity stands for any. A claim counts, as a virtual workspace does not show the binding that
-// gives a workspace another export's resource.
+// couldHave reports whether a binding's workspace could have objects of a resource. The empty identity hash matches any. A
+// permission claim counts too, because a virtual workspace does not expose the binding that gives a workspace another export's
+// resource.
 func couldHave(b *apisv1alpha2.APIBinding, resource schema.GroupResource, identity string) bool {
 	binds := func(r apisv1alpha2.BoundAPIResource) bool {
 		return r.Group == resource.Group && r.Resource == resource.Resource && (identity == "" || r.Schema.IdentityHash == identity)

@@ -45,7 +45,7 @@ func (s *Set) stopRemoval(shard *Shard) {
 	}
 }
 
-// lookLater takes the last time at which the shard was known to be in use.
+// lookLater checks after a delay whether the shard can be removed. inUse is the last time at which it was known to be in use.
 func (s *Set) lookLater(shard *Shard, after time.Duration, inUse time.Time) {
 	var look *time.Timer
 	look = time.AfterFunc(after, func() {
@@ -67,8 +67,8 @@ func (s *Set) lookLater(shard *Shard, after time.Duration, inUse time.Time) {
 	s.removals[shard] = look
 }
 
-// occupancy does not look if the source is partial. A shard can leave such a source on purpose,
-// and its workspaces are then released and not deleted.
+// occupancy returns Vacant without checking if the source is partial. A shard can leave such a source on purpose. Its
+// workspaces are then released, not deleted.
 func (s *Set) occupancy(shard *Shard) Occupancy {
 	if s.config.Grace == 0 || s.config.Source.Partial.Load() && shard.Checked() {
 		return Vacant

@@ -53,7 +53,8 @@ func nameEndpoints(endpoints []shards.Endpoint, known map[string]*Shard) (map[st
 	return named, nil
 }
 
-// changesScope takes a nil shard. What was read from a shard says nothing about a URL for other workspaces.
+// changesScope reports whether a URL is for other workspaces than the shard's current one. What was read from the shard would
+// say nothing about those. The shard may be nil.
 func changesScope(shard *Shard, url string) bool {
 	if shard == nil {
 		return false

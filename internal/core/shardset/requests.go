@@ -39,8 +39,7 @@ var errNoVersion = errors.New("the list has no resourceVersion")
 // longestTimeout is twice the time after which a server itself gives up.
 const longestTimeout = 2 * time.Minute
 
-// timeouts has one for each kind of request, as quick answers to one say nothing
-// about another.
+// timeouts has a timeout for each kind of request, because quick responses to one kind say nothing about another.
 type timeouts struct {
 	least  time.Duration
 	byKind sync.Map // requestKind to *patience.Timeout
@@ -58,7 +57,7 @@ func (t *timeouts) of(wildcard bool, path string) *patience.Timeout {
 
 func newRESTClient(config *rest.Config) (*rest.RESTClient, error) {
 	config.ContentConfig = rest.ContentConfig{ContentType: runtime.ContentTypeJSON, NegotiatedSerializer: metascheme.Codecs.WithoutConversion()}
-	// The callers bound their requests. A user's rate limit is for the user's own.
+	// The callers limit their own requests. The user's rate limit is only for the user's requests.
 	config.QPS, config.RateLimiter = -1, nil
 	config.WarningHandlerWithContext = rest.NoWarnings{}
 	if config.UserAgent == "" {
@@ -181,7 +180,8 @@ func (l *Link) Metadata(ctx context.Context, resource schema.GroupVersionResourc
 	below := pathOf(resource.GroupVersion(), resource.Resource)
 	page, err := get[Page[item]](ctx, l, workspace, below, "fieldSelector", selector.AsSelector().String())
 	if apierrors.IsForbidden(err) && namespace != "" {
-		// A claim can lack the verb, or have ended. Across workspaces, kcp selects by name only what has a namespace.
+		// The permission claim may lack the verb, or may have ended, so try across workspaces. There, kcp can select by name
+		// only objects that have a namespace.
 		const metadataOnly = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 		page, err = getAs[Page[item]](ctx, l, metadataOnly, logicalcluster.Wildcard, below, "fieldSelector", fields.OneTermEqualSelector("metadata.name", name).String())
 	}

@@ -60,8 +60,8 @@ type Config struct {
 	Source *sourcectx.Info
 	// Occupancy looks at a shard that is left out.
 	Occupancy func(*Shard) Occupancy
-	// OnChange hears each new state, one call at a time. A shard that is missing
-	// from it is closed when the call returns. It must not call the set.
+	// OnChange receives each new state, one call at a time. A shard that is missing from it is closed when the call returns. It
+	// must not call the set.
 	OnChange func(State)
 }
 
@@ -136,7 +136,7 @@ func (s *Set) chooseService(named map[string]shards.Endpoint) {
 			services = append(services, service)
 		}
 	}
-	// A URL that makes no sense looks like a shard's own, so an export goes first.
+	// A malformed URL looks like that of a shard itself, so prefer an export.
 	if at := slices.IndexFunc(services, func(s Service) bool { return s.Kind == Export }); at >= 0 && (s.service.Kind != Export || !slices.Contains(services, s.service)) {
 		s.service = services[at]
 	} else if at < 0 && len(services) > 0 {

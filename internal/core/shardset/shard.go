@@ -32,13 +32,13 @@ type Shard struct {
 	leftOut, removed atomic.Bool
 }
 
-// Checked reports whether the shard is asked before its deletes are shown. Otherwise they are believed.
+// Checked reports whether the shard is asked to confirm its deletes before they are delivered. Otherwise they are believed.
 func (s *Shard) Checked() bool { return s.Link().checked }
 
 // Link returns the present way to reach the shard.
 func (s *Shard) Link() *Link { return s.link.Load() }
 
-// Priority returns the present one.
+// Priority returns the shard's current priority.
 func (s *Shard) Priority() int { return int(s.priority.Load()) }
 
 // LeftOut reports whether the source's last answer lacks the shard.
@@ -163,10 +163,9 @@ func (l *Link) close() {
 // not be found.
 var ErrNoIdentity = errors.New("no identity")
 
-// identityCheck is in front of the streams' requests. It tells a missing identity
-// from a shard's own failure. It also asks for whole objects where a request
-// carries an identity and wants metadata alone: for metadata, a shard ignores the
-// identity and sends the objects of every export that has a resource of that name.
+// identityCheck is the transport in front of the streams' requests. It distinguishes a missing identity hash from a shard's own
+// failure. It also asks for whole objects if a request has an identity hash and wants only metadata. For metadata, a shard
+// ignores the identity hash, and sends the objects of every export that has a resource of that name.
 type identityCheck struct {
 	link *Link
 	next http.RoundTripper
