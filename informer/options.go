@@ -92,7 +92,7 @@ func WithStrictSync() FactoryOption {
 	return func(o *factoryOptions) { o.policy.Strict = true }
 }
 
-// WithPartialSync lets an informer sync without some shards. The informer waits for the time after, counted from when it
+// WithPartialSync lets an informer sync without some shards. It waits for them for the given duration, counted from when it
 // receives the source's first list of endpoints. Shards that are still missing then are logged, listed in
 // [ResourceStatus.Missing] and retried. Reads of their workspaces return [ErrNotSynced].
 //
