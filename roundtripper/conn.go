@@ -88,7 +88,7 @@ func (t connTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	case c.life.Err() != nil:
 		return transport.Refuse(req, ErrClosed)
 	case c.host == "":
-		return transport.Refuse(req, errors.New("the base config has no host"))
+		return transport.Refuse(req, errors.New("the rest.Config has no host"))
 	case kcpurl.Origin(req.URL) != c.origin:
 		return transport.Refuse(req, fmt.Errorf("the transport for %s was given a request for %q", c.origin, kcpurl.Origin(req.URL)))
 	}

@@ -36,7 +36,7 @@ type Pool struct {
 // It returns an error for a nil config, a malformed Host or a malformed option.
 func NewPool(base *rest.Config, opts ...Option) (*Pool, error) {
 	if base == nil {
-		return nil, errors.New("the base config is nil")
+		return nil, errors.New("the rest.Config is nil")
 	}
 	p := &Pool{base: *base, conns: map[*Conn]struct{}{}}
 	for _, opt := range opts {
@@ -54,11 +54,11 @@ func NewPool(base *rest.Config, opts ...Option) (*Pool, error) {
 	}
 	host, cluster, err := kcpurl.Split(base.Host)
 	if err != nil {
-		return nil, fmt.Errorf("the base config's host: %w", err)
+		return nil, fmt.Errorf("the rest.Config's host: %w", err)
 	}
 	u, err := url.Parse(host)
 	if err != nil {
-		return nil, fmt.Errorf("the base config's host: %w", err)
+		return nil, fmt.Errorf("the rest.Config's host: %w", err)
 	}
 	if !cluster.Empty() {
 		host += cluster.RequestPath()

@@ -36,7 +36,7 @@ func TestNewPoolRefusesBadInputWithTheCause(t *testing.T) {
 	_, err := roundtripper.NewPool(nil)
 	wantError(t, err, "config is nil")
 	_, err = roundtripper.NewPool(&rest.Config{Host: "https://me:SECRET@kcp"})
-	wantError(t, err, "base config's host", "password")
+	wantError(t, err, "rest.Config's host", "password")
 
 	type options = []roundtripper.Option
 	override, project := roundtripper.WithOverride, roundtripper.WithProjection

@@ -47,7 +47,7 @@ func (o *one) locate(base *rest.Config) (*sourcectx.OneCluster, error) {
 	}
 	_, path, err := kcpurl.Split(base.Host)
 	if err != nil {
-		return nil, fmt.Errorf("the base config's host: %w", err)
+		return nil, fmt.Errorf("the rest.Config's host: %w", err)
 	}
 	if path = cmp.Or(o.path, path); path.Empty() {
 		return new(sourcectx.OneCluster), nil

@@ -127,7 +127,7 @@ func TestValidateNamesTheCause(t *testing.T) {
 		"password":          {shards.Static(endpoint("", "a"), endpoint("", "https://me:SECRET@b")), https, "endpoint 2: invalid URL"},
 		"one name twice":    {shards.Static(endpoint("a", "a"), endpoint(" a", "b")), https, `two endpoints are named "a"`},
 		"downgrade":         {shards.Static(endpoint("a", "http://a")), https, "not https"},
-		"bad base":          {shards.Static(), &rest.Config{Host: "kcp?SECRET"}, "base config's host"},
+		"bad base":          {shards.Static(), &rest.Config{Host: "kcp?SECRET"}, "rest.Config's host"},
 		"static, nil base":  {shards.Static(), nil, "nil"},
 		"watched, nil base": {shards.All(), nil, "nil"},
 		"no host":           {shards.All(), &rest.Config{}, "no host"},

@@ -42,7 +42,7 @@ func (s *static) Validate(base *rest.Config) error {
 	if strings.TrimSpace(base.Host) != "" {
 		var err error
 		if baseURL, err = kcpurl.Normalize(base.Host); err != nil {
-			return fmt.Errorf("the base config's host: %w", err)
+			return fmt.Errorf("the rest.Config's host: %w", err)
 		}
 	}
 	named := map[string]bool{}
