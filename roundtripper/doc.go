@@ -2,23 +2,24 @@
 // right path, with the right credentials and no others.
 //
 // [Identities] and [Projection] rewrite paths, and wrap any rest.Config. A
-// [Pool] turns one base config into a [Conn] for each endpoint, and
-// [Pool.Routed] into one config that picks the Conn by logical cluster.
+// [Pool] turns your rest.Config into a [Conn] for each endpoint, and
+// [Pool.Routed] into one config that picks the Conn by logical cluster. Below,
+// "your config" is the one that you gave to the pool.
 //
 // # An endpoint's config
 //
-// It is the base config, with its Transport, Dial, Proxy, wrappers, exec and
-// auth providers. On a host and port other than the base's:
+// It is your config, with its Transport, Dial, Proxy, wrappers, exec and
+// auth providers. On a host and port other than your config's:
 //
 //   - The TLS server name is dropped, so the certificate is checked against the
-//     endpoint's own name. If the base has no Host, the name is kept.
+//     endpoint's own name. If your config has no Host, the name is kept.
 //   - A loopback config, which is one with the server name
 //     apiserver-loopback-client, also loses its CA and its token. A request that
 //     carries that token by any other means fails before it is sent.
 //   - [WithCAFile] and [WithClientCertificate] apply.
 //
 // Last, on any host, comes the longest matching [WithOverride]. With an exec plugin that gives certificates,
-// the base's WrapTransport is called again for each new certificate.
+// your config's WrapTransport is called again for each new certificate.
 //
 // # Identity hashes
 //
@@ -32,20 +33,20 @@
 // # Hosts
 //
 // Whoever can write an endpoint slice chooses the URLs, so credentials do not go
-// to just any host. It must be in the domain of the base's host, as
+// to just any host. It must be in the domain of your config's host, as
 // shard-1.example.com is for kcp.example.com. Or it must have a certificate from a
 // private CA: one that the config names, and that the system does not trust.
-// [WithExtraHosts] allows more, and [WithAllowedHosts] allows only a list. If the
-// base is https, nothing is sent over http.
+// [WithExtraHosts] allows more, and [WithAllowedHosts] allows only a list. If your
+// config uses https, nothing is sent over http.
 //
 // A domain is the part of a name that someone has registered, by the Public Suffix List. Anyone can get a name under
 // amazonaws.com, azure.com, cluster.local, nip.io, sslip.io and traefik.me, so there each host is a domain of its own.
 // So is each IP address, but all loopback addresses are one. A public CA looks private in an image that has no system
-// CAs, so use WithAllowedHosts there. A base with no Host reads no slice, and so allows every host.
+// CAs, so use WithAllowedHosts there. A config with no Host reads no slice, and so allows every host.
 //
 // # Redirects
 //
-// A GET or HEAD follows up to ten, each to the base's host, an open endpoint's
+// A GET or HEAD follows up to ten redirects, each to your config's host, an open endpoint's
 // host or an allowed host, and never from https to http. The target gets the TLS
 // settings and credentials that it would get as an endpoint. Any other redirect,
 // and every redirect of a write, is an error that names the target, and nothing
@@ -72,7 +73,7 @@
 //
 // # Not promised
 //
-//   - A base config's own Transport is used for every host as it is. TLS
+//   - If your config has a Transport, that is used for every host as it is. TLS
 //     settings and credentials inside it cannot be taken away or replaced.
 //   - For a client certificate given as files, client-go runs goroutines that
 //     watch them. Those end at the first garbage collection after Close.
