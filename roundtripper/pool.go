@@ -36,7 +36,7 @@ type Pool struct {
 // It returns an error for a nil config, a malformed Host or a malformed option.
 func NewPool(base *rest.Config, opts ...Option) (*Pool, error) {
 	if base == nil {
-		return nil, errors.New("the rest.Config is nil")
+		return nil, errors.New("the config is nil")
 	}
 	p := &Pool{base: *base, conns: map[*Conn]struct{}{}}
 	for _, opt := range opts {

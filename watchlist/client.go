@@ -39,7 +39,7 @@ type Client struct {
 // to the config's warning handler once, or else to the logger of a stream's context.
 func NewClient(config *rest.Config) (*Client, error) {
 	if config == nil {
-		return nil, errors.New("the rest.Config is nil")
+		return nil, errors.New("the config is nil")
 	}
 	host, cluster, err := kcpurl.Split(config.Host)
 	if err != nil {

@@ -58,4 +58,4 @@ func (f Func) Run(ctx context.Context, base *rest.Config, report func([]Endpoint
 	f(ctx, base, report)
 }
 
-var errNilConfig = errors.New("the rest.Config is nil")
+var errNilConfig = errors.New("the config is nil")

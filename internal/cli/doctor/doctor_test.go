@@ -115,7 +115,7 @@ ok    address      ` + w.export.URL(w.b) + `
 ok    tls, credentials, rights
 ok    bindings     1 workspace
 note  claims       secrets: rejected in root:beta (ClaimNotAccepted)
-             Fix:  The workspace's owner must accept the claim in the APIBinding.
+             Fix:  The workspace's owner must accept the permission claim in the APIBinding.
 ok    snapshot     secrets.v1: 0 objects
 ok    snapshot     widgets.v1.demo.example: 0 objects
 
