@@ -9,6 +9,7 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -95,23 +96,22 @@ func (f *getFlags) run(cmd *cobra.Command, args []string) error {
 	if !chosen.allNamespaces {
 		query.Namespace = cmp.Or(chosen.namespace, l.namespace)
 	}
-	result, err := l.list(cmd.Context(), query, workspace)
+	result, err := l.list(cmd.Context(), &query, workspace)
 	stopClock()
 	if err != nil {
 		_ = l.reportMissing(nil) // The exit code is 1 anyway.
 		return failure{err}
 	}
-	if err := printer.Print(cmd.OutOrStdout(), result, chosen.allNamespaces); err != nil {
+	if err := printer.Print(cmd.OutOrStdout(), result, query); err != nil {
 		return failure{fmt.Errorf("writing the output: %w", err)}
 	}
 	return l.explain(result, query, workspace, chosen.namespace == "")
 }
 
 // list completes the query, and runs it. An empty workspace means all.
-func (l *listing) list(ctx context.Context, query objects.Query, workspace logicalcluster.Path) (none objects.Result, err error) {
-	shards := l.workingShards()
+func (l *listing) list(ctx context.Context, query *objects.Query, workspace logicalcluster.Path) (none objects.Result, err error) {
+	shards, found := l.workingShards(), l.survey.In(workspace)
 	if !workspace.Empty() {
-		found := l.survey.In(workspace)
 		if len(found) == 0 {
 			return none, fmt.Errorf("no shard has an APIBinding in %s.%s shardwatch doctor --workspace %[1]s says more", workspace, l.survey.Suggest(workspace))
 		}
@@ -128,11 +128,40 @@ func (l *listing) list(ctx context.Context, query objects.Query, workspace logic
 		return none, err
 	}
 	query.PageTimeout = l.PageTimeout
-	result := objects.List(ctx, query, shards, l.survey)
+	result := objects.List(ctx, *query, shards, l.survey)
 	if ctx.Err() != nil {
 		return none, errInterrupted
 	}
+	for _, shard := range shards {
+		switch err := result.Failed[shard]; {
+		case apierrors.IsBadRequest(err): // The command line is to blame, and not the shard.
+			return none, fmt.Errorf("kcp refuses the request: %s", target.Cause(err))
+		case err != nil && !workspace.Empty():
+			return none, fmt.Errorf("cannot list %s in %s, on shard %s: %s. shardwatch doctor --workspace %[2]s says more",
+				target.FullName(query.Resource), workspace, shard.Name, whyUnlisted(found[0], query.Resource.GroupResource(), err))
+		}
+	}
 	return result, nil
+}
+
+// whyUnlisted prefers what the tenant's binding says to the error, as kcp gives the same 403 for many causes.
+func whyUnlisted(t tenants.Tenant, resource schema.GroupResource, err error) string {
+	if state, why := t.State(); state != tenants.Ready {
+		return strings.TrimSuffix(fmt.Sprintf("its state is %s: %s", state, why), ": ")
+	}
+	if claim, isClaimed := claimOn(t, resource); isClaimed && claim.State != tenants.Accepted {
+		return "the permission claim is " + string(claim.State)
+	}
+	return target.Cause(err)
+}
+
+func claimOn(t tenants.Tenant, resource schema.GroupResource) (_ tenants.Claim, isClaimed bool) {
+	for _, claim := range t.Claims() {
+		if claim.Resource == place.ClaimName(resource) {
+			return claim, t.Shards[0].Service.ExportName != "" // Claims hide nothing directly on a shard.
+		}
+	}
+	return tenants.Claim{}, false
 }
 
 // explain says on standard error what the output lacks. It returns errReported if that is a failure.
@@ -176,9 +205,7 @@ func (l *listing) hiding(resource schema.GroupResource, workspace logicalcluster
 		all = l.survey.In(workspace)
 	}
 	for _, t := range all {
-		if t.Shards[0].Service.ExportName != "" && slices.ContainsFunc(t.Claims(), func(c tenants.Claim) bool {
-			return c.Resource == place.ClaimName(resource) && (c.State != tenants.Accepted || c.Selector != "")
-		}) {
+		if claim, isClaimed := claimOn(t, resource); isClaimed && (claim.State != tenants.Accepted || claim.Selector != "") {
 			count++
 		}
 	}

@@ -75,11 +75,13 @@ func TestGetTakesKubectlsArguments(t *testing.T) {
 	run(t, "get widgets -A"+ofExport).expectRows(t, 3, 0, "WORKSPACE NAMESPACE NAME", "root:alpha default gear", "root:beta default gear", "root:beta other spring")
 	run(t, "get widgets -A -l tier=gold --no-headers"+ofExport).expectRows(t, 3, 0, "root:beta other spring")
 	run(t, "get widgets -A --field-selector metadata.namespace=other --no-headers"+ofExport).expectRows(t, 3, 0, "root:beta other spring")
-	for _, workspace := range []string{"root:beta", ":Root:Beta", "beta", "https://kcp.example/clusters/root:beta/"} {
+	for _, workspace := range []string{"root:beta", ":Root:Beta", "root:beta:", "root:beta/", "beta", "beta|other/spring", "https://kcp.example/clusters/root:beta/"} {
 		run(t, "get widgets -n other --workspace "+workspace+ofExport).expectRows(t, 2, 0, "WORKSPACE NAME", "root:beta spring")
 	}
 	run(t, "get widgets -o name"+ofExport).expectRows(t, 1, 0, "widget.demo.example/gear", "widget.demo.example/gear")
 	run(t, "get widgets -n other -o jsonpath={.items[*].metadata.name}"+ofExport).expectRows(t, 1, 0, "spring")
+	run(t, "get widget gear --workspace root:beta -o jsonpath={.kind}"+ofExport).expectRows(t, 1, 0, "Widget")
+	run(t, "get widget spring -n other -o jsonpath={.kind}"+ofExport).expectRows(t, 1, 0, "List")
 }
 
 func TestGetNamesWhatIsWrong(t *testing.T) {
@@ -97,6 +99,42 @@ func TestGetNamesWhatIsWrong(t *testing.T) {
 	expect(t, Shardwatch, "get widgets --workspace root:bet"+ofExport, 1, "The nearest tenant is root:beta.")
 	expect(t, Shardwatch, "get widgets -n empty"+ofExport, 0, "No resources found in the namespace empty. Other namespaces have 2")
 	expect(t, Shardwatch, "get widgets --all-shards", 1, "give --identity")
+}
+
+func TestGetBlamesNoShardForATenantOrAFlag(t *testing.T) {
+	w := withKubeconfig(t)
+	w.export.Claim(secrets)
+	w.beta.RejectClaim(w.export, secrets)
+	move := w.alpha.BeginMove(w.Shard("b"))
+	move.Arrive()
+	for args, want := range map[string]string{
+		"secrets --workspace root:beta":                       "cannot list secrets.v1 in root:beta, on shard b: the permission claim is Rejected",
+		"widgets --workspace root:alpha --request-timeout 1s": "its state is Moving",
+		"widgets.v2.demo.example --workspace root:beta":       "check the version",
+		"widgets --field-selector spec.size=1":                "kcp refuses the request",
+	} {
+		got := run(t, "get "+args+ofExport)
+		if got.expectStderr(t, want); got.code != 1 || strings.Contains(got.stderr, "is missing") {
+			t.Errorf("%s: %+v", args, got)
+		}
+	}
+}
+
+func TestASharedParentDoesNotMakeTwoPathsSimilar(t *testing.T) {
+	withKubeconfig(t)
+	if got := run(t, "get widgets --workspace root:shop"+ofExport); got.code != 1 || strings.Contains(got.stderr, "nearest") {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestAnEmptyTokenFileIsNamed(t *testing.T) {
+	_, kubeconfig := onLoopback(t)
+	t.Setenv("KUBECONFIG", edited(t, kubeconfig, func(c *clientcmdapi.Config) {
+		for _, user := range c.AuthInfos {
+			user.Token, user.TokenFile = "", writeFile(t, "\n")
+		}
+	}))
+	expect(t, Shardwatch, "get widgets"+ofExport, 1, "is empty")
 }
 
 func TestTheOnlyExportOfTheKubeconfigsWorkspaceNeedsNoFlag(t *testing.T) {

@@ -88,6 +88,11 @@ func TestDoctorNamesEachProblemOfOneTenant(t *testing.T) {
 
 		ws := p.newTenant(c, "astray", "root", "universal", "Ready")
 		follow("astray", "workspace NotBound", "has no APIBinding to "+p.home.path+":things")
+		c.add(rival.url()+apisGroup+"/apiexports", `{apiVersion: apis.kcp.io/v1alpha2, kind: APIExport, metadata: {name: thinks}}`)
+		c.add(ws.url+apisGroup+"/apibindings", `{apiVersion: apis.kcp.io/v1alpha2, kind: APIBinding, metadata: {name: misspelt},
+  spec: {reference: {export: {path: %q, name: thinks}}}}`, rival.home.path)
+		c.ok(c.do(http.MethodDelete, rival.url()+apisGroup+"/apiexports/thinks", ""))
+		follow("astray", "workspace NotBound", "for its APIBinding misspelt, APIExportValid is false")
 		rival.bindThings(c, ws.url, "theirs", "[]")
 		c.awaitField(ws.url+apisGroup+"/apibindings/theirs", "Bound", "status", "phase")
 		follow("astray", "workspace NotBound", "its APIBinding theirs is to another export, "+rival.home.path+":things")
@@ -123,6 +128,14 @@ func TestDoctorNamesEachProblemOfOneTenant(t *testing.T) {
 		c.diagnoses(in.admin, export, "finalizers", "default/x in "+p.home.path+":tenant waits for")
 		c.ok(c.patch(thing, mergePatch, `{"metadata":{"finalizers":null}}`))
 
+		ws = p.boundTenant(c, "doomed", acceptSecrets)
+		c.add(ws.url+ownThings, `{apiVersion: things.example/v1, kind: Thing, metadata: {name: x, finalizers: [things.example/backend]}}`)
+		c.ok(c.do(http.MethodDelete, p.url()+"/apis/tenancy.kcp.io/v1alpha1/workspaces/doomed", ""))
+		await.Equal(c, "doctor to name the deletion", true, func() bool {
+			return strings.Contains(c.command(in.admin, "doctor "+export+"--workspace "+p.home.path+":doomed"), "FAIL  workspace    the workspace is being deleted")
+		})
+		c.ok(c.patch(ws.url+ownThings+"/x", mergePatch, `{"metadata":{"finalizers":null}}`))
+
 		moving := in.workspace(t, "moving", 0)
 		p.bindThings(c, in.admin.Host+"/clusters/"+moving.path, "mine", acceptSecrets)
 		c.diagnoses(in.admin, export+"--workspace "+moving.path, "", "is not moving")
@@ -142,14 +155,18 @@ func TestDoctorNamesEachProblemOfOneTenant(t *testing.T) {
 	}, fake.WithLoopback())
 }
 
+// command returns all that the command prints.
+func (c client) command(config *rest.Config, args string) string {
+	var out strings.Builder
+	cli.Run(c.Context(), cli.Shardwatch, append(strings.Fields(args), "--kubeconfig", example.Kubeconfig(c.T, config)), &out, &out)
+	return out.String()
+}
+
 // prints runs the command until it prints these lines, apart from the width of the columns.
 func (c client) prints(config *rest.Config, args string, want ...string) {
 	c.Helper()
-	kubeconfig := example.Kubeconfig(c.T, config)
 	await.Equal(c, args, want, func() (lines []string) {
-		var out strings.Builder
-		cli.Run(c.Context(), cli.Shardwatch, append(strings.Fields(args), "--kubeconfig", kubeconfig), &out, &out)
-		for line := range strings.Lines(out.String()) {
+		for line := range strings.Lines(c.command(config, args)) {
 			lines = append(lines, strings.Join(strings.Fields(line), " "))
 		}
 		return lines

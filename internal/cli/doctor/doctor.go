@@ -99,7 +99,7 @@ func (e *examination) run(ctx context.Context) {
 }
 
 func (e *examination) checkKubeconfig(t *target.Target, load func() (target.Login, error)) bool {
-	const name, fix = "kubeconfig", "Give the controller's kubeconfig with --kubeconfig or KUBECONFIG, and choose its context with --context."
+	const name, fix = "kubeconfig", "Correct that. The controller's kubeconfig is chosen with --kubeconfig or KUBECONFIG, and its context with --context."
 	login, err := load()
 	if err := cmp.Or(err, login.Lacks); err != nil {
 		return e.add(failed(name, err.Error(), fix))

@@ -49,10 +49,25 @@ func (e *examination) followExport(ctx context.Context) []*target.Shard {
 		e.slice = &found.Items[0]
 		e.home, e.exportName = cmp.Or(logicalcluster.NewPath(e.slice.Spec.APIExport.Path), e.home), cmp.Or(e.slice.Spec.APIExport.Name, e.exportName)
 	}
+	e.checkOwnWorkspace(ctx)
 	if !e.checkExport(ctx) {
 		return nil
 	}
 	return e.checkSlice(ctx)
+}
+
+// checkOwnWorkspace is for a kubeconfig whose workspace is not the one in --export. No other check uses that workspace.
+func (e *examination) checkOwnWorkspace(ctx context.Context) {
+	if own := e.KubeconfigWorkspace(); !own.Empty() && own != e.workspace && e.isRefusedIn(ctx, own) {
+		e.add(note("kubeconfig", fmt.Sprintf("its own workspace %s does not exist, or the user has no access to it", own),
+			"Check the end of the server's URL. A controller fails if it looks for its export or its Leases in that workspace."))
+	}
+}
+
+// isRefusedIn reports whether a workspace refuses discovery, which it allows to everyone who has access.
+func (e *examination) isRefusedIn(ctx context.Context, workspace logicalcluster.Path) bool {
+	_, err := target.Get[struct{}](ctx, target.Request{Server: e.Server(), Workspace: workspace, Path: "api"})
+	return apierrors.IsForbidden(err)
 }
 
 // explainRefusal is for a 403 on the slice. kcp also gives that for a workspace that does not exist.
@@ -62,8 +77,8 @@ func (e *examination) explainRefusal(ctx context.Context, refusal error) Check {
 	}
 	needed := rule{endpointSlices.Group, endpointSlices.Resource, e.Export, []string{"list", "watch"}}
 	c := forbidden("slice", refusal, e.workspace.String(), needed)
-	if _, err := target.Get[struct{}](ctx, target.Request{Server: e.Server(), Workspace: e.workspace, Path: "api"}); !apierrors.IsForbidden(err) {
-		c.Fix = "Check the export's name. " + c.Fix
+	if !e.isRefusedIn(ctx, e.workspace) {
+		c.Fix = "Check the export's name, which comes after the last colon. " + c.Fix
 		return c
 	}
 	if missing, isMissing := e.checkPath(ctx, e.workspace); isMissing {
@@ -98,7 +113,7 @@ func (e *examination) checkExport(ctx context.Context) bool {
 		return e.add(serverTrouble(err))
 	}
 	if why := tenants.Describe(tenants.FalseCondition(export.Status.Conditions, apisv1alpha2.APIExportIdentityValid)); why != "" || export.Status.IdentityHash == "" {
-		return e.add(failed(name, cmp.Or(why, path+" has no identity yet"), "Check the Secret that the export's spec.identity names."))
+		return e.add(failed(name, cmp.Or(why, path+" has no identity hash yet"), "Check the Secret that the export's spec.identity names."))
 	}
 	var has, claims []string
 	for _, r := range export.Spec.Resources {

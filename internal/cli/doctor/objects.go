@@ -65,7 +65,7 @@ func (v *visit) checkObjectsOf(ctx context.Context, resource schema.GroupVersion
 	case err != nil && !followsOne: // The snapshot has worked, so a controller has what it needs.
 		return []Check{skipped(objectsCheck, "cannot look for objects that are stuck: "+target.Cause(err))}
 	case target.IsUnserved(err):
-		return []Check{failed(objectsCheck, "the shard does not serve it in this workspace", informer.ReasonNotServedYet.Advice()).because(informer.ReasonNotServedYet)}
+		return []Check{v.explainUnserved(resource)}
 	case apierrors.IsForbidden(err) && !isOwn:
 		return []Check{skipped(objectsCheck, "the permission claim does not allow a list in this workspace")}
 	case err != nil:
@@ -74,6 +74,17 @@ func (v *visit) checkObjectsOf(ctx context.Context, resource schema.GroupVersion
 		checks = append(checks, passed(objectsCheck, count(total, "object")))
 	}
 	return append(checks, v.judgeStuck(resource, stuck)...)
+}
+
+func (v *visit) explainUnserved(resource schema.GroupVersionResource) Check {
+	detail, reason := "the shard does not serve it in this workspace", informer.ReasonNotServedYet
+	switch offered := v.offered().Versions(resource.GroupResource()); {
+	case len(offered) == 0:
+		reason = informer.ReasonNotInExport
+	case !slices.Contains(offered, resource.Version):
+		detail, reason = fmt.Sprintf("it is offered in %s, and not in %s", some(offered), resource.Version), informer.ReasonWrongVersion
+	}
+	return failed(objectsCheck, detail, reason.Advice()).because(reason)
 }
 
 // judgeStuck returns one check for each symptom, and for each set of finalizers.

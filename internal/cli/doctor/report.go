@@ -3,7 +3,6 @@ package doctor
 import (
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/shardwatch/shardwatch/informer"
@@ -88,11 +87,10 @@ var marks = map[Result]struct {
 	colour terminal.Colour
 }{Passed: {"ok  ", terminal.Green}, Failed: {"FAIL", terminal.Red}, Note: {"note", terminal.Yellow}, Skipped: {"skip", terminal.Yellow}}
 
-// WriteText writes the checklist. A fix that several shards share is given once.
+// WriteText writes the checklist. A fix that is the same as the last one is not repeated.
 func (r Report) WriteText(w io.Writer, colours terminal.Palette) error {
 	var out strings.Builder
-	var shard string
-	var fixes []string
+	var shard, lastFix string
 	for n := 0; n < len(r.Checks); n++ {
 		c := r.Checks[n]
 		if c.Shard != shard {
@@ -113,10 +111,10 @@ func (r Report) WriteText(w io.Writer, colours terminal.Palette) error {
 		}
 		fmt.Fprintf(&out, "%s  %s\n", colours.Paint(marks[c.Result].colour, marks[c.Result].text),
 			strings.TrimRight(fmt.Sprintf("%-11s  %s", c.Name, printable.String(c.Detail)), " "))
-		if slices.Contains(fixes, c.Fix) {
+		if c.Fix != "" && c.Fix == lastFix {
 			c.Fix = "The same as above."
 		} else if c.Fix != "" {
-			fixes = append(fixes, c.Fix)
+			lastFix = c.Fix
 		}
 		label := "Fix:"
 		for line := range strings.Lines(c.Fix) {

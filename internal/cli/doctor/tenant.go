@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/internal/cli/target"
@@ -21,6 +24,8 @@ const (
 	workspaceCheck = "workspace"
 	moveCheck      = "move"
 )
+
+var logicalClusters = corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters")
 
 const moveFix = "A move takes some seconds, and the controller then goes on. If this lasts, read the status of the workspace's LogicalClusterMigration."
 
@@ -77,10 +82,22 @@ func (v *visit) followTenant(ctx context.Context) {
 			because(informer.ReasonMoving))
 		return
 	}
+	v.checkNotDeleted(ctx)
 	v.checkReady()
 	v.checkClaims()
 	if state != tenants.NotReady && v.checkTakesRequests(ctx) {
 		v.checkObjects(ctx, v.chooseResources())
+	}
+}
+
+// checkNotDeleted needs access to the tenant's workspace, as an export does not tell of its deletion before the unbind.
+// It adds nothing if the user has none.
+func (v *visit) checkNotDeleted(ctx context.Context) {
+	request := target.NewRequest(v.e.Server(), v.tenants[0].Cluster().Path(), logicalClusters, corev1alpha1.LogicalClusterName)
+	request.Timeout = 2 * time.Second // kcp keeps it waiting during a move.
+	if cluster, err := target.Get[metav1.PartialObjectMetadata](ctx, request); err == nil && cluster.DeletionTimestamp != nil {
+		v.add(failed(workspaceCheck, "the workspace is being deleted",
+			"kcp deletes its objects and then its APIBindings. If this lasts, read the conditions of its LogicalCluster."))
 	}
 }
 
@@ -95,7 +112,7 @@ func (v *visit) checkTakesRequests(ctx context.Context) bool {
 	return v.add(passed(moveCheck, "the workspace is not moving"))
 }
 
-// findThroughFrontProxy is for a workspace that no shard has shown under that path. It adds a failed check,
+// findThroughFrontProxy is for a workspace that no shard has under that path. It adds a failed check,
 // unless the binding only lacks its path. It can tell more if the user may read the workspace itself.
 func (e *examination) findThroughFrontProxy(ctx context.Context, survey tenants.Survey, shards []*target.Shard) []tenants.Tenant {
 	exportName, exportCluster := e.exportName, ""
@@ -114,6 +131,7 @@ func (e *examination) findThroughFrontProxy(ctx context.Context, survey tenants.
 	for _, b := range all.Items {
 		reference := b.Spec.Reference.Export
 		if reference == nil || reference.Name != exportName {
+			c.Detail += describeBroken(&b)
 			continue
 		}
 		if found := survey.In(logicalcluster.From(&b).Path()); len(found) > 0 {
@@ -131,6 +149,14 @@ func (e *examination) findThroughFrontProxy(ctx context.Context, survey tenants.
 	}
 	e.add(c)
 	return nil
+}
+
+// describeBroken returns a clause for a binding whose export is missing, as it may have been meant for ours. Otherwise it returns "".
+func describeBroken(b *apisv1alpha2.APIBinding) string {
+	if why := tenants.Describe(tenants.FalseCondition(b.Status.Conditions, apisv1alpha2.APIExportValid)); why != "" {
+		return fmt.Sprintf("; for its APIBinding %s, %s", b.Name, why)
+	}
+	return ""
 }
 
 func (e *examination) explainUnreadable(ctx context.Context, survey tenants.Survey, export string, err error) Check {

@@ -16,6 +16,7 @@ import (
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
+	"github.com/shardwatch/shardwatch/internal/cli/terminal"
 	"github.com/shardwatch/shardwatch/replicas"
 )
 
@@ -95,6 +96,37 @@ func TestAResourceThatIsNotServedForATenantIsNamed(t *testing.T) {
 		w.b.Fail(404, fake.Only(widgets.GVR))
 		w.follow("root:beta").expect([]string{"b objects NotServedYet"}, "does not serve it")
 	})
+}
+
+func TestAWrongNameHasTheSameReasonForOneTenantAsForAll(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for name, want := range map[string]string{"widgets.v2.demo.example": "(WrongVersion)", "gadgets.v1.demo.example": "(NotInExport)"} {
+			for _, workspace := range []string{"", "root:alpha"} {
+				if report, text := w.follow(workspace).examine("--resource=" + name); report.OK || !strings.Contains(text, want) {
+					t.Errorf("want %s in:\n%s", want, text)
+				}
+			}
+		}
+	})
+}
+
+func TestAKubeconfigForAWorkspaceThatDoesNotExistIsNoted(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.config.Host += "/clusters/root:provder"
+		w.expect(nil, "note  kubeconfig   its own workspace root:provder does not exist")
+	})
+}
+
+func TestAFixRefersOnlyToTheOneJustAboveIt(t *testing.T) {
+	var text strings.Builder
+	report := Report{Checks: []Check{failed("a", "", "One."), failed("b", "", "Two."), failed("c", "", "One."), failed("d", "", "One.")}}
+	if err := report.WriteText(&text, terminal.Palette{}); err != nil {
+		t.Fatal(err)
+	}
+	const want = "FAIL a Fix: One. FAIL b Fix: Two. FAIL c Fix: One. FAIL d Fix: The same as above. 4 checks failed."
+	if got := strings.Join(strings.Fields(text.String()), " "); got != want {
+		t.Errorf("got %s", got)
+	}
 }
 
 func TestAnObjectIsStuckOnlyIfItMakesNoProgress(t *testing.T) {

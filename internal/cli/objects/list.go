@@ -41,6 +41,10 @@ type Query struct {
 	PageTimeout time.Duration
 }
 
+func (q Query) isForOneObject() bool {
+	return !q.Cluster.Empty() && q.Namespace != "" && len(q.Names) == 1
+}
+
 // Item is one object. Cells is set for [Query.AsTable].
 type Item struct {
 	Object           *unstructured.Unstructured

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/printers"
@@ -65,10 +66,10 @@ func (f PrintFlags) Printer(format, argument string) (_ *Printer, err error) {
 // NeedsTable is the value for [Query.AsTable].
 func (p *Printer) NeedsTable() bool { return p.format == "table" || p.format == "wide" }
 
-// Print writes the result. Apart from a table it is always a List, as several workspaces can have an object of one name.
-func (p *Printer) Print(w io.Writer, result Result, withNamespace bool) error {
+// Print writes the result of a query. Apart from a table it is a List, unless the query can match only one object.
+func (p *Printer) Print(w io.Writer, result Result, q Query) error {
 	if p.NeedsTable() {
-		return terminal.WriteTable(w, p.table(result, withNamespace), p.format == "wide", p.noHeaders)
+		return terminal.WriteTable(w, p.table(result, q.Namespace == ""), p.format == "wide", p.noHeaders)
 	}
 	list := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "v1", "kind": "List", "metadata": map[string]any{"resourceVersion": ""}}}
 	for _, item := range result.Items {
@@ -77,11 +78,15 @@ func (p *Printer) Print(w io.Writer, result Result, withNamespace bool) error {
 		}
 		list.Items = append(list.Items, *item.Object)
 	}
+	var output runtime.Object = list
+	if q.isForOneObject() && len(list.Items) == 1 {
+		output = &list.Items[0]
+	}
 	if p.format == "yaml" {
-		return terminal.WriteYAML(w, list)
+		return terminal.WriteYAML(w, output)
 	}
 	var text bytes.Buffer
-	if err := p.kubectl.PrintObj(list, &text); err != nil {
+	if err := p.kubectl.PrintObj(output, &text); err != nil {
 		return err
 	}
 	if p.format == "json" || p.format == "jsonpath-as-json" {

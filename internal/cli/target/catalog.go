@@ -26,6 +26,17 @@ func (c Catalog) Resources() (resources []schema.GroupVersionResource) {
 	return slices.CompactFunc(resources, func(a, b schema.GroupVersionResource) bool { return a.GroupResource() == b.GroupResource() })
 }
 
+// Versions returns the versions of one resource, sorted.
+func (c Catalog) Versions(resource schema.GroupResource) []string {
+	versions := sets.New[string]()
+	for _, r := range c {
+		if r.Group == resource.Group && r.Name == resource.Resource {
+			versions.Insert(r.Version)
+		}
+	}
+	return sets.List(versions)
+}
+
 // Find returns the resource that a name stands for. A version in the name is kept, even if it
 // is not offered. As in kubectl, the core group goes before others.
 func (c Catalog) Find(name ResourceName) (found schema.GroupVersionResource, _ error) {

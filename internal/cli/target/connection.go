@@ -58,8 +58,13 @@ func (c *Connection) Server() *rest.Config { return c.pool.Base() }
 
 // SliceWorkspace returns the workspace of --export, or else that of the kubeconfig. It may be empty.
 func (c *Connection) SliceWorkspace() logicalcluster.Path {
-	_, current, _ := kcpurl.Split(c.Config.Host) // The pool has checked it.
-	return cmp.Or(c.Workspace, current)
+	return cmp.Or(c.Workspace, c.KubeconfigWorkspace())
+}
+
+// KubeconfigWorkspace returns the workspace at the end of the server's URL. It may be empty.
+func (c *Connection) KubeconfigWorkspace() logicalcluster.Path {
+	_, workspace, _ := kcpurl.Split(c.Config.Host) // The pool has checked it.
+	return workspace
 }
 
 // AwaitPlugin runs the kubeconfig's exec plugin, if it has one, so that a slow login makes no other request time out.

@@ -141,6 +141,8 @@ func (t *Target) load() (Login, error) {
 
 	config, err := loader.ClientConfig()
 	switch {
+	case err == nil && config.BearerTokenFile != "" && strings.TrimSpace(config.BearerToken) == "":
+		return Login{}, fmt.Errorf("the kubeconfig's token file %s is empty", config.BearerTokenFile)
 	case err == nil:
 		namespace := metav1.NamespaceDefault
 		if current := loaded.Contexts[context]; current != nil {

@@ -89,12 +89,13 @@ func parseShards(values []string) ([]shards.Endpoint, error) {
 }
 
 // ParseWorkspace reads the value of --workspace, which is a path or the name of a logical cluster.
+// It also takes a workspace's URL, and an object's key from a log.
 func ParseWorkspace(s string) (logicalcluster.Path, error) {
-	_, below, isURL := strings.Cut(s, "/clusters/")
-	if isURL {
-		s = strings.TrimRight(below, "/ ")
+	name, _, _ := strings.Cut(s, "|")
+	if _, below, isURL := strings.Cut(name, "/clusters/"); isURL {
+		name = below
 	}
-	path := logicalcluster.NewPath(strings.TrimPrefix(cleanName(s), ":"))
+	path := logicalcluster.NewPath(strings.Trim(cleanName(name), ":/"))
 	if !path.IsValid() || path == logicalcluster.Wildcard {
 		return path, fmt.Errorf("--workspace %q: give a path such as root:team, or the name of a logical cluster", s)
 	}

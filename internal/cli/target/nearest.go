@@ -3,16 +3,27 @@ package target
 import (
 	"cmp"
 	"slices"
+	"strings"
 )
 
 // Nearest returns the choice that takes the fewest changed letters to reach, or "" if each
-// needs more than half of its letters changed.
+// needs more than half of its letters changed. The parent that two paths share does not count.
 func Nearest(typed string, choices []string) string {
-	choices = slices.DeleteFunc(slices.Clone(choices), func(choice string) bool { return 2*distance(typed, choice) > max(len(choice), len(typed)) })
+	choices = slices.DeleteFunc(slices.Clone(choices), func(choice string) bool {
+		a, b := withoutSharedParent(typed, choice)
+		return 2*distance(a, b) > max(len(a), len(b))
+	})
 	if len(choices) == 0 {
 		return ""
 	}
 	return slices.MinFunc(choices, func(a, b string) int { return cmp.Compare(distance(typed, a), distance(typed, b)) })
+}
+
+func withoutSharedParent(a, b string) (string, string) {
+	if first, rest, isPath := strings.Cut(a, ":"); isPath && strings.HasPrefix(b, first+":") {
+		return withoutSharedParent(rest, b[len(first)+1:])
+	}
+	return a, b
 }
 
 func distance(a, b string) int {

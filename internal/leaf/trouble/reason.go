@@ -42,7 +42,7 @@ var advice = map[Reason]string{
 	Unreachable: "If this lasts, check that the shard runs and can be reached. If it was deleted, remove its URL from the endpoint slice, " +
 		"which kcp does not do, or go on without it by WithPartialSync.",
 	BadCertificate: "Give the pool the CA of the shard's certificate, or the server name that the certificate has.",
-	Unauthorized:   "Use credentials that the shard itself accepts. Those for the front-proxy may not work there.",
+	Unauthorized:   "Check that the token or certificate has not expired, and that the shard itself accepts it. One for the front-proxy may not work there.",
 	NoCredentials:  "Run the kubeconfig's exec plugin by hand, to see why it fails or what it waits for.",
 	Forbidden: "Give the user the permission that the error names. An export needs list and watch on apiexports/content, " +
 		"an initializer or a terminator needs initialize or terminate on its WorkspaceType, and a shard needs the group system:masters.",
@@ -59,8 +59,8 @@ var advice = map[Reason]string{
 	Unexplained:     "Check the resource's name and version, and that the user can read APIBindings and discovery.",
 	Moving:          "Try again later. If this lasts, check the workspace's LogicalClusterMigration and the shards in the status.",
 	Undecodable:     "Fix the object, or the Go type, transform or size limit that refuses it.",
-	LeasesUnavailable: "Check that the group's config names a workspace, that the namespace exists there, and that the user can get, create and " +
-		"update Leases in it. To divide the workspaces, it must also list, watch and delete them.",
+	LeasesUnavailable: "Check that the group's config has a valid token and names a workspace, that the namespace exists there, " +
+		"and that the user can get, create and update Leases in it. To divide the workspaces, it must also list, watch and delete them.",
 	ClaimNotAccepted: "The workspace's owner must accept the permission claim in the APIBinding.",
 	NoWildcard:       "From kcp v0.32, a cached resource cannot be watched across workspaces. Use shards.CacheServer instead.",
 	DuplicateReplica: "Give each replica its own name, or leave out WithIdentity.",
