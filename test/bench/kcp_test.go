@@ -172,8 +172,8 @@ func endpointsOf(b *testing.B, kcp *realkcp.KCP, export *realkcp.Export) (urls [
 	defer f.Shutdown()
 	f.Workspaces()
 	f.Start(b.Context())
-	await.Equal(b, "the export's shards", 3, func() int { return len(f.Status().Resources[0].Shards) })
-	for _, shard := range f.Status().Resources[0].Shards {
+	await.Equal(b, "the export's shards", 3, func() int { return len(f.Status().Workspaces.Shards) })
+	for _, shard := range f.Status().Workspaces.Shards {
 		urls = append(urls, shard.URL)
 	}
 	return urls

@@ -6,7 +6,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -47,8 +46,6 @@ type job struct {
 	Believes bool
 	// Updates has controller-runtime write a status by an update, and not by a patch.
 	Updates bool
-	// Program is another build of this command, which is to be the client.
-	Program string
 
 	// prepare is for a real kcp. It comes before each run, and may be nil.
 	prepare func() error
@@ -60,7 +57,6 @@ func main() {
 	only := flag.String("only", "", "works to run, separated by commas (default all)")
 	objects := flag.Int("objects", 100_000, "objects on the four shards")
 	profiles := flag.String("profiles", "", "directory for profiles, which have a letter for each client")
-	baseline := flag.String("baseline", "", "this command as built at another commit, to compare the first sync and reads with")
 	alone := flag.Bool("alone", false, "leave out the client that the others are measured against, as for a profile")
 	child := flag.String("child", "", "a job in JSON, for the benchmark's own use")
 	flag.Parse()
@@ -69,7 +65,7 @@ func main() {
 	if *child != "" {
 		err = runChild(*child)
 	} else {
-		err = compare(*only, *runs, *objects, *profiles, *baseline, *alone)
+		err = compare(*only, *runs, *objects, *profiles, *alone)
 	}
 	if err != nil {
 		log.Fatal(err)
@@ -94,14 +90,11 @@ func runChild(encoded string) error {
 	return json.NewEncoder(os.Stdout).Encode(result)
 }
 
-func compare(only string, runs, objects int, profiles, baseline string, alone bool) error {
+func compare(only string, runs, objects int, profiles string, alone bool) error {
 	if runs < 1 || objects < 1000 || objects%1000 != 0 {
 		return errors.New("-runs must be at least 1, and -objects a multiple of 1000")
 	}
 	all := comparisons(objects)
-	if baseline != "" {
-		all = append(all, baselineComparisons(objects, baseline)...)
-	}
 	chosen := all
 	if names := strings.Fields(strings.ToLower(strings.ReplaceAll(only, ",", " "))); len(names) > 0 {
 		chosen = nil
@@ -177,7 +170,7 @@ func (c comparison) run(runs int, profiles string) (results [][]figures, err err
 
 func command(j job) *exec.Cmd {
 	encoded, _ := json.Marshal(j) // A job is plain data.
-	cmd := exec.Command(cmp.Or(j.Program, os.Args[0]), "-child", string(encoded))
+	cmd := exec.Command(os.Args[0], "-child", string(encoded))
 	cmd.Stderr = os.Stderr
 	return cmd
 }

@@ -91,11 +91,6 @@ func measure(j job) (_ figures, err error) {
 		return r.figures, r.grow()
 	}
 	before := liveHeap()
-	if j.Work == markersApart {
-		if err := r.syncMarkers(); err != nil {
-			return nil, err
-		}
-	}
 	if err := r.timed(j.Data.Objects, cpu, wall, r.firstSync); err != nil {
 		return nil, err
 	}
