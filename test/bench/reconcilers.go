@@ -86,7 +86,7 @@ func runController(ctx context.Context, config *rest.Config, done *progress) err
 }
 
 func (j job) runManager(ctx context.Context, config *rest.Config, done *progress) error {
-	crlog.SetLogger(crzap.New(crzap.Level(zapcore.ErrorLevel)))
+	crlog.SetLogger(crzap.New(crzap.Level(zapcore.ErrorLevel)).WithName(string(j.Client)))
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(widgets.GroupVersion(), &Widget{}, &WidgetList{})
 	metav1.AddToGroupVersion(scheme, widgets.GroupVersion())
