@@ -89,11 +89,7 @@ func (a address) source() shards.Source {
 	return shards.Static(endpoints...)
 }
 
-// makeFactory does nothing if there is one.
 func (r *run) makeFactory() (err error) {
-	if r.factory != nil {
-		return nil
-	}
 	var opts []informer.FactoryOption
 	if r.file != nil {
 		opts = append(opts, informer.WithSavedCache(r.file))
