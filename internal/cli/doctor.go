@@ -35,7 +35,6 @@ With --workspace, it follows that tenant alone, and each of its problems is a fa
 	cmd.Flags().StringVar(&f.workspace, "workspace", "", "follow the tenant with this `PATH`, or with this logical cluster")
 	f.group.addTo(cmd)
 	f.addTo(cmd, "text", "yaml", "json")
-	cmd.Flags().Duration("move-grace", 0, "ignored: a `DURATION` is accepted so that you can reuse the flags of watch")
 	return cmd
 }
 
