@@ -15,6 +15,7 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
 )
 
 func expect(t *testing.T, program Program, command string, wantCode int, want string) {
@@ -85,6 +86,37 @@ func TestATokenThatEndsInANewlineWorksAndIsNamed(t *testing.T) {
 	t.Setenv("KUBECONFIG", edited(t, kubeconfig, func(c *clientcmdapi.Config) { c.AuthInfos["fake"].Token += "\n" }))
 	expect(t, Shardwatch, "doctor"+ofExport, 1, "token ends in a newline")
 	expect(t, Shardwatch, "get widgets"+ofExport, 0, "gear")
+}
+
+func TestTheTokenFlagGoesBeforeATokenFile(t *testing.T) {
+	w, kubeconfig := onLoopback(t)
+	good := w.Config().BearerToken
+	withFile := func(token string) string {
+		return edited(t, kubeconfig, func(c *clientcmdapi.Config) {
+			c.AuthInfos["fake"] = &clientcmdapi.AuthInfo{TokenFile: writeFile(t, token)}
+		})
+	}
+	t.Setenv("KUBECONFIG", withFile("an-expired-token"))
+	expect(t, Shardwatch, "doctor --token "+good+ofExport, 0, "Nothing is wrong")
+	t.Setenv("KUBECONFIG", withFile(good))
+	expect(t, Shardwatch, "doctor --token an-expired-token"+ofExport, 1, "Unauthorized")
+}
+
+func TestDoctorNotesACertificateThatGoesBeforeTheTokenFlag(t *testing.T) {
+	w, kubeconfig := onLoopback(t)
+	certificate, key, err := cert.GenerateSelfSignedCertKey("admin", nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("KUBECONFIG", edited(t, kubeconfig, func(c *clientcmdapi.Config) {
+		c.AuthInfos["fake"] = &clientcmdapi.AuthInfo{ClientCertificateData: certificate, ClientKeyData: key}
+	}))
+	expect(t, Shardwatch, "doctor --token "+w.Config().BearerToken+ofExport, 0, "it ignores --token")
+}
+
+func TestDoctorSaysWhatItCannotSee(t *testing.T) {
+	withKubeconfig(t)
+	expect(t, Shardwatch, "doctor --workspace root:alpha"+ofExport, 0, "cannot see a refused write or a reconcile that fails")
 }
 
 func TestCredentialsComeFromPluginsAndAreNotPrinted(t *testing.T) {

@@ -6,14 +6,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardwatch/shardwatch/internal/cli/doctor"
-	"github.com/shardwatch/shardwatch/internal/cli/target"
 	"github.com/shardwatch/shardwatch/internal/cli/terminal"
 )
 
 type doctorFlags struct {
 	flags
 	group     groupFlags
-	workspace string
+	workspace workspaceFlag
 }
 
 func newDoctorCommand() *cobra.Command {
@@ -32,7 +31,7 @@ With --workspace, it follows that tenant alone, and each of its problems is a fa
   shardwatch doctor secrets --export root:provider:widgets --as system:serviceaccount:default:widget-controller`,
 		RunE: f.run,
 	}
-	cmd.Flags().StringVar(&f.workspace, "workspace", "", "follow the tenant with this `PATH`, or with this logical cluster")
+	f.workspace.addTo(cmd, "follow the tenant")
 	f.group.addTo(cmd)
 	f.addTo(cmd, "text", "yaml", "json")
 	return cmd
@@ -47,10 +46,8 @@ func (f *doctorFlags) run(cmd *cobra.Command, args []string) error {
 	if subject.Group, err = f.group.parse(); err != nil {
 		return err
 	}
-	if cmd.Flags().Changed("workspace") {
-		if subject.Workspace, err = target.ParseWorkspace(f.workspace); err != nil {
-			return err
-		}
+	if subject.Workspace, err = f.workspace.parse(); err != nil {
+		return err
 	}
 	if subject.Target, err = f.parse(cmd, args, anyResources); err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/shardwatch/shardwatch/internal/cli/target"
@@ -54,7 +55,7 @@ func (f *flags) format() (name, argument string, _ error) {
 func (f *flags) parse(cmd *cobra.Command, resources []string, checkResources func([]target.ResourceName) error) (*target.Target, error) {
 	for _, arg := range resources {
 		if strings.ContainsAny(arg, "=:") {
-			return nil, fmt.Errorf("unexpected argument %q: each value needs its own flag, as in --export root:provider:widgets or --shard a=URL --shard b=URL", arg)
+			return nil, fmt.Errorf("unexpected argument %q: each value needs its own flag, as in --export root:provider:widgets, --workspace root:team or --shard a=URL --shard b=URL", arg)
 		}
 	}
 	t, err := f.target.Parse(resources...)
@@ -82,6 +83,24 @@ func writeData[T any](w io.Writer, format string, value T) error {
 		return terminal.WriteYAML(w, value)
 	}
 	return terminal.WriteJSON(w, value)
+}
+
+// workspaceFlag is the values of --workspace.
+type workspaceFlag []string
+
+func (w *workspaceFlag) addTo(cmd *cobra.Command, what string) {
+	cmd.Flags().StringArrayVar((*[]string)(w), "workspace", nil, what+" with this `PATH`, or with this logical cluster")
+}
+
+// parse returns the empty path if the flag is not given.
+func (w *workspaceFlag) parse() (logicalcluster.Path, error) {
+	switch len(*w) {
+	case 0:
+		return logicalcluster.None, nil
+	case 1:
+		return target.ParseWorkspace((*w)[0])
+	}
+	return logicalcluster.None, errors.New("--workspace is given more than once: give one, or leave it out for all workspaces")
 }
 
 // groupFlags names a controller's group of replicas.

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,7 +25,7 @@ type getFlags struct {
 	flags
 	selection selection
 	print     objects.PrintFlags
-	workspace string
+	workspace workspaceFlag
 }
 
 func newGetCommand() *cobra.Command {
@@ -38,10 +39,12 @@ If a shard is missing, it prints the rest, names that shard, and exits with 1.`,
   shardwatch get widget gear --workspace root:team -o yaml --export root:provider:widgets`,
 		RunE: f.run,
 	}
-	cmd.Flags().StringVar(&f.workspace, "workspace", "", "only the workspace with this `PATH`, or with this logical cluster")
+	f.workspace.addTo(cmd, "only the workspace")
 	f.selection.addTo(cmd, "the kubeconfig's")
 	f.print.AddTo(cmd)
 	f.addTo(cmd, objects.Formats...)
+	cmd.Flags().BoolFuncP("watch", "w", "", func(string) error { return errors.New("to follow changes, run shardwatch watch") })
+	cobra.CheckErr(cmd.Flags().MarkHidden("watch"))
 	return cmd
 }
 
@@ -73,13 +76,14 @@ func (f *getFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	var workspace logicalcluster.Path
-	if cmd.Flags().Changed("workspace") {
-		if workspace, err = target.ParseWorkspace(f.workspace); err != nil {
-			return err
-		}
+	workspace, err := f.workspace.parse()
+	if err != nil {
+		return err
 	}
 	resources, names := splitArguments(args)
+	if slices.Contains(names, "") {
+		return errors.New("a name is empty: give RESOURCE alone, RESOURCE NAME or RESOURCE/NAME")
+	}
 	t, err := f.parse(cmd, resources, oneResource)
 	if err != nil {
 		return err
@@ -102,7 +106,9 @@ func (f *getFlags) run(cmd *cobra.Command, args []string) error {
 		_ = l.reportMissing(nil) // The exit code is 1 anyway.
 		return failure{err}
 	}
-	if err := printer.Print(cmd.OutOrStdout(), result, query); err != nil {
+	if err := printer.Print(cmd.OutOrStdout(), result, query); errors.Is(err, objects.ErrNoOutput) {
+		l.warn("The template printed nothing. It gets a List, as in {.items[*].spec}, unless you name both a workspace and one object.")
+	} else if err != nil {
 		return failure{fmt.Errorf("writing the output: %w", err)}
 	}
 	return l.explain(result, query, workspace, chosen.namespace == "")
@@ -113,7 +119,7 @@ func (l *listing) list(ctx context.Context, query *objects.Query, workspace logi
 	shards, found := l.workingShards(), l.survey.In(workspace)
 	if !workspace.Empty() {
 		if len(found) == 0 {
-			return none, fmt.Errorf("no shard has an APIBinding in %s.%s shardwatch doctor --workspace %[1]s says more", workspace, l.survey.Suggest(workspace))
+			return none, fmt.Errorf("%s is not among the tenants on these shards.%s %s", workspace, l.survey.Suggest(workspace), askDoctor)
 		}
 		query.Cluster, shards = found[0].Cluster(), found[0].Shards
 		l.survey.Failed = map[*target.Shard]error{} // Other shards do not matter.
@@ -137,8 +143,8 @@ func (l *listing) list(ctx context.Context, query *objects.Query, workspace logi
 		case apierrors.IsBadRequest(err): // The command line is to blame, and not the shard.
 			return none, fmt.Errorf("kcp refuses the request: %s", target.Cause(err))
 		case err != nil && !workspace.Empty():
-			return none, fmt.Errorf("cannot list %s in %s, on shard %s: %s. shardwatch doctor --workspace %[2]s says more",
-				target.FullName(query.Resource), workspace, shard.Name, whyUnlisted(found[0], query.Resource.GroupResource(), err))
+			return none, fmt.Errorf("cannot list %s in %s, on shard %s: %s. %s",
+				target.FullName(query.Resource), workspace, shard.Name, whyUnlisted(found[0], query.Resource.GroupResource(), err), askDoctor)
 		}
 	}
 	return result, nil

@@ -14,6 +14,8 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/printable"
 )
 
+const askDoctor = "shardwatch doctor says more, with the same --export and --workspace"
+
 // listing is what get and workspaces have in common. Both list once, and print what they have if a shard fails.
 type listing struct {
 	*target.Connection
@@ -76,7 +78,7 @@ func (l *listing) reportMissing(later map[*target.Shard]error) (err error) {
 		}
 	}
 	if err != nil {
-		l.warn("shardwatch doctor says more, with the same --export and --workspace.")
+		l.warn("%s.", askDoctor)
 	}
 	return err
 }

@@ -223,6 +223,7 @@ func TestControlCharactersStayText(t *testing.T) {
 
 func TestChangeNamesFieldsAndNoValues(t *testing.T) {
 	for after, want := range map[string]string{
+		`{"metadata":{"resourceVersion":"1"},"data":{"key":"old"}}`:    "unchanged, and sent again, as after a change of permission claims",
 		`{"metadata":{"resourceVersion":"2"},"data":{"key":"old"}}`:    "same content, new version",
 		`{"metadata":{"resourceVersion":"2"},"data":{"key":"secret"}}`: "data.key",
 		`{"metadata":{},"status":{"ready":true}}`:                      "data, status",

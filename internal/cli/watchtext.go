@@ -78,6 +78,8 @@ func (o textOutput) row(what, text string) error {
 func describeChange(old, obj *unstructured.Unstructured) string {
 	const most = 4
 	switch fields := changedFields("", old.Object, obj.Object); {
+	case len(fields) == 0 && old.GetResourceVersion() == obj.GetResourceVersion():
+		return "unchanged, and sent again, as after a change of permission claims"
 	case len(fields) == 0:
 		return "same content, new version"
 	case len(fields) > most:

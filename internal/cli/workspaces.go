@@ -117,7 +117,7 @@ func (l *listing) readGroup(cmd *cobra.Command, spec tenants.GroupSpec) (*tenant
 	case err != nil:
 		return nil, fmt.Errorf("cannot read the Leases of %s in %s: %s", spec.Name, leases, target.Cause(err))
 	case !group.Exists:
-		return nil, fmt.Errorf("%s has no Lease %s: check the group's name, or no replica has ever run", leases, spec.Name)
+		return nil, fmt.Errorf("%s has no Lease %s: check the group's name, or no replica has ever run.%s", leases, spec.Name, leases.Suggest(cmd.Context(), spec.Name))
 	}
 	return &group, nil
 }

@@ -121,6 +121,10 @@ func (e *examination) checkKubeconfig(t *target.Target, load func() (target.Logi
 	if as := e.Config.Impersonate.UserName; as != "" {
 		detail += ", as " + as
 	}
+	if login.TokenWithCertificate {
+		return e.add(note(name, detail+": a client certificate is sent too, and if kcp accepts that, it ignores --token",
+			"To check the token's user, use a kubeconfig that has no client certificate."))
+	}
 	return e.add(passed(name, detail))
 }
 

@@ -122,6 +122,7 @@ ok    snapshot     widgets.v1.demo.example: 0 objects
 skip  replicas     root:provider has no Leases of replicas, so it is not known whether the controller runs
 
 No check failed, but see 1 note above.
+doctor cannot see a refused write or a reconcile that fails. The controller's status page and log name those.
 `
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Error(diff)

@@ -30,6 +30,8 @@ type groups struct {
 	leases tenants.Leases
 	all    []tenants.Group
 	err    error
+	// suggestion is for a named group that does not exist.
+	suggestion string
 }
 
 // readGroups returns nil if there is no place to look for Leases.
@@ -53,6 +55,9 @@ func (e *examination) readGroups(ctx context.Context) (g *groups) {
 	}
 	reading.Wait()
 	g.err = cmp.Or(g.err, cmp.Or(errs...))
+	if g.err == nil && len(g.all) > 0 && !g.all[0].Exists {
+		g.suggestion = g.leases.Suggest(ctx, g.all[0].Name)
+	}
 	return g
 }
 
@@ -72,7 +77,7 @@ func (e *examination) checkGroups(g *groups, name string, judge func(tenants.Gro
 		e.add(skipped(name, g.leases.String()+" has no Leases of replicas"+unknown))
 	case !g.all[0].Exists:
 		e.add(failed(name, fmt.Sprintf("%s has no Lease %s, so no replica of that group has ever run", g.leases, g.all[0].Name),
-			"Check the group's namespace and name. "+startFix))
+			"Check the group's namespace and name."+cmp.Or(g.suggestion, " "+startFix)))
 	default:
 		var checks []Check
 		for _, group := range g.all {

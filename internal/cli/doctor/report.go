@@ -87,6 +87,8 @@ var marks = map[Result]struct {
 	colour terminal.Colour
 }{Passed: {"ok  ", terminal.Green}, Failed: {"FAIL", terminal.Red}, Note: {"note", terminal.Yellow}, Skipped: {"skip", terminal.Yellow}}
 
+const notChecked = "doctor cannot see a refused write or a reconcile that fails. The controller's status page and log name those."
+
 // WriteText writes the checklist. A fix that is the same as the last one is not repeated.
 func (r Report) WriteText(w io.Writer, colours terminal.Palette) error {
 	var out strings.Builder
@@ -123,6 +125,9 @@ func (r Report) WriteText(w io.Writer, colours terminal.Palette) error {
 		}
 	}
 	fmt.Fprintf(&out, "\n%s\n", colours.Paint(r.summary()))
+	if r.OK {
+		out.WriteString(notChecked + "\n")
+	}
 	_, err := io.WriteString(w, out.String())
 	return err
 }
@@ -137,10 +142,8 @@ func (r Report) summary() (terminal.Colour, string) {
 		return terminal.Red, count(results[Failed], "check") + " failed."
 	case results[Note] > 0:
 		return terminal.Yellow, "No check failed, but see " + count(results[Note], "note") + " above."
-	case results[Skipped] > 0:
-		return terminal.Green, "Nothing is wrong, as far as could be checked."
 	}
-	return terminal.Green, "Nothing is wrong."
+	return terminal.Green, "Nothing is wrong, as far as could be checked."
 }
 
 func count(n int, noun string) string {

@@ -185,6 +185,7 @@ func TestAGroupThatIsNamedMustExist(t *testing.T) {
 		w.startReplica(true)
 		w.subject.Group.Name = types.NamespacedName{Namespace: "default", Name: "gruop"}
 		w.expect([]string{"replicas"}, "has no Lease default/gruop")
+		w.expect([]string{"replicas"}, "The nearest group is default/group.")
 	})
 }
 

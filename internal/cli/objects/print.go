@@ -2,6 +2,7 @@ package objects
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -66,6 +67,9 @@ func (f PrintFlags) Printer(format, argument string) (_ *Printer, err error) {
 // NeedsTable is the value for [Query.AsTable].
 func (p *Printer) NeedsTable() bool { return p.format == "table" || p.format == "wide" }
 
+// ErrNoOutput means that a template has printed nothing for a List that has objects.
+var ErrNoOutput = errors.New("the template printed nothing")
+
 // Print writes the result of a query. Apart from a table it is a List, unless the query can match only one object.
 func (p *Printer) Print(w io.Writer, result Result, q Query) error {
 	if p.NeedsTable() {
@@ -88,6 +92,9 @@ func (p *Printer) Print(w io.Writer, result Result, q Query) error {
 	var text bytes.Buffer
 	if err := p.kubectl.PrintObj(output, &text); err != nil {
 		return err
+	}
+	if text.Len() == 0 && len(list.Items) > 0 && output == list {
+		return ErrNoOutput
 	}
 	if p.format == "json" || p.format == "jsonpath-as-json" {
 		_, err := terminal.EscapeJSON(w).Write(text.Bytes())

@@ -64,5 +64,5 @@ func (c Catalog) suggest(name ResourceName) string {
 	if nearest := Nearest(schema.GroupResource{Group: name.Group, Resource: name.Name}.String(), sets.List(sets.KeySet(byWord))); nearest != "" {
 		return "; the nearest is " + byWord[nearest]
 	}
-	return ""
+	return "; an export offers only its own resources, and those that it claims"
 }

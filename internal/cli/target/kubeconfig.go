@@ -32,6 +32,8 @@ type Login struct {
 	Lacks error
 	// BadToken is set if the kubeconfig's token ends in a newline. shardwatch ignores that, but client-go does not.
 	BadToken error
+	// TokenWithCertificate says that --token is sent along with a client certificate. A server that accepts the certificate ignores the token.
+	TokenWithCertificate bool
 }
 
 // rules calls missing if none of the files exists.
@@ -140,6 +142,9 @@ func (t *Target) load() (Login, error) {
 	}
 
 	config, err := loader.ClientConfig()
+	if err == nil && f.overrides.AuthInfo.Token != "" {
+		config.BearerTokenFile = "" // client-go would send the file's token instead.
+	}
 	switch {
 	case err == nil && config.BearerTokenFile != "" && strings.TrimSpace(config.BearerToken) == "":
 		return Login{}, fmt.Errorf("the kubeconfig's token file %s is empty", config.BearerTokenFile)
@@ -148,7 +153,9 @@ func (t *Target) load() (Login, error) {
 		if current := loaded.Contexts[context]; current != nil {
 			namespace = cmp.Or(current.Namespace, namespace)
 		}
-		return Login{config, context, namespace, lacks, checkToken(config)}, nil
+		hasCertificate := config.CertFile != "" || len(config.CertData) > 0
+		overruled := hasCertificate && f.overrides.AuthInfo.Token != ""
+		return Login{config, context, namespace, lacks, checkToken(config), overruled}, nil
 	case !clientcmd.IsEmptyConfig(err) && (context != "" || f.overrides.ClusterInfo.Server != "" || f.overrides.Context.Cluster != ""):
 		return Login{}, fmt.Errorf("reading the kubeconfig: %w", err)
 	case f.kubeconfig != "":

@@ -58,7 +58,7 @@ func FullName(r schema.GroupVersionResource) string {
 // parseExport reads workspace:name. With no workspace the path is empty, which
 // means the kubeconfig's own.
 func parseExport(s string) (logicalcluster.Path, string, error) {
-	s = strings.TrimPrefix(cleanName(s), ":") // kubectl ws starts an absolute path with a colon.
+	s = strings.TrimPrefix(strings.TrimSuffix(cleanName(s), "/"), ":") // kubectl ws starts an absolute path with a colon.
 	var workspace logicalcluster.Path
 	name, valid := s, true
 	if i := strings.LastIndex(s, ":"); i >= 0 {

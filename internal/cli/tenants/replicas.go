@@ -30,7 +30,7 @@ const longestRenewalWait = 10 * time.Second
 
 // ParseGroup reads the value of --group, which is [NAMESPACE/]NAME.
 func ParseGroup(s string) (types.NamespacedName, error) {
-	namespace, name, hasNamespace := strings.Cut(strings.ToLower(strings.TrimSpace(s)), "/")
+	namespace, name, hasNamespace := strings.Cut(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(s)), "/"), "/")
 	if !hasNamespace {
 		namespace, name = metav1.NamespaceDefault, namespace
 	}
@@ -81,6 +81,19 @@ func (l Leases) Groups(ctx context.Context, namespace string) (names []types.Nam
 		}
 	}
 	return names, nil
+}
+
+// Suggest returns a sentence that names a group which may have been meant, after a space. It returns "" if there is none.
+func (l Leases) Suggest(ctx context.Context, typed types.NamespacedName) string {
+	groups, _ := l.Groups(ctx, typed.Namespace) // Without the permission there is no suggestion.
+	var names []string
+	for _, group := range groups {
+		names = append(names, group.Name)
+	}
+	if nearest := target.Nearest(typed.Name, names); nearest != "" {
+		return fmt.Sprintf(" The nearest group is %s/%s.", typed.Namespace, nearest)
+	}
+	return ""
 }
 
 // Replica is the holder of one Lease.
