@@ -113,10 +113,14 @@ func resourcesOf(apis []*api, gv schema.GroupVersion, virtual bool) metav1.APIRe
 		if a.GVR.GroupVersion() != gv || slices.Contains(apis[:i], a) {
 			continue
 		}
-		list.APIResources = append(list.APIResources, metav1.APIResource{
+		resource := metav1.APIResource{
 			Name: a.GVR.Resource, SingularName: cmp.Or(a.singular, strings.ToLower(a.Kind)), Kind: a.Kind, Namespaced: !a.ClusterScoped,
 			Verbs: a.servedVerbs(), ShortNames: a.shortNames, Categories: a.categories,
-		})
+		}
+		if virtual && a.native { // kcp describes these anew for a virtual workspace, with no short names.
+			resource.ShortNames = nil
+		}
+		list.APIResources = append(list.APIResources, resource)
 		for _, name := range a.subresources(virtual) {
 			subresource := metav1.APIResource{Name: a.GVR.Resource + "/" + name, Kind: a.Kind, Namespaced: !a.ClusterScoped, Verbs: subresourceVerbs}
 			if name == "scale" {

@@ -55,7 +55,11 @@ func (f *flags) format() (name, argument string, _ error) {
 func (f *flags) parse(cmd *cobra.Command, resources []string, checkResources func([]target.ResourceName) error) (*target.Target, error) {
 	for _, arg := range resources {
 		if strings.ContainsAny(arg, "=:") {
-			return nil, fmt.Errorf("unexpected argument %q: each value needs its own flag, as in --export root:provider:widgets, --workspace root:team or --shard a=URL --shard b=URL", arg)
+			examples := "--export root:provider:widgets"
+			if cmd.Flag("workspace") != nil {
+				examples += ", --workspace root:team"
+			}
+			return nil, fmt.Errorf("unexpected argument %q: each value needs its own flag, as in %s or --shard a=URL --shard b=URL", arg, examples)
 		}
 	}
 	t, err := f.target.Parse(resources...)

@@ -26,6 +26,7 @@ type getFlags struct {
 	selection selection
 	print     objects.PrintFlags
 	workspace workspaceFlag
+	watch     bool
 }
 
 func newGetCommand() *cobra.Command {
@@ -43,7 +44,7 @@ If a shard is missing, it prints the rest, names that shard, and exits with 1.`,
 	f.selection.addTo(cmd, "the kubeconfig's")
 	f.print.AddTo(cmd)
 	f.addTo(cmd, objects.Formats...)
-	cmd.Flags().BoolFuncP("watch", "w", "", func(string) error { return errors.New("to follow changes, run shardwatch watch") })
+	cmd.Flags().BoolVarP(&f.watch, "watch", "w", false, "kubectl's flag, which gets an error that names shardwatch watch")
 	cobra.CheckErr(cmd.Flags().MarkHidden("watch"))
 	return cmd
 }
@@ -64,6 +65,9 @@ func splitArguments(args []string) (resources, names []string) {
 }
 
 func (f *getFlags) run(cmd *cobra.Command, args []string) error {
+	if f.watch {
+		return errors.New("get lists only once. To follow changes, run shardwatch watch")
+	}
 	format, argument, err := f.format()
 	if err != nil {
 		return err
@@ -106,8 +110,8 @@ func (f *getFlags) run(cmd *cobra.Command, args []string) error {
 		_ = l.reportMissing(nil) // The exit code is 1 anyway.
 		return failure{err}
 	}
-	if err := printer.Print(cmd.OutOrStdout(), result, query); errors.Is(err, objects.ErrNoOutput) {
-		l.warn("The template printed nothing. It gets a List, as in {.items[*].spec}, unless you name both a workspace and one object.")
+	if err := printer.Print(cmd.OutOrStdout(), result, query); errors.Is(err, objects.ErrNotForList) {
+		l.warn("The template printed nothing. It gets a List here, whose objects are in .items.")
 	} else if err != nil {
 		return failure{fmt.Errorf("writing the output: %w", err)}
 	}

@@ -127,6 +127,26 @@ func TestGetBlamesNoShardForATenantOrAFlag(t *testing.T) {
 	}
 }
 
+func TestAClaimedResourceHasKubectlsShortName(t *testing.T) {
+	w := withKubeconfig(t)
+	configMaps := corev1.SchemeGroupVersion.WithResource("configmaps")
+	w.export.Claim(configMaps)
+	w.alpha.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}})
+	run(t, "get cm settings --no-headers"+ofExport).expectRows(t, 2, 0, "root:alpha settings")
+}
+
+func TestAHintIsGivenOnlyWhereItHelps(t *testing.T) {
+	withKubeconfig(t)
+	run(t, "doctor root:alpha"+ofExport).expectStderr(t, "--workspace")
+	if got := run(t, "watch widgets root:alpha"+ofExport); got.code != 2 || strings.Contains(got.stderr, "--workspace") {
+		t.Errorf("%+v", got)
+	}
+	if got := run(t, "get widgets -o jsonpath={.items[*].absent}"+ofExport); got != (outcome{}) {
+		t.Errorf("%+v", got)
+	}
+	expect(t, Shardwatch, "workspaces --group default/"+ofExport, 2, "give the namespace and name")
+}
+
 func TestASharedParentDoesNotMakeTwoPathsSimilar(t *testing.T) {
 	withKubeconfig(t)
 	if got := run(t, "get widgets --workspace root:shop"+ofExport); got.code != 1 || strings.Contains(got.stderr, "nearest") {

@@ -51,6 +51,8 @@ func (p provider) testClaims(c client) {
 	c.answers("a verb that only the export asks for", c.get(ws.virtual+ownSettings), "403 Forbidden")
 	c.answers("a verb that only the tenant gives", c.do(http.MethodPost, ws.virtual+ownSettings, `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"new"}}`), "403 Forbidden")
 	c.watch(p.virtual() + "/clusters/*/api/v1/configmaps?watch=true").until("ADDED settings") // The wildcard needs no verb.
+	described := c.ok(c.get(p.virtual() + "/clusters/*/api/v1")).body
+	equal(c, "discovery has ConfigMaps, and their short name", []bool{strings.Contains(described, `"configmaps"`), strings.Contains(described, `"cm"`)}, []bool{true, false})
 	c.answers("the other group of events", c.get(ws.virtual+"/apis/events.k8s.io/v1/namespaces/default/events"), "200")
 	c.answers("a write to the binding", c.patch(ws.virtual+apisGroup+"/apibindings/mine", mergePatch, `{}`), "403 Forbidden")
 

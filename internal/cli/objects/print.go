@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -42,14 +43,14 @@ func (f *PrintFlags) AddTo(cmd *cobra.Command) {
 // Printer writes a [Result] in one format. It escapes control characters in all of them.
 type Printer struct {
 	PrintFlags
-	format string
+	format, template string
 	// kubectl is nil for a table.
 	kubectl printers.ResourcePrinter
 }
 
 // Printer takes one of [Formats], and the text after its "=".
 func (f PrintFlags) Printer(format, argument string) (_ *Printer, err error) {
-	p := &Printer{PrintFlags: f, format: format}
+	p := &Printer{PrintFlags: f, format: format, template: argument}
 	if p.NeedsTable() {
 		return p, nil
 	}
@@ -67,8 +68,8 @@ func (f PrintFlags) Printer(format, argument string) (_ *Printer, err error) {
 // NeedsTable is the value for [Query.AsTable].
 func (p *Printer) NeedsTable() bool { return p.format == "table" || p.format == "wide" }
 
-// ErrNoOutput means that a template has printed nothing for a List that has objects.
-var ErrNoOutput = errors.New("the template printed nothing")
+// ErrNotForList means that a template has printed nothing, and seems to expect one object where it gets a List.
+var ErrNotForList = errors.New("the template printed nothing")
 
 // Print writes the result of a query. Apart from a table it is a List, unless the query can match only one object.
 func (p *Printer) Print(w io.Writer, result Result, q Query) error {
@@ -93,8 +94,8 @@ func (p *Printer) Print(w io.Writer, result Result, q Query) error {
 	if err := p.kubectl.PrintObj(output, &text); err != nil {
 		return err
 	}
-	if text.Len() == 0 && len(list.Items) > 0 && output == list {
-		return ErrNoOutput
+	if text.Len() == 0 && len(list.Items) > 0 && output == list && !strings.Contains(p.template, "items") {
+		return ErrNotForList
 	}
 	if p.format == "json" || p.format == "jsonpath-as-json" {
 		_, err := terminal.EscapeJSON(w).Write(text.Bytes())

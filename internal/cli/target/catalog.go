@@ -37,11 +37,26 @@ func (c Catalog) Versions(resource schema.GroupResource) []string {
 	return sets.List(versions)
 }
 
+// claimedShortNames are kubectl's for the resources that an export can claim. A virtual workspace's discovery lacks them.
+var claimedShortNames = map[schema.GroupResource][]string{
+	{Resource: "configmaps"}:      {"cm"},
+	{Resource: "events"}:          {"ev"},
+	{Resource: "namespaces"}:      {"ns"},
+	{Resource: "resourcequotas"}:  {"quota"},
+	{Resource: "serviceaccounts"}: {"sa"},
+	{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}: {"crd", "crds"},
+	{Group: "certificates.k8s.io", Resource: "certificatesigningrequests"}: {"csr"},
+}
+
+func namesOf(r metav1.APIResource) []string {
+	return slices.Concat([]string{r.Name, r.SingularName, strings.ToLower(r.Kind)}, r.ShortNames, claimedShortNames[schema.GroupResource{Group: r.Group, Resource: r.Name}])
+}
+
 // Find returns the resource that a name stands for. A version in the name is kept, even if it
 // is not offered. As in kubectl, the core group goes before others.
 func (c Catalog) Find(name ResourceName) (found schema.GroupVersionResource, _ error) {
 	matches := slices.DeleteFunc(slices.Clone(c), func(r metav1.APIResource) bool {
-		return name.Group != "" && r.Group != name.Group || !slices.Contains(append([]string{r.Name, r.SingularName, strings.ToLower(r.Kind)}, r.ShortNames...), name.Name)
+		return name.Group != "" && r.Group != name.Group || !slices.Contains(namesOf(r), name.Name)
 	}).Resources()
 	switch {
 	case len(matches) == 0:

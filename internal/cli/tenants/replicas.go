@@ -30,7 +30,7 @@ const longestRenewalWait = 10 * time.Second
 
 // ParseGroup reads the value of --group, which is [NAMESPACE/]NAME.
 func ParseGroup(s string) (types.NamespacedName, error) {
-	namespace, name, hasNamespace := strings.Cut(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(s)), "/"), "/")
+	namespace, name, hasNamespace := strings.Cut(strings.ToLower(strings.TrimSpace(s)), "/")
 	if !hasNamespace {
 		namespace, name = metav1.NamespaceDefault, namespace
 	}
