@@ -66,7 +66,13 @@ func (c *candidate) step() (hasLeft bool) {
 		c.write(inUse.Union(wanted).IsEmpty())
 	}
 	c.setStatus()
-	return c.isLeaving() && (!c.lock.isHeld() || c.whyFailing() != nil)
+	return c.isLeaving() && (c.whyFailing() != nil || !c.lock.isHeld() && !c.hasTasksToPassOn())
+}
+
+// hasTasksToPassOn reports whether there are tasks to tell of, and another replica that would work on them.
+func (c *candidate) hasTasksToPassOn() bool {
+	news, _ := c.host.Backlog.News()
+	return len(news.Unfinished) > 0 && c.best() != rank{}
 }
 
 func (c *candidate) read() {

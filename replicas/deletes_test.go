@@ -73,30 +73,65 @@ func TestAnUnfinishedDeletePassesToAReplicaThatNeverSawIt(t *testing.T) {
 	}
 }
 
+// manyDeletes is more than fit in a Lease.
+const manyDeletes = 1500
+
+// withManyWidgets fills the first workspace. Only the replica named next ever finishes a reconcile.
+func (w *world) withManyWidgets() *backend {
+	for n := range manyDeletes - 1 {
+		w.workspaces[0].Create(widgets.New("default", fmt.Sprint("y", n)))
+	}
+	b := w.withBackend()
+	reconcile := w.reconcile
+	w.reconcile = func(ctx context.Context, r *replica, key string) error {
+		if r.name != "next" {
+			<-ctx.Done()
+			return ctx.Err()
+		}
+		return reconcile(ctx, r, key)
+	}
+	return b
+}
+
+func (w *world) deleteManyWidgets() {
+	w.workspaces[0].Unbind(w.export)
+	w.addWorkspace(w.workspaces[0].Shard())
+}
+
 func TestMoreDeletesThanFitInALeasePassAtAStop(t *testing.T) {
+	for name, stop := range map[string]func(*replica){"the process": (*replica).stop, "only its controller": func(r *replica) { r.stopController() }} {
+		t.Run(name, func(t *testing.T) {
+			inBothModes(t, 1, func(w *world, mode replicas.Option) {
+				b := w.withManyWidgets()
+				old := w.startAll(1, mode)[0]
+				w.deleteManyWidgets()
+				pass(5 * time.Second)
+				w.start("next", mode)
+				pass(100 * time.Millisecond)
+				stop(old)
+				pass(2 * time.Minute)
+				equal(w, "clean-ups", b.count(), manyDeletes)
+			})
+		})
+	}
+}
+
+func TestAReplicaThatOwnsNothingPassesOnItsDeletesAtAStop(t *testing.T) {
 	inBothModes(t, 1, func(w *world, mode replicas.Option) {
-		const count = 1500
-		for n := range count - 1 {
-			w.workspaces[0].Create(widgets.New("default", fmt.Sprint("y", n)))
-		}
-		b := w.withBackend()
-		reconcile := w.reconcile
-		w.reconcile = func(ctx context.Context, r *replica, key string) error {
-			if r.name != "next" {
-				<-ctx.Done()
-				return ctx.Err()
-			}
-			return reconcile(ctx, r, key)
-		}
-		old := w.startAll(1, mode)[0]
-		w.workspaces[0].Unbind(w.export)
-		w.addWorkspace(w.workspaces[0].Shard())
-		pass(5 * time.Second)
-		w.start("next", mode)
-		pass(100 * time.Millisecond)
-		old.stop()
+		b := w.withManyWidgets()
+		owner := w.startAll(1, mode)[0]
+		witness := w.start("witness", mode)
+		pass(time.Second)
+		witness.stopController()
+		pass(time.Minute)
+		w.deleteManyWidgets()
+		pass(10 * time.Second)
+		owner.crash()
+		next := w.start("next", mode)
+		w.until("the takeover", func() bool { return next.slots() == 256 })
+		witness.stop()
 		pass(2 * time.Minute)
-		equal(w, "clean-ups", b.count(), count)
+		equal(w, "clean-ups", b.count(), manyDeletes)
 	})
 }
 

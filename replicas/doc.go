@@ -36,7 +36,8 @@
 //
 // Every replica remembers a delete until the owner says that its reconcile has succeeded. The owner also writes the keys of its
 // unfinished deletes into its Lease, for replicas that start later. A Lease has room for about 700, and more are sent in turns.
-// The last replica to stop leaves one such turn for the next that starts.
+// When a controller or a replica stops, it sends all turns once more. A replica that stops spends up to 15 s on that. In
+// single-leader mode a turn takes 1 s, or 2 s from a follower. The last replica to stop leaves one turn for the next that starts.
 //
 // # The Leases
 //

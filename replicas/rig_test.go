@@ -133,6 +133,8 @@ type replica struct {
 	pauses  atomic.Int64
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	// stopController leaves the factory running.
+	stopController context.CancelFunc
 }
 
 func (w *world) start(name string, opts ...replicas.Option) *replica {
@@ -161,9 +163,12 @@ func (w *world) start(name string, opts ...replicas.Option) *replica {
 		OnRelease: func(obj object) { w.logf("%s hears the release of %s", name, keyOf(obj)) },
 	}))
 	r.Start(ctx)
+	controllerCtx, stopController := context.WithCancel(ctx)
+	r.stopController = stopController
 	r.running.Go(func() {
 		defer r.Shutdown()
-		_ = r.controller.Run(ctx) // It fails only if it has run before.
+		_ = r.controller.Run(controllerCtx) // It fails only if it has run before.
+		<-ctx.Done()
 	})
 	w.Cleanup(func() {
 		if now, _ := r.network.get(); now == frozen {

@@ -106,11 +106,24 @@ func (b *Backlog) AddQueue(given string, take func(Task)) (name string) {
 	return name
 }
 
-// RemoveQueue takes the result of AddQueue. The queue's tasks stay for a while.
+// RemoveQueue takes the result of AddQueue. The queue's tasks stay for a while. They are no longer repeated, so each is
+// told once more.
 func (b *Backlog) RemoveQueue(name string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.queues, name)
+	for _, t := range b.tasks.M {
+		if t.Queue == name {
+			b.tellAtOnce(t)
+		}
+	}
+	b.changed()
+}
+
+// tellAtOnce needs the lock.
+func (b *Backlog) tellAtOnce(t *openTask) {
+	t.heard, t.told = time.Time{}, false
+	b.urgencies++
 }
 
 // Open keeps a task that the others are likely to know, and reports false if it has been finished already.
@@ -191,9 +204,9 @@ func (b *Backlog) TellAll() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, t := range b.tasks.M {
-		t.heard, t.told = time.Time{}, false
+		b.tellAtOnce(t)
 	}
-	b.urgencies += len(b.tasks.M) + len(b.unsaid)
+	b.urgencies += len(b.unsaid)
 }
 
 // IsUrgent reports whether there is news that should not wait for the next renewal.
