@@ -128,7 +128,7 @@ func (c *candidate) write(isIdle bool) {
 	case !isHeld && isDue && c.hasRoom():
 		if news, _ := c.host.Backlog.News(); len(news.Unfinished)+len(news.Finished) > 0 || c.Takes && c.compareRank(c.others[share.ReportAnnotation].rank) > 0 {
 			c.send(c.lock.write, share.FollowerAnnotation)
-			c.lock.wroteLast, c.writeErr, c.failures = false, nil, 0 // It is tried again, and nothing depends on it.
+			c.lock.wroteLast, c.writeErr, c.failures = false, nil, 0 // It is tried again, and the Lease does not depend on it.
 		}
 	}
 }

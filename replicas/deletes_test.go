@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/shardwatch/shardwatch/controller"
+	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/replicas"
 )
@@ -112,6 +115,60 @@ func TestMoreDeletesThanFitInALeasePassAtAStop(t *testing.T) {
 				pass(2 * time.Minute)
 				equal(w, "clean-ups", b.count(), manyDeletes)
 			})
+		})
+	}
+}
+
+func TestTheDeletesOfAStoppedControllerPassToAReplicaThatStartsLater(t *testing.T) {
+	inBothModes(t, 1, func(w *world, mode replicas.Option) {
+		b := w.withManyWidgets()
+		old := w.startAll(1, mode)[0]
+		w.deleteManyWidgets()
+		pass(5 * time.Second)
+		old.stopController()
+		pass(30 * time.Second)
+		w.start("next", mode)
+		pass(2 * time.Minute)
+		equal(w, "clean-ups", b.count(), manyDeletes)
+	})
+}
+
+func TestDeletesThatNoControllerWantsLeaveTheLeases(t *testing.T) {
+	inBothModes(t, 1, func(w *world, mode replicas.Option) {
+		w.withBackend().down.Store(true)
+		all := w.startAll(2, mode)
+		w.workspaces[0].Delete(gvr, "default", "x")
+		isTold := func() bool {
+			return slices.ContainsFunc(w.provider.List(leases), func(lease object) bool {
+				return strings.Contains(fmt.Sprint(lease.GetAnnotations()), `"unfinished"`)
+			})
+		}
+		w.until("a Lease with the delete", isTold)
+		for _, r := range all {
+			r.stopController()
+		}
+		pass(11 * time.Minute)
+		for range 60 {
+			equal(w, "a Lease has the delete", isTold(), false)
+			pass(time.Second)
+		}
+	})
+}
+
+func TestAStopIsLoggedOnlyIfItLeavesDeletesBehind(t *testing.T) {
+	for want, leasesWork := range []bool{true, false} {
+		inBothModes(t, 1, func(w *world, mode replicas.Option) {
+			w.withBackend().down.Store(true)
+			all := w.startAll(3, mode)
+			w.workspaces[0].Delete(gvr, "default", "x")
+			pass(5 * time.Second)
+			if !leasesWork {
+				w.kcp.Shard("root").Fail(http.StatusServiceUnavailable, fake.Only(leases))
+			}
+			owner := ownerOf(w.workspaces[0], all...)
+			without(owner, all)[0].stop()
+			owner.stop()
+			equal(w, "logs", w.count("stops before it has passed on"), 2*want)
 		})
 	}
 }

@@ -36,8 +36,9 @@
 //
 // Every replica remembers a delete until the owner says that its reconcile has succeeded. The owner also writes the keys of its
 // unfinished deletes into its Lease, for replicas that start later. A Lease has room for about 700, and more are sent in turns.
-// When a controller or a replica stops, it sends all turns once more. A replica that stops spends up to 15 s on that. In
-// single-leader mode a turn takes 1 s, or 2 s from a follower. The last replica to stop leaves one turn for the next that starts.
+// If only a controller stops, its replica goes on sending that controller's deletes for ten minutes. A replica that stops sends
+// all turns once more, for up to 15 s. In single-leader mode that is enough for about 10,000 deletes, or 5,000 from a follower.
+// Of the rest, those that no other replica knows are lost. The last replica to stop leaves one turn for the next that starts.
 //
 // # The Leases
 //

@@ -85,6 +85,9 @@ func (m *member) loop(ctx context.Context, step func() (hasLeft bool)) {
 			m.host.Backlog.TellAll()
 		}
 	}
+	if news, _ := m.host.Backlog.News(); len(news.Unfinished) > 0 && m.host.Backlog.IsUrgent() {
+		m.log.Error(nil, "This replica stops before it has passed on all its unfinished deletes")
+	}
 	m.host.Gate.Extend(time.Time{})
 	m.status.Store(m.statusWithout(handover("this replica has stopped")))
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -25,7 +26,8 @@ const (
 	repeatAfter = 10 * time.Second
 	// rememberFor is the least time for which a finished task is known, in case a late watch brings it again.
 	rememberFor = time.Minute
-	// keepFor is how long a task is kept for a queue that this process does not have.
+	// keepFor is how long the tasks of a removed queue are still repeated. It is also how long a task is kept for a queue that
+	// this process does not have, once nobody speaks of it.
 	keepFor = 10 * time.Minute
 	// newsBytes is about the size of the largest [News].
 	newsBytes = 64 << 10
@@ -55,14 +57,16 @@ type News struct {
 	IsPartial bool `json:"-"`
 }
 
-// Backlog has the tasks that are not known to be finished. It is safe for concurrent use, and calls nothing under its lock.
+// Backlog has the tasks that are not known to be finished. It is safe for concurrent use, and calls no queue under its lock.
 type Backlog struct {
 	gate    *Gate
 	changed func()
 
 	mu     sync.Mutex
 	queues map[string]func(Task)
-	tasks  shrink.Map[string, *openTask]
+	// removed says when each queue was removed, until keepFor has passed.
+	removed map[string]time.Time
+	tasks   shrink.Map[string, *openTask]
 	// finished has the IDs from two spans of rememberFor. The newer one began at finishedSince.
 	finished      [2]sets.Set[string]
 	finishedSince time.Time
@@ -79,9 +83,9 @@ type openTask struct {
 	told  bool
 }
 
-// NewBacklog takes a function that is called when there is urgent news. It must not block.
+// NewBacklog takes a function that is called when there is urgent news. It must not block, or use the backlog.
 func NewBacklog(gate *Gate, changed func()) *Backlog {
-	return &Backlog{gate: gate, changed: changed, queues: map[string]func(Task){}}
+	return &Backlog{gate: gate, changed: changed, queues: map[string]func(Task){}, removed: map[string]time.Time{}}
 }
 
 // AddQueue calls take with each task of a queue that another replica has told of, until RemoveQueue is called. It
@@ -106,24 +110,12 @@ func (b *Backlog) AddQueue(given string, take func(Task)) (name string) {
 	return name
 }
 
-// RemoveQueue takes the result of AddQueue. The queue's tasks stay for a while. They are no longer repeated, so each is
-// told once more.
+// RemoveQueue takes the result of AddQueue. The queue's tasks are still repeated for a while, for a replica that has the queue.
 func (b *Backlog) RemoveQueue(name string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.queues, name)
-	for _, t := range b.tasks.M {
-		if t.Queue == name {
-			b.tellAtOnce(t)
-		}
-	}
-	b.changed()
-}
-
-// tellAtOnce needs the lock.
-func (b *Backlog) tellAtOnce(t *openTask) {
-	t.heard, t.told = time.Time{}, false
-	b.urgencies++
+	b.removed[name] = time.Now()
 }
 
 // Open keeps a task that the others are likely to know, and reports false if it has been finished already.
@@ -204,9 +196,9 @@ func (b *Backlog) TellAll() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, t := range b.tasks.M {
-		b.tellAtOnce(t)
+		t.heard, t.told = time.Time{}, false
 	}
-	b.urgencies += len(b.unsaid)
+	b.urgencies += len(b.tasks.M) + len(b.unsaid)
 }
 
 // IsUrgent reports whether there is news that should not wait for the next renewal.
@@ -256,9 +248,10 @@ func (b *Backlog) News() (news News, told func()) {
 
 // due needs the lock. It returns the tasks to tell of for the first time, and those to repeat, oldest first.
 func (b *Backlog) due(owned Slots) (fresh, repeated []*openTask) {
+	maps.DeleteFunc(b.removed, func(_ string, at time.Time) bool { return time.Since(at) >= keepFor })
 	for id := range b.tasks.Keys() {
 		t := b.tasks.M[id]
-		silence, hasQueue := time.Since(t.heard), b.queues[t.Queue] != nil
+		silence, hasQueue := time.Since(t.heard), b.queues[t.Queue] != nil || !b.removed[t.Queue].IsZero()
 		switch isDue := t.heard.IsZero() || hasQueue && (owned.Has(int(t.Slot)) || silence >= repeatAfter); {
 		case isDue && !t.told:
 			fresh = append(fresh, t)
