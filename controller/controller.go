@@ -151,6 +151,7 @@ func (c *Controller) workOnce(run, lasting context.Context) (goOn bool) {
 	}
 	defer queue.Done(key)
 	if run.Err() != nil {
+		queue.ShutDown() // Run may not have done so yet, and until then Done would count the key as reconciled.
 		return false
 	}
 	log, work := klog.FromContext(run).WithValues("key", key), queue.Context(key)

@@ -45,6 +45,7 @@ func (c *candidate) Run(ctx context.Context, host share.Host) {
 	c.host, c.log = host, klog.FromContext(ctx)
 	defer c.client.pool.Close()
 	c.loop(ctx, c.step)
+	c.logTasksLeftBehind()
 }
 
 func (c *candidate) step() (hasLeft bool) {
@@ -66,13 +67,21 @@ func (c *candidate) step() (hasLeft bool) {
 		c.write(inUse.Union(wanted).IsEmpty())
 	}
 	c.setStatus()
-	return c.isLeaving() && (c.whyFailing() != nil || !c.lock.isHeld() && !c.hasTasksToPassOn())
+	return c.isLeaving() && (c.whyFailing() != nil || !c.lock.isHeld() && !c.waitsToPassOn())
 }
 
-// hasTasksToPassOn reports whether there are tasks to tell of, and another replica that would work on them.
-func (c *candidate) hasTasksToPassOn() bool {
-	news, _ := c.host.Backlog.News()
-	return len(news.Unfinished) > 0 && c.best() != rank{}
+// waitsToPassOn reports whether there are tasks to pass on, and the Lease can carry them: it has no holder, or one of this kind.
+func (c *candidate) waitsToPassOn() bool {
+	return c.host.Backlog.HasTasksToPassOn() && (holderOf(c.lock.lease) == process{} || c.hasLeader())
+}
+
+// hasLeader reports whether the holder of the Lease is a replica of this kind.
+func (c *candidate) hasLeader() bool {
+	if c.lock.lease == nil {
+		return false
+	}
+	_, err := holdersReport(c.lock.lease)
+	return err == nil && c.lock.whyUnusable() == nil
 }
 
 func (c *candidate) read() {
@@ -115,9 +124,11 @@ func (c *candidate) write(isIdle bool) {
 	age := time.Since(c.writtenAt)
 	isRead := age >= 2*c.client.tick
 	isDue := age >= c.client.period || isRead && c.host.Backlog.IsUrgent()
+	// If no leader is left, a follower that stops writes its tasks as a leader would. It first lets others read the last report.
+	isLast := c.lock.isFree() && c.host.Backlog.HasTasksToPassOn() && time.Since(c.others[share.ReportAnnotation].at) >= 2*c.client.tick
 	switch isHeld := c.lock.isHeld(); {
 	case c.failures > 1 && age < c.client.tick, c.wroteNews && !isRead:
-	case isHeld && isIdle:
+	case isHeld && isIdle, isLast:
 		if news, _ := c.host.Backlog.News(); news.IsPartial {
 			c.send(c.lock.hold, share.ReportAnnotation)
 		} else {
@@ -135,11 +146,7 @@ func (c *candidate) write(isIdle bool) {
 
 // hasRoom reports whether a follower may leave its report. So at most one comes between two renewals.
 func (c *candidate) hasRoom() bool {
-	if c.lock.lease == nil || c.lock.lease.Annotations[share.FollowerAnnotation] != "" {
-		return false
-	}
-	_, err := holdersReport(c.lock.lease)
-	return err == nil && c.lock.whyUnusable() == nil
+	return c.hasLeader() && c.lock.lease.Annotations[share.FollowerAnnotation] == ""
 }
 
 func (c *candidate) send(write func(func(*lease)) *trouble.Error, annotation string) {

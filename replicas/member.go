@@ -82,14 +82,17 @@ func (m *member) loop(ctx context.Context, step func() (hasLeft bool)) {
 		case <-ended:
 			ended, m.leavingSince = nil, time.Now()
 			m.host.Gate.Interrupt(errLeaving)
-			m.host.Backlog.TellAll()
+			m.host.Backlog.Leave()
 		}
-	}
-	if news, _ := m.host.Backlog.News(); len(news.Unfinished) > 0 && m.host.Backlog.IsUrgent() {
-		m.log.Error(nil, "This replica stops before it has passed on all its unfinished deletes")
 	}
 	m.host.Gate.Extend(time.Time{})
 	m.status.Store(m.statusWithout(handover("this replica has stopped")))
+}
+
+func (m *member) logTasksLeftBehind() {
+	if m.host.Backlog.HasTasksToPassOn() {
+		m.log.Error(nil, "This replica stops before it has passed on all its unfinished deletes")
+	}
 }
 
 func (m *member) isLeaving() bool { return !m.leavingSince.IsZero() }

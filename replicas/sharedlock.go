@@ -53,7 +53,7 @@ func (s *sharedLock) run(ctx context.Context, host share.Host) {
 	for ctx.Err() == nil {
 		err := s.renew(host.Backlog)
 		if err == errChanged {
-			_, err = s.lock.read()
+			_, err = s.read(host.Backlog)
 		}
 		state := &lockState{heldUntil: s.lock.heldUntil, err: cmp.Or(err, s.lock.whyUnusable())}
 		if name := holderOf(s.lock.lease).Name; name != "" && !s.lock.isHeld() && !s.lock.isFree() && state.err == nil {
@@ -74,11 +74,7 @@ func (s *sharedLock) run(ctx context.Context, host share.Host) {
 func (s *sharedLock) renew(backlog *share.Backlog) *trouble.Error {
 	l, wanted := &s.lock, s.wanted.Load()
 	if !l.wroteLast || !wanted {
-		changed, err := l.read()
-		if changed && l.lease != nil {
-			r, _ := readReport(l.lease, share.ReportAnnotation) // There is one only from a leader, or from leaveNews.
-			backlog.Hear(r.News)
-		}
+		changed, err := s.read(backlog)
 		left := time.Until(l.heldUntil)
 		if isRenewed := changed && left > 0 || left > l.duration/2; err != nil || isRenewed {
 			return err
@@ -90,19 +86,31 @@ func (s *sharedLock) renew(backlog *share.Backlog) *trouble.Error {
 	return l.hold(func(next *lease) { delete(next.Annotations, share.ReportAnnotation) })
 }
 
-// leaveNews writes the unfinished deletes of the last sharer into the group's Lease, where the next replica of either kind
+// read is [lock.read], and hears the report that a leader or leaveNews has left.
+func (s *sharedLock) read(backlog *share.Backlog) (changed bool, err *trouble.Error) {
+	changed, err = s.lock.read()
+	if changed && s.lock.lease != nil {
+		r, _ := readReport(s.lock.lease, share.ReportAnnotation)
+		backlog.Hear(r.News)
+	}
+	return changed, err
+}
+
+// leaveNews writes the unfinished deletes of the last sharers into the group's Lease, where the next replica of either kind
 // finds them. Call it after run has returned.
 func (s *sharedLock) leaveNews(m *member) {
-	m.host.Backlog.TellAll()
-	for range 5 {
+	backlog := m.host.Backlog
+	backlog.Leave() // What the replica has told in its own Lease is gone with that.
+	for round := 0; round < 5 && backlog.HasTasksToPassOn(); round++ {
+		if round > 0 {
+			time.Sleep(2 * m.client.tick)
+		}
+		if _, err := s.read(backlog); err != nil || !s.lock.isHeld() {
+			return
+		}
 		r, told := m.nextReport()
-		if len(r.Unfinished) == 0 {
-			return
+		if s.lock.hold(func(l *lease) { r.writeTo(l, share.ReportAnnotation) }) == nil {
+			told()
 		}
-		if _, err := s.lock.read(); err != nil || !s.lock.isHeld() || s.lock.hold(func(l *lease) { r.writeTo(l, share.ReportAnnotation) }) != nil || !r.IsPartial {
-			return
-		}
-		told()
-		time.Sleep(2 * m.client.tick)
 	}
 }

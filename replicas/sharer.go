@@ -70,6 +70,7 @@ func (s *sharer) Run(ctx context.Context, host share.Host) {
 			s.shared.leaveNews(s.member)
 		}
 	}
+	s.logTasksLeftBehind()
 }
 
 // survey is what the other replicas' Leases say.

@@ -20,6 +20,9 @@ import (
 // delete until the owner says that it is finished. The owner repeats those that it has not finished, for replicas
 // that have started since. Any other replica repeats one of which nobody has spoken for a while, as the owner may
 // have missed it. News that is lost therefore costs only a second reconcile.
+//
+// A replica that leaves relies on nobody, as the others may be leaving too. It tells of each task itself before it goes, and
+// repeats as many as fit in every report, because its last report may be all that a later replica finds.
 
 const (
 	// repeatAfter is how long a replica waits for others to speak of a task that is not its own.
@@ -74,13 +77,15 @@ type Backlog struct {
 	unsaid []string
 	// urgencies counts the reasons to write at once, and answered those that a write has dealt with.
 	urgencies, answered int
+	isLeaving           bool
 }
 
 type openTask struct {
 	Task
 	// heard is when it was opened, or when a replica last spoke of it. It is zero if it is to be told at once.
 	heard time.Time
-	told  bool
+	// told says that some replica has told of it. After Leave, only this replica counts.
+	told bool
 }
 
 // NewBacklog takes a function that is called when there is urgent news. It must not block, or use the backlog.
@@ -180,10 +185,15 @@ func (b *Backlog) Hear(news News) {
 			b.unsaid = append(b.unsaid, task.ID)
 			continue
 		}
-		if take := b.queues[task.Queue]; take != nil && b.tasks.M[task.ID] == nil {
-			calls = append(calls, func() { take(task) })
+		t := b.tasks.M[task.ID]
+		if t == nil {
+			t = &openTask{Task: task}
+			b.tasks.Put(task.ID, t)
+			if take := b.queues[task.Queue]; take != nil {
+				calls = append(calls, func() { take(task) })
+			}
 		}
-		b.tasks.Put(task.ID, &openTask{Task: task, heard: time.Now(), told: true})
+		t.heard, t.told = time.Now(), t.told || !b.isLeaving
 	}
 	b.mu.Unlock()
 	for _, call := range calls {
@@ -191,21 +201,41 @@ func (b *Backlog) Hear(news News) {
 	}
 }
 
-// TellAll is for a replica that leaves. It makes every task urgent news.
-func (b *Backlog) TellAll() {
+// Leave makes every task urgent news until this replica has told of it. That includes the tasks that come later.
+func (b *Backlog) Leave() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.isLeaving = true
 	for _, t := range b.tasks.M {
-		t.heard, t.told = time.Time{}, false
+		t.told = false
 	}
-	b.urgencies += len(b.tasks.M) + len(b.unsaid)
+	b.urgencies += len(b.unsaid)
+}
+
+// HasTasksToPassOn reports whether there is a task that this replica has not told of since Leave.
+func (b *Backlog) HasTasksToPassOn() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.hasTasksToPassOn()
+}
+
+func (b *Backlog) hasTasksToPassOn() bool {
+	if !b.isLeaving {
+		return false
+	}
+	for _, t := range b.tasks.M {
+		if !t.told {
+			return true
+		}
+	}
+	return false
 }
 
 // IsUrgent reports whether there is news that should not wait for the next renewal.
 func (b *Backlog) IsUrgent() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.urgencies > b.answered
+	return b.urgencies > b.answered || b.hasTasksToPassOn()
 }
 
 // News returns what is to be told next. Call told once it has been written, and before the next call of News.
@@ -252,7 +282,7 @@ func (b *Backlog) due(owned Slots) (fresh, repeated []*openTask) {
 	for id := range b.tasks.Keys() {
 		t := b.tasks.M[id]
 		silence, hasQueue := time.Since(t.heard), b.queues[t.Queue] != nil || !b.removed[t.Queue].IsZero()
-		switch isDue := t.heard.IsZero() || hasQueue && (owned.Has(int(t.Slot)) || silence >= repeatAfter); {
+		switch isDue := b.isLeaving || t.heard.IsZero() || hasQueue && (owned.Has(int(t.Slot)) || silence >= repeatAfter); {
 		case isDue && !t.told:
 			fresh = append(fresh, t)
 		case isDue:
