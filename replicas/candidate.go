@@ -67,7 +67,7 @@ func (c *candidate) step() (hasLeft bool) {
 		c.write(inUse.Union(wanted).IsEmpty())
 	}
 	c.setStatus()
-	return c.isLeaving() && (c.whyFailing() != nil || !c.lock.isHeld() && !c.waitsToPassOn())
+	return c.isLeaving() && !c.waitsToPassOn() && (c.whyFailing() != nil || !c.lock.isHeld())
 }
 
 // waitsToPassOn reports whether there are tasks to pass on, and the Lease can carry them: it has no holder, or one of this kind.

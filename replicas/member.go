@@ -91,7 +91,7 @@ func (m *member) loop(ctx context.Context, step func() (hasLeft bool)) {
 
 func (m *member) logTasksLeftBehind() {
 	if m.host.Backlog.HasTasksToPassOn() {
-		m.log.Error(nil, "This replica stops before it has passed on all its unfinished deletes")
+		m.log.Error(nil, "This replica stops before it has passed on all its unfinished deletes; those that no other replica knows are lost")
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardwatch/shardwatch/internal/net/transport"
@@ -32,6 +33,8 @@ type network struct {
 	mu      sync.Mutex
 	reach   reach
 	changed chan struct{}
+	// isDistant makes each request for Leases take 2 ms, and their watch 10 ms.
+	isDistant atomic.Bool
 }
 
 const leaseDelay = 3 * time.Second
@@ -68,6 +71,9 @@ func (r reach) holdsBack(req *http.Request) bool {
 }
 
 func (n *network) delay(req *http.Request) {
+	if n.isDistant.Load() && isLease(req) {
+		time.Sleep(time.Millisecond)
+	}
 	if now, _ := n.get(); now == slowLeases && isLease(req) {
 		select {
 		case <-time.After(leaseDelay / 2):
@@ -132,6 +138,9 @@ type body struct {
 
 func (b body) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
+	if b.network.isDistant.Load() && isLease(b.req) && b.req.URL.Query().Has("watch") {
+		time.Sleep(10 * time.Millisecond)
+	}
 	b.network.await(b.ctx, func(now reach) bool { return now.holdsBack(b.req) })
 	if b.ctx.Err() != nil {
 		return 0, errCutOff

@@ -88,29 +88,35 @@ func (s *sharedLock) renew(backlog *share.Backlog) *trouble.Error {
 
 // read is [lock.read], and hears the report that a leader or leaveNews has left.
 func (s *sharedLock) read(backlog *share.Backlog) (changed bool, err *trouble.Error) {
+	before := s.lock.lease
 	changed, err = s.lock.read()
-	if changed && s.lock.lease != nil {
-		r, _ := readReport(s.lock.lease, share.ReportAnnotation)
+	if now := s.lock.lease; now != nil && (before == nil || now.ResourceVersion != before.ResourceVersion) {
+		r, _ := readReport(now, share.ReportAnnotation)
 		backlog.Hear(r.News)
 	}
 	return changed, err
 }
 
-// leaveNews writes the unfinished deletes of the last sharers into the group's Lease, where the next replica of either kind
-// finds them. Call it after run has returned.
+// leaveNews adds a sharer's unfinished deletes to those in the group's Lease, where the next replica of either kind finds them.
+// Every sharer does so, as it cannot know whether it is the last. Call it after run has returned.
 func (s *sharedLock) leaveNews(m *member) {
 	backlog := m.host.Backlog
-	backlog.Leave() // What the replica has told in its own Lease is gone with that.
-	for round := 0; round < 5 && backlog.HasTasksToPassOn(); round++ {
-		if round > 0 {
-			time.Sleep(2 * m.client.tick)
-		}
-		if _, err := s.read(backlog); err != nil || !s.lock.isHeld() {
+	for began := time.Now(); !backlog.IsEmpty() && time.Since(began) < m.client.duration/3; {
+		_, err := s.read(backlog)
+		if err == nil && !s.lock.isHeld() {
 			return
 		}
 		r, told := m.nextReport()
-		if s.lock.hold(func(l *lease) { r.writeTo(l, share.ReportAnnotation) }) == nil {
-			told()
+		if err == nil {
+			err = s.lock.hold(func(l *lease) { r.writeTo(l, share.ReportAnnotation) })
+		}
+		if err == nil {
+			if told(); !backlog.HasTasksToPassOn() {
+				return
+			}
+		}
+		if err != errChanged { // Of the sharers that stop together, one wins each round.
+			time.Sleep(2 * m.client.tick)
 		}
 	}
 }

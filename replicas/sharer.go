@@ -66,10 +66,11 @@ func (s *sharer) Run(ctx context.Context, host share.Host) {
 	s.running.Wait()
 	if s.own.lease != nil && s.written.Slots.IsEmpty() {
 		s.own.discard(s.own.lease)
-		if len(s.survey(s.view.roster()).takers) == 0 {
-			s.shared.leaveNews(s.member)
-		}
 	}
+	if len(s.survey(s.view.roster()).takers) == 0 {
+		host.Backlog.Leave() // A single leader may come next, which has seen nothing of what the sharers' own Leases said.
+	}
+	s.shared.leaveNews(s.member)
 	s.logTasksLeftBehind()
 }
 

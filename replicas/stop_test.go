@@ -26,6 +26,13 @@ func (w *world) withSlowCleanUps(drain time.Duration) *backend {
 	return b
 }
 
+func distant(all []*replica) []*replica {
+	for _, r := range all {
+		r.network.isDistant.Store(true)
+	}
+	return all
+}
+
 // A replica may hear of a task from another that is stopping too. That must not count as having passed it on.
 func TestReplicasThatStopTogetherLeaveTheirTasksForTheNext(t *testing.T) {
 	const ms = time.Millisecond
@@ -33,7 +40,7 @@ func TestReplicasThatStopTogetherLeaveTheirTasksForTheNext(t *testing.T) {
 		for _, ownerLater := range []time.Duration{-2500 * ms, -500 * ms, -ms, 0, ms, 500 * ms, 1500 * ms, 2500 * ms} {
 			t.Run(fmt.Sprintf("a reconcile ends after %v, and the owner stops %v later", drain, ownerLater), func(t *testing.T) {
 				inBothModes(t, 1, func(w *world, mode replicas.Option) {
-					ws, all := w.workspaces[0], w.startAll(3, mode)
+					ws, all := w.workspaces[0], distant(w.startAll(3, mode))
 					b := w.withSlowCleanUps(drain)
 					ws.Delete(gvr, "default", "x")
 					pass(5 * time.Second)
@@ -73,5 +80,83 @@ func TestTheLastReplicaLeavesAsManyDeletesAsFitInALease(t *testing.T) {
 		if got := b.count(); got < 600 {
 			w.Fatalf("got %d clean-ups, want at least 600", got)
 		}
+	})
+}
+
+func TestADeleteOutlastsTheLastReplica(t *testing.T) {
+	type ending func(w *world, mode replicas.Option, owner *replica, others []*replica)
+	stopAll := func(all []*replica) {
+		var stopping sync.WaitGroup
+		for _, r := range all {
+			stopping.Go(r.stop)
+		}
+		stopping.Wait()
+	}
+	endings := map[string]ending{
+		"all stop at once": func(w *world, _ replicas.Option, owner *replica, others []*replica) {
+			stopAll(append(others, owner))
+			equal(w, "logs", w.count("stops before it has passed on"), 0)
+		},
+		"the others have just crashed": func(_ *world, _ replicas.Option, owner *replica, others []*replica) {
+			for _, r := range others {
+				r.crash()
+			}
+			pass(time.Second)
+			owner.stop()
+		},
+		"the next replica finds no shard, and stops": func(w *world, mode replicas.Option, owner *replica, others []*replica) {
+			stopAll(append(others, owner))
+			brief := w.start("brief", mode)
+			brief.network.set(noShards)
+			pass(3 * time.Second)
+			brief.stop()
+		},
+	}
+	for after := time.Duration(0); after <= 8*time.Millisecond; after += 2 * time.Millisecond {
+		endings[fmt.Sprint("the Leases fail for a moment, after ", after)] = func(_ *world, _ replicas.Option, owner *replica, others []*replica) {
+			stopAll(others)
+			pass(5 * time.Second)
+			owner.cancel()
+			pass(after)
+			owner.network.set(noLeases)
+			pass(100 * time.Millisecond)
+			owner.network.set(everything)
+			owner.stop()
+		}
+	}
+	for name, end := range endings {
+		t.Run(name, func(t *testing.T) {
+			inBothModes(t, 1, func(w *world, mode replicas.Option) {
+				b := w.withBackend()
+				b.down.Store(true)
+				all := distant(w.startAll(7, mode))
+				w.workspaces[0].Delete(gvr, "default", "x")
+				pass(5300 * time.Millisecond)
+				owner := ownerOf(w.workspaces[0], all...)
+				end(w, mode, owner, without(owner, all))
+				b.down.Store(false)
+				w.start("next", mode)
+				pass(time.Minute)
+				equal(w, "clean-ups", b.count(), 1)
+			})
+		})
+	}
+}
+
+func TestAFollowerStopsWhileOthersKeepForwardingKeys(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		all := distant(w.startAll(4, replicas.WithSingleLeader()))
+		followers := without(ownerOf(w.workspaces[0], all...), all)
+		var forwarding sync.WaitGroup
+		forwarding.Go(func() {
+			for n := range 100 {
+				followers[1+n%2].controller.Queue().AddAndForward(keyIn(w.workspaces[0], fmt.Sprint("k", n)))
+				time.Sleep(310 * time.Millisecond)
+			}
+		})
+		pass(7 * time.Second)
+		followers[0].stop()
+		forwarding.Wait()
+		equal(w, "logs", w.count("stops before it has passed on"), 0)
 	})
 }

@@ -21,8 +21,8 @@ import (
 // that have started since. Any other replica repeats one of which nobody has spoken for a while, as the owner may
 // have missed it. News that is lost therefore costs only a second reconcile.
 //
-// A replica that leaves relies on nobody, as the others may be leaving too. It tells of each task itself before it goes, and
-// repeats as many as fit in every report, because its last report may be all that a later replica finds.
+// When a replica leaves, the others may be leaving too. So it tells of each of its tasks itself, whatever it hears meanwhile. It
+// also repeats as many as fit in every report, because its last report may be all that a later replica finds.
 
 const (
 	// repeatAfter is how long a replica waits for others to speak of a task that is not its own.
@@ -152,6 +152,13 @@ func (b *Backlog) IsOpen(id string) bool {
 	return b.tasks.M[id] != nil
 }
 
+// IsEmpty reports whether no task is kept.
+func (b *Backlog) IsEmpty() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.tasks.M) == 0
+}
+
 // Finish ends a task on all replicas.
 func (b *Backlog) Finish(id string) {
 	b.mu.Lock()
@@ -187,13 +194,15 @@ func (b *Backlog) Hear(news News) {
 		}
 		t := b.tasks.M[task.ID]
 		if t == nil {
-			t = &openTask{Task: task}
+			t = &openTask{Task: task, heard: time.Now()}
 			b.tasks.Put(task.ID, t)
 			if take := b.queues[task.Queue]; take != nil {
 				calls = append(calls, func() { take(task) })
 			}
 		}
-		t.heard, t.told = time.Now(), t.told || !b.isLeaving
+		if !b.isLeaving {
+			t.heard, t.told = time.Now(), true
+		}
 	}
 	b.mu.Unlock()
 	for _, call := range calls {
@@ -201,18 +210,18 @@ func (b *Backlog) Hear(news News) {
 	}
 }
 
-// Leave makes every task urgent news until this replica has told of it. That includes the tasks that come later.
+// Leave makes every task urgent news until this replica has told of it.
 func (b *Backlog) Leave() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.isLeaving = true
 	for _, t := range b.tasks.M {
-		t.told = false
+		t.heard, t.told = time.Time{}, false
 	}
 	b.urgencies += len(b.unsaid)
 }
 
-// HasTasksToPassOn reports whether there is a task that this replica has not told of since Leave.
+// HasTasksToPassOn reports whether a replica that leaves has yet to tell of a task that it had then, or has forwarded since.
 func (b *Backlog) HasTasksToPassOn() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -224,7 +233,7 @@ func (b *Backlog) hasTasksToPassOn() bool {
 		return false
 	}
 	for _, t := range b.tasks.M {
-		if !t.told {
+		if t.heard.IsZero() {
 			return true
 		}
 	}
