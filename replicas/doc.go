@@ -39,7 +39,7 @@
 // If only a controller stops, its replica goes on sending that controller's deletes for ten minutes. A replica that stops sends
 // all turns once more, for up to 15 s. In single-leader mode that is enough for about 10,000 deletes, or 5,000 from a follower.
 // Of the rest, those that no other replica knows are lost. One turn stays in the Lease with the group's name, for the next
-// replica that starts. Writing that can take 5 s more.
+// replica that starts. Writing that can take 5 s more, or longer if requests are slow.
 //
 // # The Leases
 //

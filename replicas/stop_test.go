@@ -143,6 +143,30 @@ func TestADeleteOutlastsTheLastReplica(t *testing.T) {
 	}
 }
 
+func TestAStoppingReplicaWaitsForTheLeasesToReturn(t *testing.T) {
+	for _, outage := range []time.Duration{time.Second, 7 * time.Second, 12 * time.Second} {
+		t.Run(outage.String(), func(t *testing.T) {
+			inBothModes(t, 1, func(w *world, mode replicas.Option) {
+				b := w.withBackend()
+				b.down.Store(true)
+				last := w.startAll(1, mode)[0]
+				last.network.set(noLeases)
+				w.workspaces[0].Delete(gvr, "default", "x")
+				pass(500 * time.Millisecond)
+				last.cancel()
+				pass(outage)
+				last.network.set(everything)
+				last.stop()
+				b.down.Store(false)
+				w.start("next", mode)
+				pass(2 * time.Minute)
+				equal(w, "clean-ups", b.count(), 1)
+				equal(w, "logs", w.count("stops before it has passed on"), 0)
+			})
+		})
+	}
+}
+
 func TestAFollowerStopsWhileOthersKeepForwardingKeys(t *testing.T) {
 	bubble(t, 1, func(w *world) {
 		all := distant(w.startAll(4, replicas.WithSingleLeader()))
