@@ -204,6 +204,25 @@ func TestTheLastSnapshotOfAServerIsLuck(t *testing.T) {
 	})
 }
 
+// A moving workspace's deletes share one version, so the stream resumes from the version before a delete. If that has expired,
+// only a snapshot shows that no delete is missing. The reflector takes the risk, and resumes from the delete's own version.
+func TestTheStreamStaysStaleRatherThanRiskMissingADelete(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, []fault{
+			{Name: "never answer", Hits: watchList, From: time.Second},
+			{Name: "expire", Hits: anyList, From: time.Second},
+		}, []change{{"write", 0, time.Second}, {Action: "compact"}, {"delete", 2, time.Second}, {Action: "close"}})
+		if r.ours || !r.theirs || r.tooFast {
+			t.Errorf("got %+v", r)
+		}
+		for _, status := range r.statuses[1:] {
+			if !strings.Contains(status, " Stale ") {
+				t.Errorf("after the first sync, got the status %s", status)
+			}
+		}
+	})
+}
+
 // Random faults seldom bring these pairs together.
 func TestA404ForSomeRequestsLeavesTheOthersTheirTurn(t *testing.T) {
 	const notFound, pages = 3, firstPage | laterPage
