@@ -236,7 +236,7 @@ func TestOnAShardItselfAWorkspaceNeedsNeitherObjectNorBinding(t *testing.T) {
 		list := func() error { return errorOf(client.ConfigMaps("default").List(r.Context(), metav1.ListOptions{})) }
 		equal(r, "a request", list(), nil)
 		r.move(plain, r.b)
-		pass(0)
+		pass(time.Second) // If b is asked before the workspace has arrived, it gives a 503 and is asked again.
 		equal(r, "a request after a move", list(), nil)
 	})
 }
