@@ -83,10 +83,14 @@ type checkResult struct {
 // check usually sends a probe. During a long run of failures it also tries a WatchList and a LIST
 // without pages, because a gateway may allow only one of those.
 func (m *machine[T]) check(ctx context.Context, s checking) checkResult {
-	switch s.watch.failures % 8 {
-	case 5:
+	turns := 8
+	if m.timeout.Get() > time.Minute {
+		turns = 3 // Requests that hang are few, and eight of them would take hours.
+	}
+	switch s.watch.failures % turns {
+	case 5 % turns:
 		return checkResult{err: m.tryRequest(ctx, m.codec.AcceptWatch(), watchListQuery(bookmarkWatch))}
-	case 7:
+	case 7 % turns:
 		return checkResult{err: m.tryRequest(ctx, m.codec.AcceptList(), url.Values{})}
 	}
 	ahead, err := m.probe(ctx, s.watch.at.latest)
