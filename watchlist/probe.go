@@ -84,7 +84,7 @@ type checkResult struct {
 // without pages, because a gateway may allow only one of those.
 func (m *machine[T]) check(ctx context.Context, s checking) checkResult {
 	turns := 8
-	if m.timeout.Get() > time.Minute {
+	if s.watchHung {
 		turns = 3 // Requests that hang are few, and eight of them would take hours.
 	}
 	switch s.watch.failures % turns {

@@ -101,6 +101,8 @@ type checking struct {
 	watch watching
 	// reached is [watchResult.reached].
 	reached string
+	// watchHung says that the watch got no response for a minute or so.
+	watchHung bool
 }
 
 // unserved probes an endpoint that does not serve the resource, until it does.

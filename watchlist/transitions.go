@@ -282,7 +282,7 @@ func (m *machine[T]) afterFailedWatch(s watching, r watchResult, err error) (ste
 	case s.failures < allowedFailures(err):
 		return s, pause
 	case !r.opened && !s.otherRequestsWork:
-		return checking{watch: s}, pause
+		return checking{watch: s, watchHung: errors.Is(err, errNoHeaders) && m.timeout.Get() > time.Minute}, pause
 	}
 	return m.giveUpWatch(s, pause)
 }

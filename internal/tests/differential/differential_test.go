@@ -16,6 +16,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,6 +26,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/shardwatch/shardwatch/fake"
+	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
 const (
@@ -237,6 +239,38 @@ func TestRequestsThatHangLeaveASlowWatchListItsTurn(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAServerThatHasHungAndNowFailsGetsFewHeavyRequests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kcp := fake.New(t, fake.WithResources(widgets))
+		s := &server{shard: kcp.Shard("root")}
+		s.shard.Workspace("root:w").Create(widgets.New("ns", "w"))
+		s.putBehind([]fault{
+			{Name: "never answer", Hits: anyRequest, From: time.Minute, For: 6 * time.Minute},
+			{Name: "reset", Hits: anyRequest, From: 7 * time.Minute},
+		})
+		var all, heavy atomic.Int64
+		config := kcp.Config()
+		config.Host = s.shard.URL() + "/clusters/*"
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return transport.Func(func(r *http.Request) (*http.Response, error) {
+				if all.Add(1); kindOf(r)&(watchList|unpagedList) != 0 {
+					heavy.Add(1)
+				}
+				return next.RoundTrip(r)
+			})
+		})
+		var running sync.WaitGroup
+		t.Cleanup(running.Wait)
+		runStream(t.Context(), t, &running, config)
+		time.Sleep(2 * time.Minute)
+		s.shard.Cut()
+		time.Sleep(time.Hour)
+		if all.Load() < 100 || heavy.Load() > all.Load()/6 {
+			t.Errorf("%d of %d requests ask for all objects", heavy.Load(), all.Load())
+		}
+	})
 }
 
 // Random faults seldom bring these pairs together.
