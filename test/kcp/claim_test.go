@@ -57,9 +57,22 @@ func TestARejectedClaimDeletesNothing(t *testing.T) {
 		equal(t, w.name+": events for client-go's handlers", w.events.Take(), nil)
 	}
 
+	// When the claims change, each object that is cached by then gets an update. So the events depend on which watch is first.
+	open := []func(){all[0].gate.shut("/secrets"), all[1].gate.shut("/apibindings"), all[2].gate.shut("/secrets")}
 	answer("Accepted")
-	for _, w := range all {
-		w.expect(t, s.each("add")...)
+	for n, w := range all {
+		want := s.each("add")
+		if n == 1 {
+			w.awaitObjects(k.Shards[1], len(s.names))
+			want = append(want, s.each("update")...)
+		} else {
+			await.Equal(t, w.name+": the accepted claims", 1, func() int {
+				accepted, _ := w.workspaces.AcceptedClaims(s.Path)
+				return len(accepted)
+			})
+		}
+		open[n]()
+		w.expect(t, want...)
 		equal(t, w.name+": further releases", w.releases.Take(), nil)
 	}
 }

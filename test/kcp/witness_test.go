@@ -126,7 +126,12 @@ func (w *witness) awaitSync(shards int) {
 // awaitEmpty waits until the informer has had all the deletes of a shard.
 func (w *witness) awaitEmpty(shard realkcp.Shard) {
 	w.t.Helper()
-	await.Equal(w.t, w.name+": the objects on "+shard.Name, 0, func() (objects int) {
+	w.awaitObjects(shard, 0)
+}
+
+func (w *witness) awaitObjects(shard realkcp.Shard, want int) {
+	w.t.Helper()
+	await.Equal(w.t, w.name+": the objects on "+shard.Name, want, func() (objects int) {
 		for _, s := range w.Status().Shards {
 			if strings.HasPrefix(s.URL, shard.URL) {
 				objects += s.Objects
