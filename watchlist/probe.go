@@ -80,21 +80,16 @@ type checkResult struct {
 	wasProbe, serverIsAhead bool
 }
 
-// check usually sends a probe. During a long run of failures it also tries a WatchList and a LIST
-// without pages, because a gateway may allow only one of those.
 func (m *machine[T]) check(ctx context.Context, s checking) checkResult {
-	turns := 8
-	if s.watchHung {
-		turns = 3 // Requests that hang are few, and eight of them would take hours.
-	}
-	switch s.watch.failures % turns {
-	case 5 % turns:
+	switch s.request {
+	case byWatchList:
 		return checkResult{err: m.tryRequest(ctx, m.codec.AcceptWatch(), watchListQuery(bookmarkWatch))}
-	case 7 % turns:
+	case byUnpagedList:
 		return checkResult{err: m.tryRequest(ctx, m.codec.AcceptList(), url.Values{})}
+	default:
+		ahead, err := m.probe(ctx, s.watch.at.latest)
+		return checkResult{err: err, wasProbe: true, serverIsAhead: ahead}
 	}
-	ahead, err := m.probe(ctx, s.watch.at.latest)
-	return checkResult{err: err, wasProbe: true, serverIsAhead: ahead}
 }
 
 // tryRequest finds out whether a request is accepted, and does not read the response.

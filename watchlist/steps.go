@@ -101,9 +101,17 @@ type checking struct {
 	watch watching
 	// reached is [watchResult.reached].
 	reached string
-	// watchHung says that the watch got no response for a minute or so.
-	watchHung bool
+	request checkRequest
 }
+
+// checkRequest is what the step [checking] sends.
+type checkRequest int
+
+const (
+	byProbe checkRequest = iota
+	byWatchList
+	byUnpagedList
+)
 
 // unserved probes an endpoint that does not serve the resource, until it does.
 type unserved struct {
