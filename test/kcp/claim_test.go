@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,11 +34,12 @@ func TestARejectedClaimDeletesNothing(t *testing.T) {
 	// Until kcp has labelled the secrets, the export cannot see them.
 	observe[object](t, start(t, s.config, endpointsOf(s.export)), s.resource).expect(t, s.each("add")...)
 
-	all := []*witness{s.newWitness(t, "as sent"), s.newWitness(t, "the binding late"), s.newWitness(t, "the secrets late")}
+	asSent, bindingLate, secretsLate := s.newWitness(t, "as sent"), s.newWitness(t, "the binding late"), s.newWitness(t, "the secrets late")
+	all := []*witness{asSent, bindingLate, secretsLate}
 	for _, w := range all {
 		w.awaitSync(1)
 	}
-	openBindings, openSecrets := all[1].gate.shut("/apibindings"), all[2].gate.shut("/secrets")
+	openBindings, openSecrets := bindingLate.gate.shut("/apibindings"), secretsLate.gate.shut("/secrets")
 	answer("Rejected")
 	for _, w := range all {
 		released, err := w.releases.Next(await.Context(t), len(s.names))
@@ -58,21 +60,34 @@ func TestARejectedClaimDeletesNothing(t *testing.T) {
 	}
 
 	// When the claims change, each object that is cached by then gets an update. So the events depend on which watch is first.
-	open := []func(){all[0].gate.shut("/secrets"), all[1].gate.shut("/apibindings"), all[2].gate.shut("/secrets")}
+	openBindings, openSecrets = bindingLate.gate.shut("/apibindings"), secretsLate.gate.shut("/secrets")
 	answer("Accepted")
-	for n, w := range all {
-		want := s.each("add")
-		if n == 1 {
-			w.awaitObjects(k.Shards[1], len(s.names))
-			want = append(want, s.each("update")...)
-		} else {
-			await.Equal(t, w.name+": the accepted claims", 1, func() int {
-				accepted, _ := w.workspaces.AcceptedClaims(s.Path)
-				return len(accepted)
-			})
+
+	bindingLate.awaitObjects(k.Shards[1], len(s.names))
+	openBindings()
+	bindingLate.expect(t, append(s.each("add"), s.each("update")...)...)
+
+	await.Equal(t, "the accepted claims", 1, func() int {
+		accepted, _ := secretsLate.workspaces.AcceptedClaims(s.Path)
+		return len(accepted)
+	})
+	openSecrets()
+	secretsLate.expect(t, s.each("add")...)
+
+	// As sent, the binding can come between any two secrets. Each has one add, and then at most one update.
+	for allowed := s.each("add"); slices.ContainsFunc(allowed, func(e string) bool { return strings.HasPrefix(e, "add") }); {
+		next, err := asSent.events.Next(await.Context(t), 1)
+		check(t, err)
+		at := slices.Index(allowed, next[0])
+		if at < 0 {
+			t.Fatalf("as sent: got %q, want one of %q", next[0], allowed)
 		}
-		open[n]()
-		w.expect(t, want...)
+		allowed = slices.Delete(allowed, at, at+1)
+		if object, isAdd := strings.CutPrefix(next[0], "add"); isAdd {
+			allowed = append(allowed, "update"+object)
+		}
+	}
+	for _, w := range all {
 		equal(t, w.name+": further releases", w.releases.Take(), nil)
 	}
 }

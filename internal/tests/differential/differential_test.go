@@ -16,17 +16,16 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"pgregory.net/rapid"
 
 	"github.com/shardwatch/shardwatch/fake"
-	"github.com/shardwatch/shardwatch/internal/net/transport"
 )
 
 const (
@@ -102,6 +101,8 @@ type result struct {
 
 // server is one workspace, and what it holds.
 type server struct {
+	kcp     *fake.KCP
+	config  *rest.Config
 	shard   *fake.Shard
 	ws      *fake.Workspace
 	objects versions
@@ -146,7 +147,7 @@ func (s *server) putBehind(faults []fault) {
 	})
 	for _, f := range faults {
 		s.shard.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-			if age := time.Since(began) - f.From; age < 0 || f.For > 0 && age >= f.For || kindOf(r)&f.Hits == 0 {
+			if age := time.Since(began) - f.From; age < 0 || f.For > 0 && age >= f.For || kindOf(r.URL.Query())&f.Hits == 0 {
 				next.ServeHTTP(w, r)
 			} else {
 				middleware[f.Name](w, r, next, f.Variant)
@@ -155,22 +156,26 @@ func (s *server) putBehind(faults []fault) {
 	}
 }
 
-func run(t *testing.T, faults []fault, changes []change) (r result) {
+// newServer returns a shard with four objects behind the faults.
+func newServer(t *testing.T, faults []fault) *server {
 	kcp := fake.New(t, fake.WithResources(widgets))
-	s := &server{shard: kcp.Shard("root"), objects: versions{}}
+	s := &server{kcp: kcp, shard: kcp.Shard("root"), config: kcp.Config(), objects: versions{}}
+	s.config.Host = s.shard.URL() + "/clusters/*"
 	s.ws = s.shard.Workspace("root:w")
 	for n := range 4 {
 		s.apply(change{Action: "write", Object: n})
 	}
 	s.putBehind(faults)
+	return s
+}
 
-	config := kcp.Config()
-	config.Host = s.shard.URL() + "/clusters/*"
+func run(t *testing.T, faults []fault, changes []change) (r result) {
+	s := newServer(t, faults)
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	theirs, ours := runReflector(ctx, t, &running, config), runStream(ctx, t, &running, config)
+	theirs, ours := runReflector(ctx, t, &running, s.config), runStream(ctx, t, &running, s.config)
 
 	last := time.After(lastChange)
 	for _, c := range changes {
@@ -180,13 +185,13 @@ func run(t *testing.T, faults []fault, changes []change) (r result) {
 	s.apply(change{Action: "write", Object: 0})
 	s.apply(change{Action: "delete", Object: 1})
 	statuses := len(ours.history())
-	for end := time.Now().Add(horizon); time.Now().Before(end) && (!r.ours || !r.theirs); kcp.ForgetRequests() {
+	for end := time.Now().Add(horizon); time.Now().Before(end) && (!r.ours || !r.theirs); s.kcp.ForgetRequests() {
 		time.Sleep(time.Minute)
 		r.ours, r.theirs = ours.equals(s.objects), maps.Equal(theirs(), s.objects)
 	}
 	r.troubled, r.tooFast, r.statuses = ours.troubledSince(statuses), ours.tooFast.Load(), ours.history()
 	if r.theirs && ours.lacksSnapshot() {
-		second := runReflector(ctx, t, &running, config)
+		second := runReflector(ctx, t, &running, s.config)
 		time.Sleep(horizon)
 		r.lucky = len(second()) == 0
 	}
@@ -214,7 +219,7 @@ func TestTheStreamStaysStaleRatherThanRiskMissingADelete(t *testing.T) {
 			{Name: "never answer", Hits: watchList, From: time.Second},
 			{Name: "expire", Hits: anyList, From: time.Second},
 		}, []change{{"write", 0, time.Second}, {Action: "compact"}, {"delete", 2, time.Second}, {Action: "close"}})
-		if r.ours || !r.theirs || r.tooFast {
+		if r.ours || !r.theirs || !r.troubled || r.tooFast {
 			t.Errorf("got %+v", r)
 		}
 		for _, status := range r.statuses[1:] {
@@ -243,32 +248,24 @@ func TestRequestsThatHangLeaveASlowWatchListItsTurn(t *testing.T) {
 
 func TestAServerThatHasHungAndNowFailsGetsFewHeavyRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		kcp := fake.New(t, fake.WithResources(widgets))
-		s := &server{shard: kcp.Shard("root")}
-		s.shard.Workspace("root:w").Create(widgets.New("ns", "w"))
-		s.putBehind([]fault{
+		s := newServer(t, []fault{
 			{Name: "never answer", Hits: anyRequest, From: time.Minute, For: 6 * time.Minute},
 			{Name: "reset", Hits: anyRequest, From: 7 * time.Minute},
 		})
-		var all, heavy atomic.Int64
-		config := kcp.Config()
-		config.Host = s.shard.URL() + "/clusters/*"
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-			return transport.Func(func(r *http.Request) (*http.Response, error) {
-				if all.Add(1); kindOf(r)&(watchList|unpagedList) != 0 {
-					heavy.Add(1)
-				}
-				return next.RoundTrip(r)
-			})
-		})
 		var running sync.WaitGroup
 		t.Cleanup(running.Wait)
-		runStream(t.Context(), t, &running, config)
+		runStream(t.Context(), t, &running, s.config)
 		time.Sleep(2 * time.Minute)
 		s.shard.Cut()
 		time.Sleep(time.Hour)
-		if all.Load() < 100 || heavy.Load() > all.Load()/6 {
-			t.Errorf("%d of %d requests ask for all objects", heavy.Load(), all.Load())
+		all, heavy := s.kcp.Requests(), 0
+		for _, r := range all {
+			if kindOf(r.Query)&(watchList|unpagedList) != 0 {
+				heavy++
+			}
+		}
+		if len(all) < 100 || heavy > len(all)/6 {
+			t.Errorf("%d of %d requests ask for all objects", heavy, len(all))
 		}
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"time"
@@ -29,8 +30,8 @@ const (
 	anyRequest = anyWatch | anyList
 )
 
-func kindOf(r *http.Request) request {
-	switch query := r.URL.Query(); {
+func kindOf(query url.Values) request {
+	switch {
 	case query.Has("sendInitialEvents"):
 		return watchList
 	case query.Has("watch"):
