@@ -62,6 +62,7 @@ type watching struct {
 	failures          int
 	otherRequestsWork bool
 	lastGot404        bool
+	turn              checkTurn
 	// silentSince is the time of the first successful probe since the last event. failedProbes counts
 	// the probes in a row that followed a silent watch and failed.
 	silentSince  time.Time
@@ -111,7 +112,29 @@ const (
 	byProbe checkRequest = iota
 	byWatchList
 	byUnpagedList
+	checkRequests // how many there are
 )
+
+// checkTurn chooses the requests that follow refused watches. The three kinds take turns, because a gateway may allow only
+// one of them. The other two ask for all objects, so their turn is one request. The probes' turn is a time and not a
+// number, as probes that hang would keep the others waiting for hours.
+type checkTurn struct {
+	upcoming   checkRequest
+	probeUntil time.Time
+}
+
+// next takes the stream's current pause between attempts. The probes' turn lasts ten times as long.
+func (t *checkTurn) next(pause time.Duration) checkRequest {
+	if time.Now().Before(t.probeUntil) {
+		return byProbe
+	}
+	request := t.upcoming
+	t.upcoming = (request + 1) % checkRequests
+	if request == byProbe {
+		t.probeUntil = time.Now().Add(10 * pause)
+	}
+	return request
+}
 
 // unserved probes an endpoint that does not serve the resource, until it does.
 type unserved struct {

@@ -282,20 +282,10 @@ func (m *machine[T]) afterFailedWatch(s watching, r watchResult, err error) (ste
 	case s.failures < allowedFailures(err):
 		return s, pause
 	case !r.opened && !s.otherRequestsWork:
-		return checking{watch: s, request: m.nextCheck(s.failures, err)}, pause
+		request := s.turn.next(pause)
+		return checking{watch: s, request: request}, pause
 	}
 	return m.giveUpWatch(s, pause)
-}
-
-// nextCheck chooses the request that follows a refused watch. Most are probes, which cost the server little.
-// A WatchList and a LIST without pages take turns too, because a gateway may allow only one of those.
-func (m *machine[T]) nextCheck(failures int, err error) checkRequest {
-	turns := []checkRequest{byProbe, byProbe, byProbe, byProbe, byProbe, byWatchList, byProbe, byUnpagedList}
-	if errors.Is(err, errNoHeaders) && m.timeout.Get() > time.Minute {
-		// Each request hangs for minutes, so the long round would take hours.
-		turns = []checkRequest{byProbe, byUnpagedList, byWatchList}
-	}
-	return turns[failures%len(turns)]
 }
 
 func (m *machine[T]) giveUpWatch(s watching, pause time.Duration) (step, time.Duration) {

@@ -231,18 +231,21 @@ func TestTheStreamStaysStaleRatherThanRiskMissingADelete(t *testing.T) {
 }
 
 func TestRequestsThatHangLeaveASlowWatchListItsTurn(t *testing.T) {
-	for variant, delay := range []string{"3s", "15s", "59s", "2m"} {
-		t.Run(delay, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				r := run(t, []fault{
-					{Name: "never answer", Hits: anyRequest &^ watchList, From: time.Minute},
-					{Name: "answer slowly", Variant: variant, Hits: watchList, From: time.Minute},
-				}, []change{{"write", 0, 2 * time.Minute}, {Action: "cut"}})
-				if !r.ours || r.tooFast {
-					t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
-				}
+	for _, watchFault := range []string{"never answer", "reset"} {
+		for variant, delay := range []string{"3s", "15s", "59s", "2m"} {
+			t.Run(watchFault+", "+delay, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					r := run(t, []fault{
+						{Name: watchFault, Hits: resumedWatch, From: time.Minute},
+						{Name: "never answer", Hits: anyList, From: time.Minute},
+						{Name: "answer slowly", Variant: variant, Hits: watchList, From: time.Minute},
+					}, []change{{"write", 0, 2 * time.Minute}, {Action: "cut"}})
+					if !r.ours || r.tooFast {
+						t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
+					}
+				})
 			})
-		})
+		}
 	}
 }
 
