@@ -10,6 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/test/internal/await"
@@ -72,19 +73,19 @@ func TestARejectedClaimDeletesNothing(t *testing.T) {
 		return len(accepted)
 	})
 	openSecrets()
-	secretsLate.expect(t, s.each("add")...)
 
-	// As sent, the binding can come between any two secrets. Each has one add, and then at most one update.
-	for allowed := s.each("add"); slices.ContainsFunc(allowed, func(e string) bool { return strings.HasPrefix(e, "add") }); {
-		next, err := asSent.events.Next(await.Context(t), 1)
-		check(t, err)
-		at := slices.Index(allowed, next[0])
-		if at < 0 {
-			t.Fatalf("as sent: got %q, want one of %q", next[0], allowed)
-		}
-		allowed = slices.Delete(allowed, at, at+1)
-		if object, isAdd := strings.CutPrefix(next[0], "add"); isAdd {
-			allowed = append(allowed, "update"+object)
+	// Accepting changes the claims twice, and the updates can come between any two adds.
+	for _, w := range []*witness{asSent, secretsLate} {
+		allowed := sets.New(s.each("add")...)
+		for allowed.HasAny(s.each("add")...) {
+			next, err := w.events.Next(await.Context(t), 1)
+			check(t, err)
+			if !allowed.Has(next[0]) {
+				t.Fatalf("%s: got %q, want one of %q", w.name, next[0], sets.List(allowed))
+			}
+			if key, isAdd := strings.CutPrefix(next[0], "add "); isAdd {
+				allowed.Delete(next[0]).Insert("update " + key)
+			}
 		}
 	}
 	for _, w := range all {
