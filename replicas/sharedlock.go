@@ -101,7 +101,7 @@ func (s *sharedLock) read(backlog *share.Backlog) (changed bool, err *trouble.Er
 // Every sharer does so, as it cannot know whether it is the last. Call it after run has returned.
 func (s *sharedLock) leaveNews(m *member) {
 	backlog := m.host.Backlog
-	// The time that [member.loop] did not use is added, so that Leases which fail have time to return.
+	// Leases that fail get the time which [member.loop] did not use, and at least a third of a Lease's duration.
 	patience := max(m.client.duration-time.Since(m.leavingSince), m.client.duration/3)
 	for began := time.Now(); !backlog.IsEmpty() && time.Since(began) < patience; {
 		_, err := s.read(backlog)
