@@ -1,6 +1,9 @@
 package watchlist
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // step is what a stream does next. Each step is a type that has only the data which it needs. It makes
 // one attempt, and transitions.go chooses the next step from the result.
@@ -62,7 +65,7 @@ type watching struct {
 	failures          int
 	otherRequestsWork bool
 	lastGot404        bool
-	turn              checkTurn
+	round             checkRound
 	// silentSince is the time of the first successful probe since the last event. failedProbes counts
 	// the probes in a row that followed a silent watch and failed.
 	silentSince  time.Time
@@ -112,28 +115,34 @@ const (
 	byProbe checkRequest = iota
 	byWatchList
 	byUnpagedList
-	checkRequests // how many there are
 )
 
-// checkTurn chooses the requests that follow refused watches. The three kinds take turns, because a gateway may allow only
-// one of them. The other two ask for all objects, so their turn is one request. The probes' turn is a time and not a
-// number, as probes that hang would keep the others waiting for hours.
-type checkTurn struct {
-	upcoming   checkRequest
-	probeUntil time.Time
+// checkRound chooses the requests that follow refused watches. It begins with probes, which cost the server little.
+// A WatchList and a LIST without pages follow, because a gateway may allow only one of those.
+type checkRound struct {
+	began         time.Time
+	probes        int
+	sentWatchList bool
 }
 
-// next takes the stream's current pause between attempts. The probes' turn lasts ten times as long.
-func (t *checkTurn) next(pause time.Duration) checkRequest {
-	if time.Now().Before(t.probeUntil) {
+// A round's probes end at either limit. Without the time, requests that hang would make a round last for hours.
+const (
+	mostProbes     = 6
+	longestProbing = 4 * time.Minute
+)
+
+func (r *checkRound) next() checkRequest {
+	r.began = cmp.Or(r.began, time.Now())
+	switch {
+	case r.probes < mostProbes && time.Since(r.began) < longestProbing:
+		r.probes++
 		return byProbe
+	case !r.sentWatchList:
+		r.sentWatchList = true
+		return byWatchList
 	}
-	request := t.upcoming
-	t.upcoming = (request + 1) % checkRequests
-	if request == byProbe {
-		t.probeUntil = time.Now().Add(10 * pause)
-	}
-	return request
+	*r = checkRound{}
+	return byUnpagedList
 }
 
 // unserved probes an endpoint that does not serve the resource, until it does.

@@ -241,7 +241,7 @@ func (s watching) after(r watchResult, healthy bool) watching {
 // afterOpenWatch is for a watch that ended, was cut or stayed silent, with no error from the server.
 func (m *machine[T]) afterOpenWatch(s watching, r watchResult, healthy bool) (step, time.Duration) {
 	wasIdle, endedEarly := errors.Is(r.err, errNoData), !r.reachedTimeout && r.lasted < m.limits.Stall
-	s.failures, s.otherRequestsWork = 0, false
+	s.failures, s.otherRequestsWork, s.round = 0, false, checkRound{}
 	var pause time.Duration
 	if r.err != nil && !wasIdle {
 		pause = m.fail(r.err)
@@ -282,7 +282,7 @@ func (m *machine[T]) afterFailedWatch(s watching, r watchResult, err error) (ste
 	case s.failures < allowedFailures(err):
 		return s, pause
 	case !r.opened && !s.otherRequestsWork:
-		request := s.turn.next(pause)
+		request := s.round.next()
 		return checking{watch: s, request: request}, pause
 	}
 	return m.giveUpWatch(s, pause)

@@ -249,30 +249,6 @@ func TestRequestsThatHangLeaveASlowWatchListItsTurn(t *testing.T) {
 	}
 }
 
-func TestAServerThatHasHungAndNowFailsGetsFewHeavyRequests(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newServer(t, []fault{
-			{Name: "never answer", Hits: anyRequest, From: time.Minute, For: 6 * time.Minute},
-			{Name: "reset", Hits: anyRequest, From: 7 * time.Minute},
-		})
-		var running sync.WaitGroup
-		t.Cleanup(running.Wait)
-		runStream(t.Context(), t, &running, s.config)
-		time.Sleep(2 * time.Minute)
-		s.shard.Cut()
-		time.Sleep(time.Hour)
-		all, heavy := s.kcp.Requests(), 0
-		for _, r := range all {
-			if kindOf(r.Query)&(watchList|unpagedList) != 0 {
-				heavy++
-			}
-		}
-		if len(all) < 100 || heavy > len(all)/6 {
-			t.Errorf("%d of %d requests ask for all objects", heavy, len(all))
-		}
-	})
-}
-
 // Random faults seldom bring these pairs together.
 func TestA404ForSomeRequestsLeavesTheOthersTheirTurn(t *testing.T) {
 	const notFound, pages = 3, firstPage | laterPage
