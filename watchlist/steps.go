@@ -35,12 +35,10 @@ type snapshotHistory struct {
 	// probesGet404 says that probes have got a 404 for a long time. A gateway may refuse only
 	// lists with a limit, so the stream now tries a WatchList, and a LIST without pages.
 	probesGet404 bool
-	// fallback is the position of the watch that was given up, unless that has expired. If no snapshot
-	// works, the stream tries to watch from there again. It does so even after a 404, because only
+	// fallback is the watch that was given up, unless its position has expired. If no snapshot
+	// works, the stream tries it again. It does so even after a 404, because only
 	// a 404 for the watch itself shows that the position is useless.
-	fallback position
-	// failedProbes is that of the watch that was given up.
-	failedProbes int
+	fallback watching
 }
 
 // justServed is the history after a probe has found the resource served.
@@ -49,7 +47,7 @@ var justServed = snapshotHistory{notFoundRetries: 2}
 // distrusts404 reports whether a 404 may apply to only one kind of request.
 func (h snapshotHistory) distrusts404() bool { return h.probesGet404 || h.hasFallback() }
 
-func (h snapshotHistory) hasFallback() bool { return h.fallback.resume != "" }
+func (h snapshotHistory) hasFallback() bool { return h.fallback.at.resume != "" }
 
 // watching reads the changes since a position.
 type watching struct {
@@ -77,6 +75,11 @@ type watching struct {
 	sinceList     sinceList
 	// isLastTry says that the stream had given up on watches. One more failure leads back to snapshots.
 	isLastTry bool
+}
+
+// asFallback returns the watch to try between failed snapshots. It may get only one try, so it is short enough to pass a buffer.
+func (s watching) asFallback() watching {
+	return watching{at: s.at, buffering: max(s.buffering, bodyBuffered), failedProbes: s.failedProbes, unconfirmed: true}
 }
 
 // sinceList is the best result of any watch since a snapshot by LIST.

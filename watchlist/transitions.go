@@ -177,7 +177,7 @@ func (m *machine[T]) afterFailedList(s listing, err error) (step, time.Duration)
 	pause := m.fail(err)
 	switch {
 	case s.unpaged && s.hasFallback():
-		return watching{at: s.fallback, unconfirmed: true, failedProbes: s.failedProbes}, pause
+		return s.fallback, pause
 	case s.unpaged:
 		return streaming{snapshotHistory{replacesWatch: s.replacesWatch}}, pause
 	}
@@ -292,7 +292,7 @@ func (m *machine[T]) giveUpWatch(s watching, pause time.Duration) (step, time.Du
 	if s.sinceList != oneWasHealthy {
 		return m.snapshotLater(pause)
 	}
-	return m.newSnapshot(snapshotHistory{fallback: s.at, failedProbes: s.failedProbes}), pause
+	return m.newSnapshot(snapshotHistory{fallback: s.asFallback()}), pause
 }
 
 func (m *machine[T]) afterCheck(s checking, r checkResult) (step, time.Duration) {
@@ -307,15 +307,15 @@ func (m *machine[T]) afterCheck(s checking, r checkResult) (step, time.Duration)
 		// The position stays, so nothing is lost if the server was behind after all.
 		m.emit(Event[T]{Type: Bookmark, Version: s.reached, Checkpoint: m.checkpoint(w.at)})
 	}
-	w.silentSince = cmp.Or(w.silentSince, time.Now())
-	if silentTooLong := w.failures == 0 && time.Since(w.silentSince) >= longestSilence; silentTooLong && r.serverIsAhead {
-		m.report(Syncing, nil)
-		return m.newSnapshot(snapshotHistory{notFoundRetries: justServed.notFoundRetries, fallback: w.at}), 0
-	}
-	w.otherRequestsWork = w.failures > 0
 	if w.knownServed { // Only a probe compares versions.
 		w.failedProbes = 0
 	}
+	w.silentSince = cmp.Or(w.silentSince, time.Now())
+	if silentTooLong := w.failures == 0 && time.Since(w.silentSince) >= longestSilence; silentTooLong && r.serverIsAhead {
+		m.report(Syncing, nil)
+		return m.newSnapshot(snapshotHistory{notFoundRetries: justServed.notFoundRetries, fallback: w.asFallback()}), 0
+	}
+	w.otherRequestsWork = w.failures > 0
 	return w, 0
 }
 
@@ -333,7 +333,7 @@ func (m *machine[T]) afterFailedCheck(w watching, reached string, r checkResult)
 		w.failedProbes++
 	}
 	if w.failures == 0 && w.failedProbes >= allowedFailures(r.err) {
-		return m.newSnapshot(snapshotHistory{fallback: w.at, failedProbes: w.failedProbes}), m.fail(r.err)
+		return m.newSnapshot(snapshotHistory{fallback: w.asFallback()}), m.fail(r.err)
 	}
 	return w, m.fail(r.err)
 }

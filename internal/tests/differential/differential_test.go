@@ -249,6 +249,23 @@ func TestRequestsThatHangLeaveASlowWatchListItsTurn(t *testing.T) {
 	}
 }
 
+func TestWithNoSnapshotTheOldWatchStillAllowsForABuffer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const bookmarks, largeBuffer = 1, 29
+		r := run(t, []fault{
+			{Name: "never answer", Hits: anyList, From: 6 * time.Minute},
+			{Name: "drop events", Variant: bookmarks, Hits: anyWatch, From: 6 * time.Minute},
+			{Name: "buffer", Variant: largeBuffer, Hits: anyRequest &^ unpagedList},
+		}, []change{
+			{"compact", 0, time.Second}, {"write", 0, time.Second}, {"compact", 0, 2 * time.Minute}, {"write", 1, 0},
+			{"cut", 0, time.Second}, {"close", 0, 20 * time.Second}, {"compact", 0, 0}, {"delete", 3, time.Second},
+		})
+		if !r.ours || r.tooFast {
+			t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
+		}
+	})
+}
+
 // Random faults seldom bring these pairs together.
 func TestA404ForSomeRequestsLeavesTheOthersTheirTurn(t *testing.T) {
 	const notFound, pages = 3, firstPage | laterPage
