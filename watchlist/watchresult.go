@@ -36,7 +36,8 @@ func (r *watchResult) measure(body *response, began time.Time, length time.Durat
 	r.reachedTimeout = r.err == nil && r.total >= length-atOnce/2
 	isLongWithBookmark := r.hadBookmark && length >= longWatch
 	r.onTime = r.reachedTimeout && (r.total <= length+2*atOnce || isLongWithBookmark)
-	r.liveAtEnd = r.total >= length && time.Since(body.lastByte) <= bookmarkWatch+atOnce
+	isNews := r.hadBookmark || r.advanced // A resumed watch also repeats the last deletes, which proves nothing.
+	r.liveAtEnd = isNews && r.total >= length && time.Since(body.lastByte) <= bookmarkWatch+atOnce
 	switch {
 	case time.Since(body.gotHeaders) < atOnce:
 		r.buffering = headersBuffered

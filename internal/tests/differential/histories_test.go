@@ -1,0 +1,152 @@
+package differential_test
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// This file has fixed histories that random faults find only rarely.
+
+func TestTheLastSnapshotOfAServerIsLuck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, []fault{
+			{Name: "answer slowly", Hits: watchList, Variant: 2},
+			{Name: "never answer", Hits: anyList},
+			{Name: "close silently", Hits: watchList, From: time.Minute},
+		}, nil)
+		if r.ours || !r.theirs || !r.lucky || !r.troubled {
+			t.Errorf("got %+v", r)
+		}
+	})
+}
+
+// A moving workspace's deletes share one version, so the stream resumes from the version before a delete. If that has expired,
+// only a snapshot shows that no delete is missing. The reflector takes the risk, and resumes from the delete's own version.
+func TestTheStreamStaysStaleRatherThanRiskMissingADelete(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, []fault{
+			{Name: "never answer", Hits: watchList, From: time.Second},
+			{Name: "expire", Hits: anyList, From: time.Second},
+		}, []change{{"write", 0, time.Second}, {Action: "compact"}, {"delete", 2, time.Second}, {Action: "close"}})
+		if r.ours || !r.theirs || !r.troubled || r.tooFast {
+			t.Errorf("got %+v", r)
+		}
+		for _, status := range r.statuses[1:] {
+			if !strings.Contains(status, " Stale ") {
+				t.Errorf("after the first sync, got the status %s", status)
+			}
+		}
+	})
+}
+
+func TestRequestsThatHangLeaveASlowWatchListItsTurn(t *testing.T) {
+	for _, watchFault := range []string{"never answer", "reset"} {
+		for variant, delay := range []string{"3s", "15s", "59s", "2m"} {
+			t.Run(watchFault+", "+delay, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					r := run(t, []fault{
+						{Name: watchFault, Hits: resumedWatch, From: time.Minute},
+						{Name: "never answer", Hits: anyList, From: time.Minute},
+						{Name: "answer slowly", Variant: variant, Hits: watchList, From: time.Minute},
+					}, []change{{"write", 0, 2 * time.Minute}, {Action: "cut"}})
+					if !r.ours || r.tooFast {
+						t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestWithNoSnapshotTheOldWatchStillAllowsForABuffer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const bookmarks, largeBuffer = 1, 29
+		r := run(t, []fault{
+			{Name: "never answer", Hits: anyList, From: 6 * time.Minute},
+			{Name: "drop events", Variant: bookmarks, Hits: anyWatch, From: 6 * time.Minute},
+			{Name: "buffer", Variant: largeBuffer, Hits: anyRequest &^ unpagedList},
+		}, []change{
+			{"compact", 0, time.Second}, {"write", 0, time.Second}, {"compact", 0, 2 * time.Minute}, {"write", 1, 0},
+			{"cut", 0, time.Second}, {"close", 0, 20 * time.Second}, {"compact", 0, 0}, {"delete", 3, time.Second},
+		})
+		if !r.ours || r.tooFast {
+			t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
+		}
+	})
+}
+
+func TestAWatchThatNeverWorkedIsTriedAgainOnceSnapshotsFail(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const almostAMinute = 2
+		r := run(t, []fault{
+			{Name: "send a login page", Hits: watchList, From: time.Minute},
+			{Name: "answer slowly", Variant: almostAMinute, Hits: anyWatch},
+			{Name: "send a login page", Hits: anyList, From: 6 * time.Minute},
+		}, nil)
+		if !r.ours || r.tooFast {
+			t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
+		}
+	})
+}
+
+// Each watch ends on time and repeats the delete, but a proxy loses all that follows it.
+func TestARepeatedDeleteDoesNotShowThatAWatchWorks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const largeWithHeaders, silently = 4, 1
+		r := run(t, []fault{
+			{Name: "buffer", Variant: largeWithHeaders, Hits: anyWatch, From: time.Minute},
+			{Name: "fail at an update", Variant: silently, Hits: resumedWatch},
+		}, []change{{"write", 4, time.Second}, {"delete", 1, 2 * time.Minute}, {Action: "cut"}})
+		if !r.ours || r.tooFast {
+			t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
+		}
+	})
+}
+
+// Random faults seldom bring these pairs together.
+func TestA404ForSomeRequestsLeavesTheOthersTheirTurn(t *testing.T) {
+	const notFound, pages = 3, firstPage | laterPage
+	for name, faults := range map[string][]fault{
+		"only a list without pages works": {
+			{Name: "fail", Variant: notFound, Hits: anyRequest &^ unpagedList, From: time.Minute},
+			{Name: "send a login page", Hits: watchList, From: time.Minute},
+		},
+		"only a slow WatchList works": {
+			{Name: "fail", Variant: notFound, Hits: anyList},
+			{Name: "pause before each event", Variant: 1, Hits: watchList},
+		},
+		"only a silent watch works": {
+			{Name: "fail", Variant: notFound, Hits: anyList, From: time.Minute},
+			{Name: "reset", Hits: watchList, From: time.Minute},
+			{Name: "drop events", Variant: 1, Hits: anyWatch, From: time.Minute},
+		},
+		"only a slow watch works": {
+			{Name: "fail", Variant: notFound, Hits: anyList, From: time.Second},
+			{Name: "answer slowly", Variant: 2, Hits: anyWatch, From: time.Minute},
+			{Name: "never answer", Hits: watchList, From: time.Minute},
+		},
+		"only a slow list without pages works": {
+			{Name: "fail", Variant: notFound, Hits: anyRequest &^ unpagedList, From: time.Second},
+			{Name: "answer slowly", Variant: 2, Hits: anyList, From: time.Minute},
+		},
+		"only a WatchList works, which was given up before": {
+			{Name: "fail", Variant: notFound, Hits: anyList, From: time.Minute},
+			{Name: "fail at an update", Variant: 1, Hits: resumedWatch},
+			{Name: "buffer", Variant: 3, Hits: watchList},
+		},
+		"no watch works": {
+			{Name: "fail", Variant: notFound, Hits: pages, From: time.Minute},
+			{Name: "close silently", Hits: anyWatch, From: time.Minute},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				if r := run(t, faults, nil); !r.ours || r.tooFast {
+					t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
+				}
+			})
+		})
+	}
+}
