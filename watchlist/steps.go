@@ -77,9 +77,14 @@ type watching struct {
 	isLastTry bool
 }
 
-// asFallback returns the watch to try between failed snapshots. It may get only one try, so it is short enough to pass a buffer.
+// asFallback returns the watch to try between failed snapshots.
 func (s watching) asFallback() watching {
-	return watching{at: s.at, buffering: max(s.buffering, bodyBuffered), failedProbes: s.failedProbes, unconfirmed: true}
+	fallback := watching{at: s.at, failedProbes: s.failedProbes, unconfirmed: true}
+	if s.failedProbes > 0 {
+		// Silence will lead straight back to snapshots, so this one watch must be short enough to pass a buffer.
+		fallback.buffering = bodyBuffered
+	}
+	return fallback
 }
 
 // sinceList is the best result of any watch since a snapshot by LIST.

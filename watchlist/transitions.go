@@ -107,8 +107,8 @@ func (m *machine[T]) newSnapshot(history snapshotHistory) step {
 }
 
 // snapshotLater is for a resource that can be listed but not watched.
-func (m *machine[T]) snapshotLater(fallback watching, least time.Duration) (step, time.Duration) {
-	return m.newSnapshot(snapshotHistory{replacesWatch: true, fallback: fallback}), max(least, wait.Jitter(2*min(m.limits.MaxRetry, time.Hour), 0.5))
+func (m *machine[T]) snapshotLater(least time.Duration) (step, time.Duration) {
+	return m.newSnapshot(snapshotHistory{replacesWatch: true}), max(least, wait.Jitter(2*min(m.limits.MaxRetry, time.Hour), 0.5))
 }
 
 func (m *machine[T]) afterFailedWatchList(s streaming, err error) (step, time.Duration) {
@@ -155,7 +155,7 @@ func (m *machine[T]) afterList(s listing, at position, err error) (step, time.Du
 	}
 	if at.resume == "" {
 		m.report(Stale, errNoVersion)
-		return m.snapshotLater(watching{}, 0)
+		return m.snapshotLater(0)
 	}
 	if !s.replacesWatch {
 		m.report(Synced, nil)
@@ -205,10 +205,10 @@ func (m *machine[T]) afterWatch(ctx context.Context, before watching, r watchRes
 	case s.lastGot404 && s.sinceList == noneWasAccepted: // A gateway may give a 404 only for watches.
 	case isUnserved(err):
 		return m.afterNotServed(unserved{}, err)
-	case positionIsLost && s.isLastTry:
-		return m.snapshotLater(watching{}, m.fail(err))
 	case positionIsLost:
-		return m.newSnapshot(snapshotHistory{}), m.fail(err)
+		if !s.isLastTry {
+			return m.newSnapshot(snapshotHistory{}), m.fail(err)
+		}
 	case errors.Is(err, errNoHeaders):
 		s.buffering = headersBuffered
 	case !healthy && r.endedAtOnce():
@@ -290,7 +290,7 @@ func (m *machine[T]) afterFailedWatch(s watching, r watchResult, err error) (ste
 
 func (m *machine[T]) giveUpWatch(s watching, pause time.Duration) (step, time.Duration) {
 	if s.sinceList != oneWasHealthy {
-		return m.snapshotLater(s.asFallback(), pause)
+		return m.snapshotLater(pause)
 	}
 	return m.newSnapshot(snapshotHistory{fallback: s.asFallback()}), pause
 }

@@ -1,10 +1,16 @@
 package differential_test
 
 import (
+	"net/http"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/shardwatch/shardwatch/fake"
 )
 
 // This file has fixed histories that random faults find only rarely.
@@ -77,16 +83,47 @@ func TestWithNoSnapshotTheOldWatchStillAllowsForABuffer(t *testing.T) {
 	})
 }
 
-func TestAWatchThatNeverWorkedIsTriedAgainOnceSnapshotsFail(t *testing.T) {
+// No watch can confirm the 404 here. So the stream must not wait for one, although that might outlast a gateway's trouble.
+func TestARemovedResourceIsNoticedWhereOnlyListsAreAllowed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const almostAMinute = 2
+		const forbidden, notFound = 2, 3
 		r := run(t, []fault{
-			{Name: "send a login page", Hits: watchList, From: time.Minute},
-			{Name: "answer slowly", Variant: almostAMinute, Hits: anyWatch},
-			{Name: "send a login page", Hits: anyList, From: 6 * time.Minute},
+			{Name: "fail", Variant: notFound, Hits: anyList, From: 5 * time.Minute},
+			{Name: "fail", Variant: forbidden, Hits: anyWatch},
 		}, nil)
-		if !r.ours || r.tooFast {
-			t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
+		if !slices.ContainsFunc(r.statuses, func(s string) bool { return strings.HasPrefix(s, "5m") && strings.Contains(s, " Unserved ") }) {
+			t.Errorf("it was not Unserved within a minute; the last status is %s", r.statuses[len(r.statuses)-1])
+		}
+	})
+}
+
+// A server that was restored from a backup accepts the old watch and stays silent. Only a prompt probe can tell.
+func TestTheWatchBetweenFailedSnapshotsIsProbedAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, nil)
+		var running sync.WaitGroup
+		t.Cleanup(running.Wait)
+		runStream(t.Context(), t, &running, s.config)
+		time.Sleep(time.Minute)
+
+		// Only probes work, until the stream has tried its last kind of snapshot.
+		var isBack atomic.Bool
+		s.shard.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			if isBack.Load() || r.URL.Query().Get("limit") == "1" {
+				next.ServeHTTP(w, r)
+				return
+			}
+			isBack.Store(kindOf(r.URL.Query()) == unpagedList)
+			http.Error(w, "not ready", http.StatusServiceUnavailable)
+		})
+		s.shard.Cut()
+		time.Sleep(5 * time.Minute)
+
+		requests := s.kcp.Requests()
+		requests = requests[slices.IndexFunc(requests, func(r fake.Request) bool { return kindOf(r.Query) == unpagedList })+1:]
+		watch, probe := requests[0], requests[1]
+		if delay := probe.Time.Sub(watch.Time); kindOf(watch.Query) != resumedWatch || kindOf(probe.Query) != firstPage || delay > 2*time.Second {
+			t.Errorf("got %v, and after %v %v", watch.Query, delay, probe.Query)
 		}
 	})
 }
