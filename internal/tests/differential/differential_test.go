@@ -169,6 +169,13 @@ func newServer(t *testing.T, faults []fault) *server {
 	return s
 }
 
+// startStream runs a stream with no reflector beside it, until the test ends.
+func (s *server) startStream(t *testing.T) {
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	runStream(t.Context(), t, &running, s.config)
+}
+
 func run(t *testing.T, faults []fault, changes []change) (r result) {
 	s := newServer(t, faults)
 	var running sync.WaitGroup

@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -14,6 +13,15 @@ import (
 )
 
 // This file has fixed histories that random faults find only rarely.
+
+// expectRecovery wants the stream to become equal to the server, without too many requests.
+func expectRecovery(t *testing.T, faults []fault, changes []change) {
+	synctest.Test(t, func(t *testing.T) {
+		if r := run(t, faults, changes); !r.ours || r.tooFast {
+			t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
+		}
+	})
+}
 
 func TestTheLastSnapshotOfAServerIsLuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -51,35 +59,25 @@ func TestRequestsThatHangLeaveASlowWatchListItsTurn(t *testing.T) {
 	for _, watchFault := range []string{"never answer", "reset"} {
 		for variant, delay := range []string{"3s", "15s", "59s", "2m"} {
 			t.Run(watchFault+", "+delay, func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) {
-					r := run(t, []fault{
-						{Name: watchFault, Hits: resumedWatch, From: time.Minute},
-						{Name: "never answer", Hits: anyList, From: time.Minute},
-						{Name: "answer slowly", Variant: variant, Hits: watchList, From: time.Minute},
-					}, []change{{"write", 0, 2 * time.Minute}, {Action: "cut"}})
-					if !r.ours || r.tooFast {
-						t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
-					}
-				})
+				expectRecovery(t, []fault{
+					{Name: watchFault, Hits: resumedWatch, From: time.Minute},
+					{Name: "never answer", Hits: anyList, From: time.Minute},
+					{Name: "answer slowly", Variant: variant, Hits: watchList, From: time.Minute},
+				}, []change{{"write", 0, 2 * time.Minute}, {Action: "cut"}})
 			})
 		}
 	}
 }
 
 func TestWithNoSnapshotTheOldWatchStillAllowsForABuffer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const bookmarks, largeBuffer = 1, 29
-		r := run(t, []fault{
-			{Name: "never answer", Hits: anyList, From: 6 * time.Minute},
-			{Name: "drop events", Variant: bookmarks, Hits: anyWatch, From: 6 * time.Minute},
-			{Name: "buffer", Variant: largeBuffer, Hits: anyRequest &^ unpagedList},
-		}, []change{
-			{"compact", 0, time.Second}, {"write", 0, time.Second}, {"compact", 0, 2 * time.Minute}, {"write", 1, 0},
-			{"cut", 0, time.Second}, {"close", 0, 20 * time.Second}, {"compact", 0, 0}, {"delete", 3, time.Second},
-		})
-		if !r.ours || r.tooFast {
-			t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
-		}
+	const bookmarks, largeBuffer = 1, 29
+	expectRecovery(t, []fault{
+		{Name: "never answer", Hits: anyList, From: 6 * time.Minute},
+		{Name: "drop events", Variant: bookmarks, Hits: anyWatch, From: 6 * time.Minute},
+		{Name: "buffer", Variant: largeBuffer, Hits: anyRequest &^ unpagedList},
+	}, []change{
+		{"compact", 0, time.Second}, {"write", 0, time.Second}, {"compact", 0, 2 * time.Minute}, {"write", 1, 0},
+		{"cut", 0, time.Second}, {"close", 0, 20 * time.Second}, {"compact", 0, 0}, {"delete", 3, time.Second},
 	})
 }
 
@@ -101,9 +99,7 @@ func TestARemovedResourceIsNoticedWhereOnlyListsAreAllowed(t *testing.T) {
 func TestTheWatchBetweenFailedSnapshotsIsProbedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer(t, nil)
-		var running sync.WaitGroup
-		t.Cleanup(running.Wait)
-		runStream(t.Context(), t, &running, s.config)
+		s.startStream(t)
 		time.Sleep(time.Minute)
 
 		// Only probes work, until the stream has tried its last kind of snapshot.
@@ -130,16 +126,11 @@ func TestTheWatchBetweenFailedSnapshotsIsProbedAtOnce(t *testing.T) {
 
 // Each watch ends on time and repeats the delete, but a proxy loses all that follows it.
 func TestARepeatedDeleteDoesNotShowThatAWatchWorks(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const largeWithHeaders, silently = 4, 1
-		r := run(t, []fault{
-			{Name: "buffer", Variant: largeWithHeaders, Hits: anyWatch, From: time.Minute},
-			{Name: "fail at an update", Variant: silently, Hits: resumedWatch},
-		}, []change{{"write", 4, time.Second}, {"delete", 1, 2 * time.Minute}, {Action: "cut"}})
-		if !r.ours || r.tooFast {
-			t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
-		}
-	})
+	const largeWithHeaders, silently = 4, 1
+	expectRecovery(t, []fault{
+		{Name: "buffer", Variant: largeWithHeaders, Hits: anyWatch, From: time.Minute},
+		{Name: "fail at an update", Variant: silently, Hits: resumedWatch},
+	}, []change{{"write", 4, time.Second}, {"delete", 1, 2 * time.Minute}, {Action: "cut"}})
 }
 
 // Random faults seldom bring these pairs together.
@@ -178,12 +169,6 @@ func TestA404ForSomeRequestsLeavesTheOthersTheirTurn(t *testing.T) {
 			{Name: "close silently", Hits: anyWatch, From: time.Minute},
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				if r := run(t, faults, nil); !r.ours || r.tooFast {
-					t.Errorf("equal %t, too fast %t; the last status is %s", r.ours, r.tooFast, r.statuses[len(r.statuses)-1])
-				}
-			})
-		})
+		t.Run(name, func(t *testing.T) { expectRecovery(t, faults, nil) })
 	}
 }

@@ -1,7 +1,6 @@
 package differential_test
 
 import (
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,9 +11,7 @@ import (
 func heavyRequests(t *testing.T, faults ...fault) (heavy, all int) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer(t, faults)
-		var running sync.WaitGroup
-		t.Cleanup(running.Wait)
-		runStream(t.Context(), t, &running, s.config)
+		s.startStream(t)
 		for _, f := range faults {
 			time.AfterFunc(f.From, func() { s.shard.Cut() })
 		}
