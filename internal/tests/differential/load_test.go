@@ -29,14 +29,17 @@ func heavyRequests(t *testing.T, faults ...fault) (heavy, all int) {
 
 func TestAFailingServerGetsFewHeavyRequests(t *testing.T) {
 	const slow504 = 29
-	for name, faults := range map[string][]fault{
-		"it has hung before": {
+	for name, c := range map[string]struct {
+		leastRequests int
+		faults        []fault
+	}{
+		"it has hung before": {100, []fault{
 			{Name: "never answer", Hits: anyRequest, From: time.Minute, For: 6 * time.Minute},
 			{Name: "reset", Hits: anyRequest, From: 7 * time.Minute},
-		},
-		"it refuses slowly": {{Name: "fail", Variant: slow504, Hits: anyRequest, From: time.Minute}},
+		}},
+		"it refuses slowly": {90, []fault{{Name: "fail", Variant: slow504, Hits: anyRequest, From: time.Minute}}},
 	} {
-		if heavy, all := heavyRequests(t, faults...); all < 90 || heavy > all/6 {
+		if heavy, all := heavyRequests(t, c.faults...); all < c.leastRequests || heavy > all/6 {
 			t.Errorf("%s: %d of %d requests ask for all objects", name, heavy, all)
 		}
 	}
