@@ -54,14 +54,17 @@ func (q *fair[T]) forward(item T) {
 	}
 }
 
-// adopt takes a task that another replica has told of.
-func (q *fair[T]) adopt(t share.Task) {
+// adopt takes a task that another replica has told of, and returns its cluster.
+func (q *fair[T]) adopt(t share.Task) (cluster string) {
 	var item T
-	if json.Unmarshal([]byte(t.Item), &item) == nil { // Otherwise it is for another queue of the same name.
-		sealed.Of(q.factory).CatchUp(q.config.Workspace(item).String()) // The other replica's watch may be ahead.
-		q.keepTask(item, task{id: t.ID})
-		q.add(item, change)
+	if json.Unmarshal([]byte(t.Item), &item) != nil {
+		return "" // It is for another queue of the same name.
 	}
+	cluster, _ = sealed.Of(q.factory).ClusterOf(q.config.Workspace(item).String())
+	sealed.Of(q.factory).CatchUp(cluster) // The other replica's watch may be ahead.
+	q.keepTask(item, task{id: t.ID})
+	q.add(item, change)
+	return cluster
 }
 
 func (q *fair[T]) keepTask(item T, t task) {

@@ -45,6 +45,9 @@ func NewForWorkspaces(f *informer.Factory, name string, setUp func(context.Conte
 			return Terminal(fmt.Errorf("%q is not the name of a workspace's logical cluster, as in informer.Workspace.Name", key))
 		}
 		workspace, err := f.Workspaces().Wait(ctx, cluster.Path())
+		if err == nil && sealed.Of(f).MayHaveUnbound(cluster.String()) { // setUp would finish a delete that is still to come.
+			return fmt.Errorf("%w: workspace %q has unbound, and the watch of workspaces has not shown that yet", informer.ErrNotSynced, cluster)
+		}
 		if err == nil {
 			return setUp(ctx, workspace)
 		}

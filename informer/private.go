@@ -110,6 +110,10 @@ func (f privateFactory) OnTakeover(ctx context.Context, handle func()) {
 
 func (f privateFactory) WhyEnded(cluster string) error { return f.whyAbsent(cluster) }
 
+func (f privateFactory) MayHaveUnbound(cluster string) bool {
+	return f.directory.MayHaveUnbound(cluster)
+}
+
 func (f privateFactory) Report(status func() ControllerStatus) func() {
 	return f.controllers.add(status)
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
@@ -58,7 +60,7 @@ func newReplica(f *Factory, group ReplicaGroup) (*replica, error) {
 		changed.Send()
 		r.gateChanged.Send()
 	})
-	r.host = share.Host{Gate: gate, Backlog: share.NewBacklog(gate, changed.Send), Changed: changed, Health: r.health, Take: r.take}
+	r.host = share.Host{Gate: gate, Backlog: share.NewBacklog(gate, r, changed.Send), Changed: changed, Health: r.health, Take: r.take}
 	r.announced.Store(new(share.Slots))
 	return r, r.member.Attach()
 }
@@ -75,6 +77,13 @@ func (r *replica) leave() {
 	r.running.Wait()
 	r.allowed.Close()
 	r.taken.Close()
+}
+
+// UnbindOf and NoteUnbind implement [share.Unbinds].
+func (r *replica) UnbindOf(cluster string) types.UID { return r.factory.directory.UnbindOf(cluster) }
+
+func (r *replica) NoteUnbind(cluster string, binding types.UID) {
+	r.factory.directory.NoteUnbind(cluster, binding)
 }
 
 func (r *replica) owns(cluster string) bool {

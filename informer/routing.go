@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -100,13 +101,10 @@ func (f *Factory) shardOf(p place.Place) *shardset.Shard {
 }
 
 func (f *Factory) whyEnded(path logicalcluster.Path, p place.Place) error {
-	switch why := f.directory.WhyMayBeBack(p.State); {
-	case why != nil:
+	if why := f.directory.WhyMayBeBack(p.State); why != nil {
 		return unknownWorkspace(path, why)
-	case p.Phase == place.Left:
-		return place.LeftError(path.String())
 	}
-	return goneWorkspace(path)
+	return cmp.Or(f.directory.WhyElsewhere(p, path.String()), goneWorkspace(path))
 }
 
 // whyAbsent returns an error only if the source is known not to have the workspace. That can also be a workspace that the

@@ -8,22 +8,28 @@ import (
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer/shards"
 )
+
+// usePartition makes a partition of one shard, for the replicas that start next.
+func (w *world) usePartition(region string, shard *fake.Shard) {
+	shard.SetLabels(map[string]string{"region": region})
+	w.provider.Create(&unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": apisv1alpha1.SchemeGroupVersion.String(), "kind": "APIExportEndpointSlice", "metadata": map[string]any{"name": region},
+		"spec":   map[string]any{"export": map[string]any{"name": "widgets"}, "partition": region},
+		"status": map[string]any{"shardSelector": "region=" + region, "endpoints": []any{map[string]any{"url": w.export.URL(shard)}}},
+	}})
+	w.group, w.source = "widgets-"+region, shards.Slice(apisv1alpha1.SchemeGroupVersion.WithResource("apiexportendpointslices"), w.provider.Path(), region)
+}
 
 func TestAGroupForEachPartitionDividesTheWatches(t *testing.T) {
 	bubble(t, 2, func(w *world) {
 		groups := map[string][]*replica{}
 		for n, region := range []string{"europe", "asia"} {
 			shard := w.workspaces[n].Shard()
-			shard.SetLabels(map[string]string{"region": region})
 			w.addWorkspace(shard)
-			w.provider.Create(&unstructured.Unstructured{Object: map[string]any{
-				"apiVersion": apisv1alpha1.SchemeGroupVersion.String(), "kind": "APIExportEndpointSlice", "metadata": map[string]any{"name": region},
-				"spec":   map[string]any{"export": map[string]any{"name": "widgets"}, "partition": region},
-				"status": map[string]any{"shardSelector": "region=" + region, "endpoints": []any{map[string]any{"url": w.export.URL(shard)}}},
-			}})
-			w.group, w.source = "widgets-"+region, shards.Slice(apisv1alpha1.SchemeGroupVersion.WithResource("apiexportendpointslices"), w.provider.Path(), region)
+			w.usePartition(region, shard)
 			groups[region] = []*replica{w.start(region + "0"), w.start(region + "1")}
 			pass(10 * time.Second)
 			equal(w, "loads", loads(groups[region]...), []int{128, 128})

@@ -48,6 +48,8 @@ type Factory[Status, Workspace any] interface {
 	// WhyEnded returns ErrWorkspaceGone or ErrNotOwned if the source is known not to have a workspace,
 	// even one that it has never shown. Otherwise it returns nil.
 	WhyEnded(cluster string) error
+	// MayHaveUnbound reports whether a workspace that the factory still lists has been seen to unbind, such as by another replica.
+	MayHaveUnbound(cluster string) bool
 	IsOneCluster() bool
 	// KindOf is empty unless an informer has the object's Go type.
 	KindOf(runtime.Object) schema.GroupVersionKind

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
@@ -23,6 +24,9 @@ import (
 //
 // When a replica leaves, the others may be leaving too. So it tells of each of its tasks itself, whatever it hears meanwhile. It
 // also repeats as many as fit in every report, because its last report may be all that a later replica finds.
+//
+// An owner that has missed a tenant's unbind may take the workspace for one that has left its source, and would drop the
+// deletes. So a replica that tells of a task also tells of its workspace's unbind.
 
 const (
 	// repeatAfter is how long a replica waits for others to speak of a task that is not its own.
@@ -44,29 +48,42 @@ type Task struct {
 	Queue string `json:"queue"`
 	Item  string `json:"item"`
 	Slot  uint8  `json:"slot"`
+	// cluster is not sent. For a task from another replica, it is empty until a queue has taken the task.
+	cluster string
 }
 
 // NewTask gives the same ID on all replicas that name the same cause, such as the UID of a deleted object.
 func NewTask(queue, item, cluster, cause string) Task {
 	hash := sha256.Sum256([]byte(queue + "\x00" + item + "\x00" + cause))
-	return Task{ID: base64.RawURLEncoding.EncodeToString(hash[:9]), Queue: queue, Item: item, Slot: uint8(SlotOf(cluster))}
+	return Task{ID: base64.RawURLEncoding.EncodeToString(hash[:9]), Queue: queue, Item: item, Slot: uint8(SlotOf(cluster)), cluster: cluster}
 }
 
 // News is what a replica tells the others of its backlog.
 type News struct {
 	Unfinished []Task   `json:"unfinished,omitempty"`
 	Finished   []string `json:"finished,omitempty"`
+	// Unbound has the workspaces of those unfinished tasks that are known to have unbound, each with the UID of its last binding.
+	Unbound map[string]types.UID `json:"unbound,omitempty"`
 	// IsPartial says that more is to be told for the first time.
 	IsPartial bool `json:"-"`
+}
+
+// Unbinds is what a factory knows of tenants that have unbound.
+type Unbinds interface {
+	// UnbindOf returns the UID of a workspace's last binding if that has unbound, or else nothing. It is called under the
+	// backlog's lock.
+	UnbindOf(cluster string) types.UID
+	NoteUnbind(cluster string, binding types.UID)
 }
 
 // Backlog has the tasks that are not known to be finished. It is safe for concurrent use, and calls no queue under its lock.
 type Backlog struct {
 	gate    *Gate
+	unbinds Unbinds
 	changed func()
 
 	mu     sync.Mutex
-	queues map[string]func(Task)
+	queues map[string]func(Task) (cluster string)
 	// removed says when each queue was removed, until keepFor has passed.
 	removed map[string]time.Time
 	tasks   shrink.Map[string, *openTask]
@@ -89,13 +106,13 @@ type openTask struct {
 }
 
 // NewBacklog takes a function that is called when there is urgent news. It must not block, or use the backlog.
-func NewBacklog(gate *Gate, changed func()) *Backlog {
-	return &Backlog{gate: gate, changed: changed, queues: map[string]func(Task){}, removed: map[string]time.Time{}}
+func NewBacklog(gate *Gate, unbinds Unbinds, changed func()) *Backlog {
+	return &Backlog{gate: gate, unbinds: unbinds, changed: changed, queues: map[string]func(Task) string{}, removed: map[string]time.Time{}}
 }
 
-// AddQueue calls take with each task of a queue that another replica has told of, until RemoveQueue is called. It
-// returns the queue's name, with a number if there is one of that name already.
-func (b *Backlog) AddQueue(given string, take func(Task)) (name string) {
+// AddQueue calls take with each task of a queue that another replica has told of, until RemoveQueue is called. take
+// returns the task's cluster. AddQueue returns the queue's name, with a number if there is one of that name already.
+func (b *Backlog) AddQueue(given string, take func(Task) (cluster string)) (name string) {
 	b.mu.Lock()
 	name = given
 	for n := 2; b.queues[name] != nil; n++ {
@@ -110,9 +127,19 @@ func (b *Backlog) AddQueue(given string, take func(Task)) (name string) {
 	}
 	b.mu.Unlock()
 	for _, task := range waiting {
-		take(task)
+		b.give(task, take)
 	}
 	return name
+}
+
+// give must be called without the lock.
+func (b *Backlog) give(task Task, take func(Task) (cluster string)) {
+	cluster := take(task)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if t := b.tasks.M[task.ID]; t != nil {
+		t.cluster = cluster
+	}
 }
 
 // RemoveQueue takes the result of AddQueue. The queue's tasks are still repeated for a while, for a replica that has the queue.
@@ -182,6 +209,9 @@ func (b *Backlog) isFinished(id string) bool {
 
 // Hear takes another replica's news.
 func (b *Backlog) Hear(news News) {
+	for cluster, binding := range news.Unbound {
+		b.unbinds.NoteUnbind(cluster, binding)
+	}
 	var calls []func()
 	b.mu.Lock()
 	for _, id := range news.Finished {
@@ -197,10 +227,11 @@ func (b *Backlog) Hear(news News) {
 			t = &openTask{Task: task, heard: time.Now()}
 			b.tasks.Put(task.ID, t)
 			if take := b.queues[task.Queue]; take != nil {
-				calls = append(calls, func() { take(task) })
+				calls = append(calls, func() { b.give(task, take) })
 			}
 		}
-		if !b.isLeaving {
+		// If the other replica does not know of the unbind, this one still has to speak.
+		if lacksUnbind := news.Unbound[t.cluster] == "" && b.unbinds.UnbindOf(t.cluster) != ""; !b.isLeaving && !lacksUnbind {
 			t.heard, t.told = time.Now(), true
 		}
 	}
@@ -254,12 +285,21 @@ func (b *Backlog) News() (news News, told func()) {
 	defer b.mu.Unlock()
 	fresh, repeated := b.due(owned)
 	room := newsBytes
+	news.Unbound = map[string]types.UID{}
 	fit := func(tasks []*openTask) (taken []*openTask) {
 		for _, t := range tasks {
 			text, _ := json.Marshal(t.Task) // It is plain data.
 			room -= len(text)
+			binding := b.unbinds.UnbindOf(t.cluster)
+			addsUnbind := binding != "" && news.Unbound[t.cluster] == ""
+			if addsUnbind {
+				room -= len(t.cluster) + len(binding) + len(`"":"",`)
+			}
 			if room < 0 {
 				break
+			}
+			if addsUnbind {
+				news.Unbound[t.cluster] = binding
 			}
 			taken, news.Unfinished = append(taken, t), append(news.Unfinished, t.Task)
 		}

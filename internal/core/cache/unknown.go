@@ -105,13 +105,10 @@ func (c *Cache[T]) whyEnded(p place.Place, access place.Access, need purpose) er
 	if why := c.directory.WhyMayBeBack(p.State); why != nil {
 		return need.wrap(why)
 	}
-	switch {
-	case p.Phase == place.Left:
-		return place.LeftError(p.Name)
-	case access != place.Owned:
-		return fmt.Errorf("workspace %q is %w: it does not bind the export, which therefore cannot see its %s", p.Name, trouble.ErrWorkspaceGone, c.config.Resource.GroupResource())
+	if err := c.directory.WhyElsewhere(p, p.Name); err != nil || access == place.Owned {
+		return err
 	}
-	return nil
+	return fmt.Errorf("workspace %q is %w: it does not bind the export, which therefore cannot see its %s", p.Name, trouble.ErrWorkspaceGone, c.config.Resource.GroupResource())
 }
 
 // whyUnsettled is for a workspace whose home is checked.

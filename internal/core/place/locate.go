@@ -179,8 +179,3 @@ func (d *Directory) WhyOneMayBeUnseen() *trouble.Error {
 	cause := cmp.Or(d.censusErr, errors.New("the shards have yet to confirm which workspaces they have"))
 	return cmp.Or(d.WhyUnwatched(), &trouble.Error{Reason: trouble.Waiting, Err: cause, Brief: d.censusErr == nil})
 }
-
-// LeftError is the error for a workspace in the phase Left.
-func LeftError(cluster string) error {
-	return fmt.Errorf("workspace %q is %w: no shard of the source has it, and it may be on another", cluster, trouble.ErrNotOwned)
-}

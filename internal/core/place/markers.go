@@ -210,7 +210,10 @@ func (d *Directory) Remember(on *shardset.Shard, cluster string, obj watchlist.O
 	if deleted {
 		in.Kind = marker.ending
 	}
-	ws.unbound = ws.unbound || in.Kind == markerUnbound
+	if in.Kind == markerUnbound {
+		ws.unbound = true
+		d.noteUnbind(cluster, marker.UID)
+	}
 	d.apply(ws, in, nil, false)
 }
 
