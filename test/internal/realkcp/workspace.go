@@ -1,6 +1,7 @@
 package realkcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -124,23 +125,26 @@ func (ws *Workspace) awaitPhase(t testing.TB, obj *unstructured.Unstructured, ph
 	return ws.await(t, obj, func(now *unstructured.Unstructured) bool { return text(now, "status", "phase") == phase })
 }
 
-// remove deletes objects and waits until they are gone.
+// remove deletes objects and waits until they are gone. Each has its own time limit, so a slow kcp only has to make progress.
 func (ws *Workspace) remove(t testing.TB, resource schema.GroupVersionResource, names ...string) {
 	t.Helper()
-	await.Success(t, "deletes in "+ws.Path.String(), func(ctx context.Context) error {
-		var errs []error
-		for _, name := range names {
-			obj, err := ws.Resource(resource).Get(ctx, name, metav1.GetOptions{})
-			if apierrors.IsNotFound(err) {
-				continue
+	client := ws.Resource(resource)
+	for _, name := range names {
+		await.Success(t, fmt.Sprintf("the delete of %s/%s in %s", resource.Resource, name, ws.Path), func(ctx context.Context) error {
+			if err := client.Delete(ctx, name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+				return err
 			}
-			if err == nil && obj.GetDeletionTimestamp() == nil {
-				err = ws.Resource(resource).Delete(ctx, name, metav1.DeleteOptions{})
+			return nil
+		})
+	}
+	for _, name := range names {
+		await.Success(t, fmt.Sprintf("%s/%s to leave %s", resource.Resource, name, ws.Path), func(ctx context.Context) error {
+			if _, err := client.Get(ctx, name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+				return cmp.Or(err, errors.New("it is still there"))
 			}
-			errs = append(errs, err, fmt.Errorf("%s/%s is still there", resource.Resource, name))
-		}
-		return errors.Join(errs...)
-	})
+			return nil
+		})
+	}
 }
 
 // removeWorkspaces takes the providers last, as a binding needs its export to go.
@@ -149,9 +153,9 @@ func (k *KCP) removeWorkspaces(t testing.TB) {
 	for _, ws := range k.made {
 		names[ws.provider] = append(names[ws.provider], ws.Path.Base())
 	}
-	// Each wait has a time limit, in which a busy kcp deletes only so many.
+	// kcp works on all deletes at once, so with too many the first would not end in time.
 	for _, provider := range []bool{false, true} {
-		for some := range slices.Chunk(names[provider], 10) {
+		for some := range slices.Chunk(names[provider], 50) {
 			k.root.remove(t, workspaces, some...)
 		}
 	}
