@@ -185,6 +185,7 @@ func (q *fair[T]) rejoinBusy() {
 func (q *fair[T]) start(w waiting[T], t *tenant[T], work *informer.Work) T {
 	r := &running{job: job{t.name, t.shard, time.Now()}, work: work, priority: w.priority, tasks: q.tasks.M[w.item]}
 	q.tasks.Delete(w.item)
+	q.noteUnbinds(r)
 	q.running[w.item] = r
 	q.load.begin(&r.job)
 	q.priorities.Delete(w.item)

@@ -54,17 +54,14 @@ func (q *fair[T]) forward(item T) {
 	}
 }
 
-// adopt takes a task that another replica has told of, and returns its cluster.
-func (q *fair[T]) adopt(t share.Task) (cluster string) {
+// adopt takes a task that another replica has told of.
+func (q *fair[T]) adopt(t share.Task) {
 	var item T
-	if json.Unmarshal([]byte(t.Item), &item) != nil {
-		return "" // It is for another queue of the same name.
+	if json.Unmarshal([]byte(t.Item), &item) == nil { // Otherwise it is for another queue of the same name.
+		sealed.Of(q.factory).CatchUp(q.config.Workspace(item).String()) // The other replica's watch may be ahead.
+		q.keepTask(item, task{id: t.ID})
+		q.add(item, change)
 	}
-	cluster, _ = sealed.Of(q.factory).ClusterOf(q.config.Workspace(item).String())
-	sealed.Of(q.factory).CatchUp(cluster) // The other replica's watch may be ahead.
-	q.keepTask(item, task{id: t.ID})
-	q.add(item, change)
-	return cluster
 }
 
 func (q *fair[T]) keepTask(item T, t task) {
@@ -91,6 +88,15 @@ func (q *fair[T]) hasTask(item T) bool {
 		q.tasks.Put(item, open)
 	}
 	return len(open) > 0
+}
+
+// noteUnbinds tells the factory what other replicas have said of the workspace of a run that begins.
+func (q *fair[T]) noteUnbinds(r *running) {
+	for _, t := range r.tasks {
+		if binding := q.backlog.Unbound(t.id); binding != "" {
+			sealed.Of(q.factory).NoteUnbind(r.workspace.String(), binding)
+		}
+	}
 }
 
 // endTasks finishes the tasks of a run that has ended, or keeps them for the next run. isRoutine is true if the run called

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
@@ -110,8 +111,16 @@ func (f privateFactory) OnTakeover(ctx context.Context, handle func()) {
 
 func (f privateFactory) WhyEnded(cluster string) error { return f.whyAbsent(cluster) }
 
+func (f privateFactory) NoteUnbind(workspace string, binding types.UID) {
+	f.directory.NoteUnbind(f.directory.Find(workspace).Name, binding)
+}
+
 func (f privateFactory) MayHaveUnbound(cluster string) bool {
-	return f.directory.MayHaveUnbound(cluster)
+	hasUnbound := f.directory.Locate(cluster).Unbound != ""
+	if hasUnbound {
+		f.directory.Want(cluster, place.Soon) // A restore from a backup can bring the binding back.
+	}
+	return hasUnbound
 }
 
 func (f privateFactory) Report(status func() ControllerStatus) func() {

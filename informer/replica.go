@@ -60,7 +60,8 @@ func newReplica(f *Factory, group ReplicaGroup) (*replica, error) {
 		changed.Send()
 		r.gateChanged.Send()
 	})
-	r.host = share.Host{Gate: gate, Backlog: share.NewBacklog(gate, r, changed.Send), Changed: changed, Health: r.health, Take: r.take}
+	unbound := func(cluster string) types.UID { return f.directory.Locate(cluster).Unbound }
+	r.host = share.Host{Gate: gate, Backlog: share.NewBacklog(gate, unbound, changed.Send), Changed: changed, Health: r.health, Take: r.take}
 	r.announced.Store(new(share.Slots))
 	return r, r.member.Attach()
 }
@@ -77,13 +78,6 @@ func (r *replica) leave() {
 	r.running.Wait()
 	r.allowed.Close()
 	r.taken.Close()
-}
-
-// UnbindOf and NoteUnbind implement [share.Unbinds].
-func (r *replica) UnbindOf(cluster string) types.UID { return r.factory.directory.UnbindOf(cluster) }
-
-func (r *replica) NoteUnbind(cluster string, binding types.UID) {
-	r.factory.directory.NoteUnbind(cluster, binding)
 }
 
 func (r *replica) owns(cluster string) bool {

@@ -104,7 +104,7 @@ func (f *Factory) whyEnded(path logicalcluster.Path, p place.Place) error {
 	if why := f.directory.WhyMayBeBack(p.State); why != nil {
 		return unknownWorkspace(path, why)
 	}
-	return cmp.Or(f.directory.WhyElsewhere(p, path.String()), goneWorkspace(path))
+	return cmp.Or(p.WhyElsewhere(path.String()), goneWorkspace(path))
 }
 
 // whyAbsent returns an error only if the source is known not to have the workspace. That can also be a workspace that the

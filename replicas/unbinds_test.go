@@ -2,7 +2,6 @@ package replicas_test
 
 import (
 	"context"
-	"fmt"
 	"testing"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/replicas"
 )
 
@@ -78,70 +78,43 @@ func TestAnOwnerThatSawOnlyTheMoveCleansUpTheWorkspace(t *testing.T) {
 	})
 }
 
-// In a partition, a workspace that a replica has never seen could be in another partition.
-func TestTheDeletesOfAnUnbindPassToNewReplicasOfAPartition(t *testing.T) {
-	for name, end := range map[string]func(*replica){"a stop": (*replica).stop, "a crash": (*replica).crash} {
-		t.Run(name, func(t *testing.T) {
-			inBothModes(t, 1, func(w *world, mode replicas.Option) {
-				w.populate(2)
-				w.usePartition("europe", w.workspaces[0].Shard())
-				b := w.withBackend()
-				b.down.Store(true)
-				last := w.startAll(1, mode)[0]
-				w.workspaces[0].Unbind(w.export)
-				for n := range 3 {
-					pass(2 * time.Minute)
-					next := w.start(fmt.Sprint("next", n), mode)
-					pass(3 * time.Second)
-					end(last)
-					last = next
-				}
-				b.down.Store(false)
-				pass(2 * time.Minute)
-				equal(w, "clean-ups", b.count(), 1)
-			})
-		})
-	}
+// Only the Lease tells the new replica of the unbind, and the tenant has since bound again in another partition.
+func TestAPartitionDoesNotCleanUpAfterAnUnbindThatItHasOnlyHeardOf(t *testing.T) {
+	inBothModes(t, 2, func(w *world, mode replicas.Option) {
+		ws := w.addWorkspace(w.workspaces[0].Shard())
+		w.usePartition("europe", ws.Shard())
+		b := w.withBackend()
+		b.down.Store(true)
+		first := w.startAll(1, mode)[0]
+		ws.Unbind(w.export)
+		pass(time.Minute)
+		first.stop()
+		ws.Bind(w.export)
+		ws.Create(widgets.New("default", "x"))
+		move(ws, w.workspaces[1].Shard())
+		b.down.Store(false)
+		next := w.start("next", mode)
+		pass(2 * time.Minute)
+		equal(w, "whether it has the key", w.has("next reconciles "+keyIn(ws, "x")), true)
+		equal(w, "the read", errorOf(next.widgets.Lister().GetByKey(keyIn(ws, "x"))), informer.ErrNotOwned)
+		equal(w, "clean-ups", b.count(), 0)
+	})
 }
 
 func TestAnEarlierUnbindSaysNothingOfAWorkspaceThatHasBoundAgainAndLeft(t *testing.T) {
 	inBothModes(t, 2, func(w *world, mode replicas.Option) {
 		ws := w.addWorkspace(w.workspaces[0].Shard())
-		w.usePartition("europe", ws.Shard())
-		w.withBackend().down.Store(true)
-		all := w.startAll(2, mode)
-		owner := ownerOf(ws, all...)
+		w.source = shards.Static(shards.Endpoint{URL: w.export.URL(ws.Shard())})
+		b := w.withBackend()
+		b.down.Store(true)
+		owner := ownerOf(ws, w.startAll(2, mode)...)
 		ws.Unbind(w.export)
-		pass(time.Second)
-		without(owner, all)[0].network.set(noShards) // It goes on telling of the unbind.
-		pass(0)
+		pass(time.Minute)
 		ws.Bind(w.export)
 		ws.Create(widgets.New("default", "y"))
 		pass(time.Second)
 		move(ws, w.workspaces[1].Shard())
 		pass(2 * time.Minute)
 		equal(w, "the read", errorOf(owner.widgets.Lister().GetByKey(keyIn(ws, "y"))), informer.ErrNotOwned)
-	})
-}
-
-// The factory keeps the state of only 4,096 workspaces that have ended.
-func TestAPartitionCleansUpAfterThousandsOfUnbinds(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it is long")
-	}
-	const tenants = 4200
-	bubble(t, 1, func(w *world) {
-		w.populate(tenants + 1)
-		w.usePartition("europe", w.workspaces[0].Shard())
-		b := w.withBackend()
-		b.down.Store(true)
-		w.startAll(1)
-		for _, ws := range w.workspaces[1:] {
-			ws.Unbind(w.export)
-		}
-		pass(40 * time.Second)
-		b.down.Store(false)
-		pass(time.Minute)
-		equal(w, "clean-ups", b.count(), tenants)
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
@@ -48,7 +49,9 @@ type Factory[Status, Workspace any] interface {
 	// WhyEnded returns ErrWorkspaceGone or ErrNotOwned if the source is known not to have a workspace,
 	// even one that it has never shown. Otherwise it returns nil.
 	WhyEnded(cluster string) error
-	// MayHaveUnbound reports whether a workspace that the factory still lists has been seen to unbind, such as by another replica.
+	// NoteUnbind takes the UID of a binding that another replica has seen unbind.
+	NoteUnbind(workspace string, binding types.UID)
+	// MayHaveUnbound reports whether a workspace that the factory still lists has been seen to unbind. Its shard is then asked for it.
 	MayHaveUnbound(cluster string) bool
 	IsOneCluster() bool
 	// KindOf is empty unless an informer has the object's Go type.

@@ -24,9 +24,6 @@ import (
 //
 // When a replica leaves, the others may be leaving too. So it tells of each of its tasks itself, whatever it hears meanwhile. It
 // also repeats as many as fit in every report, because its last report may be all that a later replica finds.
-//
-// An owner that has missed a tenant's unbind may take the workspace for one that has left its source, and would drop the
-// deletes. So a replica that tells of a task also tells of its workspace's unbind.
 
 const (
 	// repeatAfter is how long a replica waits for others to speak of a task that is not its own.
@@ -48,7 +45,10 @@ type Task struct {
 	Queue string `json:"queue"`
 	Item  string `json:"item"`
 	Slot  uint8  `json:"slot"`
-	// cluster is not sent. For a task from another replica, it is empty until a queue has taken the task.
+	// Unbound is the UID of the workspace's binding, if some replica has seen it unbind. An owner that has missed the unbind could
+	// otherwise take the workspace for one that has left its source, and drop the task.
+	Unbound types.UID `json:"unbound,omitempty"`
+	// cluster is empty for a task that this replica has only heard of.
 	cluster string
 }
 
@@ -62,28 +62,18 @@ func NewTask(queue, item, cluster, cause string) Task {
 type News struct {
 	Unfinished []Task   `json:"unfinished,omitempty"`
 	Finished   []string `json:"finished,omitempty"`
-	// Unbound has the workspaces of those unfinished tasks that are known to have unbound, each with the UID of its last binding.
-	Unbound map[string]types.UID `json:"unbound,omitempty"`
 	// IsPartial says that more is to be told for the first time.
 	IsPartial bool `json:"-"`
-}
-
-// Unbinds is what a factory knows of tenants that have unbound.
-type Unbinds interface {
-	// UnbindOf returns the UID of a workspace's last binding if that has unbound, or else nothing. It is called under the
-	// backlog's lock.
-	UnbindOf(cluster string) types.UID
-	NoteUnbind(cluster string, binding types.UID)
 }
 
 // Backlog has the tasks that are not known to be finished. It is safe for concurrent use, and calls no queue under its lock.
 type Backlog struct {
 	gate    *Gate
-	unbinds Unbinds
+	unbound func(cluster string) types.UID
 	changed func()
 
 	mu     sync.Mutex
-	queues map[string]func(Task) (cluster string)
+	queues map[string]func(Task)
 	// removed says when each queue was removed, until keepFor has passed.
 	removed map[string]time.Time
 	tasks   shrink.Map[string, *openTask]
@@ -105,14 +95,15 @@ type openTask struct {
 	told bool
 }
 
-// NewBacklog takes a function that is called when there is urgent news. It must not block, or use the backlog.
-func NewBacklog(gate *Gate, unbinds Unbinds, changed func()) *Backlog {
-	return &Backlog{gate: gate, unbinds: unbinds, changed: changed, queues: map[string]func(Task) string{}, removed: map[string]time.Time{}}
+// NewBacklog takes two functions that must not block, or use the backlog. unbound returns what this replica knows for
+// [Task.Unbound]. changed is called when there is urgent news.
+func NewBacklog(gate *Gate, unbound func(cluster string) types.UID, changed func()) *Backlog {
+	return &Backlog{gate: gate, unbound: unbound, changed: changed, queues: map[string]func(Task){}, removed: map[string]time.Time{}}
 }
 
-// AddQueue calls take with each task of a queue that another replica has told of, until RemoveQueue is called. take
-// returns the task's cluster. AddQueue returns the queue's name, with a number if there is one of that name already.
-func (b *Backlog) AddQueue(given string, take func(Task) (cluster string)) (name string) {
+// AddQueue calls take with each task of a queue that another replica has told of, until RemoveQueue is called. It
+// returns the queue's name, with a number if there is one of that name already.
+func (b *Backlog) AddQueue(given string, take func(Task)) (name string) {
 	b.mu.Lock()
 	name = given
 	for n := 2; b.queues[name] != nil; n++ {
@@ -127,19 +118,9 @@ func (b *Backlog) AddQueue(given string, take func(Task) (cluster string)) (name
 	}
 	b.mu.Unlock()
 	for _, task := range waiting {
-		b.give(task, take)
+		take(task)
 	}
 	return name
-}
-
-// give must be called without the lock.
-func (b *Backlog) give(task Task, take func(Task) (cluster string)) {
-	cluster := take(task)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if t := b.tasks.M[task.ID]; t != nil {
-		t.cluster = cluster
-	}
 }
 
 // RemoveQueue takes the result of AddQueue. The queue's tasks are still repeated for a while, for a replica that has the queue.
@@ -154,7 +135,9 @@ func (b *Backlog) RemoveQueue(name string) {
 func (b *Backlog) Open(task Task) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.tasks.M[task.ID] == nil && !b.isFinished(task.ID) {
+	if t := b.tasks.M[task.ID]; t != nil {
+		t.cluster = task.cluster
+	} else if !b.isFinished(task.ID) {
 		b.tasks.Put(task.ID, &openTask{Task: task, heard: time.Now()})
 	}
 	return b.tasks.M[task.ID] != nil
@@ -177,6 +160,16 @@ func (b *Backlog) IsOpen(id string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.tasks.M[id] != nil
+}
+
+// Unbound returns the [Task.Unbound] of a task that is kept.
+func (b *Backlog) Unbound(id string) types.UID {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if t := b.tasks.M[id]; t != nil {
+		return t.Unbound
+	}
+	return ""
 }
 
 // IsEmpty reports whether no task is kept.
@@ -209,9 +202,6 @@ func (b *Backlog) isFinished(id string) bool {
 
 // Hear takes another replica's news.
 func (b *Backlog) Hear(news News) {
-	for cluster, binding := range news.Unbound {
-		b.unbinds.NoteUnbind(cluster, binding)
-	}
 	var calls []func()
 	b.mu.Lock()
 	for _, id := range news.Finished {
@@ -227,11 +217,11 @@ func (b *Backlog) Hear(news News) {
 			t = &openTask{Task: task, heard: time.Now()}
 			b.tasks.Put(task.ID, t)
 			if take := b.queues[task.Queue]; take != nil {
-				calls = append(calls, func() { b.give(task, take) })
+				calls = append(calls, func() { take(task) })
 			}
 		}
 		// If the other replica does not know of the unbind, this one still has to speak.
-		if lacksUnbind := news.Unbound[t.cluster] == "" && b.unbinds.UnbindOf(t.cluster) != ""; !b.isLeaving && !lacksUnbind {
+		if t.Unbound = cmp.Or(task.Unbound, t.Unbound); !b.isLeaving && t.Unbound == task.Unbound {
 			t.heard, t.told = time.Now(), true
 		}
 	}
@@ -285,21 +275,12 @@ func (b *Backlog) News() (news News, told func()) {
 	defer b.mu.Unlock()
 	fresh, repeated := b.due(owned)
 	room := newsBytes
-	news.Unbound = map[string]types.UID{}
 	fit := func(tasks []*openTask) (taken []*openTask) {
 		for _, t := range tasks {
 			text, _ := json.Marshal(t.Task) // It is plain data.
 			room -= len(text)
-			binding := b.unbinds.UnbindOf(t.cluster)
-			addsUnbind := binding != "" && news.Unbound[t.cluster] == ""
-			if addsUnbind {
-				room -= len(t.cluster) + len(binding) + len(`"":"",`)
-			}
 			if room < 0 {
 				break
-			}
-			if addsUnbind {
-				news.Unbound[t.cluster] = binding
 			}
 			taken, news.Unfinished = append(taken, t), append(news.Unfinished, t.Task)
 		}
@@ -330,6 +311,7 @@ func (b *Backlog) due(owned Slots) (fresh, repeated []*openTask) {
 	maps.DeleteFunc(b.removed, func(_ string, at time.Time) bool { return time.Since(at) >= keepFor })
 	for id := range b.tasks.Keys() {
 		t := b.tasks.M[id]
+		t.Unbound = cmp.Or(b.unbound(t.cluster), t.Unbound)
 		silence, hasQueue := time.Since(t.heard), b.queues[t.Queue] != nil || !b.removed[t.Queue].IsZero()
 		switch isDue := b.isLeaving || t.heard.IsZero() || hasQueue && (owned.Has(int(t.Slot)) || silence >= repeatAfter); {
 		case isDue && !t.told:

@@ -105,7 +105,7 @@ func (c *Cache[T]) whyEnded(p place.Place, access place.Access, need purpose) er
 	if why := c.directory.WhyMayBeBack(p.State); why != nil {
 		return need.wrap(why)
 	}
-	if err := c.directory.WhyElsewhere(p, p.Name); err != nil || access == place.Owned {
+	if err := p.WhyElsewhere(p.Name); err != nil || access == place.Owned {
 		return err
 	}
 	return fmt.Errorf("workspace %q is %w: it does not bind the export, which therefore cannot see its %s", p.Name, trouble.ErrWorkspaceGone, c.config.Resource.GroupResource())

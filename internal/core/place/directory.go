@@ -81,7 +81,6 @@ type Directory struct {
 	config  Config
 	clock   atomic.Uint64
 	writes  writes
-	unbinds *lru.Cache // cluster to unbind
 	waiters wakeup.Set // by name and by path
 	// claimed has the [ClaimName] of each resource that a marker has had a claim on.
 	claimed atomic.Pointer[sets.Set[string]]
@@ -111,7 +110,6 @@ type shard struct {
 // New returns an empty directory, which works from Start until ctx ends.
 func New(ctx context.Context, config Config) *Directory {
 	d := &Directory{ctx: ctx, config: config, writes: writes{lru.New(rememberedWrites), lru.New(rememberedWrites)}, shards: map[*shardset.Shard]*shard{}}
-	d.unbinds = lru.New(rememberedUnbinds)
 	d.claimed.Store(new(sets.Set[string]))
 	d.due, d.grace = wakeup.NewSignal(), time.AfterFunc(math.MaxInt64, d.endGrace)
 	d.Markers = progress.New(ctx, config.Shared, "workspaces", shardset.Bindings, progress.Hooks{

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
@@ -30,6 +32,8 @@ type Place struct {
 	// Answer is the last confirmation from a shard. Nowhere is the start of the last census that found no marker.
 	Answer  Answer
 	Nowhere Tick
+	// Unbound is the UID of its last marker if that is known to have been deleted by an unbind, whatever the state says.
+	Unbound types.UID
 }
 
 // Locate finds a workspace by its cluster's name.
@@ -54,10 +58,14 @@ func placeOf(ws *workspace, name string) Place {
 	if ws == nil {
 		return Place{Name: name}
 	}
-	return Place{
+	p := Place{
 		State: ws.state, Name: ws.name, Known: true, Bound: ws.marker == nil || ws.marker.Bound,
 		Dismissed: ws.dismissed, Asking: len(ws.questions) > 0, Err: ws.err, Answer: ws.answer, Nowhere: ws.nowhere,
 	}
+	if ws.hasUnbound() {
+		p.Unbound = ws.binding.uid
+	}
+	return p
 }
 
 // WorkspacesOn calls each, under the lock, with the workspaces that a shard may have.

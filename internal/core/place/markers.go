@@ -210,10 +210,7 @@ func (d *Directory) Remember(on *shardset.Shard, cluster string, obj watchlist.O
 	if deleted {
 		in.Kind = marker.ending
 	}
-	if in.Kind == markerUnbound {
-		ws.unbound = true
-		d.noteUnbind(cluster, marker.UID)
-	}
+	ws.unbound = ws.unbound || in.Kind == markerUnbound
 	d.apply(ws, in, nil, false)
 }
 

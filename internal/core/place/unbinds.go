@@ -8,67 +8,46 @@ import (
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 )
 
-// This file keeps the unbinds that this process or another replica has seen. A workspace whose unbind was missed can look as if
-// it had left the source. Its deletes could then never be reconciled, because no read would say NotFound.
+// This file keeps the unbinds that this process or another replica has seen. A workspace that moves and then unbinds can look
+// as if it had left the source. Its deletes could then never be reconciled, because no read would say NotFound.
 //
-// These unbinds only change what reads say of such a workspace. They do not change its state, and so never delete a cached object.
+// A known unbind makes reads, writes and controllers treat such a workspace as gone, as they would after a restart. It does not
+// change the workspace's state, and so never deletes a cached object.
 
-// rememberedUnbinds is for how many workspaces an unbind is kept.
-const rememberedUnbinds = 1 << 14
-
-type unbind struct {
-	marker types.UID
-	noted  Tick
+// binding is the last marker that a workspace's state has taken. It is kept after the workspace has ended.
+type binding struct {
+	uid types.UID
+	// unbound is when its unbind became known, or zero.
+	unbound Tick
 }
 
-// NoteUnbind records that the marker with a UID was deleted by a finished unbind. That is ignored if the last marker that this
-// process has seen of the workspace is another one, because the tenant may have bound again.
+// hasUnbound is false again once a shard has confirmed the workspace, as it does after a restore from a backup, or an
+// endpoint that cannot be asked shows it.
+func (ws *workspace) hasUnbound() bool {
+	return ws.binding.unbound > ws.answer.Asked && ws.state.Phase != Believed
+}
+
+// NoteUnbind records that the marker with a UID was deleted by a finished unbind. That is ignored if the workspace has another
+// marker. It is also ignored if the source is a Partition, because the tenant may have bound again in another one.
 func (d *Directory) NoteUnbind(cluster string, marker types.UID) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.noteUnbind(cluster, marker)
-}
-
-// noteUnbind and noteMarker need the lock.
-func (d *Directory) noteUnbind(cluster string, marker types.UID) {
-	ws := d.workspaces.M[cluster]
-	if isLast := ws == nil || ws.lastSeen == "" || ws.lastSeen == marker; isLast && d.UnbindOf(cluster) != marker {
-		d.unbinds.Add(cluster, unbind{marker, d.Now()})
+	if ws := d.workspaces.M[cluster]; ws != nil {
+		d.noteUnbind(ws, marker)
 	}
 }
 
-func (d *Directory) noteMarker(ws *workspace, marker types.UID) {
-	ws.lastSeen = marker
-	if d.UnbindOf(ws.name) != marker {
-		d.unbinds.Remove(ws.name)
+// noteUnbind needs the lock.
+func (d *Directory) noteUnbind(ws *workspace, marker types.UID) {
+	if ws.binding == (binding{uid: marker}) && !d.Markers.Source().Partial {
+		ws.binding.unbound = d.Now()
 	}
-}
-
-// UnbindOf returns the UID of a workspace's last marker, if that is known to have been deleted by an unbind. Otherwise the
-// result is empty. It does not take the directory's lock.
-func (d *Directory) UnbindOf(cluster string) types.UID { return d.findUnbind(cluster).marker }
-
-func (d *Directory) findUnbind(cluster string) unbind {
-	value, _ := d.unbinds.Get(cluster)
-	found, _ := value.(unbind)
-	return found
-}
-
-// MayHaveUnbound reports whether a member is known to have unbound, and no shard has confirmed it since. It then asks for that
-// confirmation, because a restore from a backup can bring the same marker back.
-func (d *Directory) MayHaveUnbound(cluster string) bool {
-	p := d.Locate(cluster)
-	isInDoubt := p.Home != nil && p.Home.Checked() && d.findUnbind(cluster).noted > p.Answer.Asked
-	if isInDoubt {
-		d.Want(cluster, Soon)
-	}
-	return isInDoubt
 }
 
 // WhyElsewhere returns an error if a workspace that has ended may be on a shard outside the source. The error calls it by the
 // given name.
-func (d *Directory) WhyElsewhere(p Place, name string) error {
-	if p.Phase != Left || d.UnbindOf(p.Name) != "" {
+func (p Place) WhyElsewhere(name string) error {
+	if p.Phase != Left || p.Unbound != "" {
 		return nil
 	}
 	return fmt.Errorf("workspace %q is %w: no shard of the source has it, and it may be on another", name, trouble.ErrNotOwned)

@@ -3,8 +3,6 @@ package place
 import (
 	"slices"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
@@ -19,10 +17,9 @@ type workspace struct {
 	name, path string
 	state      State
 	// marker is the last that the state has taken, or nil.
-	marker *Marker
-	// lastSeen is the UID of the last marker on any shard, whether or not the state has taken it.
-	lastSeen types.UID
-	on       []sighting // in order of appearance
+	marker  *Marker
+	binding binding
+	on      []sighting // in order of appearance
 	// hint is a shard other than its home on which an informer has seen its objects, or nil.
 	hint *shard
 	// news is when responses were last discarded. nowhere is the start of the last census that found no marker.
@@ -97,7 +94,7 @@ func (d *Directory) setMarkers(ws *workspace, s *shard, news markerNews) {
 	switch wasDeleted := old != nil && news.deleted != nil && news.deleted.UID == old.UID; {
 	case wasDeleted:
 		if in.Kind = news.deleted.ending; in.Kind == markerUnbound {
-			d.noteUnbind(ws.name, old.UID)
+			d.noteUnbind(ws, old.UID)
 		}
 		d.apply(ws, in, nil, false)
 	case now == nil && (old != nil || news.bySnapshot && ws.state.expectsMarker(in)):
@@ -123,7 +120,6 @@ func (d *Directory) apply(ws *workspace, in input, marker *Marker, old bool) {
 	}
 	if marker != nil {
 		in.Marker, in.Claims = marker.Version, marker.Claims
-		d.noteMarker(ws, marker.UID)
 	}
 	after, discard := step(before, in)
 	if after.Home == nil && ws.state.Home != nil {
@@ -132,6 +128,9 @@ func (d *Directory) apply(ws *workspace, in input, marker *Marker, old bool) {
 	}
 	if marker != nil && after.Home == in.Shard && after.Marker == marker.Version {
 		ws.marker = marker
+		if ws.binding.uid != marker.UID {
+			ws.binding = binding{uid: marker.UID}
+		}
 	}
 	if discard {
 		ws.news = d.Now()
