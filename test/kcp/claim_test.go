@@ -10,7 +10,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/test/internal/await"
@@ -76,15 +75,17 @@ func TestARejectedClaimDeletesNothing(t *testing.T) {
 
 	// Accepting changes the claims twice, and the updates can come between any two adds.
 	for _, w := range []*witness{asSent, secretsLate} {
-		allowed := sets.New(s.each("add")...)
-		for allowed.HasAny(s.each("add")...) {
+		allowed := s.each("add")
+		for slices.ContainsFunc(allowed, func(e string) bool { return strings.HasPrefix(e, "add ") }) {
 			next, err := w.events.Next(await.Context(t), 1)
 			check(t, err)
-			if !allowed.Has(next[0]) {
-				t.Fatalf("%s: got %q, want one of %q", w.name, next[0], sets.List(allowed))
+			at := slices.Index(allowed, next[0])
+			if at < 0 {
+				t.Fatalf("%s: got %q, want one of %q", w.name, next[0], allowed)
 			}
+			allowed = slices.Delete(allowed, at, at+1)
 			if key, isAdd := strings.CutPrefix(next[0], "add "); isAdd {
-				allowed.Delete(next[0]).Insert("update " + key)
+				allowed = append(allowed, "update "+key, "update "+key)
 			}
 		}
 	}
