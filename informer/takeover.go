@@ -188,11 +188,12 @@ func (run *catchUp) why() *trouble.Error {
 	return trouble.New(trouble.Handover, "this replica has taken over from another, and its cache of shard %s may lack that one's writes", printable.String(run.shard.Name))
 }
 
-// noteOldWrites is for a workspace whose shard has been reached. If it has moved or has held deletes, the cache can still
-// have an earlier state. Reads then wait as they would after a write of this replica's own.
-func (t *takeover) noteOldWrites(p place.Place) {
+// noteOldWrites is for a workspace in which work begins. If it has moved or has held deletes, the cache can have an earlier
+// state even after its shard has been reached. Before that, neither can be ruled out. Reads then wait as they would after a
+// write of this replica's own.
+func (t *takeover) noteOldWrites(p place.Place, isReached bool) {
 	cluster := p.Name
-	if !slices.ContainsFunc(t.factory.members(), func(m member) bool { return m.merged().MayKeepOldState(cluster) }) {
+	if isReached && !slices.ContainsFunc(t.factory.members(), func(m member) bool { return m.merged().MayKeepOldState(cluster) }) {
 		return
 	}
 	if _, done := t.checked.Get(cluster); !done {

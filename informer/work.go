@@ -95,12 +95,14 @@ func (r *replica) begin(p place.Place) (*share.Work, error) {
 	if permit == nil {
 		return nil, r.whyRefused(p.Name)
 	}
-	runs := slices.DeleteFunc(r.takeover.pending(slot), func(run *catchUp) bool { return run.hasFailed.Load() })
+	runs := r.takeover.pending(slot)
+	isReached := r.takeover.holdingUp(p, runs) == nil
+	runs = slices.DeleteFunc(runs, func(run *catchUp) bool { return run.hasFailed.Load() })
 	if run := r.takeover.holdingUp(p, runs); run != nil {
 		permit.End()
 		return nil, trouble.NotSynced(run.why())
 	}
-	r.takeover.noteOldWrites(p)
+	r.takeover.noteOldWrites(p, isReached)
 	return permit, nil
 }
 
