@@ -179,6 +179,7 @@ func (f *Factory) assemble() {
 	// The markers are always watched, so otherwise no snapshot of objects would be read in large pieces.
 	f.directory = place.New(pace.Unhurried(f.ctx), place.Config{
 		Grace: f.options.moveGrace, Shared: &f.shared, Custom: f.options.marker, Open: f.openMarkers, Listener: informers{f},
+		NamesEveryShard: f.namesEveryShard,
 	})
 	f.endpoints = shardset.NewSet(f.ctx, shardset.Config{
 		Pool: f.pool, Identities: f.options.identities, Grace: f.options.moveGrace, Timeout: f.options.limits.Stall,

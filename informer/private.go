@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
@@ -111,7 +110,7 @@ func (f privateFactory) OnTakeover(ctx context.Context, handle func()) {
 
 func (f privateFactory) WhyEnded(cluster string) error { return f.whyAbsent(cluster) }
 
-func (f privateFactory) NoteUnbind(workspace string, binding types.UID) {
+func (f privateFactory) NoteUnbind(workspace, binding string) {
 	f.directory.NoteUnbind(f.directory.Find(workspace).Name, binding)
 }
 

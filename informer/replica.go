@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
@@ -60,7 +58,7 @@ func newReplica(f *Factory, group ReplicaGroup) (*replica, error) {
 		changed.Send()
 		r.gateChanged.Send()
 	})
-	unbound := func(cluster string) types.UID { return f.directory.Locate(cluster).Unbound }
+	unbound := func(cluster string) string { return f.directory.Locate(cluster).Unbound }
 	r.host = share.Host{Gate: gate, Backlog: share.NewBacklog(gate, unbound, changed.Send), Changed: changed, Health: r.health, Take: r.take}
 	r.announced.Store(new(share.Slots))
 	return r, r.member.Attach()

@@ -115,9 +115,8 @@ func (f *Factory) whyAbsent(cluster string) error {
 	mayExist := place.IsFixed(cluster) || !hasAllMarkers || f.directory.WhyMayExist(cluster) != nil // This comes first, as a census may find it.
 	path, p := logicalcluster.NewPath(cluster), f.directory.Locate(cluster)
 	if !p.Known && !mayExist {
-		// Only a source that follows kcp's own objects can be known to name every shard.
 		p.Phase = place.Left
-		if f.sourceName() != "" && !markers.Source().Partial {
+		if f.namesEveryShard() {
 			p.Phase = place.Gone
 		}
 	}
@@ -128,6 +127,11 @@ func (f *Factory) whyAbsent(cluster string) error {
 		return err
 	}
 	return nil
+}
+
+// namesEveryShard can be true only for a source that follows kcp's own objects.
+func (f *Factory) namesEveryShard() bool {
+	return f.sourceName() != "" && !f.directory.Markers.Source().Partial
 }
 
 func goneWorkspace(path logicalcluster.Path) error {

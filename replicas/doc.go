@@ -35,7 +35,7 @@
 // factory, that factory's reads wait in the same way.
 //
 // Every replica remembers a delete until the owner says that its reconcile has succeeded. The owner also writes the keys of its
-// unfinished deletes into its Lease, for replicas that start later. A Lease has room for about 700, and more are sent in turns.
+// unfinished deletes into its Lease, for replicas that start later. A Lease has room for about 650, and more are sent in turns.
 // If only a controller stops, its replica goes on sending that controller's deletes for ten minutes. A replica that stops sends
 // all turns once more, for up to 15 s. In single-leader mode that is enough for about 10,000 deletes, or 5,000 from a follower.
 // Of the rest, those that no other replica knows are lost. One turn stays in the Lease with the group's name, for the next

@@ -35,6 +35,8 @@ type network struct {
 	changed chan struct{}
 	// isDistant makes each request for Leases take 2 ms, and their watch 10 ms.
 	isDistant atomic.Bool
+	// isSourceLate holds back the events of the export's endpoints, for good.
+	isSourceLate atomic.Bool
 }
 
 const leaseDelay = 3 * time.Second
@@ -140,6 +142,9 @@ func (b body) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if b.network.isDistant.Load() && isLease(b.req) && b.req.URL.Query().Has("watch") {
 		time.Sleep(10 * time.Millisecond)
+	}
+	if b.network.isSourceLate.Load() && strings.Contains(b.req.URL.Path, "/apiexportendpointslices") {
+		<-b.ctx.Done()
 	}
 	b.network.await(b.ctx, func(now reach) bool { return now.holdsBack(b.req) })
 	if b.ctx.Err() != nil {

@@ -10,7 +10,6 @@ import (
 	"github.com/shardwatch/shardwatch/controller"
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
-	"github.com/shardwatch/shardwatch/informer/shards"
 	"github.com/shardwatch/shardwatch/replicas"
 )
 
@@ -51,6 +50,25 @@ func TestADeleteFromBeforeAnUnbindThatTheOwnerMissesIsReconciled(t *testing.T) {
 		b.down.Store(true)
 		owner := ownerOf(w.workspaces[1], w.startAll(2, mode)...)
 		w.workspaces[1].Delete(gvr, "default", "x")
+		pass(time.Minute)
+		w.moveAndUnbindUnseenBy(owner)
+		pass(2 * time.Minute)
+		b.down.Store(false)
+		pass(time.Minute)
+		equal(w, "clean-ups", b.count(), 1)
+	})
+}
+
+func TestADeleteFromAnEarlierBindingIsReconciledAfterAnUnbindThatTheOwnerMisses(t *testing.T) {
+	inBothModes(t, 2, func(w *world, mode replicas.Option) {
+		ws := w.workspaces[1]
+		w.addWorkspace(ws.Shard())
+		b := w.withBackend()
+		b.down.Store(true)
+		owner := ownerOf(ws, w.startAll(2, mode)...)
+		ws.Unbind(w.export)
+		pass(time.Minute)
+		ws.Bind(w.export)
 		pass(time.Minute)
 		w.moveAndUnbindUnseenBy(owner)
 		pass(2 * time.Minute)
@@ -101,20 +119,22 @@ func TestAPartitionDoesNotCleanUpAfterAnUnbindThatItHasOnlyHeardOf(t *testing.T)
 	})
 }
 
+// The replica learns of the new binding too late to ask the shard for it. The source never names the new shard.
 func TestAnEarlierUnbindSaysNothingOfAWorkspaceThatHasBoundAgainAndLeft(t *testing.T) {
-	inBothModes(t, 2, func(w *world, mode replicas.Option) {
+	bubble(t, 1, func(w *world) {
 		ws := w.addWorkspace(w.workspaces[0].Shard())
-		w.source = shards.Static(shards.Endpoint{URL: w.export.URL(ws.Shard())})
-		b := w.withBackend()
-		b.down.Store(true)
-		owner := ownerOf(ws, w.startAll(2, mode)...)
-		ws.Unbind(w.export)
+		r := w.startAll(1)[0]
 		pass(time.Minute)
+		r.network.set(noFirstShard)
+		pass(0)
+		ws.Unbind(w.export)
 		ws.Bind(w.export)
-		ws.Create(widgets.New("default", "y"))
+		ws.Create(widgets.New("default", "x"))
+		r.network.isSourceLate.Store(true)
+		move(ws, w.kcp.AddShard("unnamed"))
 		pass(time.Second)
-		move(ws, w.workspaces[1].Shard())
-		pass(2 * time.Minute)
-		equal(w, "the read", errorOf(owner.widgets.Lister().GetByKey(keyIn(ws, "y"))), informer.ErrNotOwned)
+		r.network.set(everything)
+		pass(time.Minute)
+		equal(w, "the read", errorOf(r.widgets.Lister().GetByKey(keyIn(ws, "x"))), informer.ErrNotOwned)
 	})
 }

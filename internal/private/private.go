@@ -8,7 +8,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/shardwatch/shardwatch/internal/core/dispatch"
@@ -49,9 +48,10 @@ type Factory[Status, Workspace any] interface {
 	// WhyEnded returns ErrWorkspaceGone or ErrNotOwned if the source is known not to have a workspace,
 	// even one that it has never shown. Otherwise it returns nil.
 	WhyEnded(cluster string) error
-	// NoteUnbind takes the UID of a binding that another replica has seen unbind.
-	NoteUnbind(workspace string, binding types.UID)
-	// MayHaveUnbound reports whether a workspace that the factory still lists has been seen to unbind. Its shard is then asked for it.
+	// NoteUnbind takes the [share.Task.Unbound] of a task in a workspace.
+	NoteUnbind(workspace, binding string)
+	// MayHaveUnbound reports whether a workspace has been seen to unbind, even if the factory still lists it. If so, it asks
+	// the workspace's shard to confirm that it has the workspace.
 	MayHaveUnbound(cluster string) bool
 	IsOneCluster() bool
 	// KindOf is empty unless an informer has the object's Go type.

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/shrink"
@@ -45,9 +44,9 @@ type Task struct {
 	Queue string `json:"queue"`
 	Item  string `json:"item"`
 	Slot  uint8  `json:"slot"`
-	// Unbound is the UID of the workspace's binding, if some replica has seen it unbind. An owner that has missed the unbind could
+	// Unbound identifies the workspace's binding, if some replica has seen it unbind. An owner that has missed the unbind could
 	// otherwise take the workspace for one that has left its source, and drop the task.
-	Unbound types.UID `json:"unbound,omitempty"`
+	Unbound string `json:"unbound,omitempty"`
 	// cluster is empty for a task that this replica has only heard of.
 	cluster string
 }
@@ -69,7 +68,7 @@ type News struct {
 // Backlog has the tasks that are not known to be finished. It is safe for concurrent use, and calls no queue under its lock.
 type Backlog struct {
 	gate    *Gate
-	unbound func(cluster string) types.UID
+	unbound func(cluster string) string
 	changed func()
 
 	mu     sync.Mutex
@@ -97,7 +96,7 @@ type openTask struct {
 
 // NewBacklog takes two functions that must not block, or use the backlog. unbound returns what this replica knows for
 // [Task.Unbound]. changed is called when there is urgent news.
-func NewBacklog(gate *Gate, unbound func(cluster string) types.UID, changed func()) *Backlog {
+func NewBacklog(gate *Gate, unbound func(cluster string) string, changed func()) *Backlog {
 	return &Backlog{gate: gate, unbound: unbound, changed: changed, queues: map[string]func(Task){}, removed: map[string]time.Time{}}
 }
 
@@ -163,7 +162,7 @@ func (b *Backlog) IsOpen(id string) bool {
 }
 
 // Unbound returns the [Task.Unbound] of a task that is kept.
-func (b *Backlog) Unbound(id string) types.UID {
+func (b *Backlog) Unbound(id string) string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if t := b.tasks.M[id]; t != nil {
@@ -221,7 +220,7 @@ func (b *Backlog) Hear(news News) {
 			}
 		}
 		// If the other replica does not know of the unbind, this one still has to speak.
-		if t.Unbound = cmp.Or(task.Unbound, t.Unbound); !b.isLeaving && t.Unbound == task.Unbound {
+		if t.Unbound = cmp.Or(b.unbound(t.cluster), task.Unbound, t.Unbound); !b.isLeaving && t.Unbound == task.Unbound {
 			t.heard, t.told = time.Now(), true
 		}
 	}

@@ -32,6 +32,8 @@ type Config struct {
 	// Open makes a stream of markers, and the codec for those that come undecoded.
 	Open     func(*shardset.Shard, *shardset.Link, schema.GroupVersionResource, watchlist.Object) (progress.Stream[watchlist.Object], *wire.Codec[watchlist.Object], error)
 	Listener Listener
+	// NamesEveryShard reports whether the source is known to do so. It is called under the directory's lock.
+	NamesEveryShard func() bool
 }
 
 // CustomMarker is a resource whose objects stand for their workspaces.

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/shardwatch/shardwatch/internal/core/progress"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
@@ -32,8 +30,8 @@ type Place struct {
 	// Answer is the last confirmation from a shard. Nowhere is the start of the last census that found no marker.
 	Answer  Answer
 	Nowhere Tick
-	// Unbound is the UID of its last marker if that is known to have been deleted by an unbind, whatever the state says.
-	Unbound types.UID
+	// Unbound identifies its last marker if that is known to have been deleted by an unbind, whatever the state says.
+	Unbound string
 }
 
 // Locate finds a workspace by its cluster's name.
@@ -63,7 +61,7 @@ func placeOf(ws *workspace, name string) Place {
 		Dismissed: ws.dismissed, Asking: len(ws.questions) > 0, Err: ws.err, Answer: ws.answer, Nowhere: ws.nowhere,
 	}
 	if ws.hasUnbound() {
-		p.Unbound = ws.binding.uid
+		p.Unbound = ws.binding.id
 	}
 	return p
 }

@@ -3,23 +3,26 @@ package place
 import (
 	"fmt"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 )
 
 // This file keeps the unbinds that this process or another replica has seen. A workspace that moves and then unbinds can look
 // as if it had left the source. Its deletes could then never be reconciled, because no read would say NotFound.
 //
-// A known unbind makes reads, writes and controllers treat such a workspace as gone, as they would after a restart. It does not
-// change the workspace's state, and so never deletes a cached object.
+// A known unbind makes reads, writes and controllers treat such a workspace as gone. It does not change the workspace's state,
+// and so never deletes a cached object. It counts only if the source names every shard, because the tenant could otherwise have
+// bound again on any other. With such a source, the workspace would also be gone after a restart.
 
-// binding is the last marker that a workspace's state has taken. It is kept after the workspace has ended.
+// binding is the last marker that a workspace's state has taken. It is zero if another marker has been seen since, and is kept
+// after the workspace has ended.
 type binding struct {
-	uid types.UID
+	id string
 	// unbound is when its unbind became known, or zero.
 	unbound Tick
 }
+
+// idOf returns the end of a marker's UID. That tells the bindings of one workspace apart, and takes little room in a Lease.
+func idOf(m *Marker) string { return string(m.UID[max(len(m.UID)-8, 0):]) }
 
 // hasUnbound is false again once a shard has confirmed the workspace, as it does after a restore from a backup, or an
 // endpoint that cannot be asked shows it.
@@ -27,19 +30,19 @@ func (ws *workspace) hasUnbound() bool {
 	return ws.binding.unbound > ws.answer.Asked && ws.state.Phase != Believed
 }
 
-// NoteUnbind records that the marker with a UID was deleted by a finished unbind. That is ignored if the workspace has another
-// marker. It is also ignored if the source is a Partition, because the tenant may have bound again in another one.
-func (d *Directory) NoteUnbind(cluster string, marker types.UID) {
+// NoteUnbind takes the [Place.Unbound] of another replica. That is ignored if the workspace has had
+// another marker since.
+func (d *Directory) NoteUnbind(cluster, id string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if ws := d.workspaces.M[cluster]; ws != nil {
-		d.noteUnbind(ws, marker)
+		d.noteUnbind(ws, id)
 	}
 }
 
 // noteUnbind needs the lock.
-func (d *Directory) noteUnbind(ws *workspace, marker types.UID) {
-	if ws.binding == (binding{uid: marker}) && !d.Markers.Source().Partial {
+func (d *Directory) noteUnbind(ws *workspace, id string) {
+	if ws.binding == (binding{id: id}) && d.config.NamesEveryShard() {
 		ws.binding.unbound = d.Now()
 	}
 }

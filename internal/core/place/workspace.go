@@ -94,7 +94,7 @@ func (d *Directory) setMarkers(ws *workspace, s *shard, news markerNews) {
 	switch wasDeleted := old != nil && news.deleted != nil && news.deleted.UID == old.UID; {
 	case wasDeleted:
 		if in.Kind = news.deleted.ending; in.Kind == markerUnbound {
-			d.noteUnbind(ws, old.UID)
+			d.noteUnbind(ws, idOf(old))
 		}
 		d.apply(ws, in, nil, false)
 	case now == nil && (old != nil || news.bySnapshot && ws.state.expectsMarker(in)):
@@ -120,6 +120,9 @@ func (d *Directory) apply(ws *workspace, in input, marker *Marker, old bool) {
 	}
 	if marker != nil {
 		in.Marker, in.Claims = marker.Version, marker.Claims
+		if idOf(marker) != ws.binding.id {
+			ws.binding = binding{}
+		}
 	}
 	after, discard := step(before, in)
 	if after.Home == nil && ws.state.Home != nil {
@@ -127,10 +130,7 @@ func (d *Directory) apply(ws *workspace, in input, marker *Marker, old bool) {
 		return
 	}
 	if marker != nil && after.Home == in.Shard && after.Marker == marker.Version {
-		ws.marker = marker
-		if ws.binding.uid != marker.UID {
-			ws.binding = binding{uid: marker.UID}
-		}
+		ws.marker, ws.binding.id = marker, idOf(marker)
 	}
 	if discard {
 		ws.news = d.Now()
