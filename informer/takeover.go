@@ -38,6 +38,8 @@ type takeover struct {
 	factory *Factory
 	// checked has the workspaces for which noteOldWrites has done its work.
 	checked *lru.Cache
+	// early has the workspaces in which work has begun before their shard was reached, because an informer was failing.
+	early *lru.Cache
 	// count is the length of runs.
 	count atomic.Int64
 	// begun counts the calls of begin.
@@ -63,7 +65,7 @@ type catchUp struct {
 }
 
 func newTakeover(f *Factory) takeover {
-	return takeover{factory: f, checked: lru.New(4096), runs: map[*shardset.Shard]*catchUp{}}
+	return takeover{factory: f, checked: lru.New(4096), early: lru.New(4096), runs: map[*shardset.Shard]*catchUp{}}
 }
 
 // begin must come before work can begin in the slots. It calls allow when a shard has been reached.
@@ -188,18 +190,27 @@ func (run *catchUp) why() *trouble.Error {
 	return trouble.New(trouble.Handover, "this replica has taken over from another, and its cache of shard %s may lack that one's writes", printable.String(run.shard.Name))
 }
 
-// noteOldWrites is for a workspace in which work begins. If it has moved or has held deletes, the cache can have an earlier
-// state even after its shard has been reached. Before that, neither can be ruled out. Reads then wait as they would after a
-// write of this replica's own.
-func (t *takeover) noteOldWrites(p place.Place, isReached bool) {
+// noteOldWrites is for a workspace whose shard has been reached. If it has moved or has held deletes, the cache can still
+// have an earlier state. Reads then wait as they would after a write of this replica's own.
+func (t *takeover) noteOldWrites(p place.Place) {
 	cluster := p.Name
-	if isReached && !slices.ContainsFunc(t.factory.members(), func(m member) bool { return m.merged().MayKeepOldState(cluster) }) {
+	if !slices.ContainsFunc(t.factory.members(), func(m member) bool { return m.merged().MayKeepOldState(cluster) }) {
 		return
 	}
 	if _, done := t.checked.Get(cluster); !done {
 		t.factory.noteUnknownWrite(p)
 		t.checked.Add(cluster, nil)
 	}
+}
+
+// mayLackOldWrites reports whether a read has to call noteOldWrites. If work began before its shard was reached, it was too
+// early then to see that the workspace had moved or had held deletes. The replica may be nil.
+func (r *replica) mayLackOldWrites(cluster string, mayKeepOldState func(cluster string) bool) bool {
+	if r == nil || !mayKeepOldState(cluster) {
+		return false
+	}
+	_, isEarly := r.takeover.early.Get(cluster)
+	return isEarly
 }
 
 // isTakingOver and awaitTakeover take a nil replica.

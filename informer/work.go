@@ -96,13 +96,16 @@ func (r *replica) begin(p place.Place) (*share.Work, error) {
 		return nil, r.whyRefused(p.Name)
 	}
 	runs := r.takeover.pending(slot)
-	isReached := r.takeover.holdingUp(p, runs) == nil
+	isEarly := r.takeover.holdingUp(p, runs) != nil
 	runs = slices.DeleteFunc(runs, func(run *catchUp) bool { return run.hasFailed.Load() })
 	if run := r.takeover.holdingUp(p, runs); run != nil {
 		permit.End()
 		return nil, trouble.NotSynced(run.why())
 	}
-	r.takeover.noteOldWrites(p, isReached)
+	if isEarly {
+		r.takeover.early.Add(p.Name, nil)
+	}
+	r.takeover.noteOldWrites(p)
 	return permit, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/controller"
@@ -344,23 +345,41 @@ func (w *world) noteReads() {
 	}
 }
 
+// withFailingStandby starts a leader, and a standby whose informer of ConfigMaps fails on the shard of a workspace.
+func (w *world) withFailingStandby() (ws *fake.Workspace, old, next *replica, failing *informer.Informer[object]) {
+	configMaps := schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}
+	w.export.Claim(configMaps)
+	ws = w.addWorkspace(w.workspaces[0].Shard())
+	all := w.startAll(2, replicas.WithSingleLeader())
+	old = ownerOf(ws, all...)
+	next = without(old, all)[0]
+	failing = must(informer.For[object](next.Factory, configMaps))
+	pass(5 * time.Second)
+	ws.Shard().Fail(http.StatusForbidden, fake.Only(configMaps))
+	ws.Shard().Cut(fake.Only(configMaps))
+	return ws, old, next, failing
+}
+
 func TestAnInformerThatFailsHoldsUpOnlyItsOwnReadsAtATakeover(t *testing.T) {
 	bubble(t, 1, func(w *world) {
-		configMaps := schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}
-		w.export.Claim(configMaps)
-		ws := w.addWorkspace(w.workspaces[0].Shard())
-		all := w.startAll(2, replicas.WithSingleLeader())
-		old := ownerOf(ws, all...)
-		next := without(old, all)[0]
-		failing := must(informer.For[object](next.Factory, configMaps))
-		pass(5 * time.Second)
-		ws.Shard().Fail(http.StatusForbidden, fake.Only(configMaps))
-		ws.Shard().Cut(fake.Only(configMaps))
+		ws, old, next, failing := w.withFailingStandby()
 		w.noteReads()
 		old.stop()
 		pass(5 * time.Second)
 		equal(w, "reads of widgets", w.has(next.name+" has read w1"), true)
 		equal(w, "a list of the other", errorOf(failing.Lister().Cluster(ws.Cluster()).List(nil)), informer.ErrNotSynced)
+	})
+}
+
+func TestAnInformerThatFailsAtATakeoverMakesNoOtherWaitForAShardThatIsDown(t *testing.T) {
+	bubble(t, 2, func(w *world) {
+		ws, old, next, _ := w.withFailingStandby()
+		w.workspaces[1].Shard().Down()
+		old.stop()
+		pass(10 * time.Second)
+		ws.Unbind(w.export)
+		pass(time.Minute)
+		equal(w, "NotFound after an unbind", apierrors.IsNotFound(errorOf(next.widgets.Lister().GetByKey(keyIn(ws, "x")))), true)
 	})
 }
 

@@ -30,7 +30,7 @@ type Place struct {
 	// Answer is the last confirmation from a shard. Nowhere is the start of the last census that found no marker.
 	Answer  Answer
 	Nowhere Tick
-	// Unbound identifies its last marker if that is known to have been deleted by an unbind, whatever the state says.
+	// Unbound identifies its last marker if that is known to have been deleted by an unbind. The state may not show that.
 	Unbound string
 }
 
