@@ -126,6 +126,11 @@ func readWrite(req *http.Request, path kcpurl.Request, to destination, resp *htt
 		if answer.Kind == "Namespace" && subresource == "finalize" {
 			w.Version = "" // It may have ended the namespace, and then has an old version.
 		}
+	case req.Method == http.MethodPost && name == "":
+		// The request may name the object. Otherwise all reads of the workspace have to wait.
+		if json.Unmarshal(sent, &answer) == nil {
+			name = answer.Metadata.Name
+		}
 	}
 	if name == "" {
 		namespace = ""

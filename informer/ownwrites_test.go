@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -206,6 +207,26 @@ func TestAWriteThatOnlyTheServerKnowsToBeHiddenEndsWithinAListersPatience(t *tes
 		hidden.SetLabels(map[string]string{"hidden": "yes"})
 		must(r.writer(r.wa).Create(r.Context(), hidden, metav1.CreateOptions{}))
 		equal(r, "the list", len(must(r.widgets.Lister().List(nil))), 3)
+	})
+}
+
+func TestACreateWhoseResponseBreaksOffHoldsUpOnlyReadsOfItsObject(t *testing.T) {
+	bubble(t, func(r *rig) {
+		held := holding(r.a, gvr)
+		r.warm()
+		pass(time.Minute)
+		held.Store(true)
+		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			whole := httptest.NewRecorder()
+			next.ServeHTTP(whole, req)
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(whole.Code)
+			_, _ = w.Write(whole.Body.Bytes()[:10]) // The client's error is checked.
+		}, fake.Only(gvr), fake.Verbs("create"))
+		equal(r, "whether the create fails", errorOf(r.writer(r.wa).Create(r.Context(), widgets.New("ns", "y"), metav1.CreateOptions{})) != nil, true)
+		equal(r, "a read of another object", errorOf(r.widgets.Lister().GetByKey("wa|ns/x")), nil)
+		equal(r, "a read of the new one", errorOf(r.widgets.Lister().GetByKey("wa|ns/y")), informer.ErrNotSynced)
+		held.Store(false)
 	})
 }
 
