@@ -3,9 +3,7 @@ package realkcp
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"testing"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -125,24 +123,30 @@ func (ws *Workspace) awaitPhase(t testing.TB, obj *unstructured.Unstructured, ph
 	return ws.await(t, obj, func(now *unstructured.Unstructured) bool { return text(now, "status", "phase") == phase })
 }
 
-// remove deletes objects and waits until they are gone. Each has its own time limit, so a slow kcp only has to make progress.
+// remove deletes objects and waits until they are gone. A busy kcp can put one off for minutes, so the time limit is only for
+// the next one to go. kcp works on all deletes at once, so with too many of them none would end in time.
 func (ws *Workspace) remove(t testing.TB, resource schema.GroupVersionResource, names ...string) {
 	t.Helper()
+	const mostAtOnce = 30
 	client := ws.Resource(resource)
-	for _, name := range names {
-		await.Success(t, fmt.Sprintf("the delete of %s/%s in %s", resource.Resource, name, ws.Path), func(ctx context.Context) error {
-			if err := client.Delete(ctx, name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
-				return err
+	var going []string
+	for len(names)+len(going) > 0 {
+		await.Success(t, fmt.Sprintf("deletes of %s in %s", resource.Resource, ws.Path), func(ctx context.Context) error {
+			for len(names) > 0 && len(going) < mostAtOnce {
+				if err := client.Delete(ctx, names[0], metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+					return err
+				}
+				going, names = append(going, names[0]), names[1:]
 			}
-			return nil
-		})
-	}
-	for _, name := range names {
-		await.Success(t, fmt.Sprintf("%s/%s to leave %s", resource.Resource, name, ws.Path), func(ctx context.Context) error {
-			if _, err := client.Get(ctx, name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-				return cmp.Or(err, errors.New("it is still there"))
+			// Each try looks at one object, and they take turns.
+			name := going[0]
+			going = going[1:]
+			_, err := client.Get(ctx, name, metav1.GetOptions{})
+			if apierrors.IsNotFound(err) {
+				return nil
 			}
-			return nil
+			going = append(going, name)
+			return cmp.Or(err, fmt.Errorf("%q are still there", going))
 		})
 	}
 }
@@ -153,12 +157,8 @@ func (k *KCP) removeWorkspaces(t testing.TB) {
 	for _, ws := range k.made {
 		names[ws.provider] = append(names[ws.provider], ws.Path.Base())
 	}
-	// kcp works on all deletes at once, so with too many the first would not end in time.
-	for _, provider := range []bool{false, true} {
-		for some := range slices.Chunk(names[provider], 50) {
-			k.root.remove(t, workspaces, some...)
-		}
-	}
+	k.root.remove(t, workspaces, names[false]...)
+	k.root.remove(t, workspaces, names[true]...)
 }
 
 func object(t testing.TB, kind schema.GroupVersionKind, typed runtime.Object) *unstructured.Unstructured {
