@@ -43,9 +43,7 @@ func TestAGroupForEachPartitionDividesTheWatches(t *testing.T) {
 			w.logf("%s reads %s: %v", r.name, key, err)
 			return err
 		}
-		move := ws.BeginMove(w.workspaces[1].Shard())
-		move.Arrive()
-		move.Leave()
+		move(ws, w.workspaces[1].Shard())
 		pass(2 * time.Minute)
 		equal(w, "releases and deletes", []int{w.count("hears the release"), w.count("hears the delete")}, []int{2, 0})
 		equal(w, "reconciles", []int{w.count(" reads "), w.count(to.name + " reads w0|default/x: <nil>")}, []int{1, 1})

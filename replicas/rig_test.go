@@ -255,6 +255,12 @@ func keyOf(obj object) string {
 	return fmt.Sprintf("%s|default/%s", logicalcluster.From(obj), obj.GetName())
 }
 
+func move(ws *fake.Workspace, to *fake.Shard) {
+	m := ws.BeginMove(to)
+	m.Arrive()
+	m.Leave()
+}
+
 func touch(ws *fake.Workspace, name string) {
 	obj := ws.Get(gvr, "default", name)
 	obj.Object["spec"] = map[string]any{"size": obj.GetGeneration()}

@@ -198,9 +198,7 @@ func TestAnArrivingWorkspaceIsNotTakenForComplete(t *testing.T) {
 	bubble(t, 2, func(w *world) {
 		all := w.startAll(2)
 		all[0].network.set(lateWatches)
-		move := w.workspaces[0].BeginMove(w.workspaces[1].Shard())
-		move.Arrive()
-		move.Leave()
+		move(w.workspaces[0], w.workspaces[1].Shard())
 		w.workspaces[0].Create(widgets.New("default", "y"))
 		pass(5 * time.Second)
 		all[0].network.set(everything)

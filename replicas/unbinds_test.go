@@ -8,16 +8,9 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"github.com/shardwatch/shardwatch/controller"
-	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/replicas"
 )
-
-func move(ws *fake.Workspace, to *fake.Shard) {
-	m := ws.BeginMove(to)
-	m.Arrive()
-	m.Leave()
-}
 
 // moveAndUnbindUnseenBy moves w1 to the shard s0, where it unbinds. One replica sees only that it has left its old shard.
 func (w *world) moveAndUnbindUnseenBy(r *replica) {
@@ -45,36 +38,33 @@ func TestAnOwnerThatSawOnlyTheMoveReconcilesTheDeletesOfAnUnbind(t *testing.T) {
 
 // The owner keeps repeating such a delete, which normally keeps the other replicas from speaking of it.
 func TestADeleteFromBeforeAnUnbindThatTheOwnerMissesIsReconciled(t *testing.T) {
-	inBothModes(t, 2, func(w *world, mode replicas.Option) {
+	run := func(w *world, mode replicas.Option, deleteWidget func()) {
 		b := w.withBackend()
 		b.down.Store(true)
 		owner := ownerOf(w.workspaces[1], w.startAll(2, mode)...)
-		w.workspaces[1].Delete(gvr, "default", "x")
+		deleteWidget()
 		pass(time.Minute)
 		w.moveAndUnbindUnseenBy(owner)
 		pass(2 * time.Minute)
 		b.down.Store(false)
 		pass(time.Minute)
 		equal(w, "clean-ups", b.count(), 1)
+	}
+	t.Run("in the same binding", func(t *testing.T) {
+		inBothModes(t, 2, func(w *world, mode replicas.Option) {
+			run(w, mode, func() { w.workspaces[1].Delete(gvr, "default", "x") })
+		})
 	})
-}
-
-func TestADeleteFromAnEarlierBindingIsReconciledAfterAnUnbindThatTheOwnerMisses(t *testing.T) {
-	inBothModes(t, 2, func(w *world, mode replicas.Option) {
-		ws := w.workspaces[1]
-		w.addWorkspace(ws.Shard())
-		b := w.withBackend()
-		b.down.Store(true)
-		owner := ownerOf(ws, w.startAll(2, mode)...)
-		ws.Unbind(w.export)
-		pass(time.Minute)
-		ws.Bind(w.export)
-		pass(time.Minute)
-		w.moveAndUnbindUnseenBy(owner)
-		pass(2 * time.Minute)
-		b.down.Store(false)
-		pass(time.Minute)
-		equal(w, "clean-ups", b.count(), 1)
+	t.Run("in an earlier binding", func(t *testing.T) {
+		inBothModes(t, 2, func(w *world, mode replicas.Option) {
+			ws := w.workspaces[1]
+			w.addWorkspace(ws.Shard())
+			run(w, mode, func() {
+				ws.Unbind(w.export)
+				pass(time.Minute)
+				ws.Bind(w.export)
+			})
+		})
 	})
 }
 
