@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/shardwatch/shardwatch/internal/codec/wire"
 	"github.com/shardwatch/shardwatch/internal/core/cache"
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
@@ -128,9 +129,7 @@ func readWrite(req *http.Request, path kcpurl.Request, to destination, resp *htt
 		}
 	case req.Method == http.MethodPost && name == "":
 		// The request may name the object. Otherwise all reads of the workspace have to wait.
-		if json.Unmarshal(sent, &answer) == nil {
-			name = answer.Metadata.Name
-		}
+		name = wire.NameOf(sent)
 	}
 	if name == "" {
 		namespace = ""
