@@ -104,7 +104,8 @@ type mergedCache interface {
 	PackUnused()
 	Has(key string) bool
 	HasCluster(cluster string) bool
-	MayKeepOldState(cluster string) bool
+	MovingFrom(cluster string) *shardset.Shard
+	Behind(on *shardset.Shard) []string
 	NoteWrite(cache.Write, *shardset.Shard, bool) *cache.PendingWrite
 	Refresh(store.Scope)
 	Restored(*shardset.Shard, shardset.Version)

@@ -25,13 +25,10 @@ type reader[T watchlist.Object] struct {
 // reader has a context and try returns ErrNotSynced, read waits for the pending data, and calls try again. If the wait for
 // writes failed, it returns that error, and otherwise the error of try.
 func (r reader[T]) read(scope store.Scope, name string, try func() error) (err error) {
-	f, c, ctx := r.informer.factory, r.informer.cache, r.patience.Context
-	behind := f.replica.awaitTakeover(ctx, c.Tracker, scope)
+	c, ctx := r.informer.cache, r.patience.Context
+	behind := r.informer.factory.replica.awaitTakeover(ctx, c, scope)
 	if _, scoped := scope.Cluster(); !scoped && c.Tracker.IsImpatient() {
 		behind = nil
-	}
-	if cluster, scoped := scope.Cluster(); scoped && f.replica.mayLackOldWrites(cluster, c.MayKeepOldState) {
-		f.replica.takeover.noteOldWrites(f.directory.Locate(cluster))
 	}
 	pending := c.AfterWrites(r.patience, scope, name, func() {
 		if err = try(); ctx == nil || !errors.Is(err, ErrNotSynced) {
@@ -63,8 +60,7 @@ func (i *Informer[T]) orNotFound(found bool, err error, name string) error {
 
 // find returns no error for an object that does not exist.
 func (r reader[T]) find(cluster, namespace, name string) (T, bool, error) {
-	c, replica := r.informer.cache, r.informer.factory.replica
-	if mayWait := c.HasPendingWrites() || replica.isTakingOver() || replica.mayLackOldWrites(cluster, c.MayKeepOldState); mayWait && name != "" {
+	if mayWait := r.informer.cache.HasPendingWrites() || r.informer.factory.replica.isTakingOver(); mayWait && name != "" {
 		return r.findLater(cluster, namespace, name)
 	}
 	obj, found, err := r.informer.peek(cluster, namespace, name)

@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/utils/lru"
 
 	"github.com/shardwatch/shardwatch/internal/core/place"
 	"github.com/shardwatch/shardwatch/internal/core/progress"
@@ -36,10 +36,6 @@ const (
 // use.
 type takeover struct {
 	factory *Factory
-	// checked has the workspaces for which noteOldWrites has done its work.
-	checked *lru.Cache
-	// early has the workspaces in which work has begun before their shard was reached, because an informer was failing.
-	early *lru.Cache
 	// count is the length of runs.
 	count atomic.Int64
 	// begun counts the calls of begin.
@@ -65,13 +61,12 @@ type catchUp struct {
 }
 
 func newTakeover(f *Factory) takeover {
-	return takeover{factory: f, checked: lru.New(4096), early: lru.New(4096), runs: map[*shardset.Shard]*catchUp{}}
+	return takeover{factory: f, runs: map[*shardset.Shard]*catchUp{}}
 }
 
 // begin must come before work can begin in the slots. It calls allow when a shard has been reached.
 func (t *takeover) begin(slots share.Slots, allow func(cluster string)) {
 	f, shards := t.factory, t.factory.state().Shards
-	t.checked.Clear()
 	t.begun.Add(1)
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -139,14 +134,20 @@ func (t *takeover) reach(ctx context.Context, run *catchUp, allow func(cluster s
 	backoff := wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.15, Steps: math.MaxInt, Cap: 2 * time.Second}
 	return backoff.DelayFunc().Until(ctx, true, true, func(context.Context) (bool, error) {
 		trackers, _ := t.factory.awaited()
+		var reached []*progress.Tracker
 		done, hasFailed := true, true
-		for _, tracker := range trackers {
-			stream := tracker.On(run.shard)
-			if run.hasReached(tracker) || stream == nil || wakeup.IsClosed(tracker.Stopped()) || isThere(stream) {
-				run.reached.Store(tracker, nil)
+		for _, tracker := range slices.DeleteFunc(trackers, run.hasReached) {
+			if stream := tracker.On(run.shard); stream == nil || wakeup.IsClosed(tracker.Stopped()) || isThere(stream) {
+				reached = append(reached, tracker)
 			} else {
 				done, hasFailed = false, hasFailed && !stream.Standing().Works()
 			}
+		}
+		if len(reached) > 0 {
+			t.noteOldWrites(run)
+		}
+		for _, tracker := range reached {
+			run.reached.Store(tracker, nil)
 		}
 		if !done && hasFailed && !run.hasFailed.Swap(true) {
 			allow("")
@@ -166,15 +167,16 @@ func (t *takeover) pending(slots share.Slots) []*catchUp {
 	return slices.DeleteFunc(runs, func(run *catchUp) bool { return run.slots.Intersection(slots).IsEmpty() })
 }
 
-// holdingUp returns the run that a workspace has to wait for, or nil. A workspace whose shard is not known waits for every
-// shard that is not failing.
-func (t *takeover) holdingUp(p place.Place, runs []*catchUp) *catchUp {
+// holdingUp returns the run that a workspace has to wait for, or nil. That is the one for its shard, or for the shard that it
+// is moving from, if that is given. A workspace whose shard is not known waits for every shard that is not failing.
+func (t *takeover) holdingUp(p place.Place, from *shardset.Shard, runs []*catchUp) *catchUp {
 	if len(runs) == 0 {
 		return nil
 	}
 	home := t.factory.shardOf(p)
 	for _, run := range runs {
-		if markers := t.factory.directory.Markers.On(run.shard); run.shard == home || home == nil && (markers == nil || markers.Standing().Works()) {
+		markers := t.factory.directory.Markers.On(run.shard)
+		if run.shard == home || run.shard == from || home == nil && (markers == nil || markers.Standing().Works()) {
 			return run
 		}
 	}
@@ -190,27 +192,18 @@ func (run *catchUp) why() *trouble.Error {
 	return trouble.New(trouble.Handover, "this replica has taken over from another, and its cache of shard %s may lack that one's writes", printable.String(run.shard.Name))
 }
 
-// noteOldWrites is for a workspace whose shard has been reached. If it has moved or has held deletes, the cache can still
-// have an earlier state. Reads then wait as they would after a write of this replica's own.
-func (t *takeover) noteOldWrites(p place.Place) {
-	cluster := p.Name
-	if !slices.ContainsFunc(t.factory.members(), func(m member) bool { return m.merged().MayKeepOldState(cluster) }) {
-		return
+// noteOldWrites must come before an informer counts as having reached a shard. If a workspace is moving or has held deletes, the
+// cache can still have an earlier state. Its reads then wait as they would after a write of this replica's own.
+func (t *takeover) noteOldWrites(run *catchUp) {
+	behind := sets.New[string]()
+	for _, m := range t.factory.members() {
+		behind.Insert(m.merged().Behind(run.shard)...)
 	}
-	if _, done := t.checked.Get(cluster); !done {
-		t.factory.noteUnknownWrite(p)
-		t.checked.Add(cluster, nil)
+	for cluster := range behind {
+		if run.slots.HasCluster(cluster) {
+			t.factory.noteUnknownWrite(t.factory.directory.Locate(cluster))
+		}
 	}
-}
-
-// mayLackOldWrites reports whether a read has to call noteOldWrites. If work began before its shard was reached, it was too
-// early then to see that the workspace had moved or had held deletes. The replica may be nil.
-func (r *replica) mayLackOldWrites(cluster string, mayKeepOldState func(cluster string) bool) bool {
-	if r == nil || !mayKeepOldState(cluster) {
-		return false
-	}
-	_, isEarly := r.takeover.early.Get(cluster)
-	return isEarly
 }
 
 // isTakingOver and awaitTakeover take a nil replica.
@@ -218,12 +211,12 @@ func (r *replica) isTakingOver() bool { return r != nil && r.takeover.count.Load
 
 // awaitTakeover waits for the informer to catch up after a takeover. Every read calls it, because the previous owner may have
 // written to any workspace. ctx may be nil.
-func (r *replica) awaitTakeover(ctx context.Context, tracker *progress.Tracker, scope store.Scope) error {
+func (r *replica) awaitTakeover(ctx context.Context, c mergedCache, scope store.Scope) error {
 	for r.isTakingOver() && r.factory.ctx.Err() == nil {
 		owned, _ := r.host.Gate.Slots()
-		runs := slices.DeleteFunc(r.takeover.pending(owned), func(run *catchUp) bool { return run.hasReached(tracker) })
+		runs := slices.DeleteFunc(r.takeover.pending(owned), func(run *catchUp) bool { return run.hasReached(c.Streams()) })
 		if cluster, scoped := scope.Cluster(); scoped {
-			runs = []*catchUp{r.takeover.holdingUp(r.factory.directory.Locate(cluster), runs)}
+			runs = []*catchUp{r.takeover.holdingUp(r.factory.directory.Locate(cluster), c.MovingFrom(cluster), runs)}
 		}
 		if len(runs) == 0 || runs[0] == nil {
 			break

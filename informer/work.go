@@ -95,17 +95,11 @@ func (r *replica) begin(p place.Place) (*share.Work, error) {
 	if permit == nil {
 		return nil, r.whyRefused(p.Name)
 	}
-	runs := r.takeover.pending(slot)
-	isEarly := r.takeover.holdingUp(p, runs) != nil
-	runs = slices.DeleteFunc(runs, func(run *catchUp) bool { return run.hasFailed.Load() })
-	if run := r.takeover.holdingUp(p, runs); run != nil {
+	runs := slices.DeleteFunc(r.takeover.pending(slot), func(run *catchUp) bool { return run.hasFailed.Load() })
+	if run := r.takeover.holdingUp(p, nil, runs); run != nil {
 		permit.End()
 		return nil, trouble.NotSynced(run.why())
 	}
-	if isEarly {
-		r.takeover.early.Add(p.Name, nil)
-	}
-	r.takeover.noteOldWrites(p)
 	return permit, nil
 }
 

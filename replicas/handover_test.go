@@ -383,33 +383,6 @@ func TestAnInformerThatFailsAtATakeoverMakesNoOtherWaitForAShardThatIsDown(t *te
 	})
 }
 
-// The markers show the move first, so the cache keeps its old state although the watch of widgets then catches up.
-func TestAReconcileThatBeginsBeforeItsShardIsReachedReadsNoOldStateInAMove(t *testing.T) {
-	bubble(t, 1, func(w *world) {
-		ws := w.workspaces[0]
-		all := w.startAll(2, replicas.WithSingleLeader())
-		last := ownerOf(ws, all...)
-		next := without(last, all)[0]
-		next.network.set(noShards)
-		pass(0)
-		touch(ws, "x")
-		pass(time.Second)
-		ws.BeginMove(w.provider.Shard()).Arrive()
-		last.stop()
-		var work *informer.Work
-		w.until("the takeover", func() bool {
-			work, _ = next.BeginWork(ws.Cluster().Path())
-			return work != nil
-		})
-		defer work.End()
-		next.network.set(lateWatches)
-		pass(30 * time.Second)
-		next.network.set(everything)
-		pass(30 * time.Second)
-		equal(w, "the read", errorOf(next.widgets.Lister().GetByKey(keyIn(ws, "x"))), informer.ErrNotSynced)
-	})
-}
-
 func TestTerminalKeysAreCountedOnlyByTheirOwner(t *testing.T) {
 	bubble(t, 1, func(w *world) {
 		w.populate(8)

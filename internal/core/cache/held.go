@@ -102,7 +102,7 @@ func (c *Cache[T]) remember(ws *workspace[T], shard *shardset.Shard, e *Entry[T]
 	}
 	r := c.hold(ws, e.key)
 	r.earlier, r.checked = e, isChecked(shard, ws.name)
-	c.unsettled.add(ws.name, nil, arriving, arriving)
+	c.unsettled.add(ws.name, nil, nil, arriving, arriving)
 	c.reviewLater(shard, review{cluster: ws.name})
 }
 
@@ -136,12 +136,6 @@ func (c *Cache[T]) Held() (removals int, cause string) {
 		}
 	}
 	return removals, ""
-}
-
-// MayKeepOldState reports whether the store can be behind a workspace's streams, because of a held delete or a move.
-func (c *Cache[T]) MayKeepOldState(cluster string) bool {
-	d, isUnsettled := c.unsettled.get(cluster)
-	return isUnsettled && d.lack == moving || c.held.Load() > 0 && c.workspaces.mayHold(cluster, true)
 }
 
 // mayHold reports whether a workspace has held deletes. If the workspace is locked, it returns ifBusy instead of waiting.

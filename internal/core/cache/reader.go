@@ -297,7 +297,7 @@ func (r *reader[T]) endSnapshot(end *progress.Event[T]) {
 	}
 	if !r.progress.Standing().IsAnswered() && r.progress.Shard.Checked() {
 		c.countsDue.Add(1)
-		c.directory.WorkspacesOn(r.progress.Shard, func(cluster string) { c.unsettled.add(cluster, r.progress.Shard, missing, missing) })
+		c.directory.WorkspacesOn(r.progress.Shard, func(cluster string) { c.unsettled.add(cluster, nil, r.progress.Shard, missing, missing) })
 	}
 	r.commit(s, at)
 	r.staged = nil

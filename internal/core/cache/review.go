@@ -109,7 +109,7 @@ func (c *Cache[T]) Changed(change place.Change) {
 		ifUnsettled = missing // It may have looked new, if another shard has shown it first.
 	}
 	if change.Old || change.Unsettles(c.claimName) {
-		c.unsettled.add(change.Cluster, after.Home, ifSettled, ifUnsettled)
+		c.unsettled.add(change.Cluster, before.Home, after.Home, ifSettled, ifUnsettled)
 	}
 	r := review{cluster: change.Cluster, resend: hadHome && !after.HasEnded() && before.Claims != after.Claims}
 	if r.resend || c.held.Load() > 0 || c.unsettled.has(r.cluster) || c.views.has(r.cluster) || c.writes.pursuesAny(r.cluster) {

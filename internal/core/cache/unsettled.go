@@ -38,9 +38,10 @@ const (
 
 // doubt is one unsettled workspace.
 type doubt struct {
-	home    *shardset.Shard
-	lack    lack
-	outlook outlook
+	// from was its home when it was last settled.
+	home, from *shardset.Shard
+	lack       lack
+	outlook    outlook
 	// demanded says that a read has missed it.
 	demanded bool
 	// changes counts the calls of add, so that a review can tell whether it has seen the last.
@@ -77,13 +78,19 @@ func (u *unsettled) has(cluster string) bool {
 	return found
 }
 
+func (u *unsettled) names() sets.Set[string] {
+	u.mu.RLock()
+	defer u.mu.RUnlock()
+	return sets.KeySet(u.byCluster.M)
+}
+
 // add records a change. If the workspace was settled, its lack becomes ifSettled. Otherwise it becomes at least ifUnsettled.
 // But a workspace that is moving stays so, unless ifUnsettled is arriving.
-func (u *unsettled) add(cluster string, home *shardset.Shard, ifSettled, ifUnsettled lack) {
+func (u *unsettled) add(cluster string, from, home *shardset.Shard, ifSettled, ifUnsettled lack) {
 	u.edit(cluster, func(d *doubt) {
 		switch {
 		case d.lack == 0:
-			d.lack = ifSettled
+			d.lack, d.from = ifSettled, from
 		case d.lack != moving || ifUnsettled == arriving:
 			d.lack = max(d.lack, ifUnsettled)
 		}

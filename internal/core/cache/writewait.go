@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shardwatch/shardwatch/internal/core/store"
+	"github.com/shardwatch/shardwatch/internal/leaf/keys"
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 	"github.com/shardwatch/shardwatch/internal/leaf/wakeup"
 )
@@ -67,7 +68,11 @@ func (c *Cache[T]) awaitForRead(patience Patience, w *PendingWrite) error {
 	if !w.HoldsUpReads() {
 		return nil
 	}
-	err := fmt.Errorf("the cache has not received this process's own write of %s %q yet: %w", c.Tracker.Name, w.Key, c.whyWriteIsPending(w))
+	lack := fmt.Sprintf("has not received this process's own write of %s %q yet", c.Tracker.Name, w.Key)
+	if _, _, name := keys.Split(w.Key); name == "" { // It may be another replica's.
+		lack = fmt.Sprintf("may lack a recent write of %s in workspace %q", c.Tracker.Name, w.cluster)
+	}
+	err := fmt.Errorf("the cache %s: %w", lack, c.whyWriteIsPending(w))
 	if patience.Context != nil && ctx.Err() != nil {
 		return fmt.Errorf("%w: %w", ctx.Err(), err)
 	}
