@@ -144,7 +144,7 @@ func (t *takeover) reach(ctx context.Context, run *catchUp, allow func(cluster s
 			}
 		}
 		if len(reached) > 0 {
-			t.noteOldWrites(run)
+			t.noteOldWrites(run.shard)
 		}
 		for _, tracker := range reached {
 			run.reached.Store(tracker, nil)
@@ -194,15 +194,13 @@ func (run *catchUp) why() *trouble.Error {
 
 // noteOldWrites must come before an informer counts as having reached a shard. If a workspace is moving or has held deletes, the
 // cache can still have an earlier state. Its reads then wait as they would after a write of this replica's own.
-func (t *takeover) noteOldWrites(run *catchUp) {
+func (t *takeover) noteOldWrites(on *shardset.Shard) {
 	behind := sets.New[string]()
 	for _, m := range t.factory.members() {
-		behind.Insert(m.merged().Behind(run.shard)...)
+		behind.Insert(m.merged().Behind(on)...)
 	}
 	for cluster := range behind {
-		if run.slots.HasCluster(cluster) {
-			t.factory.noteUnknownWrite(t.factory.directory.Locate(cluster))
-		}
+		t.factory.noteUnknownWrite(t.factory.directory.Locate(cluster))
 	}
 }
 

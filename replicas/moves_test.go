@@ -2,10 +2,12 @@ package replicas_test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/replicas"
 )
@@ -27,6 +29,7 @@ func TestAReconcileThatBeginsBeforeItsShardIsReachedReadsNoOldStateInAMove(t *te
 	bubble(t, 1, func(w *world) {
 		ws := w.workspaces[0]
 		last, next := w.withCutOffStandby(noShards)
+		from := ws.Shard()
 		ws.BeginMove(w.provider.Shard()).Arrive()
 		last.stop()
 		var work *informer.Work
@@ -35,10 +38,11 @@ func TestAReconcileThatBeginsBeforeItsShardIsReachedReadsNoOldStateInAMove(t *te
 			return work != nil
 		})
 		defer work.End()
-		next.network.set(lateWatches)
-		pass(30 * time.Second)
+		from.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
 		next.network.set(everything)
-		pass(30 * time.Second)
+		pass(time.Minute)
+		from.Heal()
+		pass(time.Minute)
 		equal(w, "the list of all", errorOf(next.widgets.Lister().List(nil)), informer.ErrIncomplete)
 		err := errorOf(next.widgets.Lister().GetByKey(keyIn(ws, "x")))
 		equal(w, "the read", err, informer.ErrNotSynced)
@@ -48,18 +52,42 @@ func TestAReconcileThatBeginsBeforeItsShardIsReachedReadsNoOldStateInAMove(t *te
 
 func TestAWorkspaceThatLeavesAShardWhichWasNeverReachedIsNotReadInItsOldState(t *testing.T) {
 	bubble(t, 2, func(w *world) {
-		ws := w.workspaces[0]
+		ws, to := w.workspaces[0], w.workspaces[1].Shard()
 		last, next := w.withCutOffStandby(noFirstShard)
-		ws.Shard().Down()
+		ws.Shard().Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+		next.network.set(everything)
 		last.stop()
 		pass(time.Minute)
-		next.network.set(lateWatches)
-		move(ws, w.workspaces[1].Shard())
+		to.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+		to.Cut(fake.Only(gvr))
+		move(ws, to)
 		pass(30 * time.Second)
 		equal(w, "the read", errorOf(next.widgets.Lister().GetByKey(keyIn(ws, "x"))), informer.ErrNotSynced)
-		next.network.set(everything)
-		pass(30 * time.Second)
+		to.Heal()
+		pass(time.Minute)
 		equal(w, "the generation after the move", must(next.widgets.Lister().GetByKey(keyIn(ws, "x"))).GetGeneration(), 2)
+	})
+}
+
+// The last owner's reconciles may have written to any workspace.
+func TestATakeoverCoversAMovingWorkspaceThatKeepsItsOwner(t *testing.T) {
+	bubble(t, 1, func(w *world) {
+		w.populate(12)
+		all := w.startAll(2)
+		last, next := all[0], all[1]
+		ws, from := w.oneOf(next), w.workspaces[0].Shard()
+		next.network.set(noShards)
+		pass(0)
+		touch(ws, "x")
+		ws.BeginMove(w.provider.Shard()).Arrive()
+		last.stop()
+		pass(5 * time.Second)
+		from.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+		next.network.set(everything)
+		pass(time.Minute) // The markers show the move first.
+		from.Heal()
+		pass(time.Minute)
+		equal(w, "the read", errorOf(next.widgets.Lister().GetByKey(keyIn(ws, "x"))), informer.ErrNotSynced)
 	})
 }
 

@@ -23,7 +23,7 @@ const (
 	noShards             // all others do
 	frozen               // they wait, as do the watches' events
 	slowLeases           // those for Leases take leaseDelay
-	lateWatches          // the events of widgets wait
+	lateWatches          // the events of the export's watches wait
 	lateLeaseWatch       // those of Leases do
 	noFirstShard         // requests for the shard s0 fail
 )
