@@ -82,6 +82,7 @@ func TestClaimsAreUnknownWhileBindingsCannotBeRead(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.a.Fail(http.StatusInternalServerError, fake.Only(bindingsGVR))
 		secrets := r.startWithSecrets()
+		pass(0)
 		must(secrets.Lister().GetByKey("wa|ns/s"))
 		r.unknown(errorOf(secrets.Lister().GetByKey("wa|ns/absent")), informer.ReasonServerError)
 		r.absent(errorOf(secrets.Lister().GetByKey("wb|ns/absent")))
