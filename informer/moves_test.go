@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/fake"
@@ -151,6 +152,28 @@ func TestADeleteOnTheDestinationDoesNotReviveTheOriginsCopy(t *testing.T) {
 			r.expect(time.Hour)
 		})
 	}
+}
+
+func TestAWorkspaceThatLeavesBeforeItsShardIsFirstReadGetsTheWholeGrace(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.seed()
+		r.bound(r.a, "neighbour")
+		report := r.manual()
+		r.a.Down()
+		r.start()
+		report(nil, r.endpoint(r.a))
+		pass(time.Minute)
+		r.move(r.wa, r.c)
+		r.a.Heal()
+		for !apierrors.IsNotFound(r.get("neighbour")) {
+			pass(time.Second)
+		}
+		pass(20 * time.Second)
+		r.unknown(r.get("wa"), informer.ReasonWaiting)
+		report(nil, r.endpoint(r.a), r.endpoint(r.c))
+		pass(5 * time.Second)
+		must(r.widgets.Lister().GetByKey("wa|ns/x"))
+	})
 }
 
 func TestAStartInTheMiddleOfAMoveFollowsTheDestination(t *testing.T) {

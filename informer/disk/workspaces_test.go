@@ -129,6 +129,26 @@ func TestAnUnbindDuringTheDowntimeIsHeardOnce(t *testing.T) {
 	}
 }
 
+func TestTheGraceOfSavedObjectsCountsFromWhenTheirShardsWorkspacesAreRead(t *testing.T) {
+	bubble(t, func(w *world) {
+		w.addNeighbour()
+		onlyA := shards.Static(shards.Endpoint{URL: w.export.URL(w.a)})
+		w.startForEnds(onlyA).stopAfter(time.Minute)
+		w.move(w.wa, w.b)
+		w.a.Compact()
+		w.a.Fail(http.StatusInternalServerError, fake.Only(bindings))
+		e := w.startForEnds(onlyA)
+		pass(2 * time.Minute)
+		w.a.Heal()
+		for len(e.factory.Workspaces().List()) == 0 {
+			pass(time.Second)
+		}
+		pass(20 * time.Second)
+		equal(w, "held deletes", e.objects.Status().HeldDeletes, 2)
+		e.stopAfter(0)
+	})
+}
+
 func TestHeldDeletesLastOverRestarts(t *testing.T) {
 	eachWayToStart(t, func(w *world, beforeStart func()) {
 		w.addNeighbour()

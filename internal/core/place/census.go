@@ -123,6 +123,14 @@ func (d *Directory) planCensus(ws *workspace) {
 	}
 }
 
+// beginGrace needs the lock. Until a shard's markers are first listed, a workspace can leave it unseen for a shard that the
+// source has yet to name. So the grace of every workspace that has no marker counts from then.
+func (d *Directory) beginGrace() {
+	d.graceEnds = time.Now().Add(d.config.Grace)
+	d.grace.Reset(d.config.Grace)
+	d.postponeLost(d.graceEnds)
+}
+
 // postponeLost needs the lock.
 func (d *Directory) postponeLost(until time.Time) {
 	for ws, due := range d.lost.M {

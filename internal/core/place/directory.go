@@ -156,8 +156,7 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 		}
 	}
 	if source.Answered && d.graceEnds.IsZero() {
-		d.graceEnds = time.Now().Add(d.config.Grace)
-		d.grace.Reset(d.config.Grace)
+		d.beginGrace()
 	}
 	if source.Err == nil && d.Markers.Source().Err != nil {
 		d.postponeLost(time.Now().Add(sourceCatchUp))

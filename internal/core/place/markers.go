@@ -164,15 +164,18 @@ func (r *markerReader) endSnapshot(version Version) (markers int) {
 		}
 	}
 	r.progress.CheckRestore(version)
+	news := markerNews{at: version, bySnapshot: true, first: !r.progress.Standing().Listed}
 	on(func(s *shard) {
 		d.gaps++
+		if news.first {
+			d.beginGrace()
+		}
 		for ws := range s.workspaces.Keys() {
 			if _, listed := r.staged[ws.name]; !listed {
 				r.staged[ws.name] = nil
 			}
 		}
 	})
-	news := markerNews{at: version, bySnapshot: true, first: !r.progress.Standing().Listed}
 	for cluster, markers := range r.staged {
 		on(func(s *shard) {
 			news.markers = markers
