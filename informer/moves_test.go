@@ -176,6 +176,21 @@ func TestAWorkspaceThatLeavesBeforeItsShardIsFirstReadGetsTheWholeGrace(t *testi
 	})
 }
 
+func TestShardsThatJoinPutOffNoDeleteAndNoNotFound(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.bound(r.a, "neighbour")
+		r.warm()
+		pass(time.Minute)
+		away(r.a, func() { r.wa.Unbind(r.export) })
+		for i := range 5 {
+			r.bound(r.kcp.AddShard(fmt.Sprint("new", i)), fmt.Sprint("tenant", i))
+			pass(25 * time.Second)
+		}
+		r.absent(errorOf(r.widgets.Lister().GetByKey("wa|ns/x")))
+		r.absent(r.get("never-seen"))
+	})
+}
+
 func TestAStartInTheMiddleOfAMoveFollowsTheDestination(t *testing.T) {
 	for _, originIsLast := range []bool{true, false} {
 		bubble(t, func(r *rig) {

@@ -41,7 +41,7 @@ type counting struct {
 	// countsWanted counts the calls of Count, and countsDone those that a census has served.
 	countsWanted, countsDone uint64
 	// graceEnds is the time from which a workspace that was never seen may be reported as absent. It is zero until the source
-	// has responded. grace fires at that time, and also one grace period after each shard has joined.
+	// has responded. grace fires one grace period after the latest of that response, a join and a first list of markers.
 	graceEnds time.Time
 	grace     *time.Timer
 	// joined says that a checked shard has joined since the last census that succeeded.
@@ -123,12 +123,19 @@ func (d *Directory) planCensus(ws *workspace) {
 	}
 }
 
-// beginGrace needs the lock. Until a shard's markers are first listed, a workspace can leave it unseen for a shard that the
-// source has yet to name. So the grace of every workspace that has no marker counts from then.
-func (d *Directory) beginGrace() {
-	d.graceEnds = time.Now().Add(d.config.Grace)
-	d.grace.Reset(d.config.Grace)
-	d.postponeLost(d.graceEnds)
+// extendGrace needs the lock. Until a shard's markers are first listed, a workspace can leave it unseen for a shard that the
+// source has yet to name. So the time that this took does not count towards any grace.
+func (d *Directory) extendGrace(s *shard) {
+	extend := func(end time.Time) time.Time {
+		return end.Add(min(time.Since(s.joinedAt), max(d.config.Grace-time.Until(end), 0)))
+	}
+	for ws, due := range d.lost.M {
+		d.lost.M[ws] = extend(due)
+	}
+	if !d.graceEnds.IsZero() && !d.closed {
+		d.graceEnds = extend(d.graceEnds)
+		d.grace.Reset(d.config.Grace)
+	}
 }
 
 // postponeLost needs the lock.

@@ -106,7 +106,8 @@ type shard struct {
 	blind bool
 	lanes [laneCount]lane
 	// gap is the highest [Stream.Gap] of any informer.
-	gap Version
+	gap      Version
+	joinedAt time.Time
 }
 
 // New returns an empty directory, which works from Start until ctx ends.
@@ -149,14 +150,15 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 	defer d.mu.Unlock()
 	for _, given := range source.Shards {
 		if d.shards[given] == nil {
-			d.shards[given] = &shard{Shard: given}
+			d.shards[given] = &shard{Shard: given, joinedAt: time.Now()}
 			d.joined = d.joined || given.Checked()
 			d.gaps++
 			d.grace.Reset(d.config.Grace)
 		}
 	}
 	if source.Answered && d.graceEnds.IsZero() {
-		d.beginGrace()
+		d.graceEnds = time.Now().Add(d.config.Grace)
+		d.grace.Reset(d.config.Grace)
 	}
 	if source.Err == nil && d.Markers.Source().Err != nil {
 		d.postponeLost(time.Now().Add(sourceCatchUp))

@@ -168,7 +168,7 @@ func (r *markerReader) endSnapshot(version Version) (markers int) {
 	on(func(s *shard) {
 		d.gaps++
 		if news.first {
-			d.beginGrace()
+			d.extendGrace(s)
 		}
 		for ws := range s.workspaces.Keys() {
 			if _, listed := r.staged[ws.name]; !listed {
