@@ -165,9 +165,10 @@ func TestAWorkspaceThatLeavesBeforeItsShardIsFirstReadGetsTheWholeGrace(t *testi
 		pass(time.Minute)
 		r.move(r.wa, r.c)
 		r.a.Heal()
-		for !apierrors.IsNotFound(r.get("neighbour")) {
+		for i := 0; i < 60 && !apierrors.IsNotFound(r.get("neighbour")); i++ {
 			pass(time.Second)
 		}
+		r.absent(r.get("neighbour"))
 		pass(20 * time.Second)
 		r.unknown(r.get("wa"), informer.ReasonWaiting)
 		report(nil, r.endpoint(r.a), r.endpoint(r.c))

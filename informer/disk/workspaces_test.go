@@ -140,9 +140,10 @@ func TestTheGraceOfSavedObjectsCountsFromWhenTheirShardsWorkspacesAreRead(t *tes
 		e := w.startForEnds(onlyA)
 		pass(2 * time.Minute)
 		w.a.Heal()
-		for len(e.factory.Workspaces().List()) == 0 {
+		for i := 0; i < 60 && len(e.factory.Workspaces().List()) == 0; i++ {
 			pass(time.Second)
 		}
+		equal(w, "workspaces", len(e.factory.Workspaces().List()), 1)
 		pass(20 * time.Second)
 		equal(w, "held deletes", e.objects.Status().HeldDeletes, 2)
 		e.stopAfter(0)
