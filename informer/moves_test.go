@@ -155,41 +155,54 @@ func TestADeleteOnTheDestinationDoesNotReviveTheOriginsCopy(t *testing.T) {
 }
 
 func TestAWorkspaceThatLeavesBeforeItsShardIsFirstReadGetsTheWholeGrace(t *testing.T) {
-	bubble(t, func(r *rig) {
-		r.seed()
-		r.bound(r.a, "neighbour")
-		report := r.manual()
-		r.a.Down()
-		r.start()
-		report(nil, r.endpoint(r.a))
-		pass(time.Minute)
-		r.move(r.wa, r.c)
-		r.a.Heal()
-		for i := 0; i < 60 && !apierrors.IsNotFound(r.get("neighbour")); i++ {
-			pass(time.Second)
-		}
-		r.absent(r.get("neighbour"))
-		pass(20 * time.Second)
-		r.unknown(r.get("wa"), informer.ReasonWaiting)
-		report(nil, r.endpoint(r.a), r.endpoint(r.c))
-		pass(5 * time.Second)
-		must(r.widgets.Lister().GetByKey("wa|ns/x"))
-	})
+	for _, namedAfter := range []time.Duration{0, 25 * time.Second} {
+		bubble(t, func(r *rig) {
+			r.seed()
+			r.bound(r.a, "neighbour")
+			report := r.manual()
+			r.a.Down()
+			r.start()
+			report(nil)
+			pass(namedAfter)
+			report(nil, r.endpoint(r.a))
+			pass(time.Minute)
+			r.move(r.wa, r.c)
+			r.a.Heal()
+			for i := 0; i < 60 && !apierrors.IsNotFound(r.get("neighbour")); i++ {
+				pass(time.Second)
+			}
+			r.absent(r.get("neighbour"))
+			pass(20 * time.Second)
+			r.unknown(r.get("wa"), informer.ReasonWaiting)
+			report(nil, r.endpoint(r.a), r.endpoint(r.c))
+			pass(5 * time.Second)
+			must(r.widgets.Lister().GetByKey("wa|ns/x"))
+		})
+	}
 }
 
 func TestShardsThatJoinPutOffNoDeleteAndNoNotFound(t *testing.T) {
-	bubble(t, func(r *rig) {
-		r.bound(r.a, "neighbour")
-		r.warm()
-		pass(time.Minute)
-		away(r.a, func() { r.wa.Unbind(r.export) })
-		for i := range 5 {
-			r.bound(r.kcp.AddShard(fmt.Sprint("new", i)), fmt.Sprint("tenant", i))
-			pass(25 * time.Second)
-		}
-		r.absent(errorOf(r.widgets.Lister().GetByKey("wa|ns/x")))
-		r.absent(r.get("never-seen"))
-	})
+	for _, healthyBefore := range []time.Duration{time.Second, time.Minute} {
+		bubble(t, func(r *rig) {
+			r.bound(r.a, "neighbour")
+			r.warm()
+			pass(healthyBefore)
+			away(r.a, func() { r.wa.Unbind(r.export) })
+			for round := range 5 {
+				isSlowUntil := time.Now().Add(5 * time.Second)
+				for i := range 5 {
+					shard := r.kcp.AddShard(fmt.Sprint("new", round, "-", i))
+					shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+						slowly(time.Until(isSlowUntil))(w, req, next)
+					}, fake.Only(bindingGVR))
+					r.bound(shard, fmt.Sprint("tenant", round, "-", i))
+				}
+				pass(25 * time.Second)
+			}
+			r.absent(errorOf(r.widgets.Lister().GetByKey("wa|ns/x")))
+			r.absent(r.get("never-seen"))
+		})
+	}
 }
 
 func TestAStartInTheMiddleOfAMoveFollowsTheDestination(t *testing.T) {

@@ -40,10 +40,12 @@ type counting struct {
 	gaps uint64
 	// countsWanted counts the calls of Count, and countsDone those that a census has served.
 	countsWanted, countsDone uint64
-	// graceEnds is the time from which a workspace that was never seen may be reported as absent. It is zero until the source
-	// has responded. grace fires one grace period after the latest of that response, a join and a first list of markers.
+	// graceEnds is the time from which a workspace that was never seen may be reported as absent. grace fires then, or one grace
+	// period after the last join if that is later.
 	graceEnds time.Time
 	grace     *time.Timer
+	// startEnds is one grace period after the source's first response, and zero before that.
+	startEnds time.Time
 	// joined says that a checked shard has joined since the last census that succeeded.
 	joined bool
 	// lost has the workspaces that need a census because no shard has their marker, each with the end of its grace period. None
@@ -123,19 +125,14 @@ func (d *Directory) planCensus(ws *workspace) {
 	}
 }
 
-// extendGrace needs the lock. Until a shard's markers are first listed, a workspace can leave it unseen for a shard that the
-// source has yet to name. So the time that this took does not count towards any grace.
-func (d *Directory) extendGrace(s *shard) {
-	extend := func(end time.Time) time.Time {
-		return end.Add(min(time.Since(s.joinedAt), max(d.config.Grace-time.Until(end), 0)))
+// beginGrace needs the lock. It begins the grace period of the start, or begins it again. No other one ends before it.
+func (d *Directory) beginGrace() {
+	if d.closed {
+		return
 	}
-	for ws, due := range d.lost.M {
-		d.lost.M[ws] = extend(due)
-	}
-	if !d.graceEnds.IsZero() && !d.closed {
-		d.graceEnds = extend(d.graceEnds)
-		d.grace.Reset(d.config.Grace)
-	}
+	d.graceEnds = time.Now().Add(d.config.Grace)
+	d.grace.Reset(d.config.Grace)
+	d.postponeLost(d.graceEnds)
 }
 
 // postponeLost needs the lock.

@@ -156,9 +156,9 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 			d.grace.Reset(d.config.Grace)
 		}
 	}
-	if source.Answered && d.graceEnds.IsZero() {
-		d.graceEnds = time.Now().Add(d.config.Grace)
-		d.grace.Reset(d.config.Grace)
+	if source.Answered && d.startEnds.IsZero() {
+		d.beginGrace()
+		d.startEnds = d.graceEnds
 	}
 	if source.Err == nil && d.Markers.Source().Err != nil {
 		d.postponeLost(time.Now().Add(sourceCatchUp))

@@ -167,8 +167,10 @@ func (r *markerReader) endSnapshot(version Version) (markers int) {
 	news := markerNews{at: version, bySnapshot: true, first: !r.progress.Standing().Listed}
 	on(func(s *shard) {
 		d.gaps++
-		if news.first {
-			d.extendGrace(s)
+		// Until now, a workspace could leave this shard unseen, for one that the source has yet to name. Shards that join after
+		// the start do not count, or they could put off deletes without end.
+		if news.first && s.joinedAt.Before(d.startEnds) {
+			d.beginGrace()
 		}
 		for ws := range s.workspaces.Keys() {
 			if _, listed := r.staged[ws.name]; !listed {
