@@ -205,6 +205,20 @@ func TestShardsThatJoinPutOffNoDeleteAndNoNotFound(t *testing.T) {
 	}
 }
 
+func TestAShardWhoseURLKeepsChangingBeginsTheGraceOnlyOnce(t *testing.T) {
+	bubble(t, func(r *rig) {
+		report := r.manual()
+		r.start()
+		for range 5 {
+			report(nil, r.endpoint(r.a), shards.Endpoint{Name: "b", URL: r.b.URL() + "/services/other/x"})
+			pass(time.Second)
+			report(nil, r.endpoint(r.a), r.endpoint(r.b))
+			pass(20 * time.Second)
+		}
+		r.absent(r.get("never-seen"))
+	})
+}
+
 func TestAStartInTheMiddleOfAMoveFollowsTheDestination(t *testing.T) {
 	for _, originIsLast := range []bool{true, false} {
 		bubble(t, func(r *rig) {

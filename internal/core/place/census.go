@@ -125,7 +125,8 @@ func (d *Directory) planCensus(ws *workspace) {
 	}
 }
 
-// beginGrace needs the lock. It begins the grace period of the start, or begins it again. No other one ends before it.
+// beginGrace needs the lock. It begins the grace period of the start, or begins it again. That of each lost workspace lasts at
+// least as long.
 func (d *Directory) beginGrace() {
 	if d.closed {
 		return

@@ -106,8 +106,10 @@ type shard struct {
 	blind bool
 	lanes [laneCount]lane
 	// gap is the highest [Stream.Gap] of any informer.
-	gap      Version
-	joinedAt time.Time
+	gap Version
+	// awaited says that it joined during the start, and that its markers have yet to be listed. Until then, a workspace can leave
+	// it unseen, for a shard that the source has yet to name. If later shards counted too, they could put off deletes without end.
+	awaited bool
 }
 
 // New returns an empty directory, which works from Start until ctx ends.
@@ -150,7 +152,7 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 	defer d.mu.Unlock()
 	for _, given := range source.Shards {
 		if d.shards[given] == nil {
-			d.shards[given] = &shard{Shard: given, joinedAt: time.Now()}
+			d.shards[given] = &shard{Shard: given, awaited: d.startEnds.IsZero() || time.Now().Before(d.startEnds)}
 			d.joined = d.joined || given.Checked()
 			d.gaps++
 			d.grace.Reset(d.config.Grace)

@@ -164,12 +164,10 @@ func (r *markerReader) endSnapshot(version Version) (markers int) {
 		}
 	}
 	r.progress.CheckRestore(version)
-	news := markerNews{at: version, bySnapshot: true, first: !r.progress.Standing().Listed}
 	on(func(s *shard) {
 		d.gaps++
-		// Until now, a workspace could leave this shard unseen, for one that the source has yet to name. Shards that join after
-		// the start do not count, or they could put off deletes without end.
-		if news.first && s.joinedAt.Before(d.startEnds) {
+		if s.awaited {
+			s.awaited = false
 			d.beginGrace()
 		}
 		for ws := range s.workspaces.Keys() {
@@ -178,6 +176,7 @@ func (r *markerReader) endSnapshot(version Version) (markers int) {
 			}
 		}
 	})
+	news := markerNews{at: version, bySnapshot: true, first: !r.progress.Standing().Listed}
 	for cluster, markers := range r.staged {
 		on(func(s *shard) {
 			news.markers = markers
