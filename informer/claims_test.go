@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
@@ -64,6 +65,30 @@ func TestARejectedClaimIsNoAbsence(t *testing.T) {
 			r.Errorf("an accepted claim gave %q", heard)
 		}
 		must(secrets.Lister().GetByKey("wa|ns/s"))
+	})
+}
+
+func TestTheUpdateForARejectedClaimReadsNoClaimedObject(t *testing.T) {
+	bubble(t, func(r *rig) {
+		secrets := r.startWithSecrets()
+		for i := range 500 { // Their release takes long enough for the update to come first.
+			r.wa.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: fmt.Sprint("earlier-", i)}})
+		}
+		reads := make(chan error, 100)
+		must(r.widgets.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+			UpdateFunc: func(_, _ any) { reads <- errorOf(secrets.Lister().GetByKey("wa|ns/s")) },
+		}))
+		for range 5 {
+			pass(3 * time.Second)
+			must(secrets.Lister().GetByKey("wa|ns/s"))
+			for len(reads) > 0 {
+				<-reads
+			}
+			r.wa.RejectClaim(r.export, secretsGVR)
+			r.unclaimed(<-reads, "has rejected")
+			pass(3 * time.Second)
+			r.wa.AcceptClaim(r.export, secretsGVR, "")
+		}
 	})
 }
 

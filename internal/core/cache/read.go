@@ -33,6 +33,12 @@ func (c *Cache[T]) Get(cluster, namespace, name string) (obj T, found bool, err 
 				return obj, false, trouble.NotSynced(why)
 			}
 		}
+		if found && c.directory.IsClaimed(c.claimName) {
+			// Handlers of other informers can hear of a rejected claim before this store has released the objects.
+			if err := c.whyRefused(c.directory.Locate(cluster)); err != nil {
+				return obj, false, err
+			}
+		}
 		if found && e.packed == nil {
 			return e.object, true, nil
 		}

@@ -57,11 +57,11 @@ func (c *Cache[T]) whyUnknown(cluster string, need purpose) error {
 	if why := progress.FirstProblem(c.believedStreams(p), need.isMetBy); why != nil {
 		return need.wrap(why)
 	}
-	switch checked := p.Home != nil && p.Home.Checked(); {
+	switch checked, refusal := p.Home != nil && p.Home.Checked(), c.whyRefused(p); {
 	case p.HasEnded() && (checked || p.Home == nil):
 		return c.whyEnded(p, access, need)
-	case access.IsRefused() && !p.HasEnded():
-		return access.Refusal(cluster, c.config.Resource.GroupResource())
+	case refusal != nil:
+		return refusal
 	case access == place.Unapplied:
 		return need.wrap(&trouble.Error{Reason: trouble.Waiting, Err: access.Explain(cluster, c.config.Resource.GroupResource())})
 	case checked:
@@ -79,6 +79,14 @@ func (c *Cache[T]) whyUnknown(cluster string, need purpose) error {
 		p.Phase = place.Left
 	}
 	return c.whyEnded(p, c.directory.ClaimOn(p.State, c.claimName).Access, need)
+}
+
+// whyRefused returns nil unless the workspace hides the resource, because its permission claim is not in effect.
+func (c *Cache[T]) whyRefused(p place.Place) error {
+	if access := c.directory.ClaimOn(p.State, c.claimName).Access; access.IsRefused() && !p.HasEnded() {
+		return access.Refusal(p.Name, c.config.Resource.GroupResource())
+	}
+	return nil
 }
 
 // isOnlyBelieved is for a workspace that has no marker.

@@ -98,11 +98,14 @@ func (d *Directory) ClaimOn(s State, name string) Claim {
 	claim := s.Claims.Of(name)
 	isOnExport := s.Home != nil && s.Home.Link().Service.Kind == shardset.Export || s.Home == nil && s.HasEnded()
 	claimsAreKnown := s.From != 0 || s.HasEnded()
-	if claim.Access == Owned && isOnExport && claimsAreKnown && d.claimed.Load().Has(name) {
+	if claim.Access == Owned && isOnExport && claimsAreKnown && d.IsClaimed(name) {
 		claim.Access = Unanswered
 	}
 	return claim
 }
+
+// IsClaimed reports whether any workspace has had a claim on the resource with a [ClaimName]. It takes no lock.
+func (d *Directory) IsClaimed(name string) bool { return d.claimed.Load().Has(name) }
 
 // WhyUnwatchedOn returns nil if a shard's markers are up to date, or if it has none.
 func (d *Directory) WhyUnwatchedOn(on *shardset.Shard) *trouble.Error {
