@@ -17,6 +17,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
 )
 
 var (
@@ -74,21 +75,36 @@ func TestTheUpdateForARejectedClaimReadsNoClaimedObject(t *testing.T) {
 		for i := range 500 { // Their release takes long enough for the update to come first.
 			r.wa.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: fmt.Sprint("earlier-", i)}})
 		}
-		reads := make(chan error, 100)
+		var lastRead error
 		must(r.widgets.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-			UpdateFunc: func(_, _ any) { reads <- errorOf(secrets.Lister().GetByKey("wa|ns/s")) },
+			UpdateFunc: func(_, _ any) { lastRead = errorOf(secrets.Lister().GetByKey("wa|ns/s")) },
 		}))
 		for range 5 {
 			pass(3 * time.Second)
 			must(secrets.Lister().GetByKey("wa|ns/s"))
-			for len(reads) > 0 {
-				<-reads
-			}
 			r.wa.RejectClaim(r.export, secretsGVR)
-			r.unclaimed(<-reads, "has rejected")
 			pass(3 * time.Second)
+			r.unclaimed(lastRead, "has rejected")
 			r.wa.AcceptClaim(r.export, secretsGVR, "")
 		}
+	})
+}
+
+func TestARejectedClaimHidesNothingThatAnotherExportShows(t *testing.T) {
+	bubble(t, func(r *rig) {
+		parts := r.kcp.Export("root:provider", "parts", fake.Resource{GVR: gvr.GroupVersion().WithResource("parts"), Kind: "Part"})
+		r.wa.Bind(parts)
+		parts.Claim(secretsGVR)
+		r.export.Claim(secretsGVR)
+		r.wa.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "s"}})
+		r.wa.RejectClaim(r.export, secretsGVR)
+		report := r.manual()
+		r.build()
+		secrets := must(informer.For[*corev1.Secret](r.factory, secretsGVR))
+		r.factory.Start(r.Context())
+		report(nil, r.endpoint(r.a), shards.Endpoint{Name: "a-parts", URL: parts.URL(r.a)})
+		pass(time.Minute)
+		must(secrets.Lister().GetByKey("wa|ns/s"))
 	})
 }
 

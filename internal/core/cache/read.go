@@ -33,8 +33,9 @@ func (c *Cache[T]) Get(cluster, namespace, name string) (obj T, found bool, err 
 				return obj, false, trouble.NotSynced(why)
 			}
 		}
-		if found && c.directory.IsClaimed(c.claimName) {
-			// Handlers of other informers can hear of a rejected claim before this store has released the objects.
+		// Handlers of other informers can hear of a rejected claim before this store has released the objects. What an unchecked
+		// shard shows is never released for that.
+		if found && c.directory.IsClaimed(c.claimName) && len(c.Tracker.Source().Believed) == 0 {
 			if err := c.whyRefused(c.directory.Locate(cluster)); err != nil {
 				return obj, false, err
 			}
