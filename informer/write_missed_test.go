@@ -55,6 +55,33 @@ func TestAWaitGoesOnIfItsWorkspaceLeavesAShardThatNeverSentTheWrite(t *testing.T
 	}
 }
 
+func TestAWaitGoesOnIfItsWorkspaceComesBackToAShardThatNeverSentTheWrite(t *testing.T) {
+	for name, option := range map[string]informer.FactoryOption{"default": nil, "strict": informer.WithStrictSync()} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.c))
+				r.start(option)
+				pass(time.Minute)
+				r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+				r.a.CloseWatches()
+				r.c.Down()
+				pass(time.Second)
+
+				endsOnlyAfter := r.beginWait(r.created(r.wa, "y"), "wa|ns/y")
+				pass(10 * time.Second)
+				r.move(r.wa, r.c)
+				r.a.Compact()
+				r.a.Heal()
+				pass(5 * time.Minute) // The informer finds that nothing on the shard binds widgets.
+				r.a.Stall(fake.Only(gvr))
+				r.move(r.wa, r.a)
+				pass(5 * time.Second)
+				endsOnlyAfter(r.a.Heal)
+			})
+		})
+	}
+}
+
 func TestAWaitEndsIfItsWorkspaceUnbindsOnAShardThatNeverSentTheWrite(t *testing.T) {
 	for name, option := range map[string]informer.FactoryOption{
 		"default": nil, "strict": informer.WithStrictSync(), "grace": informer.WithMoveGrace(30 * time.Second),

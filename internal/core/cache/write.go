@@ -46,7 +46,8 @@ func (c *Cache[T]) showsWrite(ws *workspace[T], w *PendingWrite, needed reaches)
 		target, found = writeTarget{version: answer.Version}, true
 		w.targets[v.Home] = target
 	}
-	var unboundAt place.Version // A strict sync does not take that finding for a snapshot.
+	// A strict sync does not take that finding for a snapshot. Like a snapshot, it counts only from the workspace's arrival.
+	var unboundAt place.Version
 	if v.home != nil {
 		unboundAt = v.home.progress.Standing().FoundUnboundAt()
 	}
@@ -55,7 +56,7 @@ func (c *Cache[T]) showsWrite(ws *workspace[T], w *PendingWrite, needed reaches)
 		return !c.knows(ws, w.Key)
 	case v.IsPlaced() && found && v.claim.Access.IsRefused():
 		return !c.knows(ws, w.Key)
-	case v.IsPlaced() && found && unboundAt >= max(at, 1) && !c.knows(ws, w.Key):
+	case v.IsPlaced() && found && unboundAt >= max(at, v.From, 1) && !c.knows(ws, w.Key):
 		if unboundAt <= v.Through { // Otherwise the workspace may have moved away before.
 			return true
 		}
