@@ -36,7 +36,8 @@ func (c *Cache[T]) Get(cluster, namespace, name string) (obj T, found bool, err 
 		// Handlers of other informers can hear of a rejected claim before this store has released the objects. What an unchecked
 		// shard shows is never released for that.
 		if found && c.directory.IsClaimed(c.claimName) && len(c.Tracker.Source().Believed) == 0 {
-			if err := c.whyRefused(c.directory.Locate(cluster)); err != nil {
+			p := c.directory.Locate(cluster)
+			if err := c.whyRefused(p, c.directory.ClaimOn(p.State, c.claimName).Access); err != nil {
 				return obj, false, err
 			}
 		}

@@ -57,7 +57,7 @@ func (c *Cache[T]) whyUnknown(cluster string, need purpose) error {
 	if why := progress.FirstProblem(c.believedStreams(p), need.isMetBy); why != nil {
 		return need.wrap(why)
 	}
-	switch checked, refusal := p.Home != nil && p.Home.Checked(), c.whyRefused(p); {
+	switch checked, refusal := p.Home != nil && p.Home.Checked(), c.whyRefused(p, access); {
 	case p.HasEnded() && (checked || p.Home == nil):
 		return c.whyEnded(p, access, need)
 	case refusal != nil:
@@ -82,8 +82,8 @@ func (c *Cache[T]) whyUnknown(cluster string, need purpose) error {
 }
 
 // whyRefused returns nil unless the workspace hides the resource, because its permission claim is not in effect.
-func (c *Cache[T]) whyRefused(p place.Place) error {
-	if access := c.directory.ClaimOn(p.State, c.claimName).Access; access.IsRefused() && !p.HasEnded() {
+func (c *Cache[T]) whyRefused(p place.Place, access place.Access) error {
+	if access.IsRefused() && !p.HasEnded() {
 		return access.Refusal(p.Name, c.config.Resource.GroupResource())
 	}
 	return nil
