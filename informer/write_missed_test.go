@@ -57,28 +57,45 @@ func TestAWaitGoesOnIfItsWorkspaceLeavesAShardThatNeverSentTheWrite(t *testing.T
 
 func TestAWaitGoesOnIfItsWorkspaceComesBackToAShardThatNeverSentTheWrite(t *testing.T) {
 	for name, option := range map[string]informer.FactoryOption{"default": nil, "strict": informer.WithStrictSync()} {
-		t.Run(name, func(t *testing.T) {
-			bubble(t, func(r *rig) {
-				r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.c))
-				r.start(option)
-				pass(time.Minute)
-				r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
-				r.a.CloseWatches()
-				r.c.Down()
-				pass(time.Second)
+		for layout, world := range map[string]struct{ neighbour, lateBindings bool }{
+			"alone":                           {false, false},
+			"with a neighbour":                {true, false},
+			"alone, late bindings":            {false, true},
+			"with a neighbour, late bindings": {true, true},
+		} {
+			t.Run(name+" "+layout, func(t *testing.T) {
+				bubble(t, func(r *rig) {
+					if world.neighbour {
+						r.bound(r.a, "neighbour")
+					}
+					held, closed := holding(r.a, bindingGVR), []fake.FaultOption{}
+					if world.lateBindings {
+						closed = append(closed, fake.Only(gvr))
+					}
+					r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.c))
+					r.start(option)
+					pass(time.Minute)
+					r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+					r.a.CloseWatches(closed...)
+					r.c.Down()
+					pass(time.Second)
 
-				endsOnlyAfter := r.beginWait(r.created(r.wa, "y"), "wa|ns/y")
-				pass(10 * time.Second)
-				r.move(r.wa, r.c)
-				r.a.Compact()
-				r.a.Heal()
-				pass(5 * time.Minute) // The informer finds that nothing on the shard binds widgets.
-				r.a.Stall(fake.Only(gvr))
-				r.move(r.wa, r.a)
-				pass(5 * time.Second)
-				endsOnlyAfter(r.a.Heal)
+					endsOnlyAfter := r.beginWait(r.created(r.wa, "y"), "wa|ns/y")
+					pass(10 * time.Second)
+					held.Store(world.lateBindings)
+					r.move(r.wa, r.c)
+					r.a.Compact(closed...)
+					r.a.Heal()
+					pass(time.Minute) // The informer gets a snapshot, or finds that nothing on the shard binds widgets.
+					r.a.Stall(fake.Only(gvr))
+					r.a.CloseWatches(fake.Only(gvr))
+					pass(time.Second)
+					r.move(r.wa, r.a)
+					pass(10 * time.Second)
+					endsOnlyAfter(func() { held.Store(false); r.a.Heal() })
+				})
 			})
-		})
+		}
 	}
 }
 

@@ -46,37 +46,32 @@ func (c *Cache[T]) showsWrite(ws *workspace[T], w *PendingWrite, needed reaches)
 		target, found = writeTarget{version: answer.Version}, true
 		w.targets[v.Home] = target
 	}
-	// A strict sync does not take that finding for a snapshot. Like a snapshot, it counts only from the workspace's arrival.
-	var unboundAt place.Version
-	if v.home != nil {
-		unboundAt = v.home.progress.Standing().FoundUnboundAt()
-	}
 	switch at := target.version; {
-	case v.HasEnded() && (v.Nowhere > w.noted || found && at <= v.Through):
+	case v.HasEnded() && (v.Nowhere > w.noted || found && at <= v.Through), v.IsPlaced() && found && v.claim.Access.IsRefused():
 		return !c.knows(ws, w.Key)
-	case v.IsPlaced() && found && v.claim.Access.IsRefused():
-		return !c.knows(ws, w.Key)
-	case v.IsPlaced() && found && unboundAt >= max(at, v.From, 1) && !c.knows(ws, w.Key):
-		if unboundAt <= v.Through { // Otherwise the workspace may have moved away before.
-			return true
+	case v.IsPlaced() && found && v.home != nil:
+		verdict := v.judgeWrite(at, c.knows(ws, w.Key))
+		if verdict.Action == place.Reach && mayAsk {
+			needed[v.home.progress] = max(needed[v.home.progress], verdict.Version)
 		}
-		c.pursue(ws.name, v, needs{answer: mayAsk})
-	case v.IsPlaced() && found && v.home != nil && ws.source == v.home && v.stream.At >= at:
-		// A snapshot from a later time may lack the object because of a move.
-		if !ws.holdsDeleteBy(w, at) && (c.knows(ws, w.Key) || v.stream.Gap <= max(at, v.Through)) {
-			return true
-		}
-		c.pursue(ws.name, v, needs{answer: mayAsk && v.stream.Gap > v.Through})
-	case mayAsk && found && v.IsPlaced():
-		// Only a shard that was restored gives an answer below the target.
-		c.pursue(ws.name, v, needs{answer: v.Answer.Asked < w.noted})
-		if version := max(at, v.From); v.home != nil && v.stream.At < version {
-			needed[v.home.progress] = max(needed[v.home.progress], version)
-		}
-	case mayAsk:
+		// A shard that was restored may never reach the target. Its answer is then below it.
+		mayBeRestored := verdict.Action == place.Reach && v.Answer.Asked < w.noted
+		c.pursue(ws.name, v, needs{answer: mayAsk && (verdict.Action == place.Ask || mayBeRestored)})
+		return verdict.Action == place.Delete && !ws.holdsDeleteBy(w, at)
+	case mayAsk && (!v.IsPlaced() || !found):
 		c.directory.Want(ws.name, place.Soon)
 	}
 	return false
+}
+
+// judgeWrite needs a home. Even in a strict sync, a finding that nothing there binds the resource serves as an empty snapshot,
+// unless the cache still knows the object.
+func (v *view[T]) judgeWrite(written place.Version, known bool) place.Verdict {
+	stream := v.stream
+	if unboundAt := v.home.progress.Standing().FoundUnboundAt(); unboundAt > stream.At && !known {
+		stream.At, stream.Gap = unboundAt, unboundAt
+	}
+	return v.JudgeWrite(written, known, stream, v.claim.Access)
 }
 
 // storeHas needs no lock. It reports whether the store has the very state that was written.

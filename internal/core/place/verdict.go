@@ -3,7 +3,7 @@ package place
 import "github.com/shardwatch/shardwatch/internal/core/shardset"
 
 // This file has what an informer may conclude from a workspace's state. Nothing else decides
-// a delete, a NotFound or a whole list.
+// a delete, a NotFound, a whole list or that a stream has passed a write.
 
 // Stream is an informer's watch of Home, at one moment.
 type Stream struct {
@@ -38,7 +38,7 @@ const (
 	// Reach holds until the stream is at a version.
 	Reach
 	// Delete reports that an object does not exist. As a result of [State.Settle], it means that every object that the stream
-	// lacks does not exist.
+	// lacks does not exist. As a result of [State.JudgeWrite], it means that the write has been delivered or overtaken.
 	Delete
 	// Release takes an object out of the cache, although it may exist.
 	Release
@@ -90,6 +90,18 @@ func (s State) Settle(stream Stream, access Access) Verdict {
 		return Verdict{Action: Delete} // Reads say why they have no objects.
 	}
 	return s.absence(stream.Gap, max(s.Through, s.Counted), stream, access)
+}
+
+// JudgeWrite is the second rule for a write that Home had by a version. known says that the informer knows its object. If it does
+// not, a later gap in the stream may have hidden the write, and the object may be absent only because of a move.
+func (s State) JudgeWrite(written Version, known bool, stream Stream, access Access) Verdict {
+	switch shownFrom := max(written, s.From); {
+	case stream.At < shownFrom:
+		return Verdict{Reach, shownFrom}
+	case known, stream.Gap <= written:
+		return Verdict{Action: Delete}
+	}
+	return s.absence(stream.Gap, s.Through, stream, access)
 }
 
 func (s State) absence(since, through Version, stream Stream, access Access) Verdict {
