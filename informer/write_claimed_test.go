@@ -2,10 +2,15 @@ package informer_test
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
+	kcpclient "github.com/kcp-dev/apimachinery/v2/pkg/client"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
@@ -62,4 +67,25 @@ func TestAWaitForAClaimedObjectEndsIfItsWorkspaceUnbindsAfterALaterWrite(t *test
 			})
 		}
 	}
+}
+
+func TestAnUnappliedClaimLeavesNoWritePending(t *testing.T) {
+	bubble(t, func(r *rig) {
+		secrets := r.startWithSecrets()
+		r.a.Fail(http.StatusServiceUnavailable, fake.Only(secretsGVR), fake.Verbs("list", "watch"))
+		r.a.CloseWatches(fake.Only(secretsGVR))
+		r.wa.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "t", Labels: map[string]string{"old": "yes"}}})
+		client := must(dynamic.NewForConfig(kcpclient.SetCluster(r.factory.Config(), r.wa.Path())))
+		must(0, client.Resource(secretsGVR).Namespace("ns").DeleteCollection(r.Context(), metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: "old"}))
+		pass(time.Minute)
+		binding := r.wa.Get(bindingGVR, "", "widgets")
+		unstructured.RemoveNestedField(binding.Object, "status", "appliedPermissionClaims")
+		r.wa.Update(binding)
+		r.a.Compact(fake.Only(secretsGVR))
+		r.a.Heal()
+		pass(10 * time.Minute)
+
+		mentions(r, errorOf(secrets.Lister().GetByKey("wa|ns/absent")), "waits for kcp to apply")
+		equal(r, "the secrets in all workspaces", len(must(secrets.Lister().List(nil))), 1)
+	})
 }

@@ -22,9 +22,10 @@ import (
 type reader[T watchlist.Object] struct {
 	cache    *Cache[T]
 	progress *progress.Progress
-	gap      atomic.Uint64 // [place.Stream.Gap]
-	recent   recentEvents
-	priority int // for notePriorities
+	// gap and emptySince are those of [place.Stream].
+	gap, emptySince atomic.Uint64
+	recent          recentEvents
+	priority        int // for notePriorities
 
 	// Only the stream's goroutine uses the rest.
 	copies    shrink.Map[string, *shardCopy[T]] // by cluster
@@ -291,9 +292,11 @@ func (r *reader[T]) stage(event *progress.Event[T]) {
 func (r *reader[T]) endSnapshot(end *progress.Event[T]) {
 	c, s, at := r.cache, r.staged, shardset.ParseVersion(end.Version)
 	r.progress.CheckRestore(at)
-	// A shard that was empty and still is has lost nothing since, so it need not be counted again.
-	if !r.progress.Standing().Empty || end.Origin != progress.FromFinding {
-		r.noteGap(at)
+	r.noteGap(at)
+	if end.Origin == progress.FromFinding {
+		r.emptySince.CompareAndSwap(0, uint64(at))
+	} else {
+		r.emptySince.Store(0)
 	}
 	if !r.progress.Standing().IsAnswered() && r.progress.Shard.Checked() {
 		c.countsDue.Add(1)

@@ -71,7 +71,7 @@ func (v *view[T]) judgeWrite(written place.Version, known bool) place.Verdict {
 	if unboundAt := v.home.progress.Standing().FoundUnboundAt(); unboundAt > stream.At && !known {
 		stream.At, stream.Gap = unboundAt, unboundAt
 	}
-	return v.JudgeWrite(written, known, stream, v.claim.Access)
+	return v.JudgeWrite(written, known, stream)
 }
 
 // storeHas needs no lock. It reports whether the store has the very state that was written.

@@ -11,6 +11,9 @@ type Stream struct {
 	At Version
 	// Gap is the last version at which an object may have left the stream without the informer noticing, as in a snapshot.
 	Gap Version
+	// EmptySince is set while each snapshot is only a finding that nothing on Home binds the resource. It is the version of the
+	// first one. Each is a gap, as a workspace may have come and gone in between.
+	EmptySince Version
 	// Works says that it can be expected to get further.
 	Works bool
 }
@@ -89,19 +92,26 @@ func (s State) Settle(stream Stream, access Access) Verdict {
 	if s.HasEnded() || access.IsRefused() {
 		return Verdict{Action: Delete} // Reads say why they have no objects.
 	}
-	return s.absence(stream.Gap, max(s.Through, s.Counted), stream, access)
+	since := stream.Gap
+	if s.Through == 0 && stream.EmptySince != 0 {
+		// Only a census has placed the workspace. Catching up with that census takes another finding, which it cannot cover, so
+		// each workspace on an empty shard would cost a request.
+		since = stream.EmptySince
+	}
+	return s.absence(since, max(s.Through, s.Counted), stream, access)
 }
 
 // JudgeWrite is the second rule for a write that Home had by a version. known says that the informer knows its object. If it does
 // not, a later gap in the stream may have hidden the write, and the object may be absent only because of a move.
-func (s State) JudgeWrite(written Version, known bool, stream Stream, access Access) Verdict {
+func (s State) JudgeWrite(written Version, known bool, stream Stream) Verdict {
 	switch shownFrom := max(written, s.From); {
 	case stream.At < shownFrom:
 		return Verdict{Reach, shownFrom}
 	case known, stream.Gap <= written:
 		return Verdict{Action: Delete}
 	}
-	return s.absence(stream.Gap, s.Through, stream, access)
+	// A claim may stay unapplied for good, and a pending write holds up lists of all workspaces. Reads still say what it hides.
+	return s.absence(stream.Gap, s.Through, stream, Owned)
 }
 
 func (s State) absence(since, through Version, stream Stream, access Access) Verdict {
