@@ -5,18 +5,20 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
 )
+
+var clusterGVR = corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters")
 
 // onAnEmptyShard lets a workspace pass through shard a between two findings that nothing there binds widgets. Requests for widgets
 // fail on that shard until the test calls leave. That moves the workspace to shard c, and the informer hears nothing of the move
@@ -33,7 +35,7 @@ func onAnEmptyShard(t *testing.T, test func(r *rig, leave func(*fake.Workspace),
 				case "strict":
 					option = informer.WithStrictSync()
 				case "straight on the shards":
-					markers, option, r.source = corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters"), r.identities(), shards.All()
+					markers, option, r.source = clusterGVR, r.identities(), shards.All()
 				}
 				held := holding(r.a, markers)
 				r.start(option)
@@ -94,22 +96,57 @@ func TestPassingThroughAnEmptyShardEndsNoWait(t *testing.T) {
 	})
 }
 
-func TestTheWorkspacesOfAnEmptyShardCostNoRequestEach(t *testing.T) {
+// emptyAndBusy leaves shard a with no widgets, and with a new version for each list, so no two findings have the same.
+func (r *rig) emptyAndBusy() {
+	r.wa.Unbind(r.export)
+	r.source = shards.All()
+	r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		r.wa.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", GenerateName: "c"}})
+		next.ServeHTTP(w, req)
+	}, fake.Verbs("list"))
+}
+
+func TestASyncSendsNoRequestForEachWorkspaceOfAnEmptyShard(t *testing.T) {
+	for _, when := range []string{"at the start", "later"} {
+		t.Run(when, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.emptyAndBusy()
+				if when == "later" {
+					r.start(r.identities())
+					pass(time.Minute)
+				}
+				for n := range 50 {
+					r.a.Workspace(fmt.Sprint("root:idle", n))
+				}
+				pass(time.Minute)
+				r.kcp.ForgetRequests()
+				if when == "later" {
+					must(informer.For[*Widget](r.factory, gvr, informer.WithLabelSelector("!hidden")))
+				} else {
+					r.start(r.identities())
+				}
+				must(0, r.factory.WaitForSync(r.within(time.Minute)))
+				pass(time.Minute)
+				asked := slices.DeleteFunc(r.kcp.Requests(), func(req fake.Request) bool { return req.Resource != clusterGVR || req.Cluster == "*" })
+				equal(r, "the requests for single workspaces", len(asked), 0)
+			})
+		})
+	}
+}
+
+// Each new workspace causes a finding.
+func TestAnAbsenceIsProvedWhileFindingsComeFasterThanAnswers(t *testing.T) {
 	bubble(t, func(r *rig) {
-		r.wa.Unbind(r.export)
-		for n := range 50 {
-			r.a.Workspace(fmt.Sprint("root:idle", n))
-		}
-		busy := r.a.Workspace("root:busy")
-		// The shard's version grows, so each finding has a new one.
-		go wait.Until(func() {
-			busy.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", GenerateName: "c"}})
-		}, 100*time.Millisecond, r.Context().Done())
-		r.source = shards.All()
+		r.emptyAndBusy()
 		r.start(r.identities())
-		pass(time.Minute)
-		r.absent(r.get("wa"))
-		asked := slices.DeleteFunc(r.kcp.Requests(), func(req fake.Request) bool { return req.Resource.Resource != "logicalclusters" || req.Cluster == "*" })
-		equal(r, "the requests for single workspaces", len(asked), 0)
+		pass(time.Hour)
+		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			next.ServeHTTP(delayedWriter{w, sync.OnceFunc(func() { time.Sleep(1500 * time.Millisecond) })}, req)
+		}, fake.Only(clusterGVR), fake.Verbs("list"))
+		for n := range 30 {
+			r.a.Workspace(fmt.Sprint("root:new", n))
+			pass(time.Second)
+		}
+		r.absent(r.get("new0"))
 	})
 }

@@ -68,7 +68,7 @@ func (c *Cache[T]) Restored(shard *shardset.Shard, version place.Version) {
 		return
 	}
 	restored.progress.Rewind(version)
-	restored.gap.Store(min(restored.gap.Load(), uint64(version)))
+	restored.gaps.lowerTo(version)
 	for _, cluster := range c.workspaces.names() {
 		c.workspaces.with(cluster, func(ws *workspace[T]) {
 			for _, r := range ws.held.M {

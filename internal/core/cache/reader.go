@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -22,10 +21,9 @@ import (
 type reader[T watchlist.Object] struct {
 	cache    *Cache[T]
 	progress *progress.Progress
-	// gap and emptySince are those of [place.Stream].
-	gap, emptySince atomic.Uint64
-	recent          recentEvents
-	priority        int // for notePriorities
+	gaps     gaps
+	recent   recentEvents
+	priority int // for notePriorities
 
 	// Only the stream's goroutine uses the rest.
 	copies    shrink.Map[string, *shardCopy[T]] // by cluster
@@ -263,7 +261,7 @@ func (r *reader[T]) remove(ws *workspace[T], e, final *Entry[T], at place.Versio
 }
 
 func (r *reader[T]) noteGap(at place.Version) {
-	r.gap.Store(uint64(at))
+	r.gaps.set(at)
 	r.cache.directory.NoteGap(r.progress.Shard, at)
 }
 
@@ -292,11 +290,10 @@ func (r *reader[T]) stage(event *progress.Event[T]) {
 func (r *reader[T]) endSnapshot(end *progress.Event[T]) {
 	c, s, at := r.cache, r.staged, shardset.ParseVersion(end.Version)
 	r.progress.CheckRestore(at)
-	r.noteGap(at)
-	if end.Origin == progress.FromFinding {
-		r.emptySince.CompareAndSwap(0, uint64(at))
+	if r.progress.Standing().Empty && end.Origin == progress.FromFinding {
+		r.gaps.addFinding(at)
 	} else {
-		r.emptySince.Store(0)
+		r.noteGap(at)
 	}
 	if !r.progress.Standing().IsAnswered() && r.progress.Shard.Checked() {
 		c.countsDue.Add(1)

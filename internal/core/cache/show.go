@@ -45,10 +45,7 @@ func (c *Cache[T]) viewOf(ws *workspace[T], applying *reader[T], at place.Versio
 		}
 		at = v.home.progress.At()
 	}
-	v.stream = place.Stream{
-		At: at, Gap: place.Version(v.home.gap.Load()), EmptySince: place.Version(v.home.emptySince.Load()),
-		Works: v.home.progress.Standing().Works(),
-	}
+	v.stream = place.Stream{At: at, Gap: v.home.gaps.firstFrom(v.AnsweredFrom()), Works: v.home.progress.Standing().Works()}
 	for _, held := range ws.copies {
 		if held.reader == v.home {
 			v.copy = held.entries.M

@@ -257,6 +257,15 @@ func (s State) IsPlaced() bool { return s.Phase == Assumed || s.Phase == Here }
 // HasEnded reports whether the workspace is on no shard of the source.
 func (s State) HasEnded() bool { return s.Phase == Gone || s.Phase == Left }
 
+// AnsweredFrom returns Whole, or zero if only a census has placed the workspace. A census proves nothing about versions after it
+// began, so with its Whole, each workspace on an empty shard would cost a request.
+func (s State) AnsweredFrom() Version {
+	if s.Through == 0 {
+		return 0
+	}
+	return s.Whole
+}
+
 func (s State) isHome(in input) bool { return s.Home != nil && in.Shard == s.Home }
 
 // followsMarker reports whether an event is the next one of the known marker.

@@ -10,10 +10,8 @@ type Stream struct {
 	// At is the version up to which it has delivered every change.
 	At Version
 	// Gap is the last version at which an object may have left the stream without the informer noticing, as in a snapshot.
+	// Of several findings in a row that the shard is empty, it is the first from [State.AnsweredFrom].
 	Gap Version
-	// EmptySince is set while each snapshot is only a finding that nothing on Home binds the resource. It is the version of the
-	// first one. Each is a gap, as a workspace may have come and gone in between.
-	EmptySince Version
 	// Works says that it can be expected to get further.
 	Works bool
 }
@@ -92,13 +90,7 @@ func (s State) Settle(stream Stream, access Access) Verdict {
 	if s.HasEnded() || access.IsRefused() {
 		return Verdict{Action: Delete} // Reads say why they have no objects.
 	}
-	since := stream.Gap
-	if s.Through == 0 && stream.EmptySince != 0 {
-		// Only a census has placed the workspace. Catching up with that census takes another finding, which it cannot cover, so
-		// each workspace on an empty shard would cost a request.
-		since = stream.EmptySince
-	}
-	return s.absence(since, max(s.Through, s.Counted), stream, access)
+	return s.absence(stream.Gap, max(s.Through, s.Counted), stream, access)
 }
 
 // JudgeWrite is the second rule for a write that Home had by a version. known says that the informer knows its object. If it does
