@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
 )
 
 // lateWatches can hold back each watch of the shards a and b. Bit n of a set stands for watch n.
@@ -178,4 +179,41 @@ func TestAnUnseenWorkspaceIsNotAbsentUntilANewShardHasBeenCounted(t *testing.T) 
 		pass(time.Minute)
 		r.absent(r.get("nowhere"))
 	})
+}
+
+// Shard a deletes the widget when its workspace first leaves. The informer never sees that the widget was back.
+func TestADeleteFromAnEarlierStayProvesNothing(t *testing.T) {
+	for _, layout := range []string{"alone", "with a neighbour"} {
+		t.Run(layout, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				if layout != "alone" {
+					r.bound(r.a, "neighbour")
+				}
+				r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.b), r.endpoint(r.c))
+				held := holding(r.a, bindingGVR)
+				r.warm()
+				pass(time.Minute)
+				r.b.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+				r.b.CloseWatches(fake.Only(gvr))
+				r.move(r.wa, r.b)
+				r.expect(5 * time.Minute)
+
+				r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+				r.a.CloseWatches(fake.Only(gvr))
+				r.c.Down()
+				r.move(r.wa, r.a)
+				r.expect(time.Minute)
+
+				held.Store(true)
+				r.move(r.wa, r.c)
+				r.a.Compact(fake.Only(gvr))
+				r.a.Heal()
+				r.expect(time.Minute)
+
+				held.Store(false)
+				r.c.Heal()
+				r.expect(time.Minute, "update wa|ns/x")
+			})
+		})
+	}
 }

@@ -63,6 +63,9 @@ func (s State) Judge(o Object, stream Stream, access Access) Verdict {
 	if o.Deleted && o.AbsentSince != 0 {
 		return Verdict{Action: Delete}
 	}
+	if o.AbsentSince != 0 && o.AbsentSince < s.Whole {
+		o.AbsentSince = max(o.AbsentSince, stream.Gap) // It may have been back in between, with its workspace.
+	}
 	verdict := s.judge(o, stream, access)
 	if verdict.Action == Delete && o.Hidden {
 		verdict.Action = Release
