@@ -3,6 +3,7 @@ package informer_test
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -213,6 +214,58 @@ func TestADeleteFromAnEarlierStayProvesNothing(t *testing.T) {
 				held.Store(false)
 				r.c.Heal()
 				r.expect(time.Minute, "update wa|ns/x")
+			})
+		})
+	}
+}
+
+func TestRandomReturnsToAShardInventNoDeleteAndLoseNone(t *testing.T) {
+	for seed := range uint64(60) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				if seed%2 == 0 {
+					r.bound(r.a, "neighbour")
+				}
+				r.export.Claim(secretsGVR)
+				r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.b), r.endpoint(r.c))
+				random, lateBindings := rand.New(rand.NewPCG(seed, 1)), holding(r.a, bindingGVR)
+				all, home := []*fake.Shard{r.a, r.b, r.c}, 0
+				moveBy := func(n int) { home = (home + n) % len(all); r.move(r.wa, all[home]) }
+				cut := func(s *fake.Shard) {
+					s.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+					s.CloseWatches(fake.Only(gvr))
+				}
+				relist := func() { r.a.Compact(fake.Only(gvr)); r.a.Heal() }
+				steps := []func(){
+					func() { moveBy(1) },
+					func() { moveBy(2) },
+					func() { lateBindings.Store(!lateBindings.Load()) },
+					relist,
+					func() { cut(all[random.IntN(len(all))]) },
+					func() { r.wa.RejectClaim(r.export, secretsGVR); r.wa.AcceptClaim(r.export, secretsGVR, "") },
+					func() { lateBindings.Store(true); moveBy(2); relist() },
+				}
+				r.warm()
+				cut(r.b)
+				moveBy(1)
+				pass(time.Minute)
+				cut(r.a)
+				if random.IntN(2) == 0 {
+					r.c.Down()
+				}
+				moveBy(2)
+				for range 8 {
+					pass([]time.Duration{0, time.Second, time.Minute}[random.IntN(3)])
+					steps[random.IntN(len(steps))]()
+				}
+				lateBindings.Store(false)
+				for _, s := range all {
+					s.Heal()
+				}
+				pass(3 * time.Minute)
+				r.onlyUpdates()
+				r.wa.Delete(gvr, "ns", "x")
+				r.expect(time.Minute, "delete wa|ns/x")
 			})
 		})
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 )
 
@@ -135,5 +136,32 @@ func TestATransformThatDropsLabelsTurnsNoDeleteIntoARelease(t *testing.T) {
 		pass(time.Minute)
 		equal(r, "released", released.take(), nil)
 		r.heard(events, "delete wa|ns/s")
+	})
+}
+
+func TestAnotherWorkspacesEventTurnsNoDeleteIntoARelease(t *testing.T) {
+	bubble(t, func(r *rig) {
+		configMaps := corev1.SchemeGroupVersion.WithResource("configmaps")
+		r.export.Claim(configMaps)
+		neighbour := r.bound(r.a, "neighbour")
+		neighbour.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "n"}})
+		late := holding(r.a, bindingGVR)
+		secrets := r.startWithSecrets()
+		neighbour.Unbind(r.export)
+		pass(time.Minute)
+		released := releases(r, secrets)
+
+		r.a.Intercept(slowly(200*time.Millisecond), fake.Only(bindingGVR), fake.Verbs("list", "get"))
+		late.Store(true)
+		r.wa.Delete(secretsGVR, "ns", "s")
+		pass(50 * time.Millisecond)
+		r.wa.RejectClaim(r.export, configMaps) // This begins a new range, after the delete.
+		r.wa.Unbind(r.export)
+		neighbour.Delete(secretsGVR, "ns", "n")
+		pass(50 * time.Millisecond)
+		late.Store(false)
+		pass(5 * time.Minute)
+		equal(r, "the released keys", released.take(), nil)
+		equal(r, "the cached keys", secrets.Informer().GetStore().ListKeys(), []string{})
 	})
 }

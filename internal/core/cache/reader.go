@@ -253,16 +253,12 @@ func (r *reader[T]) remove(ws *workspace[T], e, final *Entry[T], at place.Versio
 		c.remember(ws, r.progress.Shard, e)
 	}
 	isSource := ws.lastSource == r || !isChecked(r.progress.Shard, ws.name)
-	if isSource && c.knows(ws, e.key) {
+	if before := ws.held.M[e.key]; isSource && c.knows(ws, e.key) || before != nil && before.reader == r {
 		c.hold(ws, e.key).note(r, at, final)
 	} else {
-		r.noteGap(at)
+		r.gaps.noteRemoval(at)
+		c.directory.NoteGap(r.progress.Shard, at)
 	}
-}
-
-func (r *reader[T]) noteGap(at place.Version) {
-	r.gaps.set(at)
-	r.cache.directory.NoteGap(r.progress.Shard, at)
 }
 
 func (r *reader[T]) stage(event *progress.Event[T]) {
@@ -291,9 +287,10 @@ func (r *reader[T]) endSnapshot(end *progress.Event[T]) {
 	c, s, at := r.cache, r.staged, shardset.ParseVersion(end.Version)
 	r.progress.CheckRestore(at)
 	if r.progress.Standing().Empty && end.Origin == progress.FromFinding {
-		r.gaps.addFinding(at)
+		r.gaps.noteStillEmpty(at)
 	} else {
-		r.noteGap(at)
+		r.gaps.noteSnapshot(at)
+		c.directory.NoteGap(r.progress.Shard, at)
 	}
 	if !r.progress.Standing().IsAnswered() && r.progress.Shard.Checked() {
 		c.countsDue.Add(1)

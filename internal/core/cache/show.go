@@ -45,7 +45,8 @@ func (c *Cache[T]) viewOf(ws *workspace[T], applying *reader[T], at place.Versio
 		}
 		at = v.home.progress.At()
 	}
-	v.stream = place.Stream{At: at, Gap: v.home.gaps.firstFrom(v.AnsweredFrom()), Works: v.home.progress.Standing().Works()}
+	v.stream = place.Stream{At: at, Works: v.home.progress.Standing().Works()}
+	v.stream.Snapshot, v.stream.Gap = v.home.gaps.from(v.AnsweredFrom())
 	for _, held := range ws.copies {
 		if held.reader == v.home {
 			v.copy = held.entries.M

@@ -9,8 +9,10 @@ import "github.com/shardwatch/shardwatch/internal/core/shardset"
 type Stream struct {
 	// At is the version up to which it has delivered every change.
 	At Version
-	// Gap is the last version at which an object may have left the stream without the informer noticing, as in a snapshot.
-	// Of several findings in a row that the shard is empty, it is the first from [State.AnsweredFrom].
+	// Snapshot is the version of its last snapshot. Of several findings in a row that the shard is empty, it is the first from
+	// [State.AnsweredFrom].
+	Snapshot Version
+	// Gap is the last version at which an object may have left the stream without the informer noticing. It is no lower than Snapshot.
 	Gap Version
 	// Works says that it can be expected to get further.
 	Works bool
@@ -64,7 +66,7 @@ func (s State) Judge(o Object, stream Stream, access Access) Verdict {
 		return Verdict{Action: Delete}
 	}
 	if o.AbsentSince != 0 && o.AbsentSince < s.Whole {
-		o.AbsentSince = max(o.AbsentSince, stream.Gap) // It may have been back in between, with its workspace.
+		o.AbsentSince = max(o.AbsentSince, stream.Snapshot) // It may have been back in between, with its workspace.
 	}
 	verdict := s.judge(o, stream, access)
 	if verdict.Action == Delete && o.Hidden {
