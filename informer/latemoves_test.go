@@ -3,8 +3,11 @@ package informer_test
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -269,4 +272,54 @@ func TestRandomReturnsToAShardInventNoDeleteAndLoseNone(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The store last followed b when a loses the widget for the second time. a's answer from the second stay arrives after that.
+func TestASecondRemovalRenewsAHeldDelete(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.bound(r.a, "neighbour")
+		r.source = shards.Static(r.endpoint(r.a), r.endpoint(r.b), r.endpoint(r.c))
+		lateBindings, lateAnswers := holding(r.a, bindingGVR), new(atomic.Bool)
+		lateOnB := holding(r.b, bindingGVR)
+		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			response := httptest.NewRecorder()
+			next.ServeHTTP(response, req)
+			for lateAnswers.Load() && strings.Contains(req.URL.Path, "/clusters/wa/") && req.Context().Err() == nil {
+				time.Sleep(10 * time.Millisecond)
+			}
+			maps.Copy(w.Header(), response.Header())
+			w.WriteHeader(response.Code)
+			_, _ = response.Body.WriteTo(w) // The client may have gone.
+		}, fake.Only(bindingGVR), fake.Verbs("list", "get"))
+		r.warm()
+		pass(time.Minute)
+		r.b.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+		r.b.CloseWatches(fake.Only(gvr))
+		r.move(r.wa, r.b)
+		r.expect(time.Minute)
+
+		lateBindings.Store(true)
+		lateOnB.Store(true)
+		r.c.Down()
+		move := r.wa.BeginMove(r.a)
+		move.Leave()
+		r.b.Compact(fake.Only(gvr))
+		r.b.Heal()
+		r.expect(time.Minute)
+
+		lateAnswers.Store(true)
+		move.Arrive()
+		lateOnB.Store(false)
+		lateBindings.Store(false)
+		pass(2 * time.Second)
+		lateBindings.Store(true)
+		r.move(r.wa, r.c)
+		pass(200 * time.Millisecond)
+		lateAnswers.Store(false)
+		r.expect(time.Minute)
+
+		lateBindings.Store(false)
+		r.c.Heal()
+		r.expect(time.Minute, "update wa|ns/x")
+	})
 }

@@ -18,11 +18,11 @@ const keptFindings = 64
 type gaps struct {
 	mu        sync.Mutex
 	snapshots []place.Version // in ascending order
-	// removal is the last version at which the stream lost an object whose delete is not held.
+	// removal is the last version at which the stream lost an object that the store did not have from it.
 	removal place.Version
 }
 
-// noteSnapshot forgets all earlier gaps.
+// noteSnapshot records a snapshot, and forgets all earlier gaps.
 func (g *gaps) noteSnapshot(at place.Version) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -253,12 +253,15 @@ func (r *reader[T]) remove(ws *workspace[T], e, final *Entry[T], at place.Versio
 		c.remember(ws, r.progress.Shard, e)
 	}
 	isSource := ws.lastSource == r || !isChecked(r.progress.Shard, ws.name)
-	if before := ws.held.M[e.key]; isSource && c.knows(ws, e.key) || before != nil && before.reader == r {
+	if isSource && c.knows(ws, e.key) {
 		c.hold(ws, e.key).note(r, at, final)
-	} else {
-		r.gaps.noteRemoval(at)
-		c.directory.NoteGap(r.progress.Shard, at)
+		return
 	}
+	if earlier := ws.held.M[e.key]; earlier != nil && earlier.reader == r {
+		earlier.since = at // The object was back, although the store did not show that.
+	}
+	r.gaps.noteRemoval(at)
+	c.directory.NoteGap(r.progress.Shard, at)
 }
 
 func (r *reader[T]) stage(event *progress.Event[T]) {

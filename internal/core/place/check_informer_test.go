@@ -7,8 +7,8 @@ import "fmt"
 // simStream is the informer's copy of one shard.
 type simStream struct {
 	// at is where the process started, until the stream is listed.
-	at, gap        uint8
-	listed, broken bool
+	at, snapshot, gap uint8
+	listed, broken    bool
 }
 
 // simShown is the object in the cache. Its write is zero if there is none.
@@ -73,7 +73,7 @@ func (w *simWorld) receiveObjectSnapshot(x, at uint8) {
 		w.informer.settled = false
 	}
 	w.advance(x, at)
-	s.gap = at
+	s.snapshot, s.gap = at, at
 }
 
 // mustAdvance reports whether a stream that works is sure to get further. A quiet watch may get
@@ -135,7 +135,7 @@ func simObjectEvents(b *simBounds, x uint8) []simEvent {
 func (w *simWorld) homeStream() Stream {
 	x, ok := w.home()
 	if s := w.informer.streams[x]; ok && s.listed {
-		return Stream{At: Version(s.at), Gap: Version(s.gap), Works: !s.broken}
+		return Stream{At: Version(s.at), Snapshot: Version(s.snapshot), Gap: Version(s.gap), Works: !s.broken}
 	}
 	return Stream{Works: ok}
 }

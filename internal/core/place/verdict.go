@@ -9,8 +9,8 @@ import "github.com/shardwatch/shardwatch/internal/core/shardset"
 type Stream struct {
 	// At is the version up to which it has delivered every change.
 	At Version
-	// Snapshot is the version of its last snapshot. Of several findings in a row that the shard is empty, it is the first from
-	// [State.AnsweredFrom].
+	// Snapshot is the version of its last snapshot. Of several findings in a row that the shard is empty, it is the first at or
+	// after [State.AnsweredFrom], or else the last.
 	Snapshot Version
 	// Gap is the last version at which an object may have left the stream without the informer noticing. It is no lower than Snapshot.
 	Gap Version
@@ -23,7 +23,7 @@ type Object struct {
 	// Version is the version of the object that Home's stream has under this key. If the stream has none, it is the version of
 	// the object's last state, or zero if that state came from another shard.
 	Version Version
-	// AbsentSince is a version at which Home's stream first lacked it. It is zero if the stream has it.
+	// AbsentSince is the version at which it was last seen to leave Home's stream. It is zero if the stream has it.
 	AbsentSince Version
 	// Deleted says that the factory itself has deleted it. Hidden says that its last labels do not
 	// match the selector with which the tenant has accepted the claim.
@@ -66,7 +66,8 @@ func (s State) Judge(o Object, stream Stream, access Access) Verdict {
 		return Verdict{Action: Delete}
 	}
 	if o.AbsentSince != 0 && o.AbsentSince < s.Whole {
-		o.AbsentSince = max(o.AbsentSince, stream.Snapshot) // It may have been back in between, with its workspace.
+		// A snapshot may hide that it was back, with its workspace. A delete event would have renewed AbsentSince.
+		o.AbsentSince = max(o.AbsentSince, stream.Snapshot)
 	}
 	verdict := s.judge(o, stream, access)
 	if verdict.Action == Delete && o.Hidden {
