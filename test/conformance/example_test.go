@@ -74,6 +74,9 @@ func TestTheProviderExample(t *testing.T) {
 		answerWith := func(state, phase string) {
 			c.ok(c.patch(binding, mergePatch, c.asJSON(`{spec: {permissionClaims: `+claims+`}}`, state)))
 			c.awaitField(ws.url+databases+"/main", phase, "status", "phase")
+			await.Equal(c, "whether kcp applies the claim", state == "Accepted", func() bool {
+				return strings.Contains(field(c.get(binding).Unstructured, "status", "appliedPermissionClaims"), "resource:secrets")
+			})
 		}
 		c.awaitField(ws.url+databases+"/main", "WaitingForClaim", "status", "phase")
 		await.Equal(c, "an Event", true, func() bool {

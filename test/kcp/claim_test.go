@@ -3,13 +3,12 @@ package kcp
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/test/internal/await"
@@ -26,11 +25,6 @@ func TestARejectedClaimDeletesNothing(t *testing.T) {
 	for _, name := range s.names {
 		s.Create(t, secrets.New(metav1.NamespaceDefault, name))
 	}
-	answer := func(state string) {
-		patch := fmt.Appendf(nil, `[{"op":"replace","path":"/spec/permissionClaims/0/state","value":%q}]`, state)
-		_, err := s.Resource(bindings).Patch(t.Context(), s.export.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
-		check(t, err)
-	}
 	// Until kcp has labelled the secrets, the export cannot see them.
 	observe[object](t, start(t, s.config, endpointsOf(s.export)), s.resource).expect(t, s.each("add")...)
 
@@ -40,7 +34,7 @@ func TestARejectedClaimDeletesNothing(t *testing.T) {
 		w.awaitSync(1)
 	}
 	openBindings, openSecrets := bindingLate.gate.shut("/apibindings"), secretsLate.gate.shut("/secrets")
-	answer("Rejected")
+	s.AnswerClaim(t, s.export, apisv1alpha2.ClaimRejected)
 	for _, w := range all {
 		released, err := w.releases.Next(await.Context(t), len(s.names))
 		check(t, err)
@@ -61,7 +55,7 @@ func TestARejectedClaimDeletesNothing(t *testing.T) {
 
 	// When the claims change, each object that is cached by then gets an update. So the events depend on which watch is first.
 	openBindings, openSecrets = bindingLate.gate.shut("/apibindings"), secretsLate.gate.shut("/secrets")
-	answer("Accepted")
+	s.AnswerClaim(t, s.export, apisv1alpha2.ClaimAccepted)
 
 	bindingLate.awaitObjects(k.Shards[1], len(s.names))
 	openBindings()

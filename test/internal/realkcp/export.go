@@ -3,6 +3,7 @@ package realkcp
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -148,13 +149,21 @@ func (e *Export) patch(t testing.TB, jsonPatch string) {
 	})
 }
 
-// AnswerClaim changes the workspace's answer to the export's first claim.
+// AnswerClaim changes the workspace's answer to the export's first claim, and waits until kcp has applied it. If a claim is accepted
+// while kcp is still applying its rejection, some objects stay hidden.
 func (ws *Workspace) AnswerClaim(t testing.TB, e *Export, state apisv1alpha2.AcceptablePermissionClaimState) {
 	t.Helper()
 	patch := fmt.Appendf(nil, `[{"op":"replace","path":"/spec/permissionClaims/0/state","value":%q}]`, state)
-	await.Success(t, "the claim to be "+string(state), func(ctx context.Context) error {
-		_, err := ws.Resource(apisv1alpha2.SchemeGroupVersion.WithResource("apibindings")).Patch(ctx, e.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
+	var binding *unstructured.Unstructured
+	await.Success(t, "the claim to be "+string(state), func(ctx context.Context) (err error) {
+		binding, err = ws.Resource(apisv1alpha2.SchemeGroupVersion.WithResource("apibindings")).Patch(ctx, e.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
 		return err
+	})
+	ws.await(t, binding, func(now *unstructured.Unstructured) bool {
+		var b apisv1alpha2.APIBinding
+		isFirst := func(applied apisv1alpha2.ScopedPermissionClaim) bool { return applied.EqualGRI(e.claims[0]) }
+		return runtime.DefaultUnstructuredConverter.FromUnstructured(now.Object, &b) == nil &&
+			slices.ContainsFunc(b.Status.AppliedPermissionClaims, isFirst) == (state == apisv1alpha2.ClaimAccepted)
 	})
 }
 
