@@ -23,6 +23,21 @@ func expectRecovery(t *testing.T, faults []fault, changes []change) {
 	})
 }
 
+// expectStale is for a history in which only the reflector becomes equal to the server. It wants the stream to say that it is stale.
+func expectStale(t *testing.T, faults []fault, changes []change) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, faults, changes)
+		if r.ours || !r.theirs || !r.troubled || r.tooFast {
+			t.Errorf("got %+v", r)
+		}
+		for _, status := range r.statuses[1:] {
+			if !strings.Contains(status, " Stale ") {
+				t.Errorf("after the first sync, got the status %s", status)
+			}
+		}
+	})
+}
+
 func TestTheLastSnapshotOfAServerIsLuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, []fault{
@@ -39,20 +54,20 @@ func TestTheLastSnapshotOfAServerIsLuck(t *testing.T) {
 // A moving workspace's deletes share one version, so the stream resumes from the version before a delete. If that has expired,
 // only a snapshot shows that no delete is missing. The reflector takes the risk, and resumes from the delete's own version.
 func TestTheStreamStaysStaleRatherThanRiskMissingADelete(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := run(t, []fault{
-			{Name: "never answer", Hits: watchList, From: time.Second},
-			{Name: "expire", Hits: anyList, From: time.Second},
-		}, []change{{"write", 0, time.Second}, {Action: "compact"}, {"delete", 2, time.Second}, {Action: "close"}})
-		if r.ours || !r.theirs || !r.troubled || r.tooFast {
-			t.Errorf("got %+v", r)
-		}
-		for _, status := range r.statuses[1:] {
-			if !strings.Contains(status, " Stale ") {
-				t.Errorf("after the first sync, got the status %s", status)
-			}
-		}
-	})
+	expectStale(t, []fault{
+		{Name: "never answer", Hits: watchList, From: time.Second},
+		{Name: "expire", Hits: anyList, From: time.Second},
+	}, []change{{"write", 0, time.Second}, {Action: "compact"}, {"delete", 2, time.Second}, {Action: "close"}})
+}
+
+// The reflector waits two minutes for the response that says its version has expired, and still gets a snapshot.
+// The stream first gives up on several requests, and by then the server gives no more snapshots.
+func TestASlowExpiryCanComeAfterTheLastSnapshot(t *testing.T) {
+	expectStale(t, []fault{
+		{Name: "answer slowly", Variant: 3, Hits: anyRequest &^ watchList},
+		{Name: "drop events", Variant: 2, Hits: watchList, From: 6 * time.Minute},
+		{Name: "fail", Variant: 2, Hits: anyList, From: 6 * time.Minute},
+	}, []change{{"write", 0, 20 * time.Second}, {Action: "cut"}, {"write", 3, time.Second}, {Action: "compact"}})
 }
 
 func TestRequestsThatHangLeaveASlowWatchListItsTurn(t *testing.T) {
