@@ -18,6 +18,7 @@ import (
 
 // Standing is the state of a stream on its shard, at one moment. It does not change.
 type Standing struct {
+	// State is that of the status, but is Syncing while the stream catches up after an outage.
 	State watchlist.State
 	// Tried is true once the first attempt has ended. Listed is true once the shard has reported all its objects. Empty is true
 	// if the last such report was that nothing on the shard binds the resource.
@@ -70,6 +71,8 @@ type Progress struct {
 	stream  *attached // nil while none runs
 	status  ShardStatus
 	skipped shrink.Map[string, error]
+	// outageBegan is the time of the first failure since the stream was last current, or zero.
+	outageBegan time.Time
 	reaching
 	logging
 }
@@ -119,8 +122,9 @@ func (p *Progress) setState(state watchlist.State, err error, finding *Finding) 
 	}
 	p.status.State, p.status.Err, p.status.Reason = state, err, reasonFor(p.Shard.Link().URL, state, err, finding)
 	news := state != before.State || Cause(err) != Cause(before.Err)
+	p.noteOutage()
 	p.edit(func(s *Standing) {
-		s.State, s.Finding = state, finding
+		s.State, s.Finding = p.standingState(), finding
 		s.Tried = s.Tried || !s.isUnderWay()
 	})
 	status := p.status
@@ -169,6 +173,7 @@ func (p *Progress) Snapshotted(at string, origin Origin, objects int, skipped ma
 	default:
 		p.status.Version, p.status.LastProgress = at, time.Now()
 		p.status.Snapshots++
+		p.caughtUp()
 	}
 	p.snapshots++
 	p.edit(func(s *Standing) { s.Listed, s.Empty = true, origin == FromFinding })
