@@ -214,7 +214,7 @@ func TestAnInitializersWorkspaceHasNoBinding(t *testing.T) {
 		home.Create(&tenancyv1alpha1.Workspace{ObjectMeta: metav1.ObjectMeta{Name: "team"}, Spec: tenancyv1alpha1.WorkspaceSpec{Type: &tenancyv1alpha1.WorkspaceTypeReference{Name: "customer"}}})
 		f := must(informer.NewFactory(r.config, shards.Initializing(home.Path(), "customer")))
 		r.Cleanup(f.Shutdown)
-		must(informer.For[*corev1alpha1.LogicalCluster](f, corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters")))
+		must(informer.For[*corev1alpha1.LogicalCluster](f, clusterGVR))
 		workspaces := f.Workspaces()
 		f.Start(r.Context())
 		must(0, f.WaitForSync(r.within(time.Minute)))

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -178,7 +177,7 @@ func TestAWaitForTheFactorysOwnHiddenWriteNeedsNoRightToAsk(t *testing.T) {
 	for name, start := range map[string]func(*rig){
 		"no list": func(r *rig) { r.a.Fail(http.StatusForbidden, fake.Verbs("list")); r.start() },
 		"no logicalclusters": func(r *rig) {
-			r.a.Fail(http.StatusForbidden, fake.Only(corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters")))
+			r.a.Fail(http.StatusForbidden, fake.Only(clusterGVR))
 			r.source = shards.All()
 			r.start(r.identities())
 		},

@@ -68,7 +68,7 @@ func (c *Cache[T]) showsWrite(ws *workspace[T], w *PendingWrite, needed reaches)
 // unless the cache still knows the object.
 func (v *view[T]) judgeWrite(written place.Version, known bool) place.Verdict {
 	stream := v.stream
-	stream.Snapshot, stream.Gap = v.home.gaps.from(max(written, v.AnsweredFrom()))
+	_, stream.Gap = v.home.gaps.from(max(written, v.AnsweredFrom()))
 	if unboundAt := v.home.progress.Standing().FoundUnboundAt(); unboundAt > stream.At && !known {
 		stream.At, stream.Gap = unboundAt, unboundAt
 	}
