@@ -7,11 +7,11 @@ import (
 	"testing"
 	"time"
 
+	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
-	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // This file tests reads while a watch delivers the changes that it has missed in an outage.
@@ -25,9 +25,9 @@ func (r *rig) outage(change func()) {
 	r.a.Heal()
 }
 
-// slowWatches has shard a take a tenth of a second for each event of a resource.
-func (r *rig) slowWatches(resource schema.GroupVersionResource) {
-	r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+// slowWatches has a shard take a tenth of a second for each event of a resource.
+func slowWatches(shard *fake.Shard, resource schema.GroupVersionResource) {
+	shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
 		if req.URL.Query().Has("watch") {
 			sent := http.NewResponseController(w)
 			w = delayedWriter{w, func() {
@@ -54,7 +54,7 @@ func (r *rig) untilKnown(read func() error) error {
 func (r *rig) expectFound(key string) {
 	r.Helper()
 	if err := r.untilKnown(func() error { return errorOf(r.widgets.Lister().GetByKey(key)) }); err != nil {
-		r.Fatalf("%s was created a minute ago, and the read gives %v", key, err)
+		r.Fatalf("%s was created in the outage, and the read gives %v", key, err)
 	}
 }
 
@@ -80,7 +80,7 @@ func TestAnObjectFromAnOutageIsNeverNotFound(t *testing.T) {
 					if expired {
 						r.a.Compact()
 					}
-					r.slowWatches(gvr)
+					slowWatches(r.a, gvr)
 					r.expectFound("wa|ns/new19")
 					r.expectAbsent("wa")
 				})
@@ -98,8 +98,8 @@ func TestAWorkspaceFromAnOutageIsNeverAbsent(t *testing.T) {
 				r.bound(r.a, fmt.Sprint("new", n)).Create(widgets.New("ns", "x"))
 			}
 		})
-		r.slowWatches(gvr)
-		r.slowWatches(bindingGVR)
+		slowWatches(r.a, gvr)
+		slowWatches(r.a, bindingGVR)
 		r.expectFound("new19|ns/x")
 	})
 }
@@ -108,69 +108,92 @@ func TestASecondOutageRenewsTheCatchUp(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
 		r.outage(r.createMany)
-		r.slowWatches(gvr)
+		slowWatches(r.a, gvr)
 		r.expectFound("wa|ns/new3")
 		r.outage(func() { r.wa.Create(widgets.New("ns", "last")) })
-		r.slowWatches(gvr)
+		slowWatches(r.a, gvr)
 		r.expectFound("wa|ns/last")
 	})
 }
 
-func TestAQuietWatchCatchesUpWithNoSnapshot(t *testing.T) {
+func TestAFailureThatIsNoticedLateNeedsACatchUpToo(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
-		r.outage(func() { r.a.Workspace("root:unrelated") })
-		r.expectAbsent("wa")
-		equal(r, "snapshots", r.status(r.a).Snapshots, 1)
-		r.expect(0)
+		slowWatches(r.a, gvr)
+		r.a.GoDead()
+		pass(time.Second)
+		r.createMany()
+		for r.status(r.a).Retries == 0 {
+			pass(10 * time.Millisecond)
+		}
+		r.expectFound("wa|ns/new19")
 	})
 }
 
-func TestAShortBreakNeedsNoCatchUp(t *testing.T) {
+func TestAShardFromAnOutageOfTheSourceIsNeverAbsent(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		root, slices := r.kcp.Shard("root"), apisv1alpha1.SchemeGroupVersion.WithResource("apiexportendpointslices")
+		root.Fail(http.StatusServiceUnavailable, fake.Only(slices))
+		root.Cut(fake.Only(slices))
+		pass(time.Second)
+		r.bound(r.kcp.AddShard("d"), "wd").Create(widgets.New("ns", "x"))
+		pass(time.Minute)
+		root.Heal()
+		slowWatches(root, slices)
+		r.expectFound("wd|ns/x")
+	})
+}
+
+func TestAQuietWatchCatchesUpWithNoRequest(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
 		pass(time.Minute)
 		r.kcp.ForgetRequests()
-		r.a.Cut()
+		r.a.Cut(fake.Only(gvr))
+		pass(time.Second)
+		r.unknown(r.get("wa"), informer.ReasonWaiting)
 		pass(time.Second)
 		r.absent(r.get("wa"))
-		for _, request := range r.kcp.Requests() {
-			if !request.Query.Has("watch") {
-				r.Errorf("got the request %v, want only resumed watches", request)
-			}
-		}
+		equal(r, "requests", len(r.kcp.Requests()), 1)
 	})
 }
 
-func TestACatchUpThatCannotReadTheShardsVersion(t *testing.T) {
-	refuseLists := func(r *rig, code int) {
-		r.warm()
-		r.outage(r.createMany)
-		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
-			if req.URL.Query().Has("watch") {
-				next.ServeHTTP(w, req)
-			} else {
-				http.Error(w, "refused", code)
-			}
-		}, fake.Only(gvr))
-		r.expectFound("wa|ns/new19")
+func TestABusyWatchCatchesUpWithNoSnapshot(t *testing.T) {
+	for _, c := range []struct {
+		listsFail bool
+		within    time.Duration
+	}{{false, 3 * time.Second}, {true, 65 * time.Second}} {
+		t.Run(fmt.Sprint("lists fail ", c.listsFail), func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.warm()
+				if c.listsFail {
+					r.a.Fail(http.StatusForbidden, fake.Only(gvr), fake.Verbs("list"))
+				}
+				r.a.Cut(fake.Only(gvr))
+				for n := range c.within / (200 * time.Millisecond) {
+					r.wa.Create(widgets.New("ns", fmt.Sprint("new", int(n))))
+					pass(200 * time.Millisecond)
+				}
+				r.absent(r.get("wa"))
+				equal(r, "snapshots", r.status(r.a).Snapshots, 1)
+			})
+		})
 	}
-	t.Run("takes a snapshot if it may not", func(t *testing.T) {
-		bubble(t, func(r *rig) {
-			refuseLists(r, http.StatusForbidden)
-			r.expectAbsent("wa")
-			equal(r, "snapshots", r.status(r.a).Snapshots, 2)
-		})
-	})
-	t.Run("keeps its watch on a busy shard", func(t *testing.T) {
-		bubble(t, func(r *rig) {
-			refuseLists(r, http.StatusTooManyRequests)
-			pass(time.Minute)
-			r.expectState(r.a, watchlist.Synced)
-			r.unknown(r.get("wa"), informer.ReasonThrottled)
-			r.a.Heal()
-			r.expectAbsent("wa")
-			equal(r, "snapshots", r.status(r.a).Snapshots, 1)
-		})
+}
+
+func TestAShardThatIsLeftOutStaysWhileItNeverCatchesUp(t *testing.T) {
+	bubble(t, func(r *rig) {
+		report := r.manual()
+		r.seed()
+		r.start()
+		report(nil, r.endpoint(r.a), r.endpoint(r.b), r.endpoint(r.c))
+		r.expect(time.Minute, "add wa|ns/x", "add wb|ns/x", "add wc|ns/x")
+		report(nil, r.endpoint(r.b), r.endpoint(r.c))
+		for n := range 700 {
+			r.a.Cut()
+			r.wa.Update(sized("x", int64(n)))
+			r.expect(time.Second, "update wa|ns/x")
+		}
 	})
 }

@@ -62,7 +62,6 @@ func TestAnObjectFromAnOutageIsNeverNotFound(t *testing.T) {
 	for n := range 500 {
 		alpha.Create(t, widget(fmt.Sprint("new", n), 1))
 	}
-	time.Sleep(2 * time.Second) // A shorter outage counts as the usual delay of a watch.
 	t.Cleanup(net.connect(t.Context()))
 
 	get := func(name string) error {

@@ -217,10 +217,10 @@ func (d *Directory) Occupancy(given *shardset.Shard) shardset.Occupancy {
 	switch p, s := d.Markers.On(given), d.shards[given]; {
 	case p == nil || s == nil || given.Link().Refused != nil:
 		return shardset.Vacant
+	case s.markers > 0 && p.Standing().IsHeard():
+		return shardset.Occupied
 	case !p.Standing().IsCurrent():
 		return shardset.Silent
-	case s.markers > 0:
-		return shardset.Occupied
 	}
 	return shardset.Vacant
 }

@@ -1,44 +1,56 @@
 package progress
 
 import (
+	"errors"
 	"time"
 
-	"github.com/shardwatch/shardwatch/watchlist"
+	"github.com/shardwatch/shardwatch/internal/core/shardset"
 )
 
-// This file tells when a stream is current again after an outage. A resumed watch is Synced as soon as it is open, but
-// has yet to deliver all that it has missed. So its [Standing] is Syncing until it has reached the shard's present version.
-// All methods here need the lock.
+// This file tells when a watch that has resumed after a failure has delivered the changes that it missed.
 
-// usualDelay is the longest outage that needs no such proof. Any watch can be that late, and proxies cut connections often.
-const usualDelay = time.Second
+const (
+	// quietTime is the silence that shows the end of those changes, as a server sends them with no pause.
+	quietTime = time.Second
+	// versionTries is how often the shard's version is requested for a watch that is never quiet. If all fail, the watch has
+	// worked for a minute, and any delay that is left counts as its usual one.
+	versionTries = 60
+)
 
-// isBehind reports whether the stream works, but may still lack changes from an outage.
-func (p *Progress) isBehind() bool {
-	return !p.outageBegan.IsZero() && p.status.State == watchlist.Synced
-}
+var errBehind = errors.New("it is delivering the changes that it missed while it failed")
 
-// noteOutage follows a change of the status.
-func (p *Progress) noteOutage() {
-	switch {
-	case p.status.Err != nil && p.outageBegan.IsZero():
-		p.outageBegan = time.Now()
-	case p.isBehind() && time.Since(p.outageBegan) <= usualDelay:
-		p.outageBegan = time.Time{}
-	case p.isBehind():
-		p.startChase()
+// catchUp runs beside a resumed watch, and ends [Standing.Behind] once that watch is quiet, or has passed a version that the shard
+// had after it resumed. resumed is the status at that time.
+func (p *Progress) catchUp(resumed ShardStatus) {
+	// The watch may fail again. Its successor then catches up by itself.
+	isSameWatch := func(now ShardStatus) bool { return now.Retries == resumed.Retries && now.State == resumed.State }
+	var present shardset.Version
+	for last, tries := resumed, 0; tries < versionTries; {
+		select {
+		case <-time.After(quietTime):
+		case <-p.tracker.ctx.Done():
+			return
+		}
+		p.mu.Lock()
+		now := p.status
+		p.mu.Unlock()
+		if !isSameWatch(now) || now.LastProgress.Equal(last.LastProgress) {
+			break
+		}
+		last = now
+		if present == 0 {
+			present, _ = p.Present(p.tracker.ctx) // It is zero after a failure.
+			tries++
+		}
+		if present != 0 && p.At() >= present {
+			break
+		}
 	}
-}
 
-// caughtUp ends an outage. The caller must then call announce, without the lock.
-func (p *Progress) caughtUp() {
-	p.outageBegan = time.Time{}
-	p.edit(func(s *Standing) { s.State = p.standingState() })
-}
-
-func (p *Progress) standingState() watchlist.State {
-	if p.isBehind() {
-		return watchlist.Syncing
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if isSameWatch(p.status) {
+		p.edit(func(s *Standing) { s.Behind = false })
+		p.unlocked(p.announce)
 	}
-	return p.status.State
 }

@@ -18,11 +18,12 @@ import (
 
 // Standing is the state of a stream on its shard, at one moment. It does not change.
 type Standing struct {
-	// State is that of the status, but is Syncing while the stream catches up after an outage.
 	State watchlist.State
 	// Tried is true once the first attempt has ended. Listed is true once the shard has reported all its objects. Empty is true
 	// if the last such report was that nothing on the shard binds the resource.
 	Tried, Listed, Empty bool
+	// Behind is true from a failure until the stream has delivered what it has missed. A resumed watch is Synced before that.
+	Behind bool
 	// Finding is why the shard does not serve the resource. It is nil in other states, and until a
 	// second try has confirmed that one.
 	Finding *Finding
@@ -32,8 +33,11 @@ type Standing struct {
 
 // IsCurrent reports whether what the stream has delivered still holds, but for its usual delay.
 func (s *Standing) IsCurrent() bool {
-	return s.State == watchlist.Synced || s.Empty && s.FoundUnboundAt() != 0
+	return s.State == watchlist.Synced && !s.Behind || s.Empty && s.FoundUnboundAt() != 0
 }
+
+// IsHeard reports whether the stream is current, or is catching up.
+func (s *Standing) IsHeard() bool { return s.State == watchlist.Synced || s.IsCurrent() }
 
 // FoundUnboundAt returns a version at which nothing on the shard bound the resource, or zero.
 func (s *Standing) FoundUnboundAt() shardset.Version {
@@ -50,7 +54,7 @@ func (s *Standing) IsAnswered() bool {
 }
 
 // Works reports whether the stream can be expected to reach a later version soon.
-func (s *Standing) Works() bool { return s.ReachErr == nil && (s.IsCurrent() || s.isUnderWay()) }
+func (s *Standing) Works() bool { return s.ReachErr == nil && (s.IsHeard() || s.isUnderWay()) }
 
 func (s *Standing) isUnderWay() bool {
 	return s.State == watchlist.Syncing || s.State == watchlist.Unserved && s.Finding == nil
@@ -71,8 +75,6 @@ type Progress struct {
 	stream  *attached // nil while none runs
 	status  ShardStatus
 	skipped shrink.Map[string, error]
-	// outageBegan is the time of the first failure since the stream was last current, or zero.
-	outageBegan time.Time
 	reaching
 	logging
 }
@@ -122,12 +124,14 @@ func (p *Progress) setState(state watchlist.State, err error, finding *Finding) 
 	}
 	p.status.State, p.status.Err, p.status.Reason = state, err, reasonFor(p.Shard.Link().URL, state, err, finding)
 	news := state != before.State || Cause(err) != Cause(before.Err)
-	p.noteOutage()
 	p.edit(func(s *Standing) {
-		s.State, s.Finding = p.standingState(), finding
+		s.State, s.Finding, s.Behind = state, finding, s.Behind || err != nil
 		s.Tried = s.Tried || !s.isUnderWay()
 	})
 	status := p.status
+	if state == watchlist.Synced && before.State != state && p.Standing().Behind {
+		p.tracker.shared.Running.Go(func() { p.catchUp(status) })
+	}
 	if news {
 		p.tracker.shared.OnStatus(p.tracker, p.copyStatus())
 	}
@@ -173,10 +177,12 @@ func (p *Progress) Snapshotted(at string, origin Origin, objects int, skipped ma
 	default:
 		p.status.Version, p.status.LastProgress = at, time.Now()
 		p.status.Snapshots++
-		p.caughtUp()
 	}
 	p.snapshots++
-	p.edit(func(s *Standing) { s.Listed, s.Empty = true, origin == FromFinding })
+	// One from a file may end at a version from before the last failure.
+	p.edit(func(s *Standing) {
+		s.Listed, s.Empty, s.Behind = true, origin == FromFinding, s.Behind && origin == FromFile
+	})
 	due := p.takeWaits(true)
 	p.mu.Unlock()
 	p.tell(due)
@@ -246,6 +252,8 @@ func (p *Progress) Problem() *trouble.Error {
 	case s.ReachErr != nil:
 		why.Err = &watchlist.Error{Shard: p.Shard.Name, Resource: resource, Phase: watchlist.PhaseProbe, Err: s.ReachErr}
 		why.Reason = ReasonOfRequest(why.Err)
+	case s.State == watchlist.Synced && s.Behind:
+		why.Reason, why.Err = trouble.Waiting, &watchlist.Error{Shard: p.Shard.Name, Resource: resource, Phase: watchlist.PhaseWatch, Err: errBehind}
 	default:
 		why.Reason, why.Err = trouble.Waiting, &watchlist.Error{
 			Shard: p.Shard.Name, Resource: resource, Phase: watchlist.PhaseWatchList,

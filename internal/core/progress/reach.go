@@ -6,7 +6,6 @@ import (
 	"errors"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/shardwatch/shardwatch/internal/core/shardset"
@@ -72,27 +71,19 @@ func (p *Progress) Reach(version shardset.Version, name string) (reached bool) {
 	}
 	p.waiting.Insert(w)
 	heap.Push(&p.waits, w)
-	p.startChase()
-	return false
-}
-
-// startChase needs the lock, and a stream that has not stopped. The factory's wait for its goroutines then cannot have
-// ended, so it is safe to add one.
-func (p *Progress) startChase() {
 	p.newWaits++
 	p.changed.Send()
+	// The stream has not stopped, so the factory's wait for its goroutines cannot have ended. It is safe to add one.
 	if !p.chasing {
 		p.chasing = true
 		p.tracker.shared.Running.Go(p.chase)
 	}
+	return false
 }
-
-// isAwaited needs the lock. It reports whether the stream has a version to reach.
-func (p *Progress) isAwaited() bool { return len(p.waits) > 0 || p.isBehind() }
 
 // takeWaits needs the lock. It returns those that the stream has reached, or all.
 func (p *Progress) takeWaits(all bool) (due []wait) {
-	if !p.isAwaited() {
+	if len(p.waits) == 0 {
 		return nil
 	}
 	for len(p.waits) > 0 && (all || p.waits[0].version <= p.At()) {
@@ -140,13 +131,13 @@ func (p *Progress) ReadVersion(read func() (shardset.Version, error)) (shardset.
 	return present, err
 }
 
-// chase runs for as long as the stream is awaited. It and the methods that it calls hold the lock, except
+// chase runs for as long as anyone waits. It and the methods that it calls hold the lock, except
 // while they wait.
 func (p *Progress) chase() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var polledFor uint64
-	done := func() bool { return !p.isAwaited() }
+	done := func() bool { return len(p.waits) == 0 }
 	canPoll := func() bool { return p.stream != nil && p.Standing().Finding != nil && polledFor != p.newWaits }
 	canWatch := func() bool { return p.status.State == watchlist.Synced }
 	for failingSince := time.Now(); p.await(nil, func() bool { return done() || canPoll() || canWatch() }) && !done(); {
@@ -183,20 +174,14 @@ var errRestored = errors.New("the shard's version has gone back, as after a rest
 // reachPresent asks for a bookmark. The server sends one only up to a version that it has been
 // asked to list.
 func (p *Progress) reachPresent() error {
-	if p.stream == nil || !p.isAwaited() {
+	if p.stream == nil || len(p.waits) == 0 {
 		return nil
 	}
-	stream, snapshots, failures := p.stream, p.snapshots, p.status.Retries
-	var lowest, present shardset.Version
-	if len(p.waits) > 0 {
-		lowest = p.waits[0].version
-	}
+	stream, lowest, snapshots := p.stream, p.waits[0].version, p.snapshots
+	var present shardset.Version
 	var err error
 	p.unlocked(func() { present, err = p.Present(p.tracker.ctx) })
 	p.setReachErr(err)
-	if apierrors.IsForbidden(err) && p.isBehind() {
-		stream.Refresh() // A user may be allowed to list only what the stream selects.
-	}
 	if err != nil {
 		return err
 	}
@@ -210,7 +195,7 @@ func (p *Progress) reachPresent() error {
 	}
 
 	over := func() bool {
-		return !p.isAwaited() || p.At() >= present || p.snapshots != snapshots || p.status.State != watchlist.Synced
+		return len(p.waits) == 0 || p.At() >= present || p.snapshots != snapshots || p.status.State != watchlist.Synced
 	}
 	for idle := 0; !over(); idle++ {
 		if idle == bookmarkTries {
@@ -224,11 +209,6 @@ func (p *Progress) reachPresent() error {
 		if p.At() != before {
 			idle = -1
 		}
-	}
-	// After another failure, the version may be from before the end of the outage.
-	if p.isBehind() && p.At() >= present && p.status.Retries == failures {
-		p.caughtUp()
-		p.unlocked(p.announce)
 	}
 	return nil
 }
