@@ -315,7 +315,7 @@ func causeOf(err error) string { return cmp.Or(progress.Cause(err), err.Error())
 func (f *Factory) occupancy(shard *shardset.Shard) shardset.Occupancy {
 	showsObjects := func(m member) bool {
 		stream := m.merged().Streams().On(shard)
-		return stream != nil && stream.Standing().IsHeard() && stream.Status().Objects > 0
+		return stream != nil && stream.Standing().IsReceiving() && stream.Status().Objects > 0
 	}
 	occupancy := f.directory.Occupancy(shard)
 	if occupancy == shardset.Silent && slices.ContainsFunc(f.members(), showsObjects) {

@@ -160,19 +160,22 @@ func TestAQuietWatchCatchesUpWithNoRequest(t *testing.T) {
 }
 
 func TestABusyWatchCatchesUpWithNoSnapshot(t *testing.T) {
-	for _, c := range []struct {
-		listsFail bool
-		within    time.Duration
-	}{{false, 3 * time.Second}, {true, 65 * time.Second}} {
-		t.Run(fmt.Sprint("lists fail ", c.listsFail), func(t *testing.T) {
+	lists := []fake.FaultOption{fake.Only(gvr), fake.Verbs("list")}
+	for name, c := range map[string]struct {
+		fault  func(*fake.Shard)
+		within time.Duration
+	}{
+		"lists work": {func(*fake.Shard) {}, 3 * time.Second},
+		"lists fail": {func(s *fake.Shard) { s.Fail(http.StatusForbidden, lists...) }, 62 * time.Second},
+		"lists hang": {func(s *fake.Shard) { s.Stall(lists...) }, 62 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
 			bubble(t, func(r *rig) {
 				r.warm()
-				if c.listsFail {
-					r.a.Fail(http.StatusForbidden, fake.Only(gvr), fake.Verbs("list"))
-				}
+				c.fault(r.a)
 				r.a.Cut(fake.Only(gvr))
-				for n := range c.within / (200 * time.Millisecond) {
-					r.wa.Create(widgets.New("ns", fmt.Sprint("new", int(n))))
+				for n := range int64(c.within / (200 * time.Millisecond)) {
+					r.wa.Update(sized("x", n))
 					pass(200 * time.Millisecond)
 				}
 				r.absent(r.get("wa"))
@@ -180,6 +183,42 @@ func TestABusyWatchCatchesUpWithNoSnapshot(t *testing.T) {
 			})
 		})
 	}
+}
+
+// For a new shard, the informer asks each watch for a bookmark. That closes the watch that is catching up.
+func TestTheTimeBetweenTwoWatchesIsNoSilence(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		pass(time.Minute)
+		r.a.Fail(http.StatusServiceUnavailable, fake.Only(gvr))
+		r.a.Cut(fake.Only(gvr))
+		pass(time.Second)
+		r.createMany()
+		r.bound(r.kcp.AddShard("d"), "wd")
+		pass(20 * time.Second)
+		r.a.Heal()
+		r.a.Intercept(slowly(2500*time.Millisecond), fake.Only(gvr), fake.Verbs("watch"))
+		slowWatches(r.a, gvr)
+		r.expectFound("wa|ns/new19")
+	})
+}
+
+func TestAShardThatNeverCatchesUpHoldsNoDeleteOfAnother(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		pass(time.Minute)
+		r.a.Down()
+		pass(time.Second)
+		r.wa.Unbind(r.export)
+		r.a.Compact()
+		r.a.Heal()
+		for n := range 30 {
+			r.c.Cut()
+			r.bound(r.c, fmt.Sprint("new", n))
+			pass(2 * time.Second)
+		}
+		r.expect(0, "delete wa|ns/x")
+	})
 }
 
 func TestAShardThatIsLeftOutStaysWhileItNeverCatchesUp(t *testing.T) {
@@ -192,6 +231,7 @@ func TestAShardThatIsLeftOutStaysWhileItNeverCatchesUp(t *testing.T) {
 		report(nil, r.endpoint(r.b), r.endpoint(r.c))
 		for n := range 700 {
 			r.a.Cut()
+			r.bound(r.a, fmt.Sprint("new", n)) // Watches that bring nothing would lead to a snapshot.
 			r.wa.Update(sized("x", int64(n)))
 			r.expect(time.Second, "update wa|ns/x")
 		}

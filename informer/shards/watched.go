@@ -164,10 +164,7 @@ func (w *watched[T]) Run(ctx context.Context, base *rest.Config, report func([]E
 	for event := range stream.Events(ctx) {
 		switch {
 		case event.Type == watchlist.Status && event.Err != nil:
-			objects.behind = true
 			publish(answer{err: event.Err})
-		case event.State == watchlist.Synced && objects.behind:
-			stream.Refresh() // A resumed watch does not tell when it has caught up, and a source's snapshot is small.
 		case objects.apply(event):
 			a := w.answer(objects.current)
 			if a.known && narrow != nil {
@@ -183,7 +180,6 @@ func (w *watched[T]) Run(ctx context.Context, base *rest.Config, report func([]E
 type mirror[T watchlist.Object] struct {
 	current map[string]record[T] // nil before the first snapshot
 	staged  map[string]record[T] // nil outside a snapshot
-	behind  bool                 // from a failure until the next snapshot
 }
 
 // apply reports whether current now shows what the server holds.
@@ -201,7 +197,7 @@ func (m *mirror[T]) apply(event watchlist.Event[T]) bool {
 		m.staged = nil
 		return false
 	case watchlist.SnapshotEnd:
-		m.current, m.staged, m.behind = m.staged, nil, false
+		m.current, m.staged = m.staged, nil
 	case watchlist.Added, watchlist.Modified:
 		target[name] = record[T]{object: event.Object, decoded: true}
 	case watchlist.Skipped:
@@ -210,8 +206,10 @@ func (m *mirror[T]) apply(event watchlist.Event[T]) bool {
 		target[name] = r
 	case watchlist.Deleted:
 		delete(target, name)
+	case watchlist.Status:
+		return event.State == watchlist.Synced
 	default:
 		return false
 	}
-	return m.staged == nil && !m.behind
+	return m.staged == nil
 }

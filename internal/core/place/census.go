@@ -40,8 +40,8 @@ type counting struct {
 	gaps uint64
 	// countsWanted counts the calls of Count, and countsDone those that a census has served.
 	countsWanted, countsDone uint64
-	// graceEnds is the time from which a workspace that was never seen may be reported as absent. grace fires then, or one grace
-	// period after the last join if that is later.
+	// graceEnds is the time from which a workspace that was never seen may be reported as absent. grace fires one grace period
+	// after the last call of beginGrace or the last join.
 	graceEnds time.Time
 	grace     *time.Timer
 	// startEnds is one grace period after the source's first response, and zero before that.
@@ -94,14 +94,22 @@ func (d *Directory) NoteGap(on *shardset.Shard, gap Version) {
 func (d *Directory) Counting() (open, expected bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	why := d.WhyUnwatched()
+	why := d.whyNoCensus()
 	hasFailed := func(p *progress.Progress) bool { return !p.Standing().Works() }
 	return d.countsDone < d.countsWanted, d.censusErr == nil && (why == nil || why.Brief && !slices.ContainsFunc(d.Markers.All(), hasFailed))
 }
 
 // WhyUnwatched returns nil if a marker that appears on any shard would be seen. It takes no lock.
-func (d *Directory) WhyUnwatched() *trouble.Error {
-	if why := cmp.Or(d.Markers.WhyNoSource(), progress.FirstProblem(d.Markers.All(), (*progress.Standing).IsCurrent)); why != nil {
+func (d *Directory) WhyUnwatched() *trouble.Error { return d.whyNotAll((*progress.Standing).IsCurrent) }
+
+// whyNoCensus accepts a watch that is still catching up, because a census waits for each shard's present version anyway.
+func (d *Directory) whyNoCensus() *trouble.Error {
+	return d.whyNotAll((*progress.Standing).IsReceiving)
+}
+
+// whyNotAll returns nil if all shards are known, and each one's watch of markers passes a test.
+func (d *Directory) whyNotAll(test func(*progress.Standing) bool) *trouble.Error {
+	if why := cmp.Or(d.Markers.WhyNoSource(), progress.FirstProblem(d.Markers.All(), test)); why != nil {
 		return why
 	}
 	if err := d.Markers.Source().Err; err != nil {
@@ -131,13 +139,15 @@ func (d *Directory) beginGrace() {
 	if d.closed {
 		return
 	}
-	d.graceEnds = time.Now().Add(d.config.Grace)
+	d.extendGrace(time.Now().Add(d.config.Grace))
 	d.grace.Reset(d.config.Grace)
-	d.postponeLost(d.graceEnds)
 }
 
-// postponeLost needs the lock.
-func (d *Directory) postponeLost(until time.Time) {
+// extendGrace needs the lock. Until that time, no workspace counts as absent merely because no shard shows it.
+func (d *Directory) extendGrace(until time.Time) {
+	if d.graceEnds.Before(until) {
+		d.graceEnds = until
+	}
 	for ws, due := range d.lost.M {
 		if due.Before(until) {
 			d.lost.M[ws] = until
@@ -195,7 +205,7 @@ func (d *Directory) beginCensus() (_ *census, next time.Time) {
 		d.lostDue = time.Time{}
 	}
 	c := &census{began: d.Now(), beganAt: time.Now(), gaps: d.gaps, serves: d.countsWanted, counts: d.countsDone < d.countsWanted}
-	if d.WhyUnwatched() != nil {
+	if d.whyNoCensus() != nil {
 		return nil, time.Time{}
 	}
 	if !c.counts && (d.lostDue.IsZero() || d.lostDue.After(c.beganAt)) {

@@ -163,7 +163,7 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 		d.startEnds = d.graceEnds
 	}
 	if source.Err == nil && d.Markers.Source().Err != nil {
-		d.postponeLost(time.Now().Add(sourceCatchUp))
+		d.extendGrace(time.Now().Add(sourceCatchUp))
 	}
 	source.Shards = slices.DeleteFunc(slices.Clone(source.Shards), func(s *shardset.Shard) bool {
 		return s.Link().Service.Kind == shardset.Other && d.config.Custom == nil
@@ -217,7 +217,7 @@ func (d *Directory) Occupancy(given *shardset.Shard) shardset.Occupancy {
 	switch p, s := d.Markers.On(given), d.shards[given]; {
 	case p == nil || s == nil || given.Link().Refused != nil:
 		return shardset.Vacant
-	case s.markers > 0 && p.Standing().IsHeard():
+	case s.markers > 0 && p.Standing().IsReceiving():
 		return shardset.Occupied
 	case !p.Standing().IsCurrent():
 		return shardset.Silent

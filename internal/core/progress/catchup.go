@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -12,45 +13,46 @@ import (
 const (
 	// quietTime is the silence that shows the end of those changes, as a server sends them with no pause.
 	quietTime = time.Second
-	// versionTries is how often the shard's version is requested for a watch that is never quiet. If all fail, the watch has
-	// worked for a minute, and any delay that is left counts as its usual one.
-	versionTries = 60
+	// longestCatchUp is the time after which any delay that is left counts as the watch's usual one.
+	longestCatchUp = time.Minute
 )
 
 var errBehind = errors.New("it is delivering the changes that it missed while it failed")
 
-// catchUp runs beside a resumed watch, and ends [Standing.Behind] once that watch is quiet, or has passed a version that the shard
-// had after it resumed. resumed is the status at that time.
-func (p *Progress) catchUp(resumed ShardStatus) {
-	// The watch may fail again. Its successor then catches up by itself.
-	isSameWatch := func(now ShardStatus) bool { return now.Retries == resumed.Retries && now.State == resumed.State }
-	var present shardset.Version
-	for last, tries := resumed, 0; tries < versionTries; {
+// catchUp takes a watch that has just opened, and ends [Standing.Behind] once that has caught up. Call stop when it closes.
+func (p *Progress) catchUp(ctx context.Context) (stop func()) {
+	if !p.Standing().Behind {
+		return func() {}
+	}
+	ctx, stop = context.WithCancel(ctx)
+	p.tracker.shared.Running.Go(func() {
+		p.awaitMissed(ctx)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if ctx.Err() == nil {
+			p.edit(func(s *Standing) { s.Behind = false })
+			p.unlocked(p.announce)
+		}
+	})
+	return stop
+}
+
+// awaitMissed returns once the stream is quiet, or has passed a version that the shard had after the call began.
+func (p *Progress) awaitMissed(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, longestCatchUp)
+	defer cancel()
+	for present := shardset.Version(0); present == 0 || p.At() < present; {
+		before := p.Status().LastProgress
 		select {
 		case <-time.After(quietTime):
-		case <-p.tracker.ctx.Done():
+		case <-ctx.Done():
 			return
 		}
-		p.mu.Lock()
-		now := p.status
-		p.mu.Unlock()
-		if !isSameWatch(now) || now.LastProgress.Equal(last.LastProgress) {
-			break
+		if p.Status().LastProgress.Equal(before) {
+			return
 		}
-		last = now
 		if present == 0 {
-			present, _ = p.Present(p.tracker.ctx) // It is zero after a failure.
-			tries++
+			present, _ = p.Present(ctx) // It stays zero after a failure.
 		}
-		if present != 0 && p.At() >= present {
-			break
-		}
-	}
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if isSameWatch(p.status) {
-		p.edit(func(s *Standing) { s.Behind = false })
-		p.unlocked(p.announce)
 	}
 }

@@ -36,8 +36,8 @@ func (s *Standing) IsCurrent() bool {
 	return s.State == watchlist.Synced && !s.Behind || s.Empty && s.FoundUnboundAt() != 0
 }
 
-// IsHeard reports whether the stream is current, or is catching up.
-func (s *Standing) IsHeard() bool { return s.State == watchlist.Synced || s.IsCurrent() }
+// IsReceiving reports whether the stream is current, or is catching up.
+func (s *Standing) IsReceiving() bool { return s.State == watchlist.Synced || s.IsCurrent() }
 
 // FoundUnboundAt returns a version at which nothing on the shard bound the resource, or zero.
 func (s *Standing) FoundUnboundAt() shardset.Version {
@@ -54,7 +54,7 @@ func (s *Standing) IsAnswered() bool {
 }
 
 // Works reports whether the stream can be expected to reach a later version soon.
-func (s *Standing) Works() bool { return s.ReachErr == nil && (s.IsHeard() || s.isUnderWay()) }
+func (s *Standing) Works() bool { return s.ReachErr == nil && (s.IsReceiving() || s.isUnderWay()) }
 
 func (s *Standing) isUnderWay() bool {
 	return s.State == watchlist.Syncing || s.State == watchlist.Unserved && s.Finding == nil
@@ -129,9 +129,6 @@ func (p *Progress) setState(state watchlist.State, err error, finding *Finding) 
 		s.Tried = s.Tried || !s.isUnderWay()
 	})
 	status := p.status
-	if state == watchlist.Synced && before.State != state && p.Standing().Behind {
-		p.tracker.shared.Running.Go(func() { p.catchUp(status) })
-	}
 	if news {
 		p.tracker.shared.OnStatus(p.tracker, p.copyStatus())
 	}
@@ -179,10 +176,7 @@ func (p *Progress) Snapshotted(at string, origin Origin, objects int, skipped ma
 		p.status.Snapshots++
 	}
 	p.snapshots++
-	// One from a file may end at a version from before the last failure.
-	p.edit(func(s *Standing) {
-		s.Listed, s.Empty, s.Behind = true, origin == FromFinding, s.Behind && origin == FromFile
-	})
+	p.edit(func(s *Standing) { s.Listed, s.Empty, s.Behind = true, origin == FromFinding, false })
 	due := p.takeWaits(true)
 	p.mu.Unlock()
 	p.tell(due)
