@@ -3,12 +3,15 @@ package informer_test
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 	"time"
 
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
@@ -145,6 +148,39 @@ func TestAShardFromAnOutageOfTheSourceIsNeverAbsent(t *testing.T) {
 	})
 }
 
+func TestAViewSyncsAfterAnOutageOfTheSource(t *testing.T) {
+	bubble(t, func(r *rig) {
+		report := r.manual()
+		r.start()
+		report(nil, r.endpoint(r.a))
+		pass(time.Hour)
+		report(errors.New("it is down"))
+		synced := r.widgets.Informer().Cluster("nowhere").HasSyncedChecker()
+		pass(time.Minute)
+		report(nil, r.endpoint(r.a))
+		pass(4 * time.Second)
+		equal(r, "synced while the source catches up", cache.IsDone(synced), false)
+		pass(2 * time.Second)
+		equal(r, "synced", cache.IsDone(synced), true)
+	})
+}
+
+func TestACatchUpEndsBehindAProxyThatBuffersWholeResponses(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			whole := httptest.NewRecorder()
+			next.ServeHTTP(whole, req)
+			maps.Copy(w.Header(), whole.Header())
+			w.WriteHeader(whole.Code)
+			_, _ = whole.Body.WriteTo(w)
+		}, fake.Only(gvr), fake.Verbs("watch"))
+		r.seed()
+		r.start()
+		pass(10 * time.Minute)
+		r.absent(r.get("wa"))
+	})
+}
+
 func TestAQuietWatchCatchesUpWithNoRequest(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
@@ -185,8 +221,8 @@ func TestABusyWatchCatchesUpWithNoSnapshot(t *testing.T) {
 	}
 }
 
-// For a new shard, the informer asks each watch for a bookmark. That closes the watch that is catching up.
-func TestTheTimeBetweenTwoWatchesIsNoSilence(t *testing.T) {
+// For a new shard, the informer wants a bookmark from each watch. The slow reopening would look like the end of the changes.
+func TestNoBookmarkInterruptsACatchUp(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
 		pass(time.Minute)
@@ -203,7 +239,8 @@ func TestTheTimeBetweenTwoWatchesIsNoSilence(t *testing.T) {
 	})
 }
 
-func TestAShardThatNeverCatchesUpHoldsNoDeleteOfAnother(t *testing.T) {
+// The delete needs a census, which must fit between two cuts. The pauses after those have jitter, so that can take several tries.
+func TestADeleteArrivesWhileAnotherShardKeepsCatchingUp(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
 		pass(time.Minute)
@@ -212,10 +249,10 @@ func TestAShardThatNeverCatchesUpHoldsNoDeleteOfAnother(t *testing.T) {
 		r.wa.Unbind(r.export)
 		r.a.Compact()
 		r.a.Heal()
-		for n := range 30 {
+		for n := range 100 {
 			r.c.Cut()
 			r.bound(r.c, fmt.Sprint("new", n))
-			pass(2 * time.Second)
+			pass(3 * time.Second)
 		}
 		r.expect(0, "delete wa|ns/x")
 	})

@@ -38,7 +38,7 @@ const (
 	Skipped EventType = "Skipped"
 	// Bookmark says that the stream has caught up to Version.
 	Bookmark EventType = "Bookmark"
-	// WatchOpened says that changes now arrive as they happen.
+	// WatchOpened says that changes now arrive, first those that were missed and then the new ones.
 	WatchOpened EventType = "WatchOpened"
 	// WatchClosed says that they do not, until the next WatchOpened. None is lost,
 	// and servers close watches routinely, so the State need not change.

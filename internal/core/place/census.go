@@ -44,6 +44,8 @@ type counting struct {
 	// after the last call of beginGrace or the last join.
 	graceEnds time.Time
 	grace     *time.Timer
+	// sourceCaughtUp fires sourceCatchUp after the source has begun to work again.
+	sourceCaughtUp *time.Timer
 	// startEnds is one grace period after the source's first response, and zero before that.
 	startEnds time.Time
 	// joined says that a checked shard has joined since the last census that succeeded.
@@ -94,22 +96,14 @@ func (d *Directory) NoteGap(on *shardset.Shard, gap Version) {
 func (d *Directory) Counting() (open, expected bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	why := d.whyNoCensus()
+	why := d.WhyUnwatched()
 	hasFailed := func(p *progress.Progress) bool { return !p.Standing().Works() }
 	return d.countsDone < d.countsWanted, d.censusErr == nil && (why == nil || why.Brief && !slices.ContainsFunc(d.Markers.All(), hasFailed))
 }
 
 // WhyUnwatched returns nil if a marker that appears on any shard would be seen. It takes no lock.
-func (d *Directory) WhyUnwatched() *trouble.Error { return d.whyNotAll((*progress.Standing).IsCurrent) }
-
-// whyNoCensus accepts a watch that is still catching up, because a census waits for each shard's present version anyway.
-func (d *Directory) whyNoCensus() *trouble.Error {
-	return d.whyNotAll((*progress.Standing).IsReceiving)
-}
-
-// whyNotAll returns nil if all shards are known, and each one's watch of markers passes a test.
-func (d *Directory) whyNotAll(test func(*progress.Standing) bool) *trouble.Error {
-	if why := cmp.Or(d.Markers.WhyNoSource(), progress.FirstProblem(d.Markers.All(), test)); why != nil {
+func (d *Directory) WhyUnwatched() *trouble.Error {
+	if why := cmp.Or(d.Markers.WhyNoSource(), progress.FirstProblem(d.Markers.All(), (*progress.Standing).IsCurrent)); why != nil {
 		return why
 	}
 	if err := d.Markers.Source().Err; err != nil {
@@ -205,7 +199,7 @@ func (d *Directory) beginCensus() (_ *census, next time.Time) {
 		d.lostDue = time.Time{}
 	}
 	c := &census{began: d.Now(), beganAt: time.Now(), gaps: d.gaps, serves: d.countsWanted, counts: d.countsDone < d.countsWanted}
-	if d.whyNoCensus() != nil {
+	if d.WhyUnwatched() != nil {
 		return nil, time.Time{}
 	}
 	if !c.counts && (d.lostDue.IsZero() || d.lostDue.After(c.beganAt)) {

@@ -117,6 +117,7 @@ func New(ctx context.Context, config Config) *Directory {
 	d := &Directory{ctx: ctx, config: config, writes: writes{lru.New(rememberedWrites), lru.New(rememberedWrites)}, shards: map[*shardset.Shard]*shard{}}
 	d.claimed.Store(new(sets.Set[string]))
 	d.due, d.grace = wakeup.NewSignal(), time.AfterFunc(math.MaxInt64, d.endGrace)
+	d.sourceCaughtUp = time.AfterFunc(math.MaxInt64, d.coverageChanged)
 	d.Markers = progress.New(ctx, config.Shared, "workspaces", shardset.Bindings, progress.Hooks{
 		OnChange: d.markersChanged, OnReach: func(*progress.Progress, string) { d.due.Send() },
 		Pending: func() *trouble.Error { return nil }, OnSync: func() {},
@@ -133,6 +134,7 @@ func (d *Directory) Close() {
 	defer d.mu.Unlock()
 	d.closed = true
 	d.grace.Stop()
+	d.sourceCaughtUp.Stop()
 }
 
 // Now returns a tick that is later than all before it.
@@ -164,6 +166,7 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 	}
 	if source.Err == nil && d.Markers.Source().Err != nil {
 		d.extendGrace(time.Now().Add(sourceCatchUp))
+		d.sourceCaughtUp.Reset(sourceCatchUp)
 	}
 	source.Shards = slices.DeleteFunc(slices.Clone(source.Shards), func(s *shardset.Shard) bool {
 		return s.Link().Service.Kind == shardset.Other && d.config.Custom == nil

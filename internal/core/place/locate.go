@@ -128,8 +128,8 @@ func (d *Directory) WhyMayBeBack(s State) *trouble.Error {
 	return nil
 }
 
-// WhyMayExist returns nil if a workspace that was never seen is known to be on no shard. That takes a while after the start,
-// because the workspace may be moving to a shard that the source has not named yet.
+// WhyMayExist returns nil if a workspace that was never seen is known to be on no shard. That takes a while after the start and
+// after a failure of the source, because the workspace may be on a shard that the source has not named yet.
 func (d *Directory) WhyMayExist(cluster string) *trouble.Error {
 	d.mu.RLock()
 	left := time.Until(d.graceEnds)
@@ -137,7 +137,7 @@ func (d *Directory) WhyMayExist(cluster string) *trouble.Error {
 	if why := d.WhyUnwatched(); why != nil || left <= 0 {
 		return cmp.Or(why, d.WhyOneMayBeUnseen())
 	}
-	return trouble.New(trouble.Waiting, "no shard has reported workspace %q since the start; it may be moving, so the wait goes on for %v", cluster, left.Round(time.Second))
+	return trouble.New(trouble.Waiting, "no shard has reported workspace %q; it may be moving or on a new shard, so the wait goes on for %v", cluster, left.Round(time.Second))
 }
 
 // WhyUnsure explains a workspace for which no shard has answered yet.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/shardwatch/shardwatch/internal/core/shardset"
+	"github.com/shardwatch/shardwatch/watchlist"
 )
 
 // This file tells when a watch that has resumed after a failure has delivered the changes that it missed.
@@ -19,12 +19,17 @@ const (
 
 var errBehind = errors.New("it is delivering the changes that it missed while it failed")
 
-// catchUp takes a watch that has just opened, and ends [Standing.Behind] once that has caught up. Call stop when it closes.
-func (p *Progress) catchUp(ctx context.Context) (stop func()) {
-	if !p.Standing().Behind {
-		return func() {}
+// restartCatchUp needs the lock, and follows each change of state. It ends [Standing.Behind] once the stream has caught up,
+// unless the state changes again before that.
+func (p *Progress) restartCatchUp() {
+	if p.stopCatchUp != nil {
+		p.stopCatchUp()
 	}
-	ctx, stop = context.WithCancel(ctx)
+	if s := p.Standing(); s.State != watchlist.Synced || !s.Behind {
+		return
+	}
+	ctx, stop := context.WithCancel(p.tracker.ctx)
+	p.stopCatchUp = stop
 	p.tracker.shared.Running.Go(func() {
 		p.awaitMissed(ctx)
 		p.mu.Lock()
@@ -34,25 +39,28 @@ func (p *Progress) catchUp(ctx context.Context) (stop func()) {
 			p.unlocked(p.announce)
 		}
 	})
-	return stop
 }
 
 // awaitMissed returns once the stream is quiet, or has passed a version that the shard had after the call began.
 func (p *Progress) awaitMissed(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, longestCatchUp)
 	defer cancel()
-	for present := shardset.Version(0); present == 0 || p.At() < present; {
-		before := p.Status().LastProgress
-		select {
-		case <-time.After(quietTime):
-		case <-ctx.Done():
-			return
-		}
-		if p.Status().LastProgress.Equal(before) {
-			return
-		}
-		if present == 0 {
-			present, _ = p.Present(ctx) // It stays zero after a failure.
-		}
+	if !p.staysBusy(ctx) {
+		return
+	}
+	present, err := p.Present(ctx)
+	for busy := true; busy && (err != nil || p.At() < present); {
+		busy = p.staysBusy(ctx)
+	}
+}
+
+// staysBusy waits for quietTime, and reports whether the stream has delivered anything meanwhile. It reports false if ctx ends.
+func (p *Progress) staysBusy(ctx context.Context) bool {
+	before := p.Status().LastProgress
+	select {
+	case <-time.After(quietTime):
+		return p.Status().LastProgress.After(before)
+	case <-ctx.Done():
+		return false
 	}
 }

@@ -102,7 +102,6 @@ func (f *follower[T]) followLink(link *shardset.Link) {
 	f.stream = &attached{stream, link, resource}
 	f.mu.Unlock()
 	f.report(watchlist.Syncing, nil)
-	stopCatchUp := func() {}
 	for event := range stream.Events(klog.NewContext(ctx, f.tracker.shared.Log())) {
 		// Closing the link's connections fails the stream, which is no news.
 		if link.Context().Err() != nil {
@@ -112,10 +111,7 @@ func (f *follower[T]) followLink(link *shardset.Link) {
 			f.complete(event.Err, link)
 		}
 		switch {
-		case event.Type == watchlist.WatchOpened:
-			stopCatchUp = f.catchUp(ctx)
-		case event.Type == watchlist.WatchClosed:
-			stopCatchUp()
+		case event.Type == watchlist.WatchOpened, event.Type == watchlist.WatchClosed:
 		case event.Type == watchlist.Dropped:
 			f.unserved.graceOver, f.unserved.checkAt = true, time.Time{}
 			f.explain(ctx, f.unserved.err)

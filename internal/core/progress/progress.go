@@ -75,6 +75,8 @@ type Progress struct {
 	stream  *attached // nil while none runs
 	status  ShardStatus
 	skipped shrink.Map[string, error]
+	// stopCatchUp is nil before the first catch-up.
+	stopCatchUp func()
 	reaching
 	logging
 }
@@ -128,6 +130,9 @@ func (p *Progress) setState(state watchlist.State, err error, finding *Finding) 
 		s.State, s.Finding, s.Behind = state, finding, s.Behind || err != nil
 		s.Tried = s.Tried || !s.isUnderWay()
 	})
+	if state != before.State {
+		p.restartCatchUp()
+	}
 	status := p.status
 	if news {
 		p.tracker.shared.OnStatus(p.tracker, p.copyStatus())

@@ -139,7 +139,8 @@ func (p *Progress) chase() {
 	var polledFor uint64
 	done := func() bool { return len(p.waits) == 0 }
 	canPoll := func() bool { return p.stream != nil && p.Standing().Finding != nil && polledFor != p.newWaits }
-	canWatch := func() bool { return p.status.State == watchlist.Synced }
+	// A request for a bookmark would close a watch that is catching up.
+	canWatch := func() bool { return p.status.State == watchlist.Synced && !p.Standing().Behind }
 	for failingSince := time.Now(); p.await(nil, func() bool { return done() || canPoll() || canWatch() }) && !done(); {
 		if canPoll() {
 			polledFor = p.newWaits
