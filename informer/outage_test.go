@@ -239,7 +239,7 @@ func TestNoBookmarkInterruptsACatchUp(t *testing.T) {
 	})
 }
 
-// The delete needs a census, which must fit between two cuts. The pauses after those have jitter, so that can take several tries.
+// The delete needs a census, which must fit between the end of a catch-up and the next cut.
 func TestADeleteArrivesWhileAnotherShardKeepsCatchingUp(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.warm()
@@ -249,10 +249,10 @@ func TestADeleteArrivesWhileAnotherShardKeepsCatchingUp(t *testing.T) {
 		r.wa.Unbind(r.export)
 		r.a.Compact()
 		r.a.Heal()
-		for n := range 100 {
+		for n := range 6 {
 			r.c.Cut()
 			r.bound(r.c, fmt.Sprint("new", n))
-			pass(3 * time.Second)
+			pass(10 * time.Second)
 		}
 		r.expect(0, "delete wa|ns/x")
 	})
