@@ -156,7 +156,7 @@ func TestALookupLeavesNoConnection(t *testing.T) {
 	}
 }
 
-func TestAServerThatIsSlowerThanTheFirstTimeoutIsReceivingInTheEnd(t *testing.T) {
+func TestAServerThatIsSlowerThanTheFirstTimeoutIsHeardInTheEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer().handle(exportPath, func(w http.ResponseWriter, r *http.Request) {
 			select {

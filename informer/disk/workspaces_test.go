@@ -108,7 +108,7 @@ func TestBindingsResumeToo(t *testing.T) {
 	})
 }
 
-func TestAnUnbindDuringTheDowntimeIsReceivingOnce(t *testing.T) {
+func TestAnUnbindDuringTheDowntimeIsHeardOnce(t *testing.T) {
 	for name, meanwhile := range map[string]func(*world){
 		"the last of its shard": func(*world) {},
 		"with a neighbour":      (*world).addNeighbour,
@@ -169,7 +169,7 @@ func TestHeldDeletesLastOverRestarts(t *testing.T) {
 	})
 }
 
-func TestADeleteThatIsHeldAtTheStopIsReceivingAfterIt(t *testing.T) {
+func TestADeleteThatIsHeldAtTheStopIsHeardAfterIt(t *testing.T) {
 	eachWayToStart(t, func(w *world, beforeStart func()) {
 		e := w.startForEnds(nil)
 		pass(time.Minute)
@@ -183,7 +183,7 @@ func TestADeleteThatIsHeldAtTheStopIsReceivingAfterIt(t *testing.T) {
 }
 
 // A workspace's objects are shown only once its binding is known.
-func TestADeleteIsReceivingIfItComesBeforeTheSavedObjectIsShown(t *testing.T) {
+func TestADeleteIsHeardIfItComesBeforeTheSavedObjectIsShown(t *testing.T) {
 	eachWayToStart(t, func(w *world, beforeStart func()) {
 		w.startForEnds(nil).stopAfter(time.Minute)
 		w.wa.Create(widget("z", ""))

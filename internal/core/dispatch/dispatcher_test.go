@@ -196,7 +196,7 @@ func TestAHandlerMayEndItself(t *testing.T) {
 	})
 }
 
-func TestNothingIsReceivingAfterTheEnd(t *testing.T) {
+func TestNothingIsHeardAfterTheEnd(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
