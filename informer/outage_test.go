@@ -31,15 +31,11 @@ func (r *rig) outage(change func()) {
 // slowWatches has a shard take a tenth of a second for each event of a resource.
 func slowWatches(shard *fake.Shard, resource schema.GroupVersionResource) {
 	shard.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
-		if req.URL.Query().Has("watch") {
-			sent := http.NewResponseController(w)
-			w = delayedWriter{w, func() {
-				_ = sent.Flush()
-				time.Sleep(100 * time.Millisecond)
-			}}
-		}
-		next.ServeHTTP(w, req)
-	}, fake.Only(resource))
+		next.ServeHTTP(delayedWriter{w, func() {
+			_ = http.NewResponseController(w).Flush()
+			time.Sleep(100 * time.Millisecond)
+		}}, req)
+	}, fake.Only(resource), fake.Verbs("watch"))
 }
 
 // untilKnown repeats a read for as long as it gives ErrNotSynced, and returns its next result.
