@@ -239,27 +239,49 @@ func TestAMoveOutOfTheSourceAroundARestartIsARelease(t *testing.T) {
 	}
 }
 
+// namesAAfter is a source that names no shard at first, and then only a.
+func (w *world) namesAAfter(delay time.Duration) shards.Source {
+	return shards.Func(func(ctx context.Context, _ *rest.Config, report func([]shards.Endpoint, error)) {
+		report(nil, nil)
+		select {
+		case <-time.After(delay):
+			report([]shards.Endpoint{{URL: w.export.URL(w.a)}}, nil)
+		case <-ctx.Done():
+		}
+	})
+}
+
 // The wait has the factory look for the workspace, and find it on no shard, before it can read the old shard's log.
 func TestASavedMoveIsAReleaseAlthoughItsShardJoinsLate(t *testing.T) {
 	bubble(t, func(w *world) {
 		w.addNeighbour()
-		namesAAfter := func(delay time.Duration) shards.Source {
-			return shards.Func(func(ctx context.Context, _ *rest.Config, report func([]shards.Endpoint, error)) {
-				report(nil, nil)
-				select {
-				case <-time.After(delay):
-					report([]shards.Endpoint{{URL: w.export.URL(w.a)}}, nil)
-				case <-ctx.Done():
-				}
-			})
-		}
-		w.startForEnds(namesAAfter(0)).stopAfter(time.Minute)
+		w.startForEnds(w.namesAAfter(0)).stopAfter(time.Minute)
 		w.move(w.wa, w.b)
 
-		e := w.startForEnds(namesAAfter(2 * time.Minute))
+		e := w.startForEnds(w.namesAAfter(2 * time.Minute))
 		check(e.objects.WaitForWrite(w.Context(), w.wa.Update(widget("x", "second"))))
 		e.stopAfter(5*time.Minute, releasesOfWa...)
 	})
+}
+
+// The old shard has forgotten how the workspace left, and the source does not name the new one. So nothing tells the two apart.
+func TestAnUnseenMoveOutOfTheSourceLooksLikeAnUnbindWheneverItsShardJoins(t *testing.T) {
+	for name, leave := range map[string]func(*world){
+		"unbind": func(w *world) { w.wa.Unbind(w.export) },
+		"move":   func(w *world) { w.move(w.wa, w.b) },
+	} {
+		for _, delay := range []time.Duration{0, 10 * time.Minute} {
+			t.Run(fmt.Sprint(name, ", and a joins after ", delay), func(t *testing.T) {
+				bubble(t, func(w *world) {
+					w.addNeighbour()
+					w.startForEnds(w.namesAAfter(0)).stopAfter(time.Minute)
+					leave(w)
+					w.a.Compact()
+					w.startForEnds(w.namesAAfter(delay)).stopAfter(delay+2*time.Minute, deletesOfWa...)
+				})
+			})
+		}
+	}
 }
 
 // restartCost counts the requests of a start, watches aside, after some workspaces have unbound unseen.
