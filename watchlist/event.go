@@ -40,7 +40,7 @@ const (
 	Bookmark EventType = "Bookmark"
 	// WatchOpened says that changes now arrive, first those that were missed and then the new ones.
 	WatchOpened EventType = "WatchOpened"
-	// WatchClosed says that they do not, until the next WatchOpened. None is lost,
+	// WatchClosed says that no change arrives until the next WatchOpened. None is lost,
 	// and servers close watches routinely, so the State need not change.
 	WatchClosed EventType = "WatchClosed"
 	// Dropped says that the resource has been unserved for the whole of

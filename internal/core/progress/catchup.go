@@ -56,11 +56,17 @@ func (p *Progress) awaitMissed(ctx context.Context) {
 
 // staysBusy waits for quietTime, and reports whether the stream has delivered anything meanwhile. It reports false if ctx ends.
 func (p *Progress) staysBusy(ctx context.Context) bool {
-	before := p.Status().LastProgress
+	before := p.lastProgress()
 	select {
 	case <-time.After(quietTime):
-		return p.Status().LastProgress.After(before)
+		return p.lastProgress().After(before)
 	case <-ctx.Done():
 		return false
 	}
+}
+
+func (p *Progress) lastProgress() time.Time {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.status.LastProgress
 }
