@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -268,5 +269,91 @@ func TestAShardThatIsLeftOutStaysWhileItNeverCatchesUp(t *testing.T) {
 			r.wa.Update(sized("x", int64(n)))
 			r.expect(time.Second, "update wa|ns/x")
 		}
+	})
+}
+
+func TestASilentWatchCatchesUpWhileListsHang(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		pass(time.Minute)
+		r.a.Stall(fake.Only(gvr), fake.Verbs("list"))
+		r.a.Cut(fake.Only(gvr))
+		pass(50 * time.Millisecond)
+		r.wa.Create(widgets.New("ns", "missed"))
+		slowWatches(r.a, gvr)
+		pass(4 * time.Second)
+		r.absent(r.get("wa"))
+	})
+}
+
+// The new shard has the informer read the version of shard a, so that it can ask for a bookmark. The watch fails meanwhile.
+func TestNoBookmarkThatWasPlannedBeforeAFailureInterruptsTheCatchUp(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		pass(time.Minute)
+		slowWatches(r.a, gvr)
+		var cut atomic.Bool // The fake's own Cut may let a busy watch finish its backlog.
+		r.a.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			next.ServeHTTP(delayedWriter{w, func() {
+				if cut.Swap(false) {
+					panic(http.ErrAbortHandler)
+				}
+			}}, req)
+		}, fake.Only(gvr), fake.Verbs("watch"))
+		r.a.CloseWatches(fake.Only(gvr))
+		pass(5 * time.Second)
+		r.a.Intercept(slowly(4*time.Second), fake.Only(gvr), fake.Verbs("list"), fake.Times(1))
+		for n := range 100 {
+			r.wa.Create(widgets.New("ns", fmt.Sprint("old", n)))
+		}
+		r.bound(r.kcp.AddShard("d"), "wd")
+		pass(300 * time.Millisecond)
+		cut.Store(true)
+		r.wa.Create(widgets.New("ns", "missed"))
+		pass(2 * time.Second)
+		r.a.Intercept(slowly(2500*time.Millisecond), fake.Only(gvr), fake.Verbs("watch"))
+		r.expectFound("wa|ns/missed")
+	})
+}
+
+func TestACatchUpDoesNotHideAShardThatIsDown(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		pass(time.Minute)
+		r.outage(func() {
+			for n := range 400 {
+				r.bound(r.a, fmt.Sprint("new", n))
+			}
+			r.b.Down()
+		})
+		slowWatches(r.a, bindingGVR)
+		pass(15 * time.Second)
+		began := time.Now()
+		err := r.widgets.Lister().Cluster("nowhere").Wait(r.within(time.Minute))
+		if waited := time.Since(began); waited > 0 || !errors.Is(err, informer.ErrNotSynced) {
+			r.Fatalf("shard b is down, and Wait returned %v after %v", err, waited)
+		}
+	})
+}
+
+func TestATenantThatBindsAgainInAnOutageOfTheSourceIsNeverAbsent(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.warm()
+		pass(time.Minute)
+		r.outage(func() {
+			r.wa.Unbind(r.export)
+			r.a.Compact()
+		})
+		r.expect(3*time.Minute, "delete wa|ns/x")
+		root, slices := r.kcp.Shard("root"), apisv1alpha1.SchemeGroupVersion.WithResource("apiexportendpointslices")
+		root.Fail(http.StatusServiceUnavailable, fake.Only(slices))
+		root.Cut(fake.Only(slices))
+		pass(time.Second)
+		r.wa.Bind(r.export)
+		r.wa.Create(widgets.New("ns", "y"))
+		pass(time.Minute)
+		root.Heal()
+		slowWatches(root, slices)
+		r.expectFound("wa|ns/y")
 	})
 }

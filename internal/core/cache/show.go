@@ -206,7 +206,7 @@ func (c *Cache[T]) judge(ws *workspace[T], v *view[T], key string) place.Verdict
 	verdict := v.Judge(o, v.stream, v.claim.Access)
 	if v.Phase == place.Believed || ws.lastSource == nil && (r == nil || !r.checked) {
 		verdict = c.judgeBelieved(r)
-	} else if isSaved := r != nil && r.earlier != nil; isSaved && v.HasEnded() && c.directory.WhyMayBeBack(v.State) != nil {
+	} else if isSaved := r != nil && r.earlier != nil; isSaved && v.HasEnded() && c.directory.WhyUnwatchedFor(v.State) != nil {
 		verdict = place.Verdict{Action: place.Ask} // Its shard may have joined since the workspace was looked for.
 	}
 	switch {

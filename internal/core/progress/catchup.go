@@ -3,6 +3,9 @@ package progress
 import (
 	"context"
 	"errors"
+	"math"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardwatch/shardwatch/watchlist"
@@ -45,12 +48,18 @@ func (p *Progress) restartCatchUp() {
 func (p *Progress) awaitMissed(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, longestCatchUp)
 	defer cancel()
-	if !p.staysBusy(ctx) {
-		return
-	}
-	present, err := p.Present(ctx)
-	for busy := true; busy && (err != nil || p.At() < present); {
-		busy = p.staysBusy(ctx)
+	var present atomic.Uint64
+	present.Store(math.MaxUint64)
+	// The request may hang, so it runs beside the wait for silence.
+	startReading := sync.OnceFunc(func() {
+		p.tracker.shared.Running.Go(func() {
+			if version, err := p.Present(ctx); err == nil {
+				present.Store(uint64(version))
+			}
+		})
+	})
+	for p.staysBusy(ctx) && uint64(p.At()) < present.Load() {
+		startReading()
 	}
 }
 

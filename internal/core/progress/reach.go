@@ -139,9 +139,7 @@ func (p *Progress) chase() {
 	var polledFor uint64
 	done := func() bool { return len(p.waits) == 0 }
 	canPoll := func() bool { return p.stream != nil && p.Standing().Finding != nil && polledFor != p.newWaits }
-	// A request for a bookmark would close a watch that is catching up.
-	canWatch := func() bool { return p.status.State == watchlist.Synced && !p.Standing().Behind }
-	for failingSince := time.Now(); p.await(nil, func() bool { return done() || canPoll() || canWatch() }) && !done(); {
+	for failingSince := time.Now(); p.await(nil, func() bool { return done() || canPoll() || p.canAskForBookmark() }) && !done(); {
 		if canPoll() {
 			polledFor = p.newWaits
 			p.poll()
@@ -158,6 +156,11 @@ func (p *Progress) chase() {
 	}
 	p.chasing = false
 	p.setReachErr(nil)
+}
+
+// canAskForBookmark is false during a catch-up too, because the request would close the watch.
+func (p *Progress) canAskForBookmark() bool {
+	return p.status.State == watchlist.Synced && !p.Standing().Behind
 }
 
 // poll makes a stream that is not served try again now. A shard begins to serve with a binding,
@@ -196,7 +199,7 @@ func (p *Progress) reachPresent() error {
 	}
 
 	over := func() bool {
-		return len(p.waits) == 0 || p.At() >= present || p.snapshots != snapshots || p.status.State != watchlist.Synced
+		return len(p.waits) == 0 || p.At() >= present || p.snapshots != snapshots || !p.canAskForBookmark()
 	}
 	for idle := 0; !over(); idle++ {
 		if idle == bookmarkTries {

@@ -239,8 +239,8 @@ func (t *Tracker) WhyNoSource() *trouble.Error {
 	return &trouble.Error{Reason: trouble.SourcePending, Err: fmt.Errorf("%s: the source of shards has not responded", t.Name), Brief: true}
 }
 
-// FirstProblem returns the problem of a stream that fails a test, or nil if all pass. It prefers a brief problem, so that a
-// caller waits until all first attempts have ended.
+// FirstProblem returns the problem of a stream that fails a test, or nil if all pass. It prefers a first attempt, so that a
+// caller waits until all have ended. Next it prefers a failure to a catch-up, as waiting for that would be in vain.
 func FirstProblem(streams []*Progress, test func(*Standing) bool) *trouble.Error {
 	var failing *Progress
 	for _, p := range streams {
@@ -248,7 +248,7 @@ func FirstProblem(streams []*Progress, test func(*Standing) bool) *trouble.Error
 		case test(s):
 		case s.isUnderWay():
 			return p.Problem()
-		case failing == nil:
+		case failing == nil || failing.Standing().Works():
 			failing = p
 		}
 	}
