@@ -198,7 +198,7 @@ func TestABusyWatchCatchesUpWithNoSnapshot(t *testing.T) {
 		fault  func(*fake.Shard)
 		within time.Duration
 	}{
-		"lists work": {func(*fake.Shard) {}, 3 * time.Second},
+		"lists work": {func(*fake.Shard) {}, 1800 * time.Millisecond},
 		"lists fail": {func(s *fake.Shard) { s.Fail(http.StatusForbidden, lists...) }, 62 * time.Second},
 		"lists hang": {func(s *fake.Shard) { s.Stall(lists...) }, 62 * time.Second},
 	} {
@@ -316,24 +316,34 @@ func TestNoBookmarkThatWasPlannedBeforeAFailureInterruptsTheCatchUp(t *testing.T
 	})
 }
 
-func TestACatchUpDoesNotHideAShardThatIsDown(t *testing.T) {
-	bubble(t, func(r *rig) {
-		r.warm()
-		pass(time.Minute)
-		r.outage(func() {
-			for n := range 400 {
-				r.bound(r.a, fmt.Sprint("new", n))
-			}
-			r.b.Down()
+func TestAShardThatIsDownDoesNotEndTheWaitForAnothersCatchUp(t *testing.T) {
+	for name, pick := range map[string]func(*rig) (home, down *fake.Shard){
+		"a catches up": func(r *rig) (_, _ *fake.Shard) { return r.a, r.b },
+		"b catches up": func(r *rig) (_, _ *fake.Shard) { return r.b, r.a },
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				r.warm()
+				home, down := pick(r)
+				home.Down()
+				down.Down()
+				pass(time.Minute)
+				for n := range 200 {
+					r.bound(home, fmt.Sprint("new", n))
+				}
+				home.Heal()
+				slowWatches(home, bindingGVR)
+				pass(15 * time.Second)
+				if err := r.widgets.Lister().Cluster("new199").Wait(r.within(time.Minute)); err != nil {
+					r.Fatalf("a workspace on the shard that catches up: %v", err)
+				}
+				ctx := r.within(time.Minute)
+				if err := r.widgets.Lister().Cluster("nowhere").Wait(ctx); ctx.Err() != nil || !errors.Is(err, informer.ErrNotSynced) {
+					r.Fatalf("a workspace that may be on the shard that is down: %v", err)
+				}
+			})
 		})
-		slowWatches(r.a, bindingGVR)
-		pass(15 * time.Second)
-		began := time.Now()
-		err := r.widgets.Lister().Cluster("nowhere").Wait(r.within(time.Minute))
-		if waited := time.Since(began); waited > 0 || !errors.Is(err, informer.ErrNotSynced) {
-			r.Fatalf("shard b is down, and Wait returned %v after %v", err, waited)
-		}
-	})
+	}
 }
 
 func TestATenantThatBindsAgainInAnOutageOfTheSourceIsNeverAbsent(t *testing.T) {

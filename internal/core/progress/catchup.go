@@ -54,7 +54,9 @@ func (p *Progress) awaitMissed(ctx context.Context) {
 	startReading := sync.OnceFunc(func() {
 		p.tracker.shared.Running.Go(func() {
 			if version, err := p.Present(ctx); err == nil {
-				present.Store(uint64(version))
+				if present.Store(uint64(version)); p.At() >= version {
+					cancel()
+				}
 			}
 		})
 	})
