@@ -70,6 +70,15 @@ func TestASlowExpiryCanComeAfterTheLastSnapshot(t *testing.T) {
 	}, []change{{"write", 0, 20 * time.Second}, {Action: "cut"}, {"write", 3, time.Second}, {Action: "compact"}})
 }
 
+// A proxy holds back an event until its watch ends. The reflector waits for that. The stream replaces the watch, which it cannot
+// tell from a dead one, and by then the version has expired.
+func TestAnEventInAProxysBufferCanExpireAfterTheLastSnapshot(t *testing.T) {
+	expectStale(t, []fault{
+		{Name: "buffer", Variant: 5, Hits: resumedWatch},
+		{Name: "expire", Hits: watchList | anyList, From: time.Second},
+	}, []change{{"write", 0, 20 * time.Second}, {"close", 0, 20 * time.Second}, {"write", 0, time.Second}, {Action: "compact"}})
+}
+
 func TestRequestsThatHangLeaveASlowWatchListItsTurn(t *testing.T) {
 	for _, watchFault := range []string{"never answer", "reset"} {
 		for variant, delay := range []string{"3s", "15s", "59s", "2m"} {
