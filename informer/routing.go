@@ -101,7 +101,7 @@ func (f *Factory) shardOf(p place.Place) *shardset.Shard {
 }
 
 func (f *Factory) whyEnded(path logicalcluster.Path, p place.Place) error {
-	if why := f.directory.WhyMayBeBack(p); why != nil {
+	if why := f.directory.WhyMayBeBack(p.State); why != nil {
 		return unknownWorkspace(path, why)
 	}
 	return cmp.Or(p.WhyElsewhere(path.String()), goneWorkspace(path))

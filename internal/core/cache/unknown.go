@@ -110,7 +110,7 @@ func (c *Cache[T]) believedStreams(p place.Place) (streams []*progress.Progress)
 }
 
 func (c *Cache[T]) whyEnded(p place.Place, access place.Access, need purpose) error {
-	if why := c.directory.WhyMayBeBack(p); why != nil {
+	if why := c.directory.WhyMayBeBack(p.State); why != nil {
 		return need.wrap(why)
 	}
 	if err := p.WhyElsewhere(p.Name); err != nil || access == place.Owned {

@@ -44,8 +44,9 @@ type counting struct {
 	// after the last call of beginGrace or the last join.
 	graceEnds time.Time
 	grace     *time.Timer
-	// sourceCaughtUp fires sourceCatchUp after the source has begun to work again.
-	sourceCaughtUp *time.Timer
+	// sourceCatchUpEnds is sourceCatchUp after the source has last begun to work again. sourceCaughtUp fires then.
+	sourceCatchUpEnds time.Time
+	sourceCaughtUp    *time.Timer
 	// startEnds is one grace period after the source's first response, and zero before that.
 	startEnds time.Time
 	// joined says that a checked shard has joined since the last census that succeeded.

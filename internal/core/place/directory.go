@@ -165,7 +165,8 @@ func (d *Directory) SetShards(source shardset.State) (launch func()) {
 		d.startEnds = d.graceEnds
 	}
 	if source.Err == nil && d.Markers.Source().Err != nil {
-		d.extendGrace(time.Now().Add(sourceCatchUp))
+		d.sourceCatchUpEnds = time.Now().Add(sourceCatchUp)
+		d.extendGrace(d.sourceCatchUpEnds)
 		d.sourceCaughtUp.Reset(sourceCatchUp)
 	}
 	source.Shards = slices.DeleteFunc(slices.Clone(source.Shards), func(s *shardset.Shard) bool {

@@ -116,12 +116,15 @@ func (d *Directory) WhyUnwatchedOn(on *shardset.Shard) *trouble.Error {
 }
 
 // WhyMayBeBack returns nil if a workspace that has ended cannot have come back unnoticed. If its unbind was not seen, it could
-// appear on any shard, also on one that the source has yet to name.
-func (d *Directory) WhyMayBeBack(p Place) *trouble.Error {
-	if p.Whole == 0 {
-		return d.whyMayAppear(p.Name)
+// appear on any shard, also on one that joined during a failure of the source.
+func (d *Directory) WhyMayBeBack(s State) *trouble.Error {
+	d.mu.RLock()
+	left := time.Until(d.sourceCatchUpEnds)
+	d.mu.RUnlock()
+	if why := d.WhyUnwatchedFor(s); why != nil || s.Whole != 0 || left <= 0 {
+		return why
 	}
-	return d.WhyUnwatchedFor(p.State)
+	return trouble.New(trouble.Waiting, "the source of shards has only just begun to work again, and may still name a shard that has the workspace")
 }
 
 // WhyUnwatchedFor returns nil if the markers are up to date on each known shard to which an ended workspace could come back.
@@ -136,19 +139,14 @@ func (d *Directory) WhyUnwatchedFor(s State) *trouble.Error {
 	return nil
 }
 
-// WhyMayExist returns nil if a workspace that was never seen is known to be on no shard.
-func (d *Directory) WhyMayExist(cluster string) *trouble.Error {
-	return cmp.Or(d.whyMayAppear(cluster), d.WhyOneMayBeUnseen())
-}
-
-// whyMayAppear returns nil if a workspace would have been seen on any shard. That takes a while after the start and
+// WhyMayExist returns nil if a workspace that was never seen is known to be on no shard. That takes a while after the start and
 // after a failure of the source, because the workspace may be on a shard that the source has not named yet.
-func (d *Directory) whyMayAppear(cluster string) *trouble.Error {
+func (d *Directory) WhyMayExist(cluster string) *trouble.Error {
 	d.mu.RLock()
 	left := time.Until(d.graceEnds)
 	d.mu.RUnlock()
 	if why := d.WhyUnwatched(); why != nil || left <= 0 {
-		return why
+		return cmp.Or(why, d.WhyOneMayBeUnseen())
 	}
 	return trouble.New(trouble.Waiting, "no shard has reported workspace %q; it may be moving or on a new shard, so the wait goes on for %v", cluster, left.Round(time.Second))
 }
