@@ -105,8 +105,8 @@ func (l ScopedLister[T]) ByIndex(index, value string) ([]T, error) {
 // have started.
 //
 // It waits only for the first attempt to reach the source and the shard. If that attempt has failed, Wait returns List's error
-// at once, so a shard that is down blocks no worker. Wait also waits for a watch that is catching up after a failure, on any shard
-// that may have the workspace. To keep waiting after failures, use [Factory.WaitForSync].
+// at once, so a shard that is down blocks no worker. Once no shard that it needs is down, Wait waits for their watches to catch up.
+// To keep waiting after failures, use [Factory.WaitForSync].
 func (l ScopedLister[T]) Wait(ctx context.Context) error {
 	return l.informer.waitToList(ctx, l.scope())
 }

@@ -6,16 +6,19 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
+	"github.com/shardwatch/shardwatch/informer/shards"
 )
 
 // This file tests reads while a watch delivers the changes that it has missed in an outage.
@@ -316,30 +319,30 @@ func TestNoBookmarkThatWasPlannedBeforeAFailureInterruptsTheCatchUp(t *testing.T
 	})
 }
 
-func TestAShardThatIsDownDoesNotEndTheWaitForAnothersCatchUp(t *testing.T) {
-	for name, pick := range map[string]func(*rig) (home, down *fake.Shard){
+func TestACatchUpDoesNotHideAShardThatIsDown(t *testing.T) {
+	for name, pick := range map[string]func(*rig) (slow, down *fake.Shard){
 		"a catches up": func(r *rig) (_, _ *fake.Shard) { return r.a, r.b },
 		"b catches up": func(r *rig) (_, _ *fake.Shard) { return r.b, r.a },
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(r *rig) {
 				r.warm()
-				home, down := pick(r)
-				home.Down()
-				down.Down()
 				pass(time.Minute)
+				slow, down := pick(r)
+				down.Down()
+				r.bound(r.kcp.AddShard("d"), "wd") // A list of all workspaces now needs a census.
+				pass(time.Minute)
+				slowWatches(slow, bindingGVR)
+				slow.Cut(fake.Only(bindingGVR))
 				for n := range 200 {
-					r.bound(home, fmt.Sprint("new", n))
+					r.bound(slow, fmt.Sprint("new", n))
 				}
-				home.Heal()
-				slowWatches(home, bindingGVR)
-				pass(15 * time.Second)
-				if err := r.widgets.Lister().Cluster("new199").Wait(r.within(time.Minute)); err != nil {
-					r.Fatalf("a workspace on the shard that catches up: %v", err)
-				}
-				ctx := r.within(time.Minute)
-				if err := r.widgets.Lister().Cluster("nowhere").Wait(ctx); ctx.Err() != nil || !errors.Is(err, informer.ErrNotSynced) {
-					r.Fatalf("a workspace that may be on the shard that is down: %v", err)
+				pass(2 * time.Second)
+				began, lister := time.Now(), r.widgets.Lister()
+				for _, err := range []error{lister.Wait(r.within(time.Minute)), lister.Cluster("nowhere").Wait(r.within(time.Minute))} {
+					if waited := time.Since(began); waited > 0 || !errors.Is(err, informer.ErrNotSynced) {
+						r.Errorf("after %v, got %v", waited, err)
+					}
 				}
 			})
 		})
@@ -365,5 +368,37 @@ func TestATenantThatBindsAgainInAnOutageOfTheSourceIsNeverAbsent(t *testing.T) {
 		root.Heal()
 		slowWatches(root, slices)
 		r.expectFound("wa|ns/y")
+	})
+}
+
+func TestNoWorkspaceIsGoneAtTheMomentWhenTheSourceWorksAgain(t *testing.T) {
+	bubble(t, func(r *rig) {
+		report := r.manual()
+		r.seed()
+		r.start()
+		all := []shards.Endpoint{r.endpoint(r.a), r.endpoint(r.b), r.endpoint(r.c)}
+		report(nil, all...)
+		r.expect(time.Minute, "add wa|ns/x", "add wb|ns/x", "add wc|ns/x")
+		r.outage(func() {
+			r.wa.Unbind(r.export)
+			r.a.Compact()
+		})
+		r.expect(3*time.Minute, "delete wa|ns/x")
+		for n := 0; n < 300 && !r.Failed(); n++ {
+			report(errors.New("down"))
+			pass(6 * time.Second)
+			var readers sync.WaitGroup
+			for range 2 {
+				readers.Go(func() {
+					for range 200 {
+						if _, err := r.factory.Workspaces().Get(logicalcluster.NewPath("wa")); !errors.Is(err, informer.ErrNotSynced) {
+							r.Errorf("in round %d, got %v", n, err)
+						}
+					}
+				})
+			}
+			report(nil, all...)
+			readers.Wait()
+		}
 	})
 }

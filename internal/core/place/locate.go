@@ -118,10 +118,7 @@ func (d *Directory) WhyUnwatchedOn(on *shardset.Shard) *trouble.Error {
 // WhyMayBeBack returns nil if a workspace that has ended cannot have come back unnoticed. If its unbind was not seen, it could
 // appear on any shard, also on one that joined during a failure of the source.
 func (d *Directory) WhyMayBeBack(s State) *trouble.Error {
-	d.mu.RLock()
-	left := time.Until(d.sourceCatchUpEnds)
-	d.mu.RUnlock()
-	if why := d.WhyUnwatchedFor(s); why != nil || s.Whole != 0 || left <= 0 {
+	if why := d.WhyUnwatchedFor(s); why != nil || s.Whole != 0 || d.timeUntil(&d.sourceCatchUpEnds) <= 0 {
 		return why
 	}
 	return trouble.New(trouble.Waiting, "the source of shards has only just begun to work again, and may still name a shard that has the workspace")
@@ -142,13 +139,18 @@ func (d *Directory) WhyUnwatchedFor(s State) *trouble.Error {
 // WhyMayExist returns nil if a workspace that was never seen is known to be on no shard. That takes a while after the start and
 // after a failure of the source, because the workspace may be on a shard that the source has not named yet.
 func (d *Directory) WhyMayExist(cluster string) *trouble.Error {
-	d.mu.RLock()
-	left := time.Until(d.graceEnds)
-	d.mu.RUnlock()
-	if why := d.WhyUnwatched(); why != nil || left <= 0 {
+	why, left := d.WhyUnwatched(), d.timeUntil(&d.graceEnds)
+	if why != nil || left <= 0 {
 		return cmp.Or(why, d.WhyOneMayBeUnseen())
 	}
 	return trouble.New(trouble.Waiting, "no shard has reported workspace %q; it may be moving or on a new shard, so the wait goes on for %v", cluster, left.Round(time.Second))
+}
+
+// timeUntil reads a deadline of the directory. Look at the source first: when that works again, the deadline has moved already.
+func (d *Directory) timeUntil(deadline *time.Time) time.Duration {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return time.Until(*deadline)
 }
 
 // WhyUnsure explains a workspace for which no shard has answered yet.

@@ -239,16 +239,17 @@ func (t *Tracker) WhyNoSource() *trouble.Error {
 	return &trouble.Error{Reason: trouble.SourcePending, Err: fmt.Errorf("%s: the source of shards has not responded", t.Name), Brief: true}
 }
 
-// FirstProblem returns the problem of a stream that fails a test, or nil if all pass. It prefers a brief problem, so that a
-// caller waits until all first attempts and catch-ups have ended. What it looks for may be on one of those shards.
+// FirstProblem returns the problem of a stream that fails a test, or nil if all pass. It prefers a first attempt, so that a
+// caller waits until all have ended. Next it prefers a failure to a catch-up: those can follow each other without end, and
+// a shard that is down must block no caller.
 func FirstProblem(streams []*Progress, test func(*Standing) bool) *trouble.Error {
 	var failing *Progress
 	for _, p := range streams {
 		switch s := p.Standing(); {
 		case test(s):
-		case s.Works():
+		case s.isUnderWay():
 			return p.Problem()
-		case failing == nil:
+		case failing == nil || failing.Standing().Works():
 			failing = p
 		}
 	}
