@@ -30,8 +30,8 @@ import (
 
 const (
 	// lastChange is when the objects change once more. All faults that end have ended
-	// by then, and all watches from before a fault, so that neither client can be equal
-	// by the luck of its timing.
+	// by then, and all watches from before a fault, so that neither client is equal
+	// only because it connected before the fault.
 	lastChange = 21 * time.Minute
 	// horizon is how long the clients then get.
 	horizon = time.Hour
