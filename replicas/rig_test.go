@@ -48,9 +48,10 @@ type world struct {
 	began      time.Time
 	// reconcile is what each replica does with a key. It may be nil.
 	reconcile func(ctx context.Context, r *replica, key string) error
-	// group and source are for the replicas that start next.
-	group  string
-	source shards.Source
+	// group, source and options are for the replicas that start next.
+	group   string
+	source  shards.Source
+	options []informer.FactoryOption
 	// sources adds to each controller's For. It may be nil.
 	sources func(r *replica) []controller.Option
 
@@ -142,7 +143,7 @@ func (w *world) start(name string, opts ...replicas.Option) *replica {
 	config := w.provider.Config()
 	config.Wrap(r.network.wrap)
 	group := must(replicas.New(config, "default", w.group, append([]replicas.Option{replicas.WithIdentity(name)}, opts...)...))
-	r.Factory = must(informer.NewFactory(config, w.source, informer.WithReplicas(group)))
+	r.Factory = must(informer.NewFactory(config, w.source, append([]informer.FactoryOption{informer.WithReplicas(group)}, w.options...)...))
 	r.widgets = must(informer.For[object](r.Factory, gvr))
 	sources := []controller.Option{controller.For(r.widgets)}
 	if w.sources != nil {

@@ -31,6 +31,19 @@ func TestAnOwnerThatSawOnlyTheMoveReconcilesTheDeletesOfAnUnbind(t *testing.T) {
 		owner := ownerOf(w.workspaces[1], w.startAll(2, mode)...)
 		w.moveAndUnbindUnseenBy(owner)
 		pass(2 * time.Minute)
+		equal(w, "the owner's deletes", w.count(owner.name+" hears the delete"), 1)
+		equal(w, "the owner's releases", w.count(owner.name+" hears the release"), 0)
+		equal(w, "clean-ups", b.count(), 1)
+	})
+}
+
+func TestAnOwnerThatHasReleasedAWorkspaceStillReconcilesTheDeletesOfItsUnbind(t *testing.T) {
+	inBothModes(t, 2, func(w *world, mode replicas.Option) {
+		b := w.withBackend()
+		w.options = []informer.FactoryOption{informer.WithMoveGrace(time.Second)} // It ends before the other replica tells.
+		owner := ownerOf(w.workspaces[1], w.startAll(2, mode)...)
+		w.moveAndUnbindUnseenBy(owner)
+		pass(2 * time.Minute)
 		equal(w, "the owner's releases", w.count(owner.name+" hears the release"), 1)
 		equal(w, "clean-ups", b.count(), 1)
 	})

@@ -237,6 +237,7 @@ func (d *Directory) send(q *question) (ended bool) {
 		ws.inARow = 1
 	}
 	ws.answer, ws.answeredAt, ws.wanted = answer, time.Now(), notWanted
+	ws.outdateOthers(q.shard)
 	d.apply(ws, input{Kind: answered, Shard: answer.Shard, At: answer.Version}, marker, false)
 	return true
 }

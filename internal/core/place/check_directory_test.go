@@ -17,6 +17,14 @@ type simDirectory struct {
 	census simCensus
 }
 
+// simKnown is what the directory keeps of a workspace beside its state.
+type simKnown struct {
+	outdated [simMaxShards]bool
+	// binding is the last that the state has taken, or zero. unbound says that its unbind was seen.
+	binding uint8
+	unbound bool
+}
+
 type simCensus struct {
 	running       bool
 	base, present [simMaxShards]uint8
@@ -44,20 +52,44 @@ func (w *simWorld) feed(in input) {
 		w.dropRequests()
 	}
 	w.state = after
+	w.limits.wasGone = after.Phase == Gone || w.limits.wasGone && (in.Kind > markerChanged || in.Outdated)
 	w.informer.noteState(before, after)
 }
 
-func (w *simWorld) dropRequests() { w.dir = simDirectory{at: w.dir.at, listed: w.dir.listed} }
-
-// inputAt returns an input with the marker that a shard had at a version.
-func (w *simWorld) inputAt(kind inputKind, x, at uint8) input {
-	l := &w.kcp.logs[x]
-	in := input{Kind: kind, Shard: simShards[x], At: Version(at)}
-	if marker := l.marker(at); marker != 0 {
-		in.Marker, in.Claims = Version(marker), simClaims[l.changes[marker].access]
+// feedAt gives step an input with the marker that a shard had at a version.
+func (w *simWorld) feedAt(kind inputKind, x, at uint8) {
+	l, k := &w.kcp.logs[x], &w.known
+	in := input{Kind: kind, Shard: simShards[x], At: Version(at), Outdated: k.outdated[x] && kind != markerAdded && kind != answered}
+	switch kind {
+	case answered:
+		for y := range w.bound.shards {
+			k.outdated[y] = y != x && w.showsMarker(y)
+		}
+		k.unbound = false
+		w.noteAnswer(x, at)
+	case markerUnbound:
+		k.unbound = k.unbound || k.binding == l.changes[at].binding && !w.bound.partial
+		k.outdated[x] = false
+	case markerChanged:
+	default:
+		k.outdated[x] = false
 	}
-	return in
+	marker := l.marker(at)
+	if marker == 0 {
+		w.feed(in)
+		return
+	}
+	change := l.changes[marker]
+	if change.binding != k.binding {
+		k.binding, k.unbound = 0, false
+	}
+	in.Marker, in.Claims = Version(marker), simClaims[change.access]
+	if w.feed(in); w.state.Home == in.Shard && w.state.Marker == in.Marker {
+		k.binding = change.binding
+	}
 }
+
+func (w *simWorld) dropRequests() { w.dir = simDirectory{at: w.dir.at, listed: w.dir.listed} }
 
 func (w *simWorld) showsMarker(x uint8) bool {
 	return w.dir.listed[x] && w.kcp.logs[x].marker(w.dir.at[x]) != 0
@@ -77,7 +109,7 @@ func (w *simWorld) receiveMarkerEvent(x uint8) {
 	l := &w.kcp.logs[x]
 	at := l.nextMarkerEvent(w.dir.at[x])
 	w.dir.at[x] = at
-	w.feed(w.inputAt(l.changes[at].kind, x, at))
+	w.feedAt(l.changes[at].kind, x, at)
 }
 
 func (w *simWorld) receiveMarkerSnapshot(x, at uint8) {
@@ -92,9 +124,9 @@ func (w *simWorld) receiveMarkerSnapshot(x, at uint8) {
 	isExpected := known != 0 || w.state.Home == simShards[x] && w.state.Marker != 0
 	switch marker := l.marker(at); {
 	case marker != 0 && marker != known:
-		w.feed(w.inputAt(markerAdded, x, at))
+		w.feedAt(markerAdded, x, at)
 	case marker == 0 && isExpected:
-		w.feed(w.inputAt(markerLost, x, at))
+		w.feedAt(markerLost, x, at)
 	}
 }
 
@@ -140,7 +172,7 @@ func simAskEvents(b *simBounds, x uint8) []simEvent {
 	arrive := func(w *simWorld, answer *uint8) {
 		at := *answer
 		*answer = 0
-		w.feed(w.inputAt(answered, x, at))
+		w.feedAt(answered, x, at)
 	}
 	return []simEvent{{
 		name: "ask: " + name + " answers", owed: true,
@@ -203,7 +235,7 @@ func (w *simWorld) endCensus() {
 		w.noteCensus(x, c)
 		w.feed(input{Kind: countedOne, Shard: simShards[x], At: Version(c.base[x]), Present: Version(c.present[x])})
 	case count == 0 && w.isInDoubt():
-		in := input{Kind: countedNone, Partial: w.bound.partial}
+		in := input{Kind: countedNone, Partial: w.bound.partial, Unbound: w.known.unbound}
 		if home, ok := w.home(); ok {
 			in.At = Version(c.present[home])
 		}

@@ -13,9 +13,10 @@ const (
 // simChange is one version of a shard, as its wildcard watches report it.
 type simChange struct {
 	isMarker bool
-	// kind and access are for a change of the marker.
-	kind   inputKind
-	access Access
+	// kind, access and binding are for a change of the marker. Bindings are numbered from one.
+	kind    inputKind
+	access  Access
+	binding uint8
 	// write is the number of the write that the object has now. It is zero for a DELETED event.
 	write uint8
 	// leaving and arriving say that the shard now has the marker without the object, because of
@@ -148,8 +149,10 @@ func (w *simWorld) record(x uint8, c simChange) {
 }
 
 func (w *simWorld) recordMarker(x uint8, kind inputKind) {
-	w.record(x, simChange{isMarker: true, kind: kind, access: w.kcp.access})
+	w.record(x, simChange{isMarker: true, kind: kind, access: w.kcp.access, binding: w.lastBinding()})
 }
+
+func (w *simWorld) lastBinding() uint8 { return 1 + (w.bound.bindings-w.left.bindings)/2 }
 
 // store saves the object. kcp sets or removes the label on each write, so a claimed object stays
 // on the watches after an unbind until it is next written.
@@ -247,6 +250,7 @@ func simUserEvents(b *simBounds) []simEvent {
 func (w *simWorld) beginMove(to uint8) {
 	k := &w.kcp
 	k.destination, k.move = to, simServe
+	w.limits.unconfirmedMove = true
 	if k.binding != simUnbound {
 		k.move |= simCopyMarker | simDeleteMarker
 	}
@@ -278,7 +282,7 @@ func simKCPEvents() []simEvent {
 	return []simEvent{
 		moveStep("kcp: the destination copies the marker", simCopyMarker, 0, func(w *simWorld, k *simKCP) {
 			arriving := w.isOutside(k.owner) && k.move&simCopyObject != 0
-			w.record(k.destination, simChange{isMarker: true, kind: markerAdded, access: k.access, arriving: arriving})
+			w.record(k.destination, simChange{isMarker: true, kind: markerAdded, access: k.access, binding: w.lastBinding(), arriving: arriving})
 		}),
 		moveStep("kcp: the destination copies the object", simCopyObject, 0, func(w *simWorld, k *simKCP) {
 			w.record(k.destination, simChange{write: k.write})

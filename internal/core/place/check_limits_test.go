@@ -1,5 +1,7 @@
 package place
 
+import "slices"
+
 // This file has every exception to the checker's promises. Each is a limit of the product.
 
 // simLimits notes the events that the exceptions depend on.
@@ -9,6 +11,10 @@ type simLimits struct {
 	censusMisled bool
 	// missedMarker says that a snapshot has taken the place of a marker event.
 	missedMarker bool
+	// unconfirmedMove says that no answer has arrived that was given after the last move.
+	unconfirmedMove bool
+	// wasGone says that the state has been Gone, and that no marker which could be newer was added or changed since.
+	wasGone bool
 	// wasOutside says that the workspace has left the source, and leftUnbinding that it did so
 	// during an unbind.
 	wasOutside, leftUnbinding bool
@@ -24,6 +30,14 @@ func (w *simWorld) noteCensus(x uint8, c simCensus) {
 func (w *simWorld) noteSkippedMarkerEvents(x, snapshot uint8) {
 	if next := w.kcp.logs[x].nextMarkerEvent(w.dir.at[x]); next != 0 && next <= snapshot {
 		w.limits.missedMarker = true
+	}
+}
+
+func (w *simWorld) noteAnswer(x, at uint8) {
+	l := &w.kcp.logs[x]
+	isAdd := func(c simChange) bool { return c.isMarker && c.kind == markerAdded }
+	if w.isOpen() && w.kcp.owner == x && !slices.ContainsFunc(l.changes[at+1:l.now+1], isAdd) {
+		w.limits.unconfirmedMove = false
 	}
 }
 
@@ -47,9 +61,8 @@ func (w *simWorld) mayMissDelete() bool {
 	b := w.bound
 	used := func(left, all uint8) bool { return left < all }
 	if w.state.Phase == Left {
-		// Departures may be too high if an unbind follows a move before any shard has answered.
-		mayMiscount := w.limits.missedMarker || used(w.left.moves+1, b.moves) || used(w.left.ownWrites, b.ownWrites)
-		return b.partial || w.limits.wasOutside || mayMiscount && used(w.left.moves, b.moves)
+		// Departures may be too high if a missed unbind follows a move before any shard has answered.
+		return b.partial && !w.limits.wasGone || w.limits.wasOutside || w.limits.missedMarker && w.limits.unconfirmedMove
 	}
 	// kcp sends the same event for a claimed object that is deleted and for one that it hides. Only
 	// an undisturbed unbind is sure to tell them apart.

@@ -22,7 +22,8 @@ const simSpare = "spare"
 
 var simRuleScenarios = map[string]struct{ rule, discard string }{
 	"an event from before the last answer changes nothing":                {rule: "claimed rebind"},
-	"a late delete of an old marker does not bring a workspace back":      {rule: "move and unbind", discard: "move, rebind and leave"},
+	"an event of an outdated marker changes nothing":                      {rule: "move, unbind and relist"},
+	"a late delete of an old marker does not bring a workspace back":      {rule: "start, move and unbind in a partition", discard: "move, rebind and leave"},
 	"a first marker gives a home":                                         {rule: "start by census", discard: "start, leave and return"},
 	"a change of the marker is noted":                                     {rule: "claimed unbind"},
 	"a finished unbind ends the workspace":                                {rule: "claimed unbind", discard: "rebind"},
@@ -48,6 +49,14 @@ func simRuleMutants() []simMutant {
 		}
 	}
 	return mutants
+}
+
+func simStepWithout(name, scenario string, change func(*input)) simMutant {
+	return simMutant{"step: " + name, scenario, func(l *simLogic) {
+		for i, r := range l.rules {
+			l.rules[i].next = func(s State, in input) State { change(&in); return r.next(s, in) }
+		}
+	}}
 }
 
 // simArguments is what Shows, Judge or Settle is given. A mutant changes it so that one condition
@@ -112,6 +121,8 @@ func simConditionMutants() []simMutant {
 	type args = simArguments
 	const gone, notGone = true, false
 	mutants := []simMutant{
+		simStepWithout("a known unbind outweighs the moves", "move back and unbind", func(in *input) { in.Unbound = false }),
+
 		simShowsWithout("not while Unsure", "move and own write", func(a *args) { a.replacePhase(Unsure, Here) }),
 		simShowsWithout("not when Gone", "claimed unbind", func(a *args) { a.replacePhase(Gone, Here) }),
 		simShowsWithout("not when Left", "missed unbind in a partition", func(a *args) { a.replacePhase(Left, Here) }),

@@ -79,6 +79,7 @@ type simWorld struct {
 	left     simBudget
 	kcp      simKCP
 	dir      simDirectory
+	known    simKnown
 	own      simOwnWrite
 	informer simInformer
 	past     simPast
@@ -119,7 +120,7 @@ func (w *simWorld) home() (x uint8, ok bool) {
 }
 
 func (w *simWorld) start() {
-	w.started, w.limits = true, simLimits{}
+	w.started, w.limits = true, simLimits{unconfirmedMove: !w.isOpen()}
 	w.past = simPast{moments: [len(w.past.moments)]simMoment{w.past.moments[w.past.last]}}
 	for x := range w.bound.shards {
 		w.dir.at[x], w.informer.streams[x].at = w.kcp.logs[x].now, w.kcp.logs[x].now

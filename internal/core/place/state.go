@@ -44,7 +44,8 @@ type State struct {
 	// that the source does not name, so Counted never proves a delete.
 	Counted Version
 
-	// Departures is the number of moves that the marker was seen to begin, minus the number that it was seen to end.
+	// Departures is the number of moves that the marker was seen to begin since the last answer, minus the number that it was
+	// seen to end.
 	Departures int8
 }
 
@@ -85,9 +86,11 @@ type input struct {
 	// Marker and Claims are set if the input has a marker.
 	Marker Version
 	Claims Claims
+	// Outdated is for a marker's change or delete. It says that another shard has answered since the marker appeared on this one.
+	Outdated bool
 	// Partial is for countedNone. It says that the source names only some of kcp's shards.
 	Partial bool
-	// Unbound is for countedNone. It says that a resumed watch has sent a finished unbind.
+	// Unbound is for countedNone. It says that the last known marker was deleted by a finished unbind, whatever moves came before.
 	Unbound bool
 }
 
@@ -116,6 +119,11 @@ var rules = []rule{
 	{
 		name:    "an event from before the last answer changes nothing",
 		applies: func(s State, in input) bool { return in.isMarkerEvent() && s.isHome(in) && in.At <= s.Through },
+		next:    unchanged,
+	},
+	{
+		name:    "an event of an outdated marker changes nothing",
+		applies: func(_ State, in input) bool { return in.Outdated },
 		next:    unchanged,
 	},
 	{
@@ -237,7 +245,7 @@ var rules = []rule{
 			mayBeElsewhere := s.Departures > 0 || in.Partial
 			if s.HasEnded() {
 				phase = s.Phase
-			} else if mayBeElsewhere && (s.Home != nil || !in.Unbound) {
+			} else if mayBeElsewhere && !in.Unbound {
 				phase = Left
 			}
 			return State{Phase: phase, Home: s.Home, Claims: s.Claims, Through: in.At, Departures: max(s.Departures, 0)}

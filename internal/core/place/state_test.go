@@ -21,6 +21,7 @@ func TestEachRuleByExample(t *testing.T) {
 		after  State
 	}{
 		{here, input{Kind: markerMoved, Shard: a, At: 5}, here},
+		{here, input{Kind: markerMoved, Shard: b, At: 700, Outdated: true}, here},
 		{gone, input{Kind: markerMoved, Shard: b, At: 700}, gone},
 		{State{}, input{Kind: markerAdded, Shard: a, At: 15, Marker: 10}, assumed},
 		{

@@ -9,9 +9,9 @@ import (
 // This file keeps the unbinds that this process or another replica has seen. A workspace that moves and then unbinds can look
 // as if it had left the source. Its deletes could then never be reconciled, because no read would say NotFound.
 //
-// A known unbind makes reads, writes and controllers treat such a workspace as gone. It does not change the workspace's state,
-// and so never deletes a cached object. It counts only if the source names every shard, because the tenant could otherwise have
-// bound again on any other. With such a source, the workspace would also be gone after a restart.
+// With a known unbind, a census that finds no marker makes the workspace Gone. If it is Left already, its objects have been
+// released, but reads, writes and controllers treat it as gone. An unbind counts only if the source names every shard, because
+// the tenant could otherwise have bound again on any other. With such a source, the workspace would also be gone after a restart.
 
 // binding is the last marker that a workspace's state has taken. It is zero if another marker has been seen since, and is kept
 // after the workspace has ended.

@@ -35,6 +35,9 @@ type workspace struct {
 type sighting struct {
 	shard   *shard
 	markers []*Marker
+	// outdated says that another shard has answered since the marker appeared here. The workspace had left this shard by
+	// then, however late the events of that come.
+	outdated bool
 }
 
 type ending struct {
@@ -59,6 +62,13 @@ func (ws *workspace) sightingOn(s *shard) *sighting {
 		s.workspaces.Put(ws, struct{}{})
 	}
 	return &ws.on[at]
+}
+
+// outdateOthers follows a shard's answer.
+func (ws *workspace) outdateOthers(answered *shard) {
+	for i := range ws.on {
+		ws.on[i].outdated = ws.on[i].shard != answered && len(ws.on[i].markers) > 0
+	}
 }
 
 // markedShards counts the checked shards that show a marker.
@@ -90,7 +100,7 @@ func (d *Directory) setMarkers(ws *workspace, s *shard, news markerNews) {
 		d.believe(ws)
 		return
 	}
-	in := input{Shard: s.Shard, At: news.at}
+	in := input{Shard: s.Shard, At: news.at, Outdated: on.outdated}
 	switch wasDeleted := old != nil && news.deleted != nil && news.deleted.UID == old.UID; {
 	case wasDeleted:
 		if in.Kind = news.deleted.ending; in.Kind == markerUnbound {
@@ -108,6 +118,8 @@ func (d *Directory) setMarkers(ws *workspace, s *shard, news markerNews) {
 	in.Kind = markerAdded
 	if old != nil && old.UID == now.UID && !news.bySnapshot {
 		in.Kind = markerChanged
+	} else {
+		ws.sightingOn(s).outdated, in.Outdated = false, false
 	}
 	d.apply(ws, in, now, news.first)
 }
