@@ -238,6 +238,7 @@ func (d *Directory) send(q *question) (ended bool) {
 	}
 	ws.answer, ws.answeredAt, ws.wanted = answer, time.Now(), notWanted
 	ws.outdateOthers(q.shard)
+	ws.bindings.noteAnswer(idOf(marker), answer.Asked)
 	d.apply(ws, input{Kind: answered, Shard: answer.Shard, At: answer.Version}, marker, false)
 	return true
 }

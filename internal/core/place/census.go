@@ -301,8 +301,8 @@ func (d *Directory) endCensus(c *census, err error) {
 		due := d.lost.M[ws]
 		if ws.news < c.began && !due.After(c.beganAt) {
 			ws.nowhere = c.began
-			unbound := ws.hasUnbound() || ws.unbound && ws.state.Home == nil
-			d.apply(ws, input{Kind: countedNone, At: present[ws.state.Home], Partial: d.Markers.Source().Partial, Unbound: unbound}, nil, false)
+			elsewhere := ws.mayBeElsewhere(d.Markers.Source().Partial)
+			d.apply(ws, input{Kind: countedNone, At: present[ws.state.Home], MayBeElsewhere: elsewhere}, nil, false)
 		} else if d.lostDue.IsZero() || due.Before(d.lostDue) {
 			d.lostDue = due
 		}

@@ -20,9 +20,8 @@ type simDirectory struct {
 // simKnown is what the directory keeps of a workspace beside its state.
 type simKnown struct {
 	outdated [simMaxShards]bool
-	// binding is the last that the state has taken, or zero. unbound says that its unbind was seen.
-	binding uint8
-	unbound bool
+	// moved and unbound have a bit for each binding.
+	moved, unbound uint8
 }
 
 type simCensus struct {
@@ -45,15 +44,18 @@ var simClaims = [256]Claims{
 }
 
 // feed gives step an input.
-func (w *simWorld) feed(in input) {
+func (w *simWorld) feed(in input) (isNews bool) {
 	before := w.state
 	after, discard := stepBy(w.bound.logic.rules, before, in)
 	if discard {
 		w.dropRequests()
 	}
-	w.state = after
+	if w.state = after; after.IsPlaced() {
+		w.known.moved = 0
+	}
 	w.limits.wasGone = after.Phase == Gone || w.limits.wasGone && (in.Kind > markerChanged || in.Outdated)
 	w.informer.noteState(before, after)
+	return discard
 }
 
 // feedAt gives step an input with the marker that a shard had at a version.
@@ -65,28 +67,21 @@ func (w *simWorld) feedAt(kind inputKind, x, at uint8) {
 		for y := range w.bound.shards {
 			k.outdated[y] = y != x && w.showsMarker(y)
 		}
-		k.unbound = false
 		w.noteAnswer(x, at)
-	case markerUnbound:
-		k.unbound = k.unbound || k.binding == l.changes[at].binding && !w.bound.partial
-		k.outdated[x] = false
 	case markerChanged:
 	default:
 		k.outdated[x] = false
 	}
-	marker := l.marker(at)
-	if marker == 0 {
-		w.feed(in)
-		return
+	if marker := l.marker(at); marker != 0 {
+		in.Marker, in.Claims = Version(marker), simClaims[l.changes[marker].access]
 	}
-	change := l.changes[marker]
-	if change.binding != k.binding {
-		k.binding, k.unbound = 0, false
+	switch isNews, binding := w.feed(in), uint8(1)<<l.changes[at].binding; {
+	case kind == markerUnbound:
+		k.unbound |= binding
+	case kind == markerMoved && isNews:
+		k.moved |= binding
 	}
-	in.Marker, in.Claims = Version(marker), simClaims[change.access]
-	if w.feed(in); w.state.Home == in.Shard && w.state.Marker == in.Marker {
-		k.binding = change.binding
-	}
+	k.moved &^= k.unbound
 }
 
 func (w *simWorld) dropRequests() { w.dir = simDirectory{at: w.dir.at, listed: w.dir.listed} }
@@ -235,7 +230,7 @@ func (w *simWorld) endCensus() {
 		w.noteCensus(x, c)
 		w.feed(input{Kind: countedOne, Shard: simShards[x], At: Version(c.base[x]), Present: Version(c.present[x])})
 	case count == 0 && w.isInDoubt():
-		in := input{Kind: countedNone, Partial: w.bound.partial, Unbound: w.known.unbound}
+		in := input{Kind: countedNone, MayBeElsewhere: w.bound.partial || w.known.moved != 0}
 		if home, ok := w.home(); ok {
 			in.At = Version(c.present[home])
 		}

@@ -22,6 +22,8 @@ type simChange struct {
 	// leaving and arriving say that the shard now has the marker without the object, because of
 	// a move to or from a shard outside the source.
 	leaving, arriving bool
+	// leaves is for the delete of the marker by a move to such a shard.
+	leaves bool
 }
 
 // simLog is all changes of one shard. Version 1 is the empty shard.
@@ -149,7 +151,7 @@ func (w *simWorld) record(x uint8, c simChange) {
 }
 
 func (w *simWorld) recordMarker(x uint8, kind inputKind) {
-	w.record(x, simChange{isMarker: true, kind: kind, access: w.kcp.access, binding: w.lastBinding()})
+	w.record(x, simChange{isMarker: true, kind: kind, access: w.kcp.access, binding: w.lastBinding(), leaves: kind == markerMoved && w.isLeaving()})
 }
 
 func (w *simWorld) lastBinding() uint8 { return 1 + (w.bound.bindings-w.left.bindings)/2 }

@@ -9,8 +9,9 @@ type simLimits struct {
 	// censusMisled says that a census has counted the marker of a workspace that was moving to or
 	// from a shard outside the source. A read may then say NotFound wrongly. No delete is invented.
 	censusMisled bool
-	// missedMarker says that a snapshot has taken the place of a marker event.
-	missedMarker bool
+	// missedMarker says that a snapshot has taken the place of a marker event, and missedLeaving that this event was of a move
+	// out of the source.
+	missedMarker, missedLeaving bool
 	// unconfirmedMove says that no answer has arrived that was given after the last move.
 	unconfirmedMove bool
 	// wasGone says that the state has been Gone, and that no marker which could be newer was added or changed since.
@@ -28,8 +29,9 @@ func (w *simWorld) noteCensus(x uint8, c simCensus) {
 }
 
 func (w *simWorld) noteSkippedMarkerEvents(x, snapshot uint8) {
-	if next := w.kcp.logs[x].nextMarkerEvent(w.dir.at[x]); next != 0 && next <= snapshot {
-		w.limits.missedMarker = true
+	for _, c := range w.kcp.logs[x].changes[w.dir.at[x]+1 : snapshot+1] {
+		w.limits.missedMarker = w.limits.missedMarker || c.isMarker
+		w.limits.missedLeaving = w.limits.missedLeaving || c.leaves
 	}
 }
 
@@ -51,7 +53,7 @@ func (w *simWorld) noteLeaving() {
 // isBeyondLimits reports whether a workspace is taken for Gone that has left a source which claims
 // to name every shard. Without the marker's event of a move, nothing tells that from an unbind.
 func (w *simWorld) isBeyondLimits() bool {
-	sawNoMove := w.limits.missedMarker || w.limits.leftUnbinding
+	sawNoMove := w.limits.missedLeaving || w.limits.leftUnbinding
 	return w.state.Phase == Gone && !w.bound.partial && w.limits.wasOutside && sawNoMove
 }
 
@@ -61,7 +63,7 @@ func (w *simWorld) mayMissDelete() bool {
 	b := w.bound
 	used := func(left, all uint8) bool { return left < all }
 	if w.state.Phase == Left {
-		// Departures may be too high if a missed unbind follows a move before any shard has answered.
+		// Nothing tells that a move has ended if its unbind is missed before any shard has answered.
 		return b.partial && !w.limits.wasGone || w.limits.wasOutside || w.limits.missedMarker && w.limits.unconfirmedMove
 	}
 	// kcp sends the same event for a claimed object that is deleted and for one that it hides. Only

@@ -121,7 +121,8 @@ func simConditionMutants() []simMutant {
 	type args = simArguments
 	const gone, notGone = true, false
 	mutants := []simMutant{
-		simStepWithout("a known unbind outweighs the moves", "move back and unbind", func(in *input) { in.Unbound = false }),
+		simStepWithout("a workspace that was seen to move may be elsewhere", "leave", func(in *input) { in.MayBeElsewhere = false }),
+		simStepWithout("any other has unbound", "move and unbind", func(in *input) { in.MayBeElsewhere = true }),
 
 		simShowsWithout("not while Unsure", "move and own write", func(a *args) { a.replacePhase(Unsure, Here) }),
 		simShowsWithout("not when Gone", "claimed unbind", func(a *args) { a.replacePhase(Gone, Here) }),

@@ -307,6 +307,6 @@ func (w *simWorld) describe() string {
 		cache = "NotFound"
 	}
 	phase := [...]string{Unsure: "Unsure", Assumed: "Assumed", Here: "Here", Gone: "Gone", Left: "Left"}[s.Phase]
-	return fmt.Sprintf("%s on %s, Marker %d From %d Whole %d Through %d Counted %d Departures %d Claims %.1q; cache: %s",
-		phase, home, s.Marker, s.From, s.Whole, s.Through, s.Counted, s.Departures, s.Claims, cache)
+	return fmt.Sprintf("%s on %s, Marker %d From %d Whole %d Through %d Counted %d Claims %.1q; cache: %s",
+		phase, home, s.Marker, s.From, s.Whole, s.Through, s.Counted, s.Claims, cache)
 }

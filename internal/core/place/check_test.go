@@ -97,6 +97,7 @@ var simScenarios = []simScenario{
 	{"move back and own create", simLarge, simBounds{shards: 2, empty: true, simBudget: simBudget{moves: 2, ownWrites: 1}}},
 	{"move, own create and leave", simLarge, simBounds{shards: 2, outside: true, empty: true, simBudget: simBudget{moves: 2, ownWrites: 1}}},
 	{"move, rebind and leave", simLarge, simBounds{shards: 2, outside: true, empty: true, simBudget: simBudget{moves: 2, bindings: 2}}},
+	{"move, leave and relist", simLarge, simBounds{shards: 2, outside: true, simBudget: simBudget{moves: 2, relists: 1}}},
 	{"two moves among three", simLarge, simBounds{shards: 3, simBudget: simBudget{moves: 2}}},
 }
 

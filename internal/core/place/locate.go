@@ -38,32 +38,29 @@ type Place struct {
 func (d *Directory) Locate(cluster string) Place {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return placeOf(d.workspaces.M[cluster], cluster)
+	return d.placeOf(d.workspaces.M[cluster], cluster)
 }
 
 // Find is Locate that also takes a path.
 func (d *Directory) Find(nameOrPath string) Place {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return placeOf(d.find(nameOrPath), nameOrPath)
+	return d.placeOf(d.find(nameOrPath), nameOrPath)
 }
 
 func (d *Directory) find(nameOrPath string) *workspace {
 	return cmp.Or(d.paths.M[nameOrPath], d.workspaces.M[nameOrPath])
 }
 
-func placeOf(ws *workspace, name string) Place {
+func (d *Directory) placeOf(ws *workspace, name string) Place {
 	if ws == nil {
 		return Place{Name: name}
 	}
-	p := Place{
+	return Place{
 		State: ws.state, Name: ws.name, Known: true, Bound: ws.marker == nil || ws.marker.Bound,
 		Dismissed: ws.dismissed, Asking: len(ws.questions) > 0, Err: ws.err, Answer: ws.answer, Nowhere: ws.nowhere,
+		Unbound: d.unboundOf(ws),
 	}
-	if ws.hasUnbound() {
-		p.Unbound = ws.binding.id
-	}
-	return p
 }
 
 // WorkspacesOn calls each, under the lock, with the workspaces that a shard may have.

@@ -210,12 +210,11 @@ func (d *Directory) Remember(on *shardset.Shard, cluster string, obj watchlist.O
 			d.paths.Put(ws.path, ws)
 		}
 	}
-	in := input{Kind: markerLost, Shard: on}
 	if deleted {
-		in.Kind = marker.ending
+		d.applyDelete(ws, input{Shard: on}, marker)
+	} else {
+		d.apply(ws, input{Kind: markerLost, Shard: on}, nil, false)
 	}
-	ws.unbound = ws.unbound || in.Kind == markerUnbound
-	d.apply(ws, in, nil, false)
 }
 
 // Holds reports whether the workspace of a marker's key may be moving.

@@ -111,9 +111,9 @@ func (d *Directory) FindMember(nameOrPath string) (*Member, Place) {
 	defer d.mu.RUnlock()
 	ws := d.find(nameOrPath)
 	if ws == nil || ws.announced.unheard {
-		return nil, placeOf(ws, nameOrPath)
+		return nil, d.placeOf(ws, nameOrPath)
 	}
-	return ws.member(), placeOf(ws, nameOrPath)
+	return ws.member(), d.placeOf(ws, nameOrPath)
 }
 
 // WithMembers calls do with the members, by name. No change is announced until do has returned,

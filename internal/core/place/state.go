@@ -43,10 +43,6 @@ type State struct {
 	// Counted is a later end of that range, by a census. A census cannot see a move to a shard
 	// that the source does not name, so Counted never proves a delete.
 	Counted Version
-
-	// Departures is the number of moves that the marker was seen to begin since the last answer, minus the number that it was
-	// seen to end.
-	Departures int8
 }
 
 // inputKind is what an input reports.
@@ -88,10 +84,8 @@ type input struct {
 	Claims Claims
 	// Outdated is for a marker's change or delete. It says that another shard has answered since the marker appeared on this one.
 	Outdated bool
-	// Partial is for countedNone. It says that the source names only some of kcp's shards.
-	Partial bool
-	// Unbound is for countedNone. It says that the last known marker was deleted by a finished unbind, whatever moves came before.
-	Unbound bool
+	// MayBeElsewhere is for countedNone. It says that a shard outside the source may have the workspace.
+	MayBeElsewhere bool
 }
 
 // step returns the state that follows an input. If discard is true, the responses to all earlier requests must be ignored,
@@ -165,12 +159,6 @@ var rules = []rule{
 		name:    "any other marker event may be part of a move",
 		applies: func(_ State, in input) bool { return in.isMarkerEvent() },
 		next: func(s State, in input) State {
-			switch {
-			case in.Kind == markerMoved:
-				s.Departures++
-			case in.Kind == markerAdded && !s.isHome(in):
-				s.Departures--
-			}
 			if s.isHome(in) {
 				s.Marker = 0
 			}
@@ -209,7 +197,7 @@ var rules = []rule{
 			if s.Through == 0 && s.Counted == 0 {
 				s.Whole = max(s.Whole, in.At) // This is the first proof, so the range has no start yet.
 			}
-			s.Phase, s.Through, s.Departures = Here, in.At, 0
+			s.Phase, s.Through = Here, in.At
 			return s
 		},
 		discards: true,
@@ -242,13 +230,12 @@ var rules = []rule{
 		applies: func(_ State, in input) bool { return in.Kind == countedNone },
 		next: func(s State, in input) State {
 			phase := Gone
-			mayBeElsewhere := s.Departures > 0 || in.Partial
 			if s.HasEnded() {
 				phase = s.Phase
-			} else if mayBeElsewhere && !in.Unbound {
+			} else if in.MayBeElsewhere {
 				phase = Left
 			}
-			return State{Phase: phase, Home: s.Home, Claims: s.Claims, Through: in.At, Departures: max(s.Departures, 0)}
+			return State{Phase: phase, Home: s.Home, Claims: s.Claims, Through: in.At}
 		},
 		discards: true,
 	},

@@ -11,7 +11,7 @@ func TestEachRuleByExample(t *testing.T) {
 	a, b := &shardset.Shard{Name: "A"}, &shardset.Shard{Name: "B"}
 	assumed := State{Phase: Assumed, Home: a, Marker: 10, From: 10}
 	here := State{Phase: Here, Home: a, Marker: 10, From: 10, Whole: 20, Through: 30}
-	unsure := State{Phase: Unsure, Home: a, From: 10, Whole: 20, Through: 30, Departures: 1}
+	unsure := State{Phase: Unsure, Home: a, From: 10, Whole: 20, Through: 30}
 	gone := State{Phase: Gone, Home: a, Whole: 20, Through: 40}
 
 	// The examples are in the order of the rules.
@@ -45,7 +45,7 @@ func TestEachRuleByExample(t *testing.T) {
 			assumed, input{Kind: countedOne, Shard: a, At: 20, Present: 30},
 			State{Phase: Here, Home: a, Marker: 10, From: 10, Whole: 30, Counted: 20},
 		},
-		{unsure, input{Kind: countedNone, At: 50}, State{Phase: Left, Home: a, Through: 50, Departures: 1}},
+		{unsure, input{Kind: countedNone, At: 50, MayBeElsewhere: true}, State{Phase: Left, Home: a, Through: 50}},
 	}
 	if len(examples) != len(rules) {
 		t.Fatalf("there are %d examples for %d rules", len(examples), len(rules))

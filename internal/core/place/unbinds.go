@@ -2,32 +2,85 @@ package place
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/shardwatch/shardwatch/internal/leaf/trouble"
 )
 
-// This file keeps the unbinds that this process or another replica has seen. A workspace that moves and then unbinds can look
-// as if it had left the source. Its deletes could then never be reconciled, because no read would say NotFound.
+// This file keeps what was seen of the ends of a workspace's markers. When no shard has a marker any more, that decides
+// between Gone and Left. The events of different shards come in any order, so each counts for its own binding, by its UID.
+// A binding that was seen to move may be on a shard outside the source, until it is placed again or is known to have unbound.
 //
-// With a known unbind, a census that finds no marker makes the workspace Gone. If it is Left already, its objects have been
-// released, but reads, writes and controllers treat it as gone. An unbind counts only if the source names every shard, because
-// the tenant could otherwise have bound again on any other. With such a source, the workspace would also be gone after a restart.
+// Replicas also tell each other of unbinds. If a workspace is Left already, its objects have been released, but reads, writes and
+// controllers then treat it as gone. That needs a source that names every shard, because the tenant could otherwise have bound
+// again on any other. With such a source, the workspace would also be gone after a restart.
 
-// binding is the last marker that a workspace's state has taken. It is zero if another marker has been seen since, and is kept
-// after the workspace has ended.
-type binding struct {
-	id string
-	// unbound is when its unbind became known, or zero.
-	unbound Tick
+// keptUnbinds is how many unbinds of a workspace are kept, for events of their moves that come later.
+const keptUnbinds = 8
+
+// bindings has the results of idOf.
+type bindings struct {
+	// last is the last marker that the state has taken. It is empty if another marker has been seen since, and is kept after the
+	// workspace has ended.
+	last string
+	// moved has those that were seen to move since the workspace was last placed.
+	moved   []string
+	unbinds []unbind
+}
+
+type unbind struct {
+	id    string
+	known Tick
 }
 
 // idOf returns the end of a marker's UID. That tells the bindings of one workspace apart, and takes little room in a Lease.
 func idOf(m *Marker) string { return string(m.UID[max(len(m.UID)-8, 0):]) }
 
-// hasUnbound is false again once a shard has confirmed the workspace, as it does after a restore from a backup, or an
-// endpoint that cannot be asked shows it.
-func (ws *workspace) hasUnbound() bool {
-	return ws.binding.unbound > ws.answer.Asked && ws.state.Phase != Believed
+func (b *bindings) hasUnbound(id string) bool {
+	return slices.ContainsFunc(b.unbinds, func(u unbind) bool { return u.id == id })
+}
+
+func (b *bindings) noteMove(id string) {
+	if !b.hasUnbound(id) && !slices.Contains(b.moved, id) {
+		b.moved = append(b.moved, id)
+	}
+}
+
+func (b *bindings) noteUnbind(id string, now Tick) {
+	b.moved = slices.DeleteFunc(b.moved, func(moved string) bool { return moved == id })
+	if !b.hasUnbound(id) {
+		b.unbinds = append(b.unbinds[max(len(b.unbinds)+1-keptUnbinds, 0):], unbind{id, now})
+	}
+}
+
+// noteAnswer forgets the unbind of a binding that a shard has confirmed since, as it does after a restore from a backup.
+func (b *bindings) noteAnswer(id string, asked Tick) {
+	b.unbinds = slices.DeleteFunc(b.unbinds, func(u unbind) bool { return u.id == id && u.known < asked })
+}
+
+// applyDelete takes the last state of a marker from its delete event. It needs the lock.
+func (d *Directory) applyDelete(ws *workspace, in input, last *Marker) {
+	if in.Kind = last.ending; in.Kind == markerUnbound {
+		ws.bindings.noteUnbind(idOf(last), d.Now())
+	}
+	if isNews := d.apply(ws, in, nil, false); isNews && in.Kind == markerMoved {
+		ws.bindings.noteMove(idOf(last))
+	}
+}
+
+// mayBeElsewhere is for a workspace that no shard of the source has. If the source is partial, only an unbind since an earlier
+// process saw the workspace rules that out.
+func (ws *workspace) mayBeElsewhere(partial bool) bool {
+	unboundBeforeStart := ws.state.Home == nil && len(ws.bindings.unbinds) > 0
+	return len(ws.bindings.moved) > 0 || partial && !unboundBeforeStart
+}
+
+// unboundOf returns [Place.Unbound]. It needs the lock.
+func (d *Directory) unboundOf(ws *workspace) string {
+	if b := &ws.bindings; b.hasUnbound(b.last) && ws.state.Phase != Believed && d.config.NamesEveryShard() {
+		return b.last
+	}
+	return ""
 }
 
 // NoteUnbind takes the [Place.Unbound] of another replica. That is ignored if the workspace has had
@@ -35,15 +88,8 @@ func (ws *workspace) hasUnbound() bool {
 func (d *Directory) NoteUnbind(cluster, id string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if ws := d.workspaces.M[cluster]; ws != nil {
-		d.noteUnbind(ws, id)
-	}
-}
-
-// noteUnbind needs the lock.
-func (d *Directory) noteUnbind(ws *workspace, id string) {
-	if ws.binding == (binding{id: id}) && d.config.NamesEveryShard() {
-		ws.binding.unbound = d.Now()
+	if ws := d.workspaces.M[cluster]; ws != nil && ws.bindings.last == id && d.config.NamesEveryShard() {
+		ws.bindings.noteUnbind(id, d.Now())
 	}
 }
 

@@ -17,9 +17,9 @@ type workspace struct {
 	name, path string
 	state      State
 	// marker is the last that the state has taken, or nil.
-	marker  *Marker
-	binding binding
-	on      []sighting // in order of appearance
+	marker   *Marker
+	bindings bindings
+	on       []sighting // in order of appearance
 	// hint is a shard other than its home on which an informer has seen its objects, or nil.
 	hint *shard
 	// news is when responses were last discarded. nowhere is the start of the last census that found no marker.
@@ -27,8 +27,6 @@ type workspace struct {
 	asking
 	announced announcement
 	dismissed bool
-	// unbound says that it has unbound since an earlier process saw it, whatever moves came before.
-	unbound bool
 }
 
 // sighting is a workspace's markers on one shard. It has none if the shard is only its home or its hint.
@@ -103,10 +101,7 @@ func (d *Directory) setMarkers(ws *workspace, s *shard, news markerNews) {
 	in := input{Shard: s.Shard, At: news.at, Outdated: on.outdated}
 	switch wasDeleted := old != nil && news.deleted != nil && news.deleted.UID == old.UID; {
 	case wasDeleted:
-		if in.Kind = news.deleted.ending; in.Kind == markerUnbound {
-			d.noteUnbind(ws, idOf(old))
-		}
-		d.apply(ws, in, nil, false)
+		d.applyDelete(ws, in, news.deleted)
 	case now == nil && (old != nil || news.bySnapshot && ws.state.expectsMarker(in)):
 		in.Kind = markerLost
 		d.apply(ws, in, nil, false)
@@ -124,25 +119,29 @@ func (d *Directory) setMarkers(ws *workspace, s *shard, news markerNews) {
 	d.apply(ws, in, now, news.first)
 }
 
-// apply takes one step. The input's marker may be nil. old is [Change.Old].
-func (d *Directory) apply(ws *workspace, in input, marker *Marker, old bool) {
+// apply takes one step. The input's marker may be nil. old is [Change.Old]. It reports whether the input has made the
+// responses to earlier requests useless, which an event from before the last answer does not.
+func (d *Directory) apply(ws *workspace, in input, marker *Marker, old bool) (isNews bool) {
 	before := ws.state
 	if before.Home != nil && !before.Home.Checked() {
 		before = State{}
 	}
 	if marker != nil {
 		in.Marker, in.Claims = marker.Version, marker.Claims
-		if idOf(marker) != ws.binding.id {
-			ws.binding = binding{}
+		if idOf(marker) != ws.bindings.last {
+			ws.bindings.last = ""
 		}
 	}
 	after, discard := step(before, in)
 	if after.Home == nil && ws.state.Home != nil {
 		d.finish(ws) // It stays believed until a checked shard is its home.
-		return
+		return false
+	}
+	if after.IsPlaced() {
+		ws.bindings.moved = nil
 	}
 	if marker != nil && after.Home == in.Shard && after.Marker == marker.Version {
-		ws.marker, ws.binding.id = marker, idOf(marker)
+		ws.marker, ws.bindings.last = marker, idOf(marker)
 	}
 	if discard {
 		ws.news = d.Now()
@@ -152,6 +151,7 @@ func (d *Directory) apply(ws *workspace, in input, marker *Marker, old bool) {
 		ws.wanted, ws.hint = notWanted, nil // Informers ask again for what they still need.
 	}
 	d.publish(ws, after, old)
+	return discard
 }
 
 // believe places a workspace whose shard cannot be asked. Its home is the shard with the highest priority, and among equals the
