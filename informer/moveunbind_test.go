@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+
 	"github.com/shardwatch/shardwatch/fake"
 	"github.com/shardwatch/shardwatch/informer"
 	"github.com/shardwatch/shardwatch/informer/shards"
@@ -113,6 +115,23 @@ func TestAnUnbindThatIsSeenIsADeleteWhateverCameBefore(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASecondBindingToTheExportLosesNoDelete(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.bound(r.a, "neighbour")
+		bindings := apisv1alpha2.SchemeGroupVersion.WithResource("apibindings")
+		second := fake.Resource{GVR: bindings, Kind: "APIBinding"}.New("", "zz")
+		second.Object["spec"] = r.wa.Get(bindings, "", "widgets").Object["spec"]
+		r.wa.Create(second)
+		r.warm()
+		r.whileDown([]*fake.Shard{r.a, r.b}, func() {
+			r.move(r.wa, r.b)
+			r.wa.Delete(bindings, "", "zz")
+			r.wa.Unbind(r.export)
+		})
+		equal(r, "events", r.eventsButUpdates(), []string{"delete wa|ns/x"})
+	})
 }
 
 // In each history the informer misses one step of the workspace's way, but sees the last.

@@ -115,6 +115,13 @@ func TestAnUnbindDuringTheDowntimeIsHeardOnce(t *testing.T) {
 		"with no grace":         func(w *world) { w.factory = []informer.FactoryOption{informer.WithMoveGrace(0)} },
 		"after a move":          func(w *world) { w.addNeighbour(); w.move(w.wa, w.b) },
 		"after a move and back": func(w *world) { w.addNeighbour(); w.move(w.wa, w.b); w.move(w.wa, w.a) },
+		"of a second binding, after a move and back": func(w *world) {
+			w.addNeighbour()
+			w.wa.Unbind(w.export)
+			w.wa.Bind(w.export)
+			w.move(w.wa, w.b)
+			w.move(w.wa, w.a)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachWayToStart(t, func(w *world, beforeStart func()) {

@@ -35,6 +35,8 @@ type resume[T watchlist.Object] struct {
 	records, changed map[string]*Record
 	// gone has the last states of the objects that have left the shard.
 	gone map[string]*Record
+	// goneLater has those of the markers that came after them with the same key. How each ended says where the workspace is.
+	goneLater map[string][]*Record
 	// added has the objects that the watch has added, and that so were not saved.
 	added sets.Set[types.UID]
 
@@ -55,7 +57,7 @@ func newResume[T watchlist.Object](w *writer[T], contents Contents) *resume[T] {
 		return r
 	}
 	r.records, r.changed, r.gone = contents.Records, map[string]*Record{}, map[string]*Record{}
-	r.added = sets.New[types.UID]()
+	r.goneLater, r.added = map[string][]*Record{}, sets.New[types.UID]()
 	for key, record := range r.records {
 		if record.Left {
 			r.gone[key] = record
@@ -181,6 +183,9 @@ func (r *resume[T]) apply(now *Record) {
 	case known.UID != now.UID || now.isFinal():
 		r.gone[key] = known
 	}
+	if first := r.gone[key]; r.IsMarkers && now.isFinal() && first != nil && first.UID != now.UID {
+		r.goneLater[key] = append(r.goneLater[key], now)
+	}
 	if now.isFinal() {
 		delete(r.records, key)
 		delete(r.overlap.differs, key) // The log can have had this delete, as it is ahead of its checkpoint.
@@ -302,7 +307,10 @@ func (r *resume[T]) end(present map[string]*Record) {
 	for _, key := range slices.Sorted(maps.Keys(r.gone)) {
 		if last := r.gone[key]; !isPresent(last) {
 			r.Vanished(r.eventOf(last))
+			for _, later := range r.goneLater[key] {
+				r.Vanished(r.eventOf(later))
+			}
 		}
 	}
-	r.records, r.changed, r.gone, r.added, r.overlap = nil, nil, nil, nil, overlap{}
+	r.records, r.changed, r.gone, r.goneLater, r.added, r.overlap = nil, nil, nil, nil, nil, overlap{}
 }

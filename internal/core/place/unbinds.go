@@ -31,13 +31,24 @@ type bindings struct {
 type unbind struct {
 	id    string
 	known Tick
+	// undone says that a shard has confirmed the binding since, as it does after a restore from a backup.
+	undone bool
 }
 
 // idOf returns the end of a marker's UID. That tells the bindings of one workspace apart, and takes little room in a Lease.
 func idOf(m *Marker) string { return string(m.UID[max(len(m.UID)-8, 0):]) }
 
+// unbindOf returns nil if none is known.
+func (b *bindings) unbindOf(id string) *unbind {
+	if at := slices.IndexFunc(b.unbinds, func(u unbind) bool { return u.id == id }); at >= 0 {
+		return &b.unbinds[at]
+	}
+	return nil
+}
+
 func (b *bindings) hasUnbound(id string) bool {
-	return slices.ContainsFunc(b.unbinds, func(u unbind) bool { return u.id == id })
+	u := b.unbindOf(id)
+	return u != nil && !u.undone
 }
 
 func (b *bindings) noteMove(id string) {
@@ -48,21 +59,28 @@ func (b *bindings) noteMove(id string) {
 
 func (b *bindings) noteUnbind(id string, now Tick) {
 	b.moved = slices.DeleteFunc(b.moved, func(moved string) bool { return moved == id })
-	if !b.hasUnbound(id) {
-		b.unbinds = append(b.unbinds[max(len(b.unbinds)+1-keptUnbinds, 0):], unbind{id, now})
+	others := slices.DeleteFunc(b.unbinds, func(u unbind) bool { return u.id == id })
+	b.unbinds = append(others[max(len(others)+1-keptUnbinds, 0):], unbind{id: id, known: now})
+}
+
+func (b *bindings) noteAnswer(id string, asked Tick) {
+	if u := b.unbindOf(id); u != nil && u.known < asked {
+		u.undone = true
 	}
 }
 
-// noteAnswer forgets the unbind of a binding that a shard has confirmed since, as it does after a restore from a backup.
-func (b *bindings) noteAnswer(id string, asked Tick) {
-	b.unbinds = slices.DeleteFunc(b.unbinds, func(u unbind) bool { return u.id == id && u.known < asked })
-}
-
-// applyDelete takes the last state of a marker from its delete event. It needs the lock.
-func (d *Directory) applyDelete(ws *workspace, in input, last *Marker) {
-	if in.Kind = last.ending; in.Kind == markerUnbound {
+// noteDelete takes the last state of any marker from its delete event. It needs the lock. A binding that was never bound,
+// such as a second one to the same export, has no objects that its unbind must finish with.
+func (d *Directory) noteDelete(ws *workspace, last *Marker) {
+	if last.ending == markerUnbound || last.ending == markerLost && !last.Bound {
 		ws.bindings.noteUnbind(idOf(last), d.Now())
 	}
+}
+
+// applyDelete is noteDelete for the marker that counts on its shard, and also takes a step.
+func (d *Directory) applyDelete(ws *workspace, in input, last *Marker) {
+	d.noteDelete(ws, last)
+	in.Kind = last.ending
 	if isNews := d.apply(ws, in, nil, false); isNews && in.Kind == markerMoved {
 		ws.bindings.noteMove(idOf(last))
 	}
@@ -84,11 +102,12 @@ func (d *Directory) unboundOf(ws *workspace) string {
 }
 
 // NoteUnbind takes the [Place.Unbound] of another replica. That is ignored if the workspace has had
-// another marker since.
+// another marker since, or if the unbind is known already: the replica repeats it even after a restore has undone it.
 func (d *Directory) NoteUnbind(cluster, id string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if ws := d.workspaces.M[cluster]; ws != nil && ws.bindings.last == id && d.config.NamesEveryShard() {
+	ws := d.workspaces.M[cluster]
+	if ws != nil && ws.bindings.last == id && ws.bindings.unbindOf(id) == nil && d.config.NamesEveryShard() {
 		ws.bindings.noteUnbind(id, d.Now())
 	}
 }

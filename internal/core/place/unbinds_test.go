@@ -25,6 +25,27 @@ func TestAKnownUnbindHoldsUntilTheWorkspaceIsSeenAgain(t *testing.T) {
 	}
 }
 
+func TestAReplicaCannotRepeatAnUnbindThatARestoreHasUndone(t *testing.T) {
+	d := &Directory{config: Config{NamesEveryShard: func() bool { return true }}}
+	ws := d.findOrAdd("tenant")
+	ws.bindings.last = "marker"
+	for _, step := range []struct {
+		name string
+		do   func()
+		want string
+	}{
+		{"a replica tells", func() { d.NoteUnbind("tenant", "marker") }, "marker"},
+		{"the restored shard confirms it", func() { ws.bindings.noteAnswer("marker", d.Now()) }, ""},
+		{"the replica tells again", func() { d.NoteUnbind("tenant", "marker") }, ""},
+		{"it is seen to unbind again", func() { d.noteDelete(ws, &Marker{UID: "marker", ending: markerUnbound}) }, "marker"},
+	} {
+		step.do()
+		if got := d.Locate("tenant").Unbound; got != step.want {
+			t.Errorf("after %s, the unbound marker is %q, want %q", step.name, got, step.want)
+		}
+	}
+}
+
 func TestAnUnbindEndsOnlyTheMovesOfItsOwnBinding(t *testing.T) {
 	for name, example := range map[string]struct {
 		events func(*bindings)

@@ -105,6 +105,8 @@ func (d *Directory) setMarkers(ws *workspace, s *shard, news markerNews) {
 	case now == nil && (old != nil || news.bySnapshot && ws.state.expectsMarker(in)):
 		in.Kind = markerLost
 		d.apply(ws, in, nil, false)
+	case news.deleted != nil:
+		d.noteDelete(ws, news.deleted)
 	}
 	if now == nil || old != nil && *old == *now {
 		d.finish(ws)
